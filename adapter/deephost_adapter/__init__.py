@@ -1,0 +1,1 @@
+"""Deep Agents behind deephost's Adapter protocol. Everything that imports LangChain is here."""

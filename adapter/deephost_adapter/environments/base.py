@@ -1,0 +1,50 @@
+"""What the agent's graph needs from the place where it works."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from deepagents.backends.protocol import BackendProtocol
+
+from deephost.contract.reports import RunPlan
+from deephost.contract.results import ArtifactRef
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    plan: RunPlan
+    """`plan.artifacts` must stay out of the agent's reach, even inside the workspace."""
+    workspace: Path
+    """`plan.workspace`, or an empty folder of the runtime's own if the config names none."""
+    offload: Path
+    """A folder of the runtime's own for large tool results and summarized history. It may not exist yet."""
+    skills: Mapping[str, Path]
+    """Each skill's folder by its name."""
+
+
+@dataclass
+class TurnChanges:
+    artifacts: list[ArtifactRef] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Environment(Protocol):
+    @property
+    def backend(self) -> BackendProtocol:
+        """The one backend that the main agent and its subagents share for the runtime's life."""
+
+    @property
+    def instructions(self) -> str:
+        """What the model must be told about paths and the shell. May be empty."""
+
+    def skill_path(self, name: str) -> str:
+        """Where the agent finds a skill's folder."""
+
+    def workspace_path(self, relative: str) -> str:
+        """Where the agent finds a file of the workspace."""
+
+    async def begin_turn(self) -> None: ...
+
+    async def end_turn(self, turn_folder: Path) -> TurnChanges:
+        """Called however the turn ended. `turn_folder` is for artifacts, and does not exist until needed."""

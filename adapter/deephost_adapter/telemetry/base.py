@@ -1,0 +1,49 @@
+"""How a telemetry provider watches a runtime. Imports nothing that tracing needs."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from deephost.contract.results import ArtifactRef, ErrorInfo, Status, TelemetryRef
+
+
+@dataclass
+class ObservedTurn:
+    """One turn, shared by the adapter and every observer."""
+
+    runtime_id: str
+    thread_id: str
+    invocation_id: str
+    request_id: str
+    number: int
+    input: str
+    folder: Path
+    """For this turn's files. It does not exist until needed."""
+    trace_context: Mapping[str, str]
+    """The caller's current span, as W3C `traceparent` and `tracestate`."""
+    relay_session_root: str | None
+
+    # The adapter sets these before an observer's `turn` block ends.
+    status: Status = "failed"
+    response: str = ""
+    error: ErrorInfo | None = None
+
+    # Observers add to these: callbacks on entering, the rest by the time they leave.
+    callbacks: list[BaseCallbackHandler] = field(default_factory=list)
+    telemetry: list[TelemetryRef] = field(default_factory=list)
+    artifacts: list[ArtifactRef] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    output: dict[str, Any] = field(default_factory=dict)
+    """Further keys for `result.output`."""
+
+
+class Observer(Protocol):
+    def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
+        """Amend the keyword arguments of `create_deep_agent`."""
+
+    def turn(self, turn: ObservedTurn) -> AbstractAsyncContextManager[None]:
+        """Surrounds the graph's run, which is a task started inside the block. Never raises."""

@@ -1,0 +1,1 @@
+"""The config model behind deephost. Programs import these classes from `deephost`."""

@@ -1,0 +1,72 @@
+"""The small sections that describe the agent: its name, instructions, skills and tools."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from deephost_config.base import FabricBaseModel, PathText, Text
+from deephost_config.errors import Fault
+
+
+class MetadataConfig(FabricBaseModel):
+    """How the agent is named in results and traces."""
+
+    name: Text = "agent"
+    """The agent's name."""
+    description: str | None = None
+    """For people who read the config."""
+
+
+class InstructionConfig(FabricBaseModel):
+    """One instruction."""
+
+    content: str
+    """The text."""
+    mode: Literal["replace"] = "replace"
+    """Deep Agents has no prompt of its own to append to."""
+
+
+def _text_as_instruction(value: Any) -> Any:
+    return {"content": value} if isinstance(value, str) else value
+
+
+class InstructionsConfig(FabricBaseModel):
+    """What the model is told."""
+
+    system: Annotated[
+        InstructionConfig | None,
+        BeforeValidator(_text_as_instruction, json_schema_input_type=str | InstructionConfig | None),
+    ] = None
+    """The system prompt."""
+
+
+class SkillConfig(FabricBaseModel):
+    """Skills: folders that hold a `SKILL.md`."""
+
+    paths: list[PathText] = Field(default_factory=list)
+    """Each is a skill's own folder or a folder of skills, inside or outside the workspace."""
+
+
+class ToolsConfig(FabricBaseModel):
+    """The tools policy. A barred tool is hidden from the model and refused if called."""
+
+    refused: ClassVar[Mapping[str, str]] = {"allowed": "unknown key; did you mean 'enabled'?"}
+
+    enabled: list[Text] | None = None
+    """Only these tools. An empty list means none; left out, all."""
+    blocked: list[Text] = Field(default_factory=list)
+    """Never these tools, even if enabled."""
+    definitions: dict[str, Any] = Field(default_factory=dict)
+    """Must be empty: offer your own tools through an MCP server."""
+
+    @property
+    def restricts(self) -> bool:
+        return self.enabled is not None or bool(self.blocked)
+
+    def allows(self, name: str) -> bool:
+        return name not in self.blocked and (self.enabled is None or name in self.enabled)
+
+    def faults(self) -> Iterator[Fault]:
+        if self.definitions:
+            yield Fault(("definitions",), "are not supported; offer your own tools through an MCP server")

@@ -1,0 +1,156 @@
+"""What every config section shares: strict keys, helpful faults and mapping conversion."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from deephost_config.errors import FabricConfigError, Fault
+from deephost_config.limits import check_limits
+
+# Rules that span several keys apply when a config is loaded or used, not while a program is still editing it.
+WHOLE = {"whole": True}
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _no_nul(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("must not hold a NUL character")
+    return value
+
+
+def _path_to_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PurePath) else value
+
+
+Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+PathText = Annotated[Text, BeforeValidator(_path_to_text)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that `name` is most likely a slip for."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def faults_of(error: ValidationError) -> list[Fault]:
+    return [Fault(detail["loc"], _describe(detail)) for detail in error.errors()]
+
+
+def _describe(detail: ErrorDetails) -> str:
+    kind, value = detail["type"], detail["input"]
+    if kind == "missing":
+        return "is required"
+    if kind in ("model_type", "dict_type", "model_attributes_type"):
+        return f"must be a mapping (a JSON object), not {type(value).__name__}"
+    message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
+    # Other values are not echoed: a key pasted in the wrong place must not reach a log.
+    if kind == "literal_error" or (kind != "fault" and isinstance(value, int | float)):
+        message += f", not {value!r:.40}"
+    return message
+
+
+class FabricBaseModel(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        validate_assignment=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Keys that people may expect but deephost cannot honour, each with the reason."""
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
+        """Validate `mapping`, raising one `FabricConfigError` that lists every fault."""
+        check_limits(mapping)
+        try:
+            return cls.model_validate(mapping, context=WHOLE)
+        except ValidationError as error:
+            raise FabricConfigError.from_faults(faults_of(error)) from None
+
+    def to_mapping(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True, warnings=False)
+
+    @property
+    def extra_fields(self) -> dict[str, Any]:
+        """Always empty, as unknown keys are refused. NeMo Fabric programs read it."""
+        return {}
+
+    @classmethod
+    def normalize(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Rewrite other accepted spellings to this section's own keys."""
+        return data
+
+    def faults(self) -> Iterator[Fault]:
+        """What is wrong with this section's keys taken together."""
+        return iter(())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _gather_faults(
+        cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        if not isinstance(data, Mapping):
+            return handler(data)
+        data = cls.normalize(dict(data))
+        fields = cls.model_fields
+        faults = [Fault((str(key),), cls._why_unknown(str(key))) for key in data if key not in fields]
+        # null stands for "not set", as programs and generated files often write it.
+        known = {
+            key: value
+            for key, value in data.items()
+            if key in fields and (value is not None or fields[key].is_required())
+        }
+        try:
+            section = handler(known)
+        except ValidationError as error:
+            faults += faults_of(error)
+        else:
+            if info.context == WHOLE:
+                faults += section.faults()
+            if not faults:
+                return section
+        raise ValidationError.from_exception_data(
+            cls.__name__, list(map(_as_detail, faults)), hide_input=True
+        )
+
+    @classmethod
+    def _why_unknown(cls, key: str) -> str:
+        if key in cls.refused:
+            return cls.refused[key]
+        if suggestion := nearest(key, cls.model_fields):
+            return f"unknown key; did you mean {suggestion!r}?"
+        return f"unknown key; the keys here are {', '.join(cls.model_fields) or 'none'}"
+
+
+def _as_detail(fault: Fault) -> InitErrorDetails:
+    message = fault.message.encode(errors="backslashreplace").decode()
+    return {
+        "type": PydanticCustomError("fault", "{text}", {"text": message}),
+        "loc": fault.path,
+        "input": None,
+    }

@@ -1,0 +1,177 @@
+"""`harness`: the options that are passed on to Deep Agents."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from deephost_config.agent import ToolsConfig
+from deephost_config.base import FabricBaseModel, PathText, Text
+from deephost_config.errors import Fault
+
+DecisionType = Literal["approve", "edit", "reject", "respond"]
+MAIN_AGENT = "main"
+
+
+def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    import jsonschema  # Slow to import, and few configs hold a schema.
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"is not a JSON Schema: at {error.json_path}, {error.message}") from None
+    if schema.get("type", "object") != "object":
+        raise ValueError('must describe an object ("type": "object"); put other values in a property')
+    return schema
+
+
+ObjectSchema = Annotated[dict[str, Any], AfterValidator(_check_schema)]
+
+
+class ApprovalConfig(FabricBaseModel):
+    """How calls of one tool are approved. `true` allows every decision, and `false` asks for none."""
+
+    allowed_decisions: list[DecisionType] = Field(min_length=1)
+    """The decisions that `decide` takes for this tool."""
+    description: str | None = None
+    """Shown to whoever decides."""
+    args_schema: ObjectSchema | None = None
+    """A JSON Schema that edited arguments must satisfy."""
+
+
+def _flag_as_approval(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {"allowed_decisions": list(get_args(DecisionType))} if value else None
+    return value
+
+
+InterruptOn = dict[
+    str,
+    Annotated[
+        ApprovalConfig | None,
+        BeforeValidator(_flag_as_approval, json_schema_input_type=bool | ApprovalConfig),
+    ],
+]
+
+
+def _owned_by_host(**places: str) -> dict[str, str]:
+    return {key: f"is set by the host; {place}" for key, place in places.items()}
+
+
+class SubagentConfig(FabricBaseModel):
+    """A subagent. It inherits the model, tools, skills, approvals and workspace of the main agent."""
+
+    refused: ClassVar[Mapping[str, str]] = {
+        "runnable": "a precompiled subagent cannot enter the host process or obey the tools policy; "
+        "describe it with system_prompt",
+        **_owned_by_host(middleware="install a harness profile to add middleware"),
+    }
+
+    name: Text
+    """What the `task` tool calls it. `general-purpose` replaces the built-in one."""
+    description: Text
+    """Tells the main agent when to use it."""
+    system_prompt: str | None = None
+    """Required, unless the subagent is remote."""
+    model: Text | None = None
+    """A role from `models`, or `provider:name` for another model of a provider that a role sets up."""
+    tools: ToolsConfig = Field(default_factory=ToolsConfig)
+    """Narrows the main agent's tools."""
+    skills: list[PathText] | None = None
+    """Skill paths to use in place of the main agent's."""
+    interrupt_on: InterruptOn = Field(default_factory=dict)
+    """Laid over the main agent's `interrupt_on`."""
+    response_format: ObjectSchema | None = None
+    """A JSON Schema for the subagent's report."""
+    graph_id: Text | None = None
+    """Makes it a remote subagent: a graph on an Agent Protocol server. Refused under a tools policy."""
+    url: Text | None = None
+    """A remote subagent's server."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    """HTTP headers for that server."""
+
+    def faults(self) -> Iterator[Fault]:
+        if self.name == MAIN_AGENT:
+            yield Fault(("name",), f"{MAIN_AGENT!r} names the main agent; choose another name")
+        given = self.model_dump(exclude_defaults=True).keys() - {"name", "description"}
+        remote_keys = {"graph_id", "url", "headers"}
+        if self.graph_id:
+            yield from (Fault((key,), "does not apply to a remote subagent") for key in given - remote_keys)
+            return
+        yield from (Fault((key,), "applies only with graph_id") for key in given & remote_keys)
+        if self.system_prompt is None:
+            yield Fault(("system_prompt",), "is required")
+
+
+class LocalShellConfig(FabricBaseModel):
+    """NeMo Fabric's way to ask for a shell."""
+
+    type: Literal["local_shell"]
+    """Means `environment.provider: shell`."""
+
+
+def _only_local_shell(value: Any) -> Any:
+    if value is not None and value != {"type": "local_shell"}:
+        raise ValueError("is set by the host; choose environment.provider")
+    return value
+
+
+class DeepAgentsSettings(FabricBaseModel):
+    """Options of the Deep Agents graph."""
+
+    refused: ClassVar[Mapping[str, str]] = _owned_by_host(
+        model="use models",
+        tools="use tools and mcp",
+        skills="use skills.paths",
+        system_prompt="use instructions.system",
+        middleware="install a harness profile to add middleware",
+        checkpointer="state is kept under runtime.artifacts",
+    )
+
+    subagents: list[SubagentConfig] = Field(default_factory=list)
+    """Subagents beside the general-purpose one."""
+    interrupt_on: InterruptOn = Field(default_factory=dict)
+    """Tools whose calls wait for a decision."""
+    response_format: ObjectSchema | None = None
+    """A JSON Schema. The validated answer is in `output.structured`."""
+    memory: list[PathText] = Field(default_factory=list)
+    """Files in the workspace, such as `AGENTS.md`, that are read into the prompt at each turn."""
+    backend: Annotated[LocalShellConfig | None, BeforeValidator(_only_local_shell)] = None
+    """Accepted for NeMo Fabric programs."""
+
+    def faults(self) -> Iterator[Fault]:
+        for name, count in Counter(subagent.name for subagent in self.subagents).items():
+            if count > 1:
+                yield Fault(("subagents",), f"{count} are named {name!r}; give each its own name")
+
+
+class HarnessSettings(FabricBaseModel):
+    """Settings by harness."""
+
+    deepagents: DeepAgentsSettings = Field(default_factory=DeepAgentsSettings)
+    """Options of the Deep Agents graph."""
+
+
+def _check_settings(value: Any, info: ValidationInfo) -> Any:
+    HarnessSettings.model_validate(value, context=info.context)
+    return value
+
+
+class HarnessConfig(FabricBaseModel):
+    """The agent harness, which is always Deep Agents."""
+
+    adapter_id: Literal["deephost.deepagents", "nvidia.fabric.langchain.deepagents"] = "deephost.deepagents"
+    """Both ids mean the same. Other harnesses are not supported."""
+    resolution: Literal["preinstalled"] | None = None
+    """deephost never installs anything."""
+    # A plain dict, because programs fill it in with `settings["deepagents"] = ...`.
+    settings: Annotated[
+        dict[str, Any], BeforeValidator(_check_settings, json_schema_input_type=HarnessSettings)
+    ] = Field(default_factory=dict)
+    """Settings by harness."""
+
+    @property
+    def deepagents(self) -> DeepAgentsSettings:
+        """A typed copy of `settings["deepagents"]`."""
+        return HarnessSettings.model_validate(self.settings).deepagents

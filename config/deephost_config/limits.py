@@ -1,0 +1,31 @@
+"""The size and depth that a config may have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from deephost_config.errors import FabricConfigError, Fault
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+
+TOO_LARGE = Fault((), "it is over the limit of 1 MiB; move long text to a skill or a memory file")
+TOO_DEEP = Fault((), f"it is nested beyond the limit of {MAX_DEPTH} levels")
+
+
+def check_limits(config: Any) -> None:
+    """Walk level by level, so that a cycle or a deep nest cannot exhaust the stack."""
+    size, level = 0, [config]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for value in level:
+            if isinstance(value, Mapping):
+                below += [*value.keys(), *value.values()]
+            elif isinstance(value, list | tuple):
+                below += value
+            size += len(value.encode(errors="replace")) + 2 if isinstance(value, str) else 1
+            if size + len(below) > MAX_BYTES:
+                raise FabricConfigError.from_faults([TOO_LARGE])
+        if not below:
+            return
+        level = below
+    raise FabricConfigError.from_faults([TOO_DEEP])

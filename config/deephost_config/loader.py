@@ -1,0 +1,66 @@
+"""Turn whatever a caller passes as `config` into a checked copy and a base folder."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from deephost_config.base import faults_of
+from deephost_config.errors import FabricConfigError, Fault
+from deephost_config.jsonfile import read_json
+from deephost_config.root import FabricConfig
+
+PathLike = str | os.PathLike[str]
+ConfigSource = FabricConfig | Mapping[str, Any] | PathLike
+
+
+def load_config(source: ConfigSource) -> FabricConfig:
+    """A checked copy that holds plain JSON values, so that later edits of `source` change nothing."""
+    if isinstance(source, str | os.PathLike):
+        return FabricConfig.from_file(source)
+    config = source if isinstance(source, FabricConfig) else FabricConfig.from_mapping(source)
+    try:
+        mapping = config.to_mapping()
+    except ValueError as error:
+        raise FabricConfigError.from_faults([Fault((), f"it must hold JSON values only ({error})")]) from None
+    return FabricConfig.from_mapping(mapping)
+
+
+def find_base_dir(source: ConfigSource, base_dir: PathLike | None) -> Path:
+    if base_dir is None and isinstance(source, str | os.PathLike):
+        base_dir = Path(source).parent
+    elif base_dir is None and isinstance(source, FabricConfig):
+        base_dir = source.folder
+    return Path(base_dir or ".").expanduser().resolve()
+
+
+def salvage_config(source: ConfigSource) -> FabricConfig | None:
+    """What is left of an invalid config without its faulty parts, so that the rest can still be checked."""
+    try:
+        if isinstance(source, str | os.PathLike):
+            data = read_json(Path(source))[0]
+        else:
+            data = source.to_mapping() if isinstance(source, FabricConfig) else copy.deepcopy(dict(source))
+    except (FabricConfigError, TypeError, ValueError, RecursionError):
+        return None
+    stand_in = {"default": {"provider": "scripted", "model": "none", "settings": {"script": [""]}}}
+    while isinstance(data, dict):
+        try:
+            return FabricConfig.model_validate({**data, "models": data.get("models") or stand_in})
+        except ValidationError as error:
+            if not _drop(data, faults_of(error)[0].path):
+                break
+    return None
+
+
+def _drop(data: Any, path: tuple[str | int, ...]) -> bool:
+    """Remove the deepest part of `path` that exists."""
+    try:
+        if not _drop(data[path[0]], path[1:]):
+            del data[path[0]]
+    except (LookupError, TypeError):
+        return False
+    return True

@@ -1,0 +1,147 @@
+"""`FabricConfig`: the whole config, with the helpers that edit it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, PrivateAttr, ValidationError
+
+from deephost_config.agent import InstructionsConfig, MetadataConfig, SkillConfig, ToolsConfig
+from deephost_config.base import WHOLE, FabricBaseModel, Text, faults_of
+from deephost_config.environment import EnvironmentConfig
+from deephost_config.errors import FabricConfigError, Fault
+from deephost_config.harness import HarnessConfig, SubagentConfig
+from deephost_config.jsonfile import read_json
+from deephost_config.mcp import McpConfig, McpServerConfig
+from deephost_config.models import ModelConfig
+from deephost_config.runtime import RuntimeConfig
+from deephost_config.telemetry import TelemetryConfig
+
+_DEEPAGENTS = ("harness", "settings", "deepagents")
+
+
+class FabricConfig(FabricBaseModel):
+    """One agent. Only `models` is required. Relative paths start at the base folder."""
+
+    refused: ClassVar[Mapping[str, str]] = {
+        "workflow": "workflows are not supported; deephost runs Deep Agents only",
+        "discovery": "other adapters are not supported; deephost runs Deep Agents only",
+        "mcpServers": "unknown key; put these entries under mcp.servers",
+        "workspace": "unknown key; did you mean environment.workspace?",
+    }
+
+    schema_version: Literal["fabric.agent/v1alpha1"] = "fabric.agent/v1alpha1"
+    """The version of this format."""
+    metadata: MetadataConfig = Field(default_factory=MetadataConfig)
+    """The agent's name."""
+    models: dict[Text, ModelConfig] = Field(min_length=1)
+    """Models by role. The agent uses `default`, or the only role."""
+    instructions: InstructionsConfig = Field(default_factory=InstructionsConfig)
+    """The system prompt."""
+    environment: EnvironmentConfig = Field(default_factory=EnvironmentConfig)
+    """The workspace and the sandbox."""
+    skills: SkillConfig = Field(default_factory=SkillConfig)
+    """Skill folders."""
+    tools: ToolsConfig = Field(default_factory=ToolsConfig)
+    """Allow and block lists."""
+    mcp: McpConfig = Field(default_factory=McpConfig)
+    """MCP servers."""
+    runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
+    """Storage, deadlines and budgets."""
+    harness: HarnessConfig = Field(default_factory=HarnessConfig)
+    """Subagents, approvals, memory and typed output."""
+    telemetry: TelemetryConfig = Field(default_factory=TelemetryConfig)
+    """Tracing."""
+
+    _folder: Path | None = PrivateAttr(default=None)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Load a JSON file. Its folder becomes the default base folder."""
+        file = Path(path)
+        data, faults = read_json(file)
+        try:
+            config = cls.model_validate(data, context=WHOLE)
+        except ValidationError as error:
+            faults += faults_of(error)
+        if faults:
+            raise FabricConfigError.from_faults(faults, str(file))
+        config._folder = file.absolute().parent
+        return config
+
+    @classmethod
+    def normalize(cls, data: dict[str, Any]) -> dict[str, Any]:
+        data.pop("$schema", None)
+        return data
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder of the file that this config was loaded from."""
+        return self._folder
+
+    @property
+    def main_role(self) -> str:
+        return "default" if "default" in self.models else next(iter(self.models))
+
+    @property
+    def environment_provider(self) -> str:
+        """`environment.provider`, with NeMo Fabric's `local_shell` backend read as `shell`."""
+        return "shell" if self.harness.deepagents.backend else self.environment.provider
+
+    def model_for(self, name: str | None) -> ModelConfig | None:
+        """The model that a subagent's `model` names: a role, or `provider:name` on a role's credentials."""
+        main = self.models[self.main_role]
+        if name is None or name in self.models:
+            return self.models[name] if name else main
+        provider, _, model = name.partition(":")
+        for role in (main, *self.models.values()):
+            if model and role.provider == provider:
+                return role.model_copy(update={"model": model, "context_window": None, "price": None})
+        return None
+
+    def models_in_use(self) -> dict[str, ModelConfig]:
+        names = [self.main_role, *(sub.model for sub in self.harness.deepagents.subagents if sub.model)]
+        return {name: model for name in names if (model := self.model_for(name))}
+
+    def faults(self) -> Iterator[Fault]:
+        if len(self.models) > 1 and "default" not in self.models:
+            yield Fault(("models",), f"name one of the roles 'default'; they are {', '.join(self.models)}")
+        settings = self.harness.deepagents
+        if settings.backend and self.environment.provider not in ("local", "shell"):
+            yield Fault((*_DEEPAGENTS, "backend"), "contradicts environment.provider; remove it")
+        for index, subagent in enumerate(settings.subagents):
+            for key, message in self._subagent_faults(subagent):
+                yield Fault((*_DEEPAGENTS, "subagents", index, key), message)
+
+    def _subagent_faults(self, subagent: SubagentConfig) -> Iterator[tuple[str, str]]:
+        if self.model_for(subagent.model) is None:
+            yield "model", f"{subagent.model!r} is no role; add it to models, or use {', '.join(self.models)}"
+        if subagent.graph_id and self.tools.restricts:
+            yield (
+                "graph_id",
+                f"remote subagent {subagent.name!r} cannot be held to tools.enabled or tools.blocked",
+            )
+
+    def block_tools(self, *names: str) -> Self:
+        self.tools.blocked = list(dict.fromkeys([*self.tools.blocked, *names]))
+        return self
+
+    def add_skill_path(self, path: str | os.PathLike[str]) -> Self:
+        self.skills.paths = list(dict.fromkeys([*self.skills.paths, os.fspath(path)]))
+        return self
+
+    def remove_skill_path(self, path: str | os.PathLike[str]) -> Self:
+        self.skills.paths = [kept for kept in self.skills.paths if kept != os.fspath(path)]
+        return self
+
+    def add_mcp_server(
+        self, name: str, *, extra_fields: Mapping[str, Any] | None = None, **fields: Any
+    ) -> Self:
+        """Add or replace a server. `fields` are those of `McpServerConfig`."""
+        self.mcp.servers[name] = McpServerConfig.model_validate({**(extra_fields or {}), **fields})
+        return self
+
+    def remove_mcp_server(self, name: str) -> Self:
+        self.mcp.servers.pop(name, None)
+        return self

@@ -1,0 +1,45 @@
+"""`runtime`: where state is kept, and the limits of one turn."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from deephost_config.base import Amount, Count, FabricBaseModel, PathText
+from deephost_config.errors import Fault
+
+
+class LoopDetectionConfig(FabricBaseModel):
+    """What happens when an agent keeps making the same tool calls and getting the same results."""
+
+    enabled: bool = True
+    """Turn this off for an agent that polls."""
+    warn_after: int = Field(default=3, ge=2)
+    """The agent is told after this many alike in a row."""
+    stop_after: int = Field(default=6, ge=2)
+    """The turn fails with `loop_detected` after this many."""
+
+    def faults(self) -> Iterator[Fault]:
+        if self.stop_after <= self.warn_after:
+            yield Fault(("stop_after",), f"must be greater than warn_after ({self.warn_after})")
+
+
+class RuntimeConfig(FabricBaseModel):
+    """Storage and limits. Each limit is for one turn, subagents included."""
+
+    artifacts: PathText | None = None
+    """The folder that holds each runtime's state. By default `.deephost` in the base folder."""
+    timeout_seconds: Amount = 3600
+    """A turn's deadline, counted from when it starts to run."""
+    max_turns: Count | None = None
+    """The most model calls."""
+    max_total_tokens: Count | None = None
+    """No model call starts once this many tokens are used."""
+    max_cost_usd: Amount | None = None
+    """No model call starts once this much is spent."""
+    loop_detection: LoopDetectionConfig = Field(default_factory=LoopDetectionConfig)
+    """Stops an agent that repeats itself."""
+    input_schema: Literal["text", "chat"] | None = None
+    """A label, accepted for NeMo Fabric programs."""
+    output_schema: Literal["text", "message"] | None = None
+    """A label, accepted for NeMo Fabric programs. For typed output see `response_format`."""

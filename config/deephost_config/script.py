@@ -1,0 +1,45 @@
+"""The script that the `scripted` provider replays."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from deephost_config.base import FabricBaseModel, Text
+from deephost_config.errors import FabricConfigError
+from deephost_config.jsonfile import read_json
+from deephost_config.models import ModelConfig
+
+
+class ScriptedCall(FabricBaseModel):
+    name: Text
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class ScriptedStep(FabricBaseModel):
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ScriptedCall] = Field(default_factory=list)
+    delay_seconds: float = Field(default=0, ge=0)
+
+
+Step = Annotated[
+    ScriptedStep, BeforeValidator(lambda step: {"text": step} if isinstance(step, str) else step)
+]
+
+
+class Script(FabricBaseModel):
+    steps: list[Step] = Field(min_length=1)
+    subagents: dict[str, list[Step]] = Field(default_factory=dict)
+    repeat: bool = False
+
+
+def load_script(model: ModelConfig, base_dir: Path) -> Script:
+    """The script in `settings.script`, or else in the file that `model` names."""
+    data = model.settings.get("script")
+    if data is None:
+        path = base_dir / model.model
+        data, duplicates = read_json(path)
+        if duplicates:
+            raise FabricConfigError.from_faults(duplicates, str(path))
+    return Script.from_mapping({"steps": data} if isinstance(data, list) else data)

@@ -1,0 +1,1 @@
+"""The SDK: what runs in the caller's process."""

@@ -1,0 +1,1 @@
+"""What the caller and the host process agree on: results, events, errors and wire messages."""

@@ -1,0 +1,1 @@
+"""The processes behind a runtime: the template, the keeper and the host."""
