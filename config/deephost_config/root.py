@@ -15,6 +15,7 @@ from deephost_config.harness import HarnessConfig, SubagentConfig
 from deephost_config.jsonfile import read_json
 from deephost_config.mcp import McpConfig, McpServerConfig
 from deephost_config.models import ModelConfig
+from deephost_config.relay import RelayConfig
 from deephost_config.runtime import RuntimeConfig
 from deephost_config.telemetry import TelemetryConfig
 
@@ -53,6 +54,8 @@ class FabricConfig(FabricBaseModel):
     """Subagents, approvals, memory and typed output."""
     telemetry: TelemetryConfig = Field(default_factory=TelemetryConfig)
     """Tracing."""
+    relay: RelayConfig | None = None
+    """NeMo Relay's settings."""
 
     _folder: Path | None = PrivateAttr(default=None)
 
@@ -144,4 +147,11 @@ class FabricConfig(FabricBaseModel):
 
     def remove_mcp_server(self, name: str) -> Self:
         self.mcp.servers.pop(name, None)
+        return self
+
+    def enable_relay(self, **fields: Any) -> Self:
+        """Turn NeMo Relay on. `fields` are those of `RelayConfig`; the ones left out stay as they are."""
+        given = {name: value for name, value in fields.items() if value is not None}
+        self.relay = RelayConfig.model_validate({**dict(self.relay or {}), **given}).model_copy(deep=True)
+        self.telemetry.enable_relay()
         return self

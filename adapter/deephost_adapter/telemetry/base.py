@@ -42,8 +42,14 @@ class ObservedTurn:
 
 
 class Observer(Protocol):
+    late_warnings: list[str]
+    """Faults that no turn's result has carried. Complete once the observer is closed."""
+
     def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
         """Amend the keyword arguments of `create_deep_agent`."""
 
     def turn(self, turn: ObservedTurn) -> AbstractAsyncContextManager[None]:
         """Surrounds the graph's run, which is a task started inside the block. Never raises."""
+
+    async def close(self, seconds: float) -> None:
+        """Send what is left, for `seconds` at most. `open_observers` calls it. Never raises."""

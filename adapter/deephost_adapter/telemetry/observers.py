@@ -1,0 +1,24 @@
+"""Open the observers that a config asks for, and close them side by side."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from deephost.contract.reports import RunPlan
+from deephost.contract.scrub import Scrubber
+from deephost_adapter.telemetry.base import Observer
+
+FLUSH_SECONDS = 2.0
+
+
+@asynccontextmanager
+async def open_observers(
+    plan: RunPlan, runtime_folder: Path, scrub: Scrubber
+) -> AsyncIterator[Sequence[Observer]]:
+    """Leaving flushes, for `FLUSH_SECONDS` at most. Read each observer's `late_warnings` after that."""
+    observers: list[Observer] = []
+    try:
+        yield observers
+    finally:
+        await asyncio.gather(*(observer.close(FLUSH_SECONDS) for observer in observers))
