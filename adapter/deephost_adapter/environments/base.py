@@ -1,14 +1,15 @@
 """What the agent's graph needs from the place where it works."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from deepagents.backends.protocol import BackendProtocol
+from langchain.agents.middleware import AgentMiddleware
 
 from deephost.contract.reports import RunPlan
-from deephost.contract.results import ArtifactRef
+from deephost.contract.results import ArtifactRef, ErrorInfo
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,18 @@ class EnvironmentSpec:
     skills: Mapping[str, Path]
     """Each skill's folder by its name."""
 
+    @property
+    def scratch(self) -> Path:
+        """Beside `offload`, for what the environment keeps only while it is open."""
+        return self.offload.with_name("scratch")
+
 
 @dataclass
 class TurnChanges:
     artifacts: list[ArtifactRef] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    error: ErrorInfo | None = None
+    """Set if the sandbox was lost during the turn, which must then not count as a success."""
 
 
 class Environment(Protocol):
@@ -38,13 +46,21 @@ class Environment(Protocol):
     def instructions(self) -> str:
         """What the model must be told about paths and the shell. May be empty."""
 
+    @property
+    def middleware(self) -> Sequence[AgentMiddleware[Any, Any, Any]]:
+        """For the main agent and every subagent. May be empty."""
+
     def skill_path(self, name: str) -> str:
         """Where the agent finds a skill's folder."""
 
     def workspace_path(self, relative: str) -> str:
         """Where the agent finds a file of the workspace."""
 
-    async def begin_turn(self) -> None: ...
+    async def begin_turn(self) -> None:
+        """Raises `TurnFailure` if a lost sandbox cannot be replaced."""
+
+    async def before_tool(self, name: str = "") -> None:
+        """Called before every tool call. Given the tool's name, it skips work for one that only reads."""
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:
         """Called however the turn ended. `turn_folder` is for artifacts, and does not exist until needed."""

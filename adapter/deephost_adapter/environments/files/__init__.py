@@ -1,0 +1,1 @@
+"""File tools over folders of this machine."""
