@@ -1,4 +1,4 @@
-"""`relay`: what NeMo Relay records and where it goes. The OpenTelemetry sections serve native telemetry too."""
+"""`relay`: what NeMo Relay records and where it goes. Native telemetry shares the OpenTelemetry part."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
@@ -167,7 +167,7 @@ class RelayOpenTelemetryEndpointConfig(_Destination):
     transport: Literal["http_binary", "grpc"] = "http_binary"
     """Protobuf over HTTP, or gRPC."""
     service_name: Text = "unknown_service"
-    """`service.name`. If it is left as it is, native telemetry uses `OTEL_SERVICE_NAME` or the agent's name."""
+    """`service.name`. Left as it is, native telemetry uses `OTEL_SERVICE_NAME` or the agent's name."""
     service_namespace: Text | None = None
     """`service.namespace`."""
     service_version: Text | None = None
@@ -220,6 +220,8 @@ class RelayObservabilityConfig(FabricBaseModel):
     """Relay only: what it does with values here that it cannot use."""
     enable_full_payloads: bool = False
     """Relay: record each model request whole. Native telemetry: the same as `capture_content`."""
+    insecure_http_hosts: list[Text] | None = None
+    """Relay only: the hosts, other than this machine, that it may send to without TLS."""
 
     @property
     def collectors(self) -> list[RelayOpenTelemetryEndpointConfig]:

@@ -29,8 +29,9 @@ class NativeComponentConfig(FabricBaseModel):
         for key, section in (("atof", config.atof), ("atif", config.atif)):
             if section and section.enabled:
                 yield Fault(("config", key), _NEEDS_RELAY)
-        if config.policy:
-            yield Fault(("config", "policy"), _NEEDS_RELAY)
+        for key in ("policy", "insecure_http_hosts"):
+            if getattr(config, key):
+                yield Fault(("config", key), _NEEDS_RELAY)
         for index, collector in enumerate(config.collectors):
             where = ("config", "opentelemetry", "endpoints", index)
             if collector.type == "full":

@@ -1,14 +1,16 @@
 """How a telemetry provider watches a runtime. Imports nothing that tracing needs."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from langchain_core.callbacks import BaseCallbackHandler
 
+from deephost.contract.errors import root_cause
 from deephost.contract.results import ArtifactRef, ErrorInfo, Status, TelemetryRef
+from deephost.contract.scrub import Scrubber
 
 
 @dataclass
@@ -53,3 +55,12 @@ class Observer(Protocol):
 
     async def close(self, seconds: float) -> None:
         """Send what is left, for `seconds` at most. `open_observers` calls it. Never raises."""
+
+
+@contextmanager
+def as_warning(warnings: list[str], effect: str, scrub: Scrubber) -> Iterator[None]:
+    """Turn a fault in the block into a warning, as telemetry never fails a turn."""
+    try:
+        yield
+    except Exception as error:
+        warnings.append(scrub.text(f"Telemetry: {effect}: {root_cause(error)}"))

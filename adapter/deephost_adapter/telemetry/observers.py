@@ -19,6 +19,14 @@ async def open_observers(
     """Leaving flushes, for `FLUSH_SECONDS` at most. Read each observer's `late_warnings` after that."""
     observers: list[Observer] = []
     try:
+        if native := plan.config.telemetry.native:
+            from deephost_adapter.telemetry.native import NativeObserver
+
+            observers.append(NativeObserver(native, plan.agent_name, scrub))
+        if "relay" in plan.config.telemetry.providers:
+            from deephost_adapter.telemetry.relay import RelayObserver
+
+            observers.append(RelayObserver(plan, runtime_folder, scrub))
         yield observers
     finally:
         await asyncio.gather(*(observer.close(FLUSH_SECONDS) for observer in observers))

@@ -1,0 +1,110 @@
+"""One turn's spans for one collector."""
+
+import asyncio
+from dataclasses import dataclass
+
+from langgraph.errors import GraphBubbleUp
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from deephost.contract.errors import root_cause
+from deephost.contract.scrub import Scrubber
+from deephost_adapter.failures import TurnFailure
+from deephost_adapter.telemetry.base import ObservedTurn
+from deephost_adapter.telemetry.native.collector import Collector
+from deephost_adapter.telemetry.native.steps import AgentRun, ModelCall, Step, ToolCall, as_text
+
+MAX_ERROR_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str = "succeeded"
+    error_type: str | None = None
+    message: str | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Outcome":
+        if isinstance(error, GraphBubbleUp):
+            return cls("awaiting_approval")
+        if isinstance(error, asyncio.CancelledError | GeneratorExit):
+            return cls("cancelled")
+        if isinstance(error, TurnFailure):
+            return cls("failed", error.error.code, error.error.message)
+        return cls("failed", type(error).__name__, root_cause(error))
+
+
+@dataclass(eq=False)
+class OpenSpan:
+    span: Span
+    step: Step
+
+
+class Trace:
+    def __init__(self, collector: Collector, turn: ObservedTurn, agent_name: str, scrub: Scrubber) -> None:
+        self._collector, self._turn, self._scrub = collector, turn, scrub
+        self._open: list[OpenSpan] = []
+        self._run = AgentRun(agent_name, turn.input)
+        caller = TraceContextTextMapPropagator().extract(turn.trace_context, Context())
+        self.root = self._start(self._run, caller)
+        ids = {name: getattr(turn, name) for name in ("runtime_id", "invocation_id", "request_id")}
+        self.root.span.set_attributes({f"deephost.{name}": scrub.text(value) for name, value in ids.items()})
+        self.root.span.set_attribute("deephost.turn", turn.number)
+
+    def start(self, step: Step, parent: OpenSpan) -> OpenSpan:
+        return self._start(step, set_span_in_context(parent.span, Context()))
+
+    def _start(self, step: Step, context: Context) -> OpenSpan:
+        kind = SpanKind.CLIENT if isinstance(step, ModelCall) else SpanKind.INTERNAL
+        span = self._collector.tracer.start_span(self._scrub.text(_name(step)), context, kind)
+        self._open.append(opened := OpenSpan(span, step))
+        return opened
+
+    def end(self, opened: OpenSpan, outcome: Outcome) -> None:
+        if opened not in self._open:  # A tool's thread may outlive its turn.
+            return
+        self._open.remove(opened)
+        try:
+            if opened.span.is_recording():
+                self._describe(opened.span, opened.step, outcome)
+        finally:
+            opened.span.end()
+
+    def finish(self) -> None:
+        """End the turn's span, after any that a cancel or a deadline left open."""
+        turn = self._turn
+        for opened in self._open[:0:-1]:
+            self.end(opened, Outcome(turn.status if turn.status == "awaiting_approval" else "cancelled"))
+        self._run.output = turn.response
+        error = turn.error if turn.status == "failed" else None
+        self.end(self.root, Outcome("failed", error.code, error.message) if error else Outcome(turn.status))
+
+    def _describe(self, span: Span, step: Step, outcome: Outcome) -> None:
+        convention, capture = self._collector.convention, self._collector.capture_content
+        attributes = convention.describe(step) | {
+            convention.conversation_key: self._turn.thread_id,
+            "deephost.status": outcome.status,
+            "error.type": outcome.error_type,
+        }
+        span.set_attributes(
+            {key: self._scrub(value) for key, value in attributes.items() if value is not None}
+        )
+        if outcome.status == "failed":
+            # A tool's error is its output, and may quote a file or its arguments.
+            message = outcome.message if capture or not isinstance(step, ToolCall) else None
+            span.set_status(StatusCode.ERROR, message and self._scrub.text(message)[:MAX_ERROR_LENGTH])
+        if capture:
+            for key, value in convention.content(step).items():
+                if value is not None:
+                    span.set_attribute(key, as_text(value, self._scrub))
+
+
+def _name(step: Step) -> str:
+    match step:
+        case AgentRun():
+            return f"invoke_agent {step.name}"
+        case ModelCall():
+            return f"chat {step.model}"
+        case ToolCall():
+            return f"execute_tool {step.name}"

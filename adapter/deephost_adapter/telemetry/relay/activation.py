@@ -1,0 +1,95 @@
+"""Relay's plugins, kept active for the runtime's life, and what they report."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nemo_relay import guardrails, plugin
+
+from deephost.contract.errors import error_for
+from deephost.contract.scrub import Scrubber
+from deephost_adapter.telemetry.base import as_warning
+from deephost_adapter.telemetry.relay.settings import RelaySettings
+
+_NO_PLUGINS = Path(__file__).with_name("no_plugins.toml")
+_SANITIZER = "deephost.secrets"
+_HANDOVER_SECONDS = 0.25
+
+
+class Activation:
+    def __init__(self, settings: RelaySettings, scrub: Scrubber) -> None:
+        self._settings, self._scrub = settings, scrub
+        self._active: plugin.PluginHostActivation | None = None
+        self._files: dict[Path, int] = {}
+        """The ATOF files that Relay has open, with their inodes."""
+        self._seen: Counter[tuple[str, str]] = Counter()
+        self._notes = _validate(settings.document(), scrub)
+
+        def sanitize(event: Any, fields: Any) -> Any:
+            return scrub(fields)
+
+        # Model and tool calls are scopes too, so these three see every event before any exporter does.
+        guardrails.register_scope_sanitize_start(_SANITIZER, 0, sanitize)
+        guardrails.register_scope_sanitize_end(_SANITIZER, 0, sanitize)
+        guardrails.register_mark_sanitize(_SANITIZER, 0, sanitize)
+
+    async def prepare(self, warnings: list[str]) -> None:
+        """Activate, or activate anew if a file has become writable or was removed."""
+        files = {}
+        for file in self._settings.atof_files:
+            with as_warning(warnings, f"Relay cannot write {file}", self._scrub):
+                file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                with file.open("ab") as opened:
+                    files[file] = os.fstat(opened.fileno()).st_ino
+        if folder := self._settings.atif_folder:
+            with as_warning(warnings, f"Relay cannot write in {folder}", self._scrub):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+        if self._active and files == self._files:
+            return
+        await self.deactivate(_HANDOVER_SECONDS, warnings)
+        with as_warning(warnings, "Relay is not recording", self._scrub):
+            document = self._settings.document(without=set(self._settings.atof_files) - set(files))
+            self._active, self._files = await plugin.initialize(document, _NO_PLUGINS), files
+
+    async def deactivate(self, seconds: float, warnings: list[str]) -> None:
+        if self._active is None:
+            return
+        fault = None
+        try:
+            await asyncio.wait_for(self._active.close(), seconds)
+        except TimeoutError:
+            fault = f"Telemetry: Relay had not sent everything after {seconds:g} s."
+        except Exception as error:
+            # It raises for every delivery that ever failed, which the report lists more plainly.
+            if not self._active.report["config"].get("runtime_diagnostics"):
+                fault = self._scrub.text(f"Telemetry: Relay did not close cleanly: {error}")
+        warnings += [*self.news(), *([fault] if fault else [])]
+        self._active, self._seen = None, Counter()
+
+    def news(self) -> Iterator[str]:
+        """The faults that Relay has met since the last call."""
+        notes, self._notes = self._notes, []
+        yield from notes
+        for fault in self._active.report["config"].get("runtime_diagnostics", ()) if self._active else ():
+            key = fault["code"], fault.get("field", "")
+            if fault["count"] > self._seen[key]:
+                self._seen[key] = fault["count"]
+                yield self._scrub.text(f"Telemetry: Relay reports {fault['code']}: {fault['message']}")
+
+
+def _validate(document: dict[str, Any], scrub: Scrubber) -> list[str]:
+    """Raise for what Relay refuses, and return its warnings."""
+    try:
+        diagnostics = plugin.validate_exact(document)["config"]["diagnostics"]
+    except ValueError as error:
+        errors = [str(error)]
+    else:
+        errors = [found["message"] for found in diagnostics if found["level"] == "error"]
+    if errors:
+        raise error_for(
+            "config_invalid", scrub.text(f"NeMo Relay refuses the relay section: {'; '.join(errors)}")
+        )
+    return [scrub.text(f"Telemetry: Relay warns: {found['message']}") for found in diagnostics]

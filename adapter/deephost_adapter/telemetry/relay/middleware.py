@@ -1,0 +1,73 @@
+"""Relay's Deep Agents middleware, made safe for parallel subagents and unable to fail a turn."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import nemo_relay
+from langchain.agents.middleware import ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+from nemo_relay import ScopeType
+from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsMiddleware
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+Handler = Callable[[Request], Awaitable[Reply]]
+ToolReply = ToolMessage | Command[Any]
+
+
+class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
+    def __init__(self, on_fault: Callable[[Exception], None], may_bypass: bool, **description: Any) -> None:
+        """`may_bypass` lets a call that Relay cannot encode run without it."""
+        super().__init__(**description)
+        self._on_fault, self._may_bypass = on_fault, may_bypass
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Handler[ModelRequest[Any], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return await self._through(super().awrap_model_call, request, handler)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Handler[ToolCallRequest, ToolReply]
+    ) -> ToolReply:
+        async def on_own_stack(request: ToolCallRequest) -> ToolReply:
+            # On a shared stack, subagents that run side by side would nest in one another.
+            stack = nemo_relay.create_scope_stack_from_propagation(nemo_relay.capture_propagation_context())
+            # An agent at the bottom of a stack would get a trajectory of its own, outside the turn's.
+            with nemo_relay.use_scope_stack(stack), nemo_relay.scope.scope("delegation", ScopeType.Function):
+                return await handler(request)
+
+        delegates = request.tool_call["name"] == "task"
+        return await self._through(super().awrap_tool_call, request, on_own_stack if delegates else handler)
+
+    async def _through(
+        self,
+        relay: Callable[[Request, Handler[Request, Reply]], Awaitable[Reply]],
+        request: Request,
+        handler: Handler[Request, Reply],
+    ) -> Reply:
+        """Make the call once, by way of Relay, and give its own outcome whatever befalls the record."""
+        replies: list[Reply] = []
+        errors: list[Exception] = []
+
+        async def call(request: Request) -> Reply:
+            try:
+                replies.append(await handler(request))
+            except Exception as error:
+                errors.append(error)
+                raise
+            return replies[-1]
+
+        try:
+            return await relay(request, call)
+        except Exception as fault:
+            if not errors:
+                # Relay fails to encode with one of these, and rejects on purpose with a RuntimeError.
+                if not (self._may_bypass and isinstance(fault, ValueError | TypeError)):
+                    raise
+                self._on_fault(fault)
+        if errors:
+            raise errors[
+                -1
+            ]  # Relay turns a tool's exception into its own, which would lose the error's code.
+        return replies[-1] if replies else await handler(request)

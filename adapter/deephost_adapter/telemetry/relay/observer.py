@@ -1,0 +1,169 @@
+"""Records each turn with NeMo Relay, as one Agent scope."""
+
+import asyncio
+import json
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import nemo_relay
+from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsCallbackHandler
+
+from deephost.contract.errors import root_cause
+from deephost.contract.reports import RunPlan
+from deephost.contract.results import ArtifactRef, TelemetryRef
+from deephost.contract.scrub import Scrubber
+from deephost_adapter.telemetry.base import ObservedTurn, as_warning
+from deephost_adapter.telemetry.relay.activation import Activation
+from deephost_adapter.telemetry.relay.middleware import RelayMiddleware
+from deephost_adapter.telemetry.relay.settings import RelaySettings
+
+SCOPE_NAME = "deepagents-request"
+WRITE_SECONDS = 5
+_MEDIA_TYPES = {"atof": "application/x-ndjson", "atif": "application/json"}
+# Any other kind of component may be there to stop calls, so no call may go round it.
+_ONLY_WATCHING = ("pii_redaction", "pricing", "resource_metrics")
+
+
+class RelayObserver:
+    def __init__(self, plan: RunPlan, runtime_folder: Path, scrub: Scrubber) -> None:
+        self.late_warnings: list[str] = []
+        self._scrub = scrub
+        self._settings = RelaySettings(plan, runtime_folder)
+        self._activation = Activation(self._settings, scrub)
+        self._config_file = runtime_folder / "relay-config.json"
+        self._faults: list[str] = []
+        with as_warning(self._faults, "Relay's config was not saved", scrub):
+            self._config_file.write_text(json.dumps(scrub(self._settings.document()), indent=2))
+
+    def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
+        subagents = agent_arguments.get("subagents") or []
+        # Not Relay's own summary, which holds each model's repr.
+        summary = [
+            {"type": "subagent", "name": s["name"], "description": s["description"]} for s in subagents
+        ]
+        return {
+            **self._with_middleware(agent_arguments, subagents=summary),
+            "subagents": [spec if "graph_id" in spec else self._with_middleware(spec) for spec in subagents],
+        }
+
+    def _with_middleware(self, agent: Mapping[str, Any], **description: Any) -> dict[str, Any]:
+        relay = RelayMiddleware(
+            self._note_unrecorded,
+            may_bypass=all(part.kind in _ONLY_WATCHING for part in self._settings.components if part.enabled),
+            agent_name=agent.get("name"),
+            skills=agent.get("skills"),
+            **description,
+        )
+        return {**agent, "middleware": [*(agent.get("middleware") or ()), relay]}
+
+    def _note_unrecorded(self, fault: Exception) -> None:
+        self._faults.append(
+            self._scrub.text(f"Telemetry: Relay could not record a call: {root_cause(fault)}")
+        )
+
+    @asynccontextmanager
+    async def turn(self, turn: ObservedTurn) -> AsyncIterator[None]:
+        await self._activation.prepare(turn.warnings)
+        try:
+            with ExitStack() as stack:
+                with as_warning(turn.warnings, "Relay did not record this turn", self._scrub):
+                    stack.enter_context(self._scope(turn))
+                yield
+        finally:
+            with as_warning(turn.warnings, "Relay's files are not complete yet", self._scrub):
+                # Relay uploads on the thread that a flush waits for, so a slow server would hold up the turn.
+                if not self._settings.uploads:
+                    await asyncio.wait_for(nemo_relay.subscribers.flush_async(), WRITE_SECONDS)
+            self._report(turn)
+
+    async def close(self, seconds: float) -> None:
+        await self._activation.deactivate(seconds, self.late_warnings)
+
+    @contextmanager
+    def _scope(self, turn: ObservedTurn) -> Iterator[None]:
+        # A stack for each turn: whatever one turn leaves open cannot spoil the next.
+        with nemo_relay.use_scope_stack(_new_stack(turn)):
+            # The keys that readers of NeMo Fabric's records look for.
+            ids = {
+                f"nemo_fabric_{n}": getattr(turn, n) for n in ("runtime_id", "invocation_id", "request_id")
+            }
+            project = {"project": self._settings.config.project} if self._settings.config.project else {}
+            handle = nemo_relay.scope.push(
+                SCOPE_NAME,
+                nemo_relay.ScopeType.Agent,
+                input=self._scrub.text(turn.input),
+                metadata=self._scrub(ids | project),
+            )
+            turn.callbacks.append(NemoRelayDeepAgentsCallbackHandler())
+            turn.telemetry.append(
+                TelemetryRef(
+                    provider="relay",
+                    kind="trace",
+                    uri=str(self._settings.folder),
+                    trace_id=nemo_relay.capture_traceparent().split("-")[1],
+                    metadata={"scope_uuid": handle.uuid, **project},
+                )
+            )
+            try:
+                yield
+            finally:
+                with as_warning(turn.warnings, "Relay's record of this turn is incomplete", self._scrub):
+                    self._close_scope(handle, turn)
+
+    def _close_scope(self, handle: nemo_relay.ScopeHandle, turn: ObservedTurn) -> None:
+        while (top := nemo_relay.scope.get_handle()).uuid != handle.uuid:
+            nemo_relay.scope.pop(top)
+        failed = turn.status == "failed"
+        outcome: dict[str, Any] = {
+            "deephost_status": turn.status,
+            "otel.status_code": "ERROR" if failed else "OK",
+        }
+        if failed and turn.error:
+            outcome |= {"error.type": turn.error.code, "otel.status_description": turn.error.message}
+        nemo_relay.scope.pop(handle, output=self._scrub.text(turn.response), metadata=self._scrub(outcome))
+
+    def _report(self, turn: ObservedTurn) -> None:
+        faults, self._faults = self._faults, []
+        turn.warnings += dict.fromkeys([*faults, *self._activation.news()])
+        files = list(self._settings.files())
+        turn.output["telemetry"] = {"enabled": True, "provider": "relay"}
+        turn.output["relay_artifacts"] = [{"kind": kind, "path": str(path)} for kind, path in files]
+        turn.artifacts.append(
+            ArtifactRef(
+                name="relay_config",
+                kind="telemetry_config",
+                path=self._config_file,
+                media_type="application/json",
+            )
+        )
+        turn.artifacts += [
+            ArtifactRef(name=f"relay_{kind}", kind=kind, path=path, media_type=_MEDIA_TYPES[kind])
+            for kind, path in files
+        ]
+
+
+def _new_stack(turn: ObservedTurn) -> nemo_relay.ScopeStack:
+    """An empty stack, or one that continues the caller's trace or Relay session."""
+    session, request = _as_uuid(turn.relay_session_root), _as_uuid(turn.request_id)
+    if turn.relay_session_root and not session:
+        turn.warnings.append("Telemetry: relay_session_root is not a UUID, so the turn has its own session.")
+    traceparent = turn.trace_context.get("traceparent")
+    if not (session or request or traceparent):
+        return nemo_relay.create_scope_stack()
+    parent = nemo_relay.PropagationContext(
+        request or session or str(uuid.uuid4()),
+        session or request,
+        traceparent=traceparent,
+        tracestate=turn.trace_context.get("tracestate"),
+    )
+    return nemo_relay.create_scope_stack_from_propagation(parent)
+
+
+def _as_uuid(text: str | None) -> str | None:
+    try:
+        return str(uuid.UUID(text or ""))
+    except ValueError:
+        return None

@@ -1,0 +1,75 @@
+"""From the `relay` section to the document that Relay takes, with each runtime's files in its own folder."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from deephost.contract.reports import RunPlan, resolve
+from deephost_config.relay import RelayAtofFileSinkConfig, RelayConfig
+
+# As for native telemetry, Relay's five seconds would hold back a trace and the news that it was lost.
+_EXPORT_DELAY_MILLIS = 200
+
+
+class RelaySettings:
+    def __init__(self, plan: RunPlan, runtime_folder: Path) -> None:
+        self.config = relay = plan.config.relay or RelayConfig()
+        self.components = [part for part in relay.components if part.kind != "observability"]
+        self._recording = recording = relay.recording.model_copy(deep=True)
+
+        def folder(chosen: str | None) -> Path:
+            root = chosen or relay.output_dir
+            path = resolve(plan.base_dir, root) / runtime_folder.name if root else runtime_folder / "relay"
+            return Path(os.path.realpath(path))  # Relay follows no symlink.
+
+        self.folder = folder(None)
+        self.atof_files: list[Path] = []
+        self.atif_folder: Path | None = None
+        self.uploads = False
+        if (atof := recording.atof) and atof.enabled:
+            atof.sinks = atof.sinks or [RelayAtofFileSinkConfig()]
+            for sink in atof.sinks:
+                if sink.type == "file":
+                    file = folder(sink.output_directory) / (sink.filename or "events.atof.jsonl")
+                    # Overwriting could only erase this runtime's earlier turns, when it is resumed.
+                    sink.output_directory, sink.filename, sink.mode = str(file.parent), file.name, "append"
+                    self.atof_files.append(file)
+        if (atif := recording.atif) and atif.enabled:
+            self.atif_folder = folder(atif.output_directory)
+            self.uploads = bool(atif.storage)
+            atif.output_directory = str(self.atif_folder)
+            atif.model_name = atif.model_name or plan.config.models[plan.config.main_role].model
+
+    def document(self, without: Collection[Path] = ()) -> dict[str, Any]:
+        """Relay's plugin config, leaving out the ATOF files in `without`."""
+        recording = self._recording.to_mapping()
+        if sinks := recording.get("atof", {}).get("sinks"):
+            sinks[:] = [sink for sink in sinks if _file_of(sink) not in without]
+            recording["atof"]["enabled"] &= bool(sinks)
+        for endpoint in recording.get("opentelemetry", {}).get("endpoints", ()):
+            endpoint["scheduled_delay_millis"] = _EXPORT_DELAY_MILLIS
+        components = [
+            {"kind": "observability", "config": recording},
+            *(c.to_mapping() for c in self.components),
+        ]
+        policy = {"policy": self.config.policy.to_mapping()} if self.config.policy else {}
+        return {"version": 1, "components": components, **policy}
+
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """The kind and path of what this runtime has written. Trajectories come oldest first."""
+        yield from (("atof", file) for file in self.atof_files if os.path.isfile(file))
+        if self.atif_folder and self._recording.atif:
+            pattern = glob.escape(self._recording.atif.filename_template).replace("{session_id}", "*")
+            # Session ids are UUIDs of version 7, which sort by time.
+            found = (
+                self.atif_folder / name for name in sorted(glob.glob(pattern, root_dir=self.atif_folder))
+            )
+            yield from (("atif", file) for file in found if file not in self.atof_files)
+
+
+def _file_of(sink: dict[str, Any]) -> Path | None:
+    return (
+        Path(sink.get("output_directory", ""), sink.get("filename", "")) if sink["type"] == "file" else None
+    )
