@@ -64,8 +64,10 @@ class ToolsConfig(FabricBaseModel):
     def restricts(self) -> bool:
         return self.enabled is not None or bool(self.blocked)
 
-    def allows(self, name: str) -> bool:
-        return name not in self.blocked and (self.enabled is None or name in self.enabled)
+    def allows(self, *names: str) -> bool:
+        """Whether the one tool that goes by these names may be used."""
+        enabled = self.enabled is None or any(name in self.enabled for name in names)
+        return enabled and not any(name in self.blocked for name in names)
 
     def faults(self) -> Iterator[Fault]:
         if self.definitions:

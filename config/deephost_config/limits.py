@@ -29,3 +29,12 @@ def check_limits(config: Any) -> None:
             return
         level = below
     raise FabricConfigError.from_faults([TOO_DEEP])
+
+
+def depth_of(value: Any) -> int:
+    """How deep a value is nested, counting no further than just past `MAX_DEPTH`."""
+    depth, level = 0, [value]
+    while depth <= MAX_DEPTH and (level := [item for item in level if isinstance(item, Mapping | list)]):
+        level = [inner for item in level for inner in (item.values() if isinstance(item, Mapping) else item)]
+        depth += 1
+    return depth

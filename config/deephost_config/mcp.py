@@ -75,6 +75,9 @@ class McpServerConfig(FabricBaseModel):
             data["transport"] = _TRANSPORTS.get(data["transport"], data["transport"])
         return data
 
+    def offers(self, tool: str) -> bool:
+        return tool not in self.blocked_tools and (self.allowed_tools is None or tool in self.allowed_tools)
+
     def flaws(self) -> Iterator[Fault]:
         """Why this entry cannot work."""
         if self.transport not in _TRANSPORTS:

@@ -1,0 +1,143 @@
+"""A persistent host for LangChain Deep Agents. Only the names here are public."""
+
+from deephost.client.fabric import Fabric
+from deephost.client.runtime import Runtime, RuntimeStatus
+from deephost.client.stream import InvokeStream
+from deephost.contract.errors import (
+    FabricCapabilityError,
+    FabricNativeUnavailableError,
+    FabricRuntimeError,
+    FabricStateError,
+)
+from deephost.contract.events import (
+    ApprovalEvent,
+    ReasoningEvent,
+    StreamEvent,
+    TextEvent,
+    ToolEndEvent,
+    ToolStartEvent,
+    UsageEvent,
+    WarningEvent,
+)
+from deephost.contract.reports import (
+    AdapterInfo,
+    DoctorCheck,
+    DoctorReport,
+    RunPlan,
+    RuntimeCapabilities,
+    RuntimeHandle,
+)
+from deephost.contract.results import (
+    Approval,
+    ArtifactManifest,
+    ArtifactRef,
+    Call,
+    ErrorInfo,
+    FabricEvent,
+    RunOutput,
+    RunRequest,
+    RunResult,
+    RunUsage,
+    TelemetryRef,
+)
+from deephost.contract.stored import RuntimeInfo, StoredTurn, Transcript
+from deephost_config.agent import (
+    InstructionConfig,
+    InstructionsConfig,
+    MetadataConfig,
+    SkillConfig,
+    ToolsConfig,
+)
+from deephost_config.base import FabricBaseModel
+from deephost_config.environment import EnvironmentConfig
+from deephost_config.errors import FabricConfigError, FabricError
+from deephost_config.harness import HarnessConfig
+from deephost_config.mcp import McpConfig, McpServerConfig
+from deephost_config.models import ModelConfig
+from deephost_config.relay import (
+    RelayAtifConfig,
+    RelayAtofConfig,
+    RelayAtofFileSinkConfig,
+    RelayAtofStreamSinkConfig,
+    RelayComponentConfig,
+    RelayConfig,
+    RelayConfigPolicy,
+    RelayHttpStorageConfig,
+    RelayObservabilityConfig,
+    RelayOpenTelemetryConfig,
+    RelayOpenTelemetryEndpointConfig,
+    RelayS3StorageConfig,
+)
+from deephost_config.root import FabricConfig
+from deephost_config.runtime import RuntimeConfig
+from deephost_config.schema import config_schema
+from deephost_config.telemetry import TelemetryConfig, TelemetryProviderConfig
+
+__all__ = [
+    "AdapterInfo",
+    "Approval",
+    "ApprovalEvent",
+    "ArtifactManifest",
+    "ArtifactRef",
+    "Call",
+    "DoctorCheck",
+    "DoctorReport",
+    "EnvironmentConfig",
+    "ErrorInfo",
+    "Fabric",
+    "FabricBaseModel",
+    "FabricCapabilityError",
+    "FabricConfig",
+    "FabricConfigError",
+    "FabricError",
+    "FabricEvent",
+    "FabricNativeUnavailableError",
+    "FabricRuntimeError",
+    "FabricStateError",
+    "HarnessConfig",
+    "InstructionConfig",
+    "InstructionsConfig",
+    "InvokeStream",
+    "McpConfig",
+    "McpServerConfig",
+    "MetadataConfig",
+    "ModelConfig",
+    "ReasoningEvent",
+    "RelayAtifConfig",
+    "RelayAtofConfig",
+    "RelayAtofFileSinkConfig",
+    "RelayAtofStreamSinkConfig",
+    "RelayComponentConfig",
+    "RelayConfig",
+    "RelayConfigPolicy",
+    "RelayHttpStorageConfig",
+    "RelayObservabilityConfig",
+    "RelayOpenTelemetryConfig",
+    "RelayOpenTelemetryEndpointConfig",
+    "RelayS3StorageConfig",
+    "RunOutput",
+    "RunPlan",
+    "RunRequest",
+    "RunResult",
+    "RunUsage",
+    "Runtime",
+    "RuntimeCapabilities",
+    "RuntimeConfig",
+    "RuntimeHandle",
+    "RuntimeInfo",
+    "RuntimeStatus",
+    "SkillConfig",
+    "StoredTurn",
+    "StreamEvent",
+    "TelemetryConfig",
+    "TelemetryProviderConfig",
+    "TelemetryRef",
+    "TextEvent",
+    "ToolEndEvent",
+    "ToolStartEvent",
+    "ToolsConfig",
+    "Transcript",
+    "UsageEvent",
+    "WarningEvent",
+    "config_schema",
+]

@@ -149,7 +149,7 @@ class RunOutput(Record):
     """The graph's steps in this turn."""
     event_count: int = 0
     calls: list[Call] = Field(default_factory=list)
-    usage: dict[str, float] = Field(default_factory=dict)
+    usage: dict[str, int | float] = Field(default_factory=dict)
     harness: str = "deepagents"
     mode: str = "deepagents"
     adapter: str = "python"

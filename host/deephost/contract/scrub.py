@@ -44,6 +44,8 @@ class Scrubber:
             return cast(T, {self(key): self(item) for key, item in value.items()})
         if isinstance(value, list | tuple):
             return cast(T, [self(item) for item in value])
+        if isinstance(value, int) and value.bit_length() > 63:
+            return cast(T, str(value))  # A checkpoint holds 64-bit numbers only.
         return value
 
 
@@ -82,3 +84,9 @@ def _secrets_in(name: str, value: Any, environ: Mapping[str, str]) -> Iterator[s
 def _with_bare_token(value: str) -> tuple[str, str]:
     """A header's value, and the same without a scheme such as `Bearer`."""
     return value, value.rpartition(" ")[2]
+
+
+def without_credentials(url: str) -> str:
+    """A URL fit to show: no user, password or query."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()

@@ -1,0 +1,91 @@
+"""Lines over a socket, tied to no event loop, so that a runtime outlives one `asyncio.run`."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+_READ_SIZE = 256 * 1024
+_MAX_LINE = 1024**3
+
+
+class Channel:
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self._socket = sock
+        self._incoming = bytearray()
+        self._searched = 0
+        self._outgoing = bytearray()
+        self._flushing_on: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def backlog(self) -> int:
+        """Bytes that the other side has not taken yet."""
+        return len(self._outgoing)
+
+    def send(self, line: bytes) -> None:
+        """Never waits and never raises: a peer that is gone shows in `receive`."""
+        self._outgoing += line + b"\n"
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self._outgoing[: self._socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()
+        if not self._outgoing:
+            self._stop_flushing()
+        elif self._flushing_on is None:
+            self._flushing_on = asyncio.get_running_loop()
+            self._flushing_on.add_writer(self._socket.fileno(), self._flush)
+
+    def _stop_flushing(self) -> None:
+        if self._flushing_on is not None:
+            self._flushing_on.remove_writer(self._socket.fileno())
+            self._flushing_on = None
+
+    async def receive(self, timeout: float | None = None) -> bytes:
+        """The next line. Raises `EOFError`, or `TimeoutError` after `timeout` seconds of silence.
+
+        Nothing is lost if this is cancelled or times out.
+        """
+        while (end := self._incoming.find(b"\n", self._searched)) < 0:
+            self._searched = len(self._incoming)
+            await self._readable(timeout)
+            try:
+                data = self._socket.recv(_READ_SIZE)
+            except BlockingIOError:
+                raise TimeoutError from None
+            except OSError:
+                data = b""
+            if not data or self._searched > _MAX_LINE:
+                raise EOFError
+            self._incoming += data
+        line = bytes(self._incoming[:end])
+        del self._incoming[: end + 1]
+        self._searched = 0
+        return line
+
+    async def _readable(self, timeout: float | None) -> None:
+        loop, descriptor = asyncio.get_running_loop(), self._socket.fileno()
+        if descriptor < 0:
+            raise EOFError
+        ready = asyncio.Event()
+        loop.add_reader(descriptor, ready.set)
+        timer = None if timeout is None else loop.call_later(timeout, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(descriptor)
+            if timer:
+                timer.cancel()
+
+    def close(self, flush_seconds: float = 0) -> None:
+        self._stop_flushing()
+        if self._outgoing and flush_seconds:
+            with suppress(OSError):
+                self._socket.settimeout(flush_seconds)
+                self._socket.sendall(self._outgoing)
+        self._outgoing.clear()
+        self._socket.close()

@@ -1,0 +1,136 @@
+"""The caller's hold on one host process."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from deephost.contract import wire
+from deephost.contract.errors import error_for
+from deephost.contract.reports import RunPlan
+from deephost.contract.scrub import find_secrets
+from deephost.process.channel import Channel
+from deephost.process.launcher import Child, current_folder, start_keeper
+from deephost.process.owned import own
+
+BOOT_SECONDS = 120
+_EXIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | None = None
+    log: str = ""
+
+    def __str__(self) -> str:
+        if self.status is None:
+            how = "exit status unknown"
+        elif -self.status in set(signal.Signals):
+            how = f"killed by {signal.Signals(-self.status).name}, exit status {self.status}"
+        else:
+            how = f"exit status {self.status}"
+        return (
+            f"({how}). Its log ends:\n{self.log.strip()}"
+            if self.log.strip()
+            else f"({how}). Its log is empty."
+        )
+
+
+class HostProcess:
+    def __init__(self, lifeline: socket.socket, channel: socket.socket, child: Child) -> None:
+        self._lifeline, self._channel, self._child = Channel(lifeline), Channel(channel), child
+        self._exit: Exit | None = None
+        self.pid = 0
+
+    @classmethod
+    async def launch(cls, plan: RunPlan, features: Sequence[str], log: Path | None) -> Self:
+        """A host with the caller's environment and folder as they are now."""
+        environ = dict(os.environ)
+        secrets = find_secrets(plan.config, environ)
+        launch = {"environ": environ, "cwd": current_folder(), "log": log and str(log), "secrets": secrets}
+        # A template that dies takes its waiting requests with it, and a second try gets a new one.
+        for _ in range(2):
+            try:
+                host = await asyncio.to_thread(cls._connect, plan.workspace, features)
+            except OSError as error:
+                raise error_for(
+                    "host_start_failed", f"A host process could not be started: {error}"
+                ) from None
+            try:
+                host._lifeline.send(json.dumps(launch).encode())
+                report = json.loads(await host._lifeline.receive(BOOT_SECONDS))
+            except (EOFError, TimeoutError):
+                report = {"log": host._child.output()}
+            except BaseException:
+                host.abandon()
+                raise
+            if "pid" in report:
+                host.pid = report["pid"]
+                return host
+            host.abandon()
+        raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")
+
+    @classmethod
+    def _connect(cls, workspace: Path | None, features: Sequence[str]) -> Self:
+        lifeline, their_lifeline = map(own, socket.socketpair())
+        channel, their_channel = map(own, socket.socketpair())
+        with their_lifeline, their_channel:
+            try:
+                return cls(
+                    lifeline, channel, start_keeper(workspace, features, [their_lifeline, their_channel])
+                )
+            except BaseException:
+                lifeline.close()
+                channel.close()
+                raise
+
+    def send(self, request: wire.Request) -> None:
+        self._channel.send(wire.encode(request))
+
+    async def receive(self, timeout: float) -> wire.Reply:
+        """Raises `EOFError` if the host is gone, and `TimeoutError` if it is silent."""
+        return wire.decode_reply(await self._channel.receive(timeout))
+
+    async def stop(self, seconds: float) -> list[str]:
+        """Ask the host to close its agent, and kill it if that takes too long. Returns its last warnings."""
+        self.send(wire.Command(type="stop"))
+        try:
+            with suppress(EOFError, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while not isinstance(reply := await self.receive(seconds), wire.Stopped):
+                        pass
+                    await self._await_exit()
+                    return reply.warnings
+            return []
+        finally:
+            await self.kill()
+
+    async def kill(self, grace_seconds: float = 0) -> Exit:
+        """Returns once the host, and all that it started, is gone."""
+        try:
+            with suppress(EOFError, TimeoutError):
+                if grace_seconds:
+                    with suppress(TimeoutError):
+                        await self._await_exit(grace_seconds)
+                self._lifeline.send(b"kill")
+                await self._await_exit()
+                await self._lifeline.receive(_EXIT_SECONDS)  # The end of file is the keeper's own exit.
+        finally:
+            self.abandon()
+        return self._exit or Exit()
+
+    async def _await_exit(self, seconds: float = _EXIT_SECONDS) -> None:
+        if self._exit is None:
+            self._exit = Exit(**json.loads(await self._lifeline.receive(seconds)))
+
+    def abandon(self) -> None:
+        """Let go without waiting. The keeper ends the host as it would for a dead caller."""
+        self._channel.close()
+        self._lifeline.close()
+        self._child.release()

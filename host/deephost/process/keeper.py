@@ -1,0 +1,168 @@
+"""The keeper: a small parent process that each host has to itself.
+
+It writes the host's log, reports how the host ended, and kills all that the host started. As it runs none of
+the agent's code, it can do so when the host is hung, or when the caller or the host was killed outright.
+"""
+
+import ctypes
+import faulthandler
+import json
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypedDict
+
+import psutil
+
+from deephost.contract.scrub import Scrubber
+from deephost.process.hostlog import HostLog
+from deephost.process.server import serve
+
+_GRACE_SECONDS = 1.0
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+class Launch(TypedDict):
+    """The first line on the lifeline. It goes straight to the keeper, so the template never sees it."""
+
+    environ: dict[str, str]
+    cwd: str
+    log: str | None
+    secrets: list[str]
+
+
+def run_and_exit(function: Callable[[], object]) -> NoReturn:
+    """A forked child must never return into its parent's code."""
+    try:
+        function()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def keep(lifeline_fd: int, channel_fd: int) -> None:
+    lifeline, channel = socket.socket(fileno=lifeline_fd), socket.socket(fileno=channel_fd)
+    channel.set_inheritable(False)
+    with lifeline.makefile("rb") as reader:
+        line = reader.readline()
+    if not line.endswith(b"\n"):
+        return None
+    launch: Launch = json.loads(line)
+    scrub = Scrubber(launch["secrets"])
+    try:
+        log = HostLog(launch["log"], scrub)
+        output, host_output = os.pipe()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if _prctl:
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        host = os.fork()
+    except OSError as error:
+        return _report(lifeline, status=None, log=str(error))
+    if host == 0:
+        lifeline.close()
+        os.close(output)
+        os.close(log.descriptor)
+        run_and_exit(lambda: _become_host(launch, channel, host_output, scrub))
+    channel.close()
+    os.close(host_output)
+    _report(lifeline, pid=host)
+    status = Keeper(host, lifeline, output, log).watch()
+    log.close()
+    return _report(lifeline, status=status, log=log.tail)
+
+
+def _report(lifeline: socket.socket, **fields: object) -> None:
+    with suppress(OSError):
+        lifeline.sendall(json.dumps(fields).encode() + b"\n")
+
+
+def _become_host(launch: Launch, channel: socket.socket, output: int, scrub: Scrubber) -> None:
+    os.setsid()  # So that a signal to the host's group spares the keeper.
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    faulthandler.enable()
+    os.environ.clear()
+    os.environ.update(launch["environ"])
+    time.tzset()
+    os.chdir(launch["cwd"])
+    serve(channel, scrub)
+
+
+class Keeper:
+    def __init__(self, host: int, lifeline: socket.socket, output: int, log: HostLog) -> None:
+        self._host, self._lifeline, self._output, self._log = host, lifeline, output, log
+        self._status: int | None = None
+        self._descendants: set[psutil.Process] = set()
+
+    def watch(self) -> int | None:
+        """Wait until the host ends or must end, kill what is left, and return its exit status."""
+        wakeups, wake = os.pipe()
+        for descriptor in (wake, self._output):
+            os.set_blocking(descriptor, False)
+        signal.set_wakeup_fd(wake)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        selector = selectors.PollSelector()
+        for descriptor in (wakeups, self._output, self._lifeline.fileno()):
+            selector.register(descriptor, selectors.EVENT_READ)
+        deadline = float("inf")
+        while self._reap() and self._status is None and time.monotonic() < deadline:
+            if not _prctl:
+                self._note_descendants()  # Orphans do not come back to us here, so note them in time.
+            idle = _prctl and deadline == float("inf")
+            for key, _ in selector.select(None if idle else 0.1):
+                data = _read(key.fd)
+                if not data:
+                    selector.unregister(key.fd)
+                if key.fd == self._output:
+                    self._log.write(data)
+                elif key.fd != wakeups:
+                    # A word from the caller means "now". If it has died, the host gets to close its sandbox.
+                    deadline = time.monotonic() + (0 if data else _GRACE_SECONDS)
+                elif signal.SIGTERM in data:
+                    deadline = 0
+        self._kill_all()
+        while data := _read(self._output):
+            self._log.write(data)
+        return self._status
+
+    def _reap(self) -> bool:
+        """Collect ended children. True if any is still running."""
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._host:
+                    self._status = os.waitstatus_to_exitcode(child[1])
+            return True
+        return False
+
+    def _note_descendants(self) -> None:
+        known = {process for process in self._descendants if process.is_running()}
+        self._descendants = known | set(psutil.Process().children(recursive=True))
+
+    def _kill_all(self) -> None:
+        deadline = time.monotonic() + 3
+        while (self._reap() or self._descendants) and time.monotonic() < deadline:
+            self._note_descendants()
+            while self._descendants:
+                with suppress(psutil.Error):
+                    self._descendants.pop().kill()
+            time.sleep(0.002)
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 65536)
+    except OSError:
+        return b""

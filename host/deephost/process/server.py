@@ -1,0 +1,169 @@
+"""The host process: opens one agent, runs its turns as they come, and closes it."""
+
+import asyncio
+import importlib
+import logging
+import os
+import socket
+import sys
+from contextlib import AsyncExitStack, suppress
+from typing import cast
+
+from deephost.contract import wire
+from deephost.contract.adapter import ADAPTER_MODULE, Adapter, Agent, Halt, HaltReason
+from deephost.contract.errors import error_for, root_cause
+from deephost.contract.events import StreamEvent, WarningEvent
+from deephost.contract.results import ErrorInfo, Message
+from deephost.contract.scrub import Scrubber
+from deephost.process.channel import Channel
+from deephost_config.errors import FabricError
+
+logger = logging.getLogger(__name__)
+
+_MAX_BACKLOG = 8 * 1024 * 1024
+_HEARTBEAT_SECONDS = 0.25
+
+
+def load_adapter() -> Adapter:
+    return cast(Adapter, importlib.import_module(ADAPTER_MODULE))
+
+
+def serve(sock: socket.socket, scrub: Scrubber) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", force=True)
+
+    async def main() -> None:
+        channel = Channel(sock)
+        await Server(channel, scrub).serve()
+        channel.close(flush_seconds=1)
+        sys.stdout.flush()
+        os._exit(0)  # All is closed and on disk. An orderly exit would wait for stray threads.
+
+    asyncio.run(main())
+
+
+class Outbox:
+    """Sends events and history to the caller, in bounded memory however slowly it reads."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._sent: list[Message] = []
+        self._dropping = False
+
+    def send(self, reply: wire.Reply) -> None:
+        self._channel.send(wire.encode(reply))
+
+    def event(self, event: StreamEvent) -> None:
+        behind = self._channel.backlog > _MAX_BACKLOG
+        if not behind:
+            self.send(wire.Happened(event=event))
+        elif not self._dropping:
+            message = "Events were dropped because the caller did not read them in time. The result is whole."
+            self.send(wire.Happened(event=WarningEvent(agent=event.agent, message=message)))
+        self._dropping = behind
+
+    def history(self, messages: list[Message]) -> None:
+        keep = wire.shared_length(self._sent, messages)
+        if keep < max(len(self._sent), len(messages)):
+            self.send(wire.History(keep=keep, messages=messages[keep:]))
+            self._sent = list(messages)
+
+
+class Server:
+    def __init__(self, channel: Channel, scrub: Scrubber) -> None:
+        self._channel = channel
+        self._outbox = Outbox(channel)
+        self._scrub = scrub
+        self._work = asyncio.Queue[tuple[wire.Request, Halt]]()
+        self._halt: Halt = asyncio.get_running_loop().create_future()
+        self._starting = True
+
+    async def serve(self) -> None:
+        working = asyncio.create_task(self._work_through())
+        listening = asyncio.create_task(self._listen())
+        await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
+        self._end_turn("cancelled")
+        self._work.put_nowait((wire.Command(type="stop"), self._halt))
+        if self._starting:
+            working.cancel()
+        await asyncio.wait([working])
+        listening.cancel()
+        await asyncio.wait([listening])
+        for task in (working, listening):
+            if not task.cancelled():
+                task.result()
+
+    async def _listen(self) -> None:
+        """Returns when the caller asks for a stop or is gone."""
+        with suppress(EOFError):
+            while (request := wire.decode_request(await self._channel.receive())).type != "stop":
+                if request.type == "ping":
+                    self._outbox.send(wire.Alive())
+                elif request.type == "cancel":
+                    self._end_turn("cancelled")
+                else:
+                    # Made here, so that a cancel right behind the request finds it.
+                    self._halt = asyncio.get_running_loop().create_future()
+                    self._work.put_nowait((request, self._halt))
+
+    def _end_turn(self, reason: HaltReason) -> None:
+        if not self._halt.done():
+            self._halt.set_result(reason)
+
+    async def _work_through(self) -> None:
+        request, _ = await self._work.get()
+        async with AsyncExitStack() as stack:
+            try:
+                if not isinstance(request, wire.Start | wire.Inspect) or request.version != wire.WIRE_VERSION:
+                    raise error_for(
+                        "host_start_failed", "deephost was upgraded meanwhile; restart this program."
+                    )
+                if isinstance(request, wire.Inspect):
+                    self._outbox.send(await load_adapter().inspect(request, self._scrub))
+                    return
+                agent = await stack.enter_async_context(
+                    load_adapter().open_agent(request, self._outbox, self._scrub)
+                )
+                cursor = await (agent.restore() if request.awaiting_approval else agent.settle())
+            except Exception as error:
+                await stack.aclose()
+                self._outbox.send(self._failure(error))
+                return
+            self._starting = False
+            self._outbox.send(wire.Ready(cursor=cursor, warnings=self._scrub(agent.take_warnings())))
+            await self._take_turns(agent, request.plan.config.runtime.timeout_seconds)
+        self._outbox.send(wire.Stopped(warnings=self._scrub(agent.take_warnings())))
+
+    async def _take_turns(self, agent: Agent, timeout_seconds: float) -> None:
+        while True:
+            request, halt = await self._work.get()
+            if isinstance(request, wire.Turn):
+                self._outbox.send(await self._run(agent, request, halt, timeout_seconds))
+            elif request.type == "settle":
+                self._outbox.send(wire.Ready(cursor=await agent.settle()))
+            else:
+                return
+
+    async def _run(self, agent: Agent, turn: wire.Turn, halt: Halt, timeout_seconds: float) -> wire.Done:
+        deadline = asyncio.get_running_loop().call_later(timeout_seconds, self._end_turn, "timeout")
+        heartbeat = asyncio.create_task(self._beat_after(halt))
+        try:
+            return await agent.run(turn, halt)
+        finally:
+            deadline.cancel()
+            heartbeat.cancel()
+
+    async def _beat_after(self, halt: Halt) -> None:
+        """Tell the caller that a halted turn is being wound up, lest it kill this host as hung."""
+        await asyncio.shield(halt)
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            self._outbox.send(wire.Alive())
+
+    def _failure(self, error: Exception) -> wire.Failed:
+        if not isinstance(error, FabricError):
+            logger.error("The start failed", exc_info=error)
+            code = "dependency_missing" if isinstance(error, ImportError) else "host_start_failed"
+            error = error_for(code, f"The agent could not be built: {root_cause(error)}", retryable=False)
+        return wire.Failed(
+            error=ErrorInfo.from_mapping(self._scrub(ErrorInfo.from_exception(error).to_mapping()))
+        )
