@@ -1,0 +1,84 @@
+"""The conversation: as plain mappings for the caller, and mended after a turn that was cut short."""
+
+import uuid
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from deephost.contract.adapter import Sink
+from deephost.contract.results import Message
+from deephost.contract.wire import shared_length
+
+_NO_RESULT = (
+    "This call has no result, as the turn ended first. It may have run in part, in full or not at all. "
+    "Check before you repeat it."
+)
+_KEPT_OF_OVERSIZED = 200
+
+
+class History:
+    """Converts and reports only the messages that changed."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._mappings: list[Message] = []
+        self.messages: list[AnyMessage] = []
+
+    def update(self, messages: Sequence[AnyMessage]) -> None:
+        messages = list(messages)
+        keep = shared_length(self.messages, messages)
+        if keep < max(len(messages), len(self.messages)):
+            self._mappings[keep:] = map(_as_mapping, messages[keep:])
+            self._sink.history(self._mappings)
+        self.messages = messages
+
+
+def _as_mapping(message: AnyMessage) -> Message:
+    mapping: Message = {"role": message.type, "content": message.content, "id": message.id}
+    if isinstance(message, AIMessage):
+        optional = {
+            "tool_calls": message.tool_calls,
+            "usage": message.usage_metadata,
+            "response_metadata": message.response_metadata,
+        }
+        mapping.update((key, value) for key, value in optional.items() if value)
+    elif isinstance(message, ToolMessage):
+        mapping.update(tool_call_id=message.tool_call_id, name=message.name, status=message.status)
+    return mapping
+
+
+def since_last_reply(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, list[AnyMessage]]:
+    """The model's last message, and what has come since."""
+    for index in range(len(messages) - 1, -1, -1):
+        if isinstance(reply := messages[index], AIMessage):
+            return reply, list(messages[index + 1 :])
+    return None, list(messages)
+
+
+def mend(messages: Sequence[AnyMessage], streamed: str = "", overflowed: bool = False) -> list[AnyMessage]:
+    """The update that leaves a history which every provider accepts. Empty if it is that already."""
+    reply, tail = since_last_reply(messages)
+    answered = {message.tool_call_id for message in tail if isinstance(message, ToolMessage)}
+    added: list[AnyMessage] = [
+        ToolMessage(
+            _NO_RESULT, tool_call_id=call["id"], name=call["name"], status="error", id=str(uuid.uuid4())
+        )
+        for call in (reply.tool_calls if reply else ())
+        if call["id"] not in answered
+    ]
+    if streamed.strip() and (tail or added):
+        added.append(
+            AIMessage(streamed, id=str(uuid.uuid4()), response_metadata={"finish_reason": "interrupted"})
+        )
+    if overflowed:
+        return [*map(_cut_short, tail), *added]
+    # The results of calls that did finish may be pending writes, which an update drops unless it repeats them.
+    return [*tail, *added] if added else []
+
+
+def _cut_short(message: AnyMessage) -> AnyMessage:
+    text = str(message.text)
+    if len(str(message.content)) <= 5 * _KEPT_OF_OVERSIZED:
+        return message
+    note = f"[Cut from {len(text):,} characters, which did not fit the model's context window.]"
+    return message.model_copy(update={"content": f"{text[:_KEPT_OF_OVERSIZED]}\n{note}"})

@@ -1,0 +1,1 @@
+"""MCP servers, connected for a runtime's life."""

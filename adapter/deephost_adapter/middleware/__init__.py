@@ -1,0 +1,1 @@
+"""What deephost adds around each model call and tool call of every agent."""

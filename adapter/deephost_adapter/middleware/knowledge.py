@@ -1,0 +1,62 @@
+"""Skills and memory as they are today. Deep Agents' own middleware keeps for ever what a thread first saw."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from deepagents.backends.protocol import BackendProtocol
+from deepagents.middleware.memory import MemoryMiddleware
+from deepagents.middleware.skills import MAX_SKILL_DESCRIPTION_LENGTH, SkillMetadata, SkillsMiddleware
+
+from deephost.preflight.skills import Skill, decode_text
+from deephost_adapter.environments.base import Environment
+from deephost_adapter.turn import current_scope
+
+
+class KnownSkills(SkillsMiddleware):
+    """Offers the skills that the preflight found."""
+
+    name = "SkillsMiddleware"
+
+    def __init__(self, skills: Mapping[str, Skill], environment: Environment) -> None:
+        folders = {name: PurePosixPath(environment.skill_path(name)) for name in skills}
+        sources = dict.fromkeys(f"{folder.parent}/" for folder in folders.values())
+        super().__init__(backend=environment.backend, sources=list(sources))
+        self._skills = [_metadata(skill.front_matter, folders[name]) for name, skill in skills.items()]
+
+    async def abefore_agent(self, state: Any, runtime: Any, config: Any) -> Any:  # type: ignore[override]
+        return None if state.get("skills_metadata") == self._skills else {"skills_metadata": self._skills}
+
+
+def _metadata(front_matter: dict[str, Any], folder: PurePosixPath) -> SkillMetadata:
+    tools, extra = front_matter.get("allowed-tools") or [], front_matter.get("metadata")
+    return SkillMetadata(
+        path=str(folder / "SKILL.md"),
+        name=str(front_matter["name"]).strip(),
+        description=str(front_matter["description"]).strip()[:MAX_SKILL_DESCRIPTION_LENGTH],
+        license=str(front_matter.get("license") or "") or None,
+        compatibility=str(front_matter.get("compatibility") or "") or None,
+        metadata={str(key): str(value) for key, value in extra.items()} if isinstance(extra, dict) else {},
+        allowed_tools=list(map(str, tools))
+        if isinstance(tools, list)
+        else str(tools).replace(",", " ").split(),
+    )
+
+
+class FreshMemory(MemoryMiddleware):
+    """Reads the memory files at the start of every turn."""
+
+    name = "MemoryMiddleware"
+
+    def __init__(self, backend: BackendProtocol, sources: list[str]) -> None:
+        super().__init__(backend=backend, sources=sources, add_cache_control=True)
+        self._files = backend
+
+    async def abefore_agent(self, state: Any, runtime: Any, config: Any) -> Any:  # type: ignore[override]
+        turn, contents = current_scope().turn, {}
+        for path, file in zip(self.sources, await self._files.adownload_files(self.sources), strict=True):
+            if file.content is not None:
+                contents[path] = turn.scrub.text(decode_text(file.content, errors="replace"))
+            elif file.error != "file_not_found":
+                turn.warn(f"The memory file {path} cannot be read: {file.error}.")
+        return None if state.get("memory_contents") == contents else {"memory_contents": contents}

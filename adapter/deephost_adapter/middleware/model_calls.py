@@ -1,0 +1,44 @@
+"""Makes each model call: retries it, scrubs the reply, and asks again when the reply cannot be used."""
+
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
+from deephost_adapter.failures import ModelFailure
+from deephost_adapter.middleware.handlers import ModelHandler
+from deephost_adapter.middleware.replies import UnusableReply, check_reply
+from deephost_adapter.models.build import Model
+from deephost_adapter.models.retries import call_with_retries
+from deephost_adapter.turn import current_scope
+
+_TRIES_FOR_A_USABLE_REPLY = 3
+
+
+class ModelCalls(AgentMiddleware[Any, Any, Any]):
+    def __init__(self, model: Model, response_format: dict[str, Any] | None) -> None:
+        self._model, self._response_format = model, response_format
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
+        scope = current_scope()
+        attempt = request
+        for _ in range(_TRIES_FOR_A_USABLE_REPLY):
+            response = await call_with_retries(self._model, partial(handler, attempt))
+            try:
+                return check_reply(response, self._response_format, scope)
+            except UnusableReply as unusable:
+                fault = scope.turn.scrub.text(str(unusable))
+            # The bad reply stays out of the history, where some providers would refuse it for ever after.
+            scope.turn.warn(f"A reply of the model was discarded: {fault}.", scope.agent)
+            feedback: list[AnyMessage] = [
+                AIMessage("(discarded)"),
+                HumanMessage(f"Your reply was discarded: {fault}. Try again."),
+            ]
+            attempt = request.override(messages=[*attempt.messages, *feedback])
+        message = (
+            f"{self._model.config.model} gave no usable reply in {_TRIES_FOR_A_USABLE_REPLY} tries: {fault}."
+        )
+        raise ModelFailure(
+            "model_output_invalid", f"{message} Try again, raise max_tokens, or use a stronger model."
+        )

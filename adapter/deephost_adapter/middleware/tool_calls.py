@@ -1,0 +1,113 @@
+"""Runs each tool call: reports it, scrubs its result, and turns its failure into an answer for the model."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from typing import Any, Literal
+
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphBubbleUp
+
+from deephost.contract.errors import root_cause
+from deephost.contract.events import ToolEndEvent, ToolStartEvent
+from deephost.contract.results import Call
+from deephost_adapter.environments.base import Environment
+from deephost_adapter.failures import ModelFailure, TurnFailure
+from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
+from deephost_adapter.turn import acting, current_scope, preview
+
+logger = logging.getLogger(__name__)
+
+
+class _Report:
+    """The start and end events of one call, and its place in the result."""
+
+    def __init__(self, request: ToolCallRequest) -> None:
+        self._scope, self._args, self._started_at = current_scope(), request.tool_call["args"], time.time()
+        self._id, self._tool = request.tool_call["id"] or "", request.tool_call["name"]
+        if self._scope.turn.request.stream:
+            event = ToolStartEvent(agent=self._scope.agent, id=self._id, tool=self._tool, args=self._args)
+            self._scope.turn.sink.event(event)
+
+    def end(self, status: Literal["succeeded", "failed", "cancelled"], output: str) -> None:
+        scope, seconds, output = self._scope, time.time() - self._started_at, preview(output)
+        common: dict[str, Any] = {
+            "agent": scope.agent,
+            "id": self._id,
+            "status": status,
+            "output": output,
+            "seconds": seconds,
+        }
+        if scope.turn.request.stream:
+            scope.turn.sink.event(ToolEndEvent(tool=self._tool, **common))
+        scope.turn.calls.append(
+            Call(
+                kind="tool",
+                parent_id=scope.parent_id,
+                name=self._tool,
+                args=preview(self._args),
+                started_at=self._started_at,
+                **common,
+            )
+        )
+
+
+def _answer(
+    request: ToolCallRequest, text: str, status: Literal["success", "error"] = "error"
+) -> ToolMessage:
+    return ToolMessage(
+        text, tool_call_id=request.tool_call["id"], name=request.tool_call["name"], status=status
+    )
+
+
+def answer_without_running(
+    request: ToolCallRequest, text: str, status: Literal["success", "error"] = "error"
+) -> ToolMessage:
+    _Report(request).end("failed" if status == "error" else "succeeded", text)
+    return _answer(request, text, status)
+
+
+def messages_in(result: ToolResult) -> list[ToolMessage]:
+    if isinstance(result, ToolMessage):
+        return [result]
+    update = result.update if isinstance(result.update, dict) else {}
+    return [message for message in update.get("messages", ()) if isinstance(message, ToolMessage)]
+
+
+class ToolCalls(AgentMiddleware[Any, Any, Any]):
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        turn = current_scope().turn
+        turn.check_halt()
+        report = _Report(request)
+        try:
+            result = await self._run(request, handler)
+        except (asyncio.CancelledError, GraphBubbleUp):
+            report.end("cancelled", "")
+            raise
+        except Exception as error:
+            text = turn.scrub.text(str(error) if isinstance(error, TurnFailure) else root_cause(error))
+            if isinstance(error, TurnFailure | sqlite3.Error) and not isinstance(error, ModelFailure):
+                report.end("failed", text)
+                raise
+            logger.warning("The tool %s failed", request.tool_call["name"], exc_info=error)
+            result = _answer(request, f"Error: {text}")
+        messages = messages_in(result)
+        for message in messages:
+            message.content, message.artifact = turn.scrub(message.content), turn.scrub(message.artifact)
+            message.name = message.name or request.tool_call["name"]
+        failed = any(message.status == "error" for message in messages)
+        report.end("failed" if failed else "succeeded", "\n".join(message.text for message in messages))
+        return result
+
+    async def _run(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
+        call, scope = request.tool_call, current_scope()
+        await self._environment.before_tool(call["name"])
+        scope.turn.check_halt()
+        agent = str(call["args"].get("subagent_type")) if call["name"] == "task" else scope.agent
+        with acting(scope, agent=agent, parent_id=call["id"]):
+            return await handler(request)

@@ -1,0 +1,1 @@
+"""Building chat models and calling them."""

@@ -1,0 +1,110 @@
+"""The `scripted` provider: no real model, only a script replayed step by step. See docs/models.md."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.messages.utils import count_tokens_approximately
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+
+from deephost.contract.results import new_id
+from deephost_adapter.failures import ModelFailure
+from deephost_adapter.turn import current_scope
+from deephost_config.harness import MAIN_AGENT
+from deephost_config.script import Script, ScriptedStep
+
+
+class ScriptedModel(BaseChatModel):
+    """Its place in the script is the number of replies in the conversation, so it survives a restart."""
+
+    script: Script
+    model_name: str = "scripted"
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
+        return self
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=_reply(self._step(messages), messages))])
+
+    async def _agenerate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        await asyncio.sleep(self._step(messages).delay_seconds)
+        return self._generate(messages)
+
+    async def _astream(
+        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        step = self._step(messages)
+        reply = _reply(step, messages)
+        words = re.findall(r"\s*\S+\s*|\s+", str(reply.text))
+        yield ChatGenerationChunk(
+            message=AIMessageChunk(content="", additional_kwargs=reply.additional_kwargs)
+        )
+        for word in words or [""]:
+            await asyncio.sleep(step.delay_seconds / max(len(words), 1))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
+        calls = [
+            tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+            for index, call in enumerate(reply.tool_calls)
+        ]
+        last = AIMessageChunk(
+            content="",
+            tool_call_chunks=calls,
+            usage_metadata=reply.usage_metadata,
+            response_metadata=reply.response_metadata,
+        )
+        yield ChatGenerationChunk(message=last)
+
+    def _step(self, messages: list[BaseMessage]) -> ScriptedStep:
+        scope = current_scope()
+        if scope.summarizing:
+            return ScriptedStep(text="The scripted model does not summarize.")
+        steps = self.script.steps if scope.agent == MAIN_AGENT else self.script.subagents.get(scope.agent, [])
+        position = sum(isinstance(message, AIMessage) for message in messages)
+        if position >= len(steps) and not (steps and self.script.repeat):
+            raise ModelFailure(
+                "model_rejected",
+                f"The script has {len(steps)} steps for agent {scope.agent!r}, and all are used. "
+                'Add steps, or set "repeat": true.',
+            )
+        return steps[position % len(steps)]
+
+
+def _reply(step: ScriptedStep, messages: list[BaseMessage]) -> AIMessage:
+    latest = {
+        name: next((str(message.text) for message in reversed(messages) if isinstance(message, kind)), "")
+        for name, kind in (("input", HumanMessage), ("tool_result", ToolMessage))
+    }
+
+    def fill(value: Any) -> Any:
+        return (
+            re.sub(r"\{(input|tool_result)\}", lambda match: latest[match[1]], value)
+            if isinstance(value, str)
+            else value
+        )
+
+    reply = AIMessage(
+        fill(step.text),
+        tool_calls=[
+            {
+                "name": call.name,
+                "args": {key: fill(value) for key, value in call.args.items()},
+                "id": new_id("call"),
+            }
+            for call in step.tool_calls
+        ],
+        additional_kwargs={"reasoning_content": step.reasoning} if step.reasoning else {},
+        response_metadata={"model_name": "scripted"},
+    )
+    sent, received = count_tokens_approximately(messages), count_tokens_approximately([reply])
+    reply.usage_metadata = {"input_tokens": sent, "output_tokens": received, "total_tokens": sent + received}
+    return reply

@@ -1,0 +1,35 @@
+"""Learn a model's context window from the list of models that its endpoint serves."""
+
+import asyncio
+import logging
+from typing import Any
+
+from deephost.contract.errors import root_cause
+from deephost_adapter.models.build import Model
+from deephost_config.providers import OPENAI_STYLE
+
+logger = logging.getLogger(__name__)
+
+_SECONDS = 3
+_KEYS = ("context_length", "max_model_len", "context_window")
+
+
+def can_ask_endpoint(model: Model) -> bool:
+    return model.config.provider in OPENAI_STYLE and model.config.endpoint is not None
+
+
+async def ask_endpoint_for_window(model: Model) -> None:
+    """Only if it is not known. No answer is no fault: many servers list no windows, or no models."""
+    if model.window or not can_ask_endpoint(model):
+        return
+    chat: Any = model.chat
+    try:
+        async with asyncio.timeout(_SECONDS):
+            listing = await chat.root_async_client.get("/models", cast_to=object)
+        entries = listing["data"] if isinstance(listing, dict) else listing
+        windows = [entry.get(key) for entry in entries if entry.get("id") == chat.model_name for key in _KEYS]
+    except Exception as error:
+        logger.info("The endpoint of models.%s lists no models: %s", model.role, root_cause(error))
+        return
+    if window := next((window for window in windows if type(window) is int and window > 0), None):
+        model.window = window
