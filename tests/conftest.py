@@ -1,0 +1,34 @@
+import pytest
+
+from deephost import Fabric
+from tests.support.configs import KEY
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture
+def fabric():
+    return Fabric()
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "workspace").mkdir(exist_ok=True)
+    return tmp_path / "workspace"
+
+
+@pytest.fixture
+def config(model, workspace, tmp_path, monkeypatch):
+    """A mapping for an agent on `model`, with its state in `tmp_path / "artifacts"`."""
+    monkeypatch.setenv("TEST_MODEL_KEY", KEY)
+    role = {"provider": "openai-compatible", "model": "test-model", "base_url": model.url, "max_retries": 0}
+    return {
+        "models": {"default": {**role, "api_key_env": "TEST_MODEL_KEY"}},
+        "environment": {"workspace": str(workspace)},
+        "runtime": {"artifacts": str(tmp_path / "artifacts")},
+    }
