@@ -1,14 +1,29 @@
 """Shared by the environment tests: specs, git, and waiting on processes."""
 
+import asyncio
+import json
 import os
+import secrets
 import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import psutil
+import pytest
 
 from deephost.contract.reports import RunPlan
+from deephost.preflight.environment import check_environment
 from deephost_adapter.environments import EnvironmentSpec
 from deephost_config.root import FabricConfig
 
 MODEL = {"provider": "scripted", "model": "inline", "settings": {"script": ["ok"]}}
 STATE = "private state"
+STANDIN = Path(__file__).with_name("standin")
+LIVE = bool(os.environ.get("B3OS_API_KEY") and PathFinder.find_spec("b3os"))
+"""With the real SDK and a key, the b3os tests that need no injected fault use the live service."""
 
 
 def plan_for(base, provider="local", *, artifacts="work/var/state", model=MODEL, **environment):
@@ -44,3 +59,91 @@ def git(folder, *arguments):
     return subprocess.run(
         command, cwd=folder, env=variables, check=True, capture_output=True, text=True
     ).stdout
+
+
+@cache
+def _bubblewrap_fault():
+    checks = check_environment(plan_for(STANDIN, "bubblewrap", workspace=None))
+    return next((str(check) for check in checks if check.status == "fail"), None)
+
+
+def need_bubblewrap():
+    if fault := _bubblewrap_fault():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(fault)
+
+
+class StandIn:
+    """The test's side of the stand-in `b3os` package."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "faults").mkdir(parents=True)
+        (folder / "calls.jsonl").touch()
+        self._faults = 0
+
+    def fail(self, call, code, *, detail="injected", path="", acts=False, times=1):
+        """Make the next calls raise `code`. With `acts`, the service still does what was asked."""
+        for _ in range(times):
+            self._faults += 1
+            fault = {"code": code, "detail": detail, "path": path, "acts": acts}
+            (self.folder / f"faults/{call}-{self._faults:04}").write_text(json.dumps(fault))
+
+    def calls(self, name=None):
+        logged = map(json.loads, (self.folder / "calls.jsonl").read_text().splitlines())
+        return [call for call in logged if name in (None, call["call"])]
+
+
+@contextmanager
+def using_standin(folder):
+    need_bubblewrap()
+    if not os.path.exists("/usr/bin/python3"):
+        pytest.skip("The stand-in's sandboxes need /usr/bin/python3.")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("B3OS_STANDIN", str(folder))
+        patch.setenv("B3OS_API_KEY", "stand-in-b3os-key")
+        patch.setenv("PYTHONPATH", str(STANDIN), prepend=os.pathsep)
+        patch.syspath_prepend(STANDIN)
+        patch.delitem(sys.modules, "b3os", raising=False)
+        try:
+            yield StandIn(folder)
+        finally:
+            sys.modules.pop("b3os", None)
+
+
+@contextmanager
+def using_provider(provider, folder):
+    """Whatever `provider` needs in order to run here."""
+    if provider == "b3os" and not LIVE:
+        with using_standin(folder / "b3os"):
+            yield
+        return
+    if provider == "bubblewrap":
+        need_bubblewrap()
+    yield
+
+
+class Sleeper:
+    """A `sleep` whose unique argument lets a test find it from outside any sandbox."""
+
+    def __init__(self):
+        self._seconds = f"200.{secrets.randbelow(10**12)}"
+
+    def __str__(self):
+        return f"sleep {self._seconds}"
+
+    @property
+    def escaping(self):
+        """Three of them: in another session, orphaned, and in the foreground."""
+        return f"setsid {self} & (setsid {self} &) ; {self}"
+
+    def count(self):
+        found = 0
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                found += process.cmdline() == ["sleep", self._seconds]
+        return found
+
+    async def reaches(self, count):
+        async with asyncio.timeout(30):
+            while self.count() != count:
+                await asyncio.sleep(0.01)

@@ -14,7 +14,7 @@ from deephost_adapter.environments.changes.recorder import ChangeRecorder
 
 OFFLOAD = "/.offload"
 # A subagent's own calls are announced one by one, so `task` itself changes nothing.
-_READING_TOOLS = frozenset({"ls", "read_file", "glob", "grep", "task"})
+READING_TOOLS = frozenset({"ls", "read_file", "glob", "grep", "task"})
 
 
 @dataclass(kw_only=True)
@@ -36,7 +36,7 @@ class Workspace:
         pass
 
     async def before_tool(self, name: str = "") -> None:
-        if name not in _READING_TOOLS:
+        if name not in READING_TOOLS:
             await self.recorder.start()
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:

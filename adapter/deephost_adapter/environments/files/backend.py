@@ -106,7 +106,7 @@ class FolderBackend(BackendProtocol):
 
     def _on_disk(self, kind: type[Result], verb: str, path: str, act: Callable[[str], Result]) -> Result:
         def act_on_real_path() -> Result:
-            real = str(self._mounts.locate(path, write=kind is EditResult))
+            real = str(self._mounts.locate(path, write=verb == "edit"))
             result = act(real)
             result.error = result.error and result.error.replace(real, path)
             return result

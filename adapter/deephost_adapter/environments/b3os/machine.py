@@ -1,0 +1,134 @@
+"""Reach the runner in a B3OS sandbox: `exec` starts it, and its reply is fetched as a file."""
+
+import base64
+import errno
+import json
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from deephost_adapter.environments.b3os.sdk import Handle, ServiceError
+from deephost_adapter.environments.commands.machine import AnswerLost, SandboxLost
+from deephost_adapter.environments.commands.sandbox import MAX_TIMEOUT_SECONDS
+from deephost_adapter.environments.files.transfers import TransferError
+from deephost_adapter.environments.guest import python_arguments
+
+# The runner times the command itself. The service's own limit is only a backstop.
+GRACE_SECONDS = 10
+# After a lost answer: how long to wait for a sign that the command started.
+SILENCE_SECONDS = 2.0
+ARGUMENT_BYTES = 100_000
+
+
+class B3OSMachine:
+    def __init__(self, handle: Handle, user: str) -> None:
+        self.handle, self.user = handle, user
+        self.lost: SandboxLost | None = None
+        # Fetched replies, for the next command's runner to delete.
+        self.fetched: deque[str] = deque()
+
+    @property
+    def id(self) -> str:
+        return self.handle.id
+
+    def job(self, request: Mapping[str, Any]) -> "_Job":
+        return _Job(self, request)
+
+    def read(self, path: str) -> bytes:
+        with self._transferring():
+            return self.handle.read(path)
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._transferring():
+            self.handle.write(path, data)
+            if self.user != "root":
+                # The files API acts as root, and would leave the user's commands unable to change the file.
+                self.handle.exec(["chown", "-h", "--", f"{self.user}:", path], "root", GRACE_SECONDS)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Once the sandbox is known to be gone, no further call is made."""
+        if self.lost is None:
+            try:
+                yield
+                return
+            except ServiceError as error:
+                if not error.gone:
+                    raise
+                self.lost = SandboxLost(error.summary)
+        raise SandboxLost(self.lost.cause)
+
+    @contextmanager
+    def _transferring(self) -> Iterator[None]:
+        try:
+            with self.calling():
+                yield
+        except SandboxLost as lost:
+            raise TransferError(lost.cause) from None
+        except ServiceError as error:
+            if error.errno:
+                raise
+            raise TransferError(error.summary) from None
+
+
+class _Job:
+    def __init__(self, machine: B3OSMachine, request: Mapping[str, Any]) -> None:
+        self._machine, self._request = machine, request
+        self._reply_file = f"/tmp/.command-{secrets.token_hex(12)}"
+        self._cancelled = threading.Event()
+
+    def run(self) -> bytes:
+        seconds = self._request["timeout"] + GRACE_SECONDS
+        deadline = time.monotonic() + seconds
+        cause, patience = (
+            "The command left no result; the sandbox needs python3, bash and a writable /tmp",
+            0.0,
+        )
+        try:
+            with self._machine.calling():
+                self._machine.handle.exec(self._argv(), self._machine.user, min(seconds, MAX_TIMEOUT_SECONDS))
+        except ServiceError as error:
+            if not error.answer_lost:
+                raise AnswerLost(str(error)) from None
+            cause, patience = str(error), SILENCE_SECONDS
+        return self._fetch(cause, patience, deadline)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        for _ in range(3):
+            with suppress(ServiceError), self._machine.calling():
+                return self._machine.handle.write(f"{self._reply_file}.cancel", b"")
+        return None
+
+    def _argv(self) -> list[str]:
+        forget = []
+        with suppress(IndexError):
+            while True:
+                forget.append(self._machine.fetched.popleft())
+        packed = base64.b64encode(json.dumps({**self._request, "forget": forget}).encode()).decode()
+        pieces = (packed[start : start + ARGUMENT_BYTES] for start in range(0, len(packed), ARGUMENT_BYTES))
+        return ["python3", *python_arguments("runner"), "once", self._reply_file, *pieces]
+
+    def _fetch(self, cause: str, patience: float, deadline: float) -> bytes:
+        """Wait for the reply while the command is seen to be running. It is never run again."""
+        last_sign, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                with self._machine.calling():
+                    reply = self._machine.handle.read(self._reply_file)
+                if reply:
+                    self._machine.fetched.append(self._reply_file)
+                    return reply
+                last_sign, patience = time.monotonic(), SILENCE_SECONDS
+            except ServiceError as error:
+                if error.errno != errno.ENOENT:
+                    cause, patience = str(error), SILENCE_SECONDS
+            if time.monotonic() >= min(deadline, last_sign + patience) or self._cancelled.wait(pause):
+                # Were the request still on its way, it must not run after the agent has moved on.
+                self.cancel()
+                raise AnswerLost(cause)
+            pause = min(pause * 2, SILENCE_SECONDS / 4)

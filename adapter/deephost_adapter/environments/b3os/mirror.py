@@ -1,0 +1,94 @@
+"""Keep the local workspace and its copy in the sandbox alike. Where both changed, the user's file stays."""
+
+import filecmp
+import os
+import shutil
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+
+from deephost_adapter.environments.b3os.remote import RemoteFolder
+from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, place, scan, signature
+from deephost_adapter.environments.hidden import Hidden
+
+MAX_WARNINGS = 20
+
+
+class Mirror:
+    def __init__(self, local: Path, hidden: Hidden, remote: RemoteFolder) -> None:
+        self._local, self._hidden, self._remote = os.path.realpath(local), hidden, remote
+        # Each side's signatures from when the two were last alike.
+        self._here: dict[str, str] = {}
+        self._there: dict[str, str] = {}
+        self._pushed = False
+
+    def push(self) -> None:
+        """Send what changed locally."""
+        now = scan(self._local, self._hidden.covers, [])
+        changed = [path for path, mark in now.items() if self._here.get(path) != mark]
+        deleted = self._here.keys() - now.keys()
+        if changed or deleted or not self._pushed:
+            placed = self._remote.upload(self._local, changed, deleted)
+            self._there = {path: mark for path, mark in self._there.items() if path not in deleted} | placed
+        self._here, self._pushed = now, True
+
+    def pull(self, conflicts: Path) -> list[str]:
+        """Fetch what changed in the sandbox. Returns a warning for each change that was not made."""
+        listing = self._remote.scan()
+        now = {path: mark for path, mark in listing.files.items() if self._comes_back(path)}
+        changed = {path for path, mark in now.items() if self._there.get(path) != mark}
+        unseen = tuple(listing.unreadable)
+        deleted = [path for path in self._there.keys() - now.keys() if self._comes_back(path)]
+        warnings: list[str] = []
+        for path in sorted(deleted, reverse=True):
+            if not path.startswith(unseen):
+                warnings += self._delete(path)
+                del self._there[path]
+        if changed:
+            with self._remote.download(changed) as archive:
+                for member in archive:
+                    if member.name in changed:
+                        try:
+                            warnings += self._receive(archive, member, conflicts)
+                            self._there[member.name] = now[member.name]
+                        except OSError as error:
+                            warnings.append(f"{member.name!r} was not copied back from the sandbox: {error}")
+        if len(warnings) > MAX_WARNINGS:
+            warnings[MAX_WARNINGS:] = [f"{len(warnings) - MAX_WARNINGS} more changes were not copied back."]
+        return warnings
+
+    def _comes_back(self, path: str) -> bool:
+        # A hook or a config planted in .git would run on this machine with the user's next git command.
+        return not (in_git(path) or self._hidden.covers(path))
+
+    def _delete(self, path: str) -> list[str]:
+        try:
+            full = inside(self._local, path)
+            mark = signature(full)
+            if mark is not None and mark != self._here.get(path):
+                return [f"The agent deleted {path!r}, but it changed here meanwhile, so it was kept."]
+            if mark == FOLDER:
+                with suppress(OSError):  # It still holds something that the sandbox never had.
+                    os.rmdir(full)
+            elif mark:
+                os.unlink(full)
+        except OSError as error:
+            return [f"The agent deleted {path!r}, but it could not be deleted here: {error}"]
+        self._here.pop(path, None)
+        return []
+
+    def _receive(self, archive: tarfile.TarFile, member: tarfile.TarInfo, conflicts: Path) -> list[str]:
+        path = member.name
+        full = inside(self._local, path)
+        if member.size > shutil.disk_usage(self._local).free:
+            raise OSError("it is larger than the free space here")
+        mark = signature(full)
+        if mark == self._here.get(path) or (member.isdir() and mark in (FOLDER, None)):
+            place(archive, member, full)
+            self._here[path] = signature(full) or ""
+            return []
+        theirs = inside(os.path.realpath(conflicts), path)
+        place(archive, member, theirs)
+        if mark and member.isreg() and filecmp.cmp(full, theirs, shallow=False):
+            return []
+        return [f"{path!r} changed both here and in the sandbox. Yours was kept; the agent's is at {theirs}"]

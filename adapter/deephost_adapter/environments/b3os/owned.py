@@ -1,0 +1,95 @@
+"""A runtime's B3OS sandbox: created, filled, replaced when lost, and killed."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from deephost.contract.errors import root_cause
+from deephost_adapter.environments.b3os.machine import B3OSMachine
+from deephost_adapter.environments.b3os.mirror import Mirror
+from deephost_adapter.environments.b3os.remote import RemoteFolder
+from deephost_adapter.environments.b3os.sdk import Handle, ServiceError
+from deephost_adapter.environments.base import EnvironmentSpec
+from deephost_adapter.environments.commands.machine import Job, SandboxLost
+from deephost_adapter.environments.commands.workspace import SKILLS, WORKSPACE
+from deephost_adapter.environments.guest.archive import scan
+from deephost_adapter.environments.hidden import Hidden
+from deephost_adapter.environments.threads import in_thread
+from deephost_config.environment import B3OSSettings
+
+STOP_SECONDS = 2.5
+logger = logging.getLogger(__name__)
+
+
+class OwnedSandbox:
+    """Stands for the current sandbox, so that the graph keeps one backend when that is replaced."""
+
+    mirror: Mirror
+    _machine: B3OSMachine
+    _as_root: B3OSMachine
+
+    def __init__(self, spec: EnvironmentSpec, settings: B3OSSettings) -> None:
+        self._spec, self._settings = spec, settings
+        self._creating: asyncio.Future[Handle] | None = None
+
+    @property
+    def id(self) -> str:
+        return self._machine.id
+
+    @property
+    def lost(self) -> SandboxLost | None:
+        return self._machine.lost or self._as_root.lost
+
+    def job(self, request: Mapping[str, Any]) -> Job:
+        return self._machine.job(request)
+
+    def read(self, path: str) -> bytes:
+        return self._machine.read(path)
+
+    def write(self, path: str, data: bytes) -> None:
+        self._machine.write(path, data)
+
+    async def start(self) -> None:
+        self._creating = in_thread(Handle.create, self._settings.template, self._settings.lifetime_seconds)
+        try:
+            handle = await asyncio.shield(self._creating)
+            as_root = B3OSMachine(handle, "root")
+            self.mirror = await in_thread(self._fill, as_root)
+        except Exception as error:
+            raise OSError(
+                str(error) if isinstance(error, OSError | SandboxLost) else root_cause(error)
+            ) from error
+        self._machine, self._as_root = B3OSMachine(handle, self._settings.user), as_root
+
+    async def stop(self) -> None:
+        creating, self._creating = self._creating, None
+        try:
+            async with asyncio.timeout(STOP_SECONDS):
+                # A start that was cancelled may still be creating its sandbox.
+                if creating and await asyncio.wait([creating]) and not creating.exception():
+                    await in_thread(_kill, creating.result())
+        except (TimeoutError, ServiceError) as error:
+            logger.warning("The B3OS sandbox was not killed, and will end with its lifetime: %s", error)
+
+    def _fill(self, as_root: B3OSMachine) -> Mirror:
+        plan = self._spec.plan
+        for name, folder in self._spec.skills.items():
+            files = scan(str(folder), Hidden.within(folder, plan).covers, [])
+            RemoteFolder(as_root, f"{SKILLS}/{name}", "root").upload(str(folder), files)
+        remote = RemoteFolder(as_root, WORKSPACE, self._settings.user)
+        mirror = Mirror(self._spec.workspace, Hidden.within(self._spec.workspace, plan), remote)
+        mirror.push()
+        return mirror
+
+
+def _kill(handle: Handle) -> None:
+    for last_try in (False, True):
+        try:
+            return handle.kill()
+        except ServiceError as error:
+            if error.gone:
+                break
+            if last_try:
+                raise
+    return None

@@ -1,0 +1,96 @@
+"""A folder in a B3OS sandbox, read and written many files at a time."""
+
+import json
+import secrets
+import shlex
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from deephost_adapter.environments.b3os.machine import B3OSMachine
+from deephost_adapter.environments.b3os.sdk import ServiceError
+from deephost_adapter.environments.commands.sandbox import CommandSandbox
+from deephost_adapter.environments.guest import archive, python_arguments
+
+T = TypeVar("T")
+
+TRIES = 3
+MAX_LISTING_BYTES = 256 << 20
+
+
+class Listing(BaseModel):
+    """What the archive program reports. Commands can tamper with it, so it is checked like any input."""
+
+    files: dict[str, str] = {}
+    unreadable: list[str] = []
+    count: int = 0
+
+
+class RemoteFolder:
+    """Each method blocks, and raises `OSError` or `SandboxLost`."""
+
+    def __init__(self, machine: B3OSMachine, path: str, owner: str) -> None:
+        self._machine, self._path, self._owner = machine, path, owner
+        self._job = ""
+
+    def upload(self, source: str, paths: Collection[str], deleted: Collection[str] = ()) -> dict[str, str]:
+        """The signatures that the uploaded files have there."""
+        job = _new_job()
+        with tempfile.TemporaryFile() as stream:
+            archive.pack(source, paths, stream)
+            count = 0
+            for part in archive.parts(stream):
+                self._call(self._machine.handle.write, f"{job}/{count}", part)
+                count += 1
+        return self._run("unpack", job, count=count, deleted=list(deleted), owner=self._owner).files
+
+    def scan(self) -> Listing:
+        return self._run("scan", _new_job())
+
+    @contextmanager
+    def download(self, paths: Collection[str]) -> Iterator[tarfile.TarFile]:
+        job = _new_job()
+        with tempfile.TemporaryFile() as stream:
+            for index in range(self._run("pack", job, paths=list(paths)).count):
+                stream.write(self._call(self._machine.handle.read, f"{job}/{index}"))
+            stream.seek(0)
+            with tarfile.open(fileobj=stream, mode="r:gz") as files:
+                yield files
+
+    def _run(self, action: str, job: str, **request: Any) -> Listing:
+        if request:
+            self._call(self._machine.handle.write, f"{job}/request", json.dumps(request).encode())
+        command = shlex.join(["python3", *python_arguments("archive"), action, self._path, job])
+        if self._job:
+            command = f"rm -rf {self._job}; {command}"
+        self._job = job
+        done = CommandSandbox(self._machine).execute(command)
+        if done.exit_code != 0:
+            cause = done.output.strip().rpartition("\n")[2][:500]
+            raise OSError(f"could not {action} {self._path}: {cause}")
+        packed = self._call(self._machine.handle.read, f"{job}/result")
+        try:
+            return Listing(**json.loads(zlib.decompressobj(wbits=31).decompress(packed, MAX_LISTING_BYTES)))
+        except (zlib.error, ValueError, TypeError):
+            raise OSError(f"the sandbox's list of {self._path} is damaged") from None
+
+    def _call(self, call: Callable[..., T], *args: object) -> T:
+        """Unlike a command, a transfer can safely be repeated."""
+        tries = 0
+        while True:
+            try:
+                with self._machine.calling():
+                    return call(*args)
+            except ServiceError as error:
+                tries += 1
+                if not error.answer_lost or tries == TRIES:
+                    raise
+
+
+def _new_job() -> str:
+    return f"/tmp/.transfer-{secrets.token_hex(12)}"

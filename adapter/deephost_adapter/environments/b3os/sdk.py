@@ -1,0 +1,83 @@
+"""Every name that deephost uses of the `b3os` SDK. All calls block.
+
+Inferred, as the SDK's reference is not public: `user=`, the `timeout_s` key, and an error's
+`code`, `detail` and `request_id`. What `exec` returns is unknown, so it is never read.
+"""
+
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_GONE = ("sandbox_not_found", "sandbox_not_running")
+_ANSWER_LOST = ("stream_interrupted", "timeout", "connection_error")
+
+
+class ServiceError(OSError):
+    """A `B3OSError`. `errno` is set if it is one of the usual file errors."""
+
+    def __init__(self, code: str, detail: str, request_id: str | None) -> None:
+        super().__init__()
+        self.errno = _errno(code, detail.casefold())
+        self.gone = code in _GONE
+        self.answer_lost = code in _ANSWER_LOST
+        self.summary = f"{code}: {detail}"
+        self._request_id = request_id
+
+    def __str__(self) -> str:
+        return f"{self.summary} (request {self._request_id})" if self._request_id else self.summary
+
+
+def _errno(code: str, detail: str) -> int | None:
+    if code == "path_invalid" and "is a directory" in detail:
+        return errno.EISDIR
+    if code == "path_invalid" and "permission denied" in detail:
+        return errno.EACCES
+    return errno.ENOENT if code == "file_not_found" else None
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    from b3os import B3OSError
+
+    try:
+        yield
+    except B3OSError as error:
+        code, detail = getattr(error, "code", "error"), getattr(error, "detail", error)
+        raise ServiceError(str(code), str(detail), getattr(error, "request_id", None)) from None
+
+
+class Handle:
+    """One sandbox."""
+
+    def __init__(self, sandbox: Any) -> None:
+        self._sandbox = sandbox
+
+    @classmethod
+    def create(cls, template: str, lifetime_seconds: int) -> "Handle":
+        from b3os import B3OS
+
+        with _translated():
+            return cls(B3OS().sandboxes.create({"template": template, "timeout_s": lifetime_seconds}))
+
+    @property
+    def id(self) -> str:
+        return str(self._sandbox.id)
+
+    def exec(self, argv: Sequence[str], user: str, seconds: int) -> None:
+        with _translated():
+            self._sandbox.exec(
+                list(argv), cwd="/", user=user, timeout_ms=seconds * 1000, max_output_bytes=4096
+            )
+
+    def read(self, path: str) -> bytes:
+        with _translated():
+            return bytes(self._sandbox.files.read(path))
+
+    def write(self, path: str, data: bytes) -> None:
+        with _translated():
+            self._sandbox.files.write(path, data, mkdir=True)
+
+    def kill(self) -> None:
+        with _translated():
+            self._sandbox.kill()

@@ -1,0 +1,70 @@
+"""When files move to and from a runtime's B3OS sandbox."""
+
+import asyncio
+import tarfile
+import threading
+import zlib
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
+from pathlib import Path
+
+from deephost.contract.errors import error_for
+from deephost.preflight.packages import install_extra
+from deephost_adapter.environments.b3os.owned import OwnedSandbox
+from deephost_adapter.environments.base import Environment, EnvironmentSpec, TurnChanges
+from deephost_adapter.environments.commands.machine import SandboxLost
+from deephost_adapter.environments.commands.workspace import ShellWorkspace
+from deephost_adapter.environments.threads import in_thread
+from deephost_adapter.environments.workspace import READING_TOOLS
+from deephost_config.environment import B3OSSettings
+
+
+def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Environment]:
+    if find_spec("b3os") is None:
+        raise error_for("dependency_missing", f"The package b3os is not installed. {install_extra('b3os')}")
+    return _MirroredWorkspace(spec, B3OSSettings.from_mapping(spec.plan.config.environment.settings)).opened()
+
+
+class _MirroredWorkspace(ShellWorkspace):
+    def __init__(self, spec: EnvironmentSpec, settings: B3OSSettings) -> None:
+        self._sandbox = OwnedSandbox(spec, settings)
+        advice = "Only the workspace is copied back to the user, without its .git folder."
+        super().__init__(spec, self._sandbox, timeout=settings.command_timeout_seconds, advice=advice)
+        self._push: asyncio.Future[None] | None = None
+        self._may_have_changed = False
+        self._warnings: list[str] = []
+        # A cancelled turn's transfer may still be running when the next one starts.
+        self._lock = threading.Lock()
+
+    async def before_tool(self, name: str = "") -> None:
+        if self._push is None:
+            failure = "Local changes were not copied to the sandbox"
+            self._push = in_thread(self._transfer, failure, self._sandbox.mirror.push)
+        await asyncio.shield(self._push)
+        await super().before_tool(name)
+        self._may_have_changed |= name not in READING_TOOLS
+
+    async def end_turn(self, turn_folder: Path) -> TurnChanges:
+        self._push = None
+
+        def pull() -> None:
+            self._warnings += self._sandbox.mirror.pull(turn_folder / "conflicts")
+            self._may_have_changed = False
+
+        if self._may_have_changed:
+            try:
+                await in_thread(self._transfer, "The agent's changes are still only in the sandbox", pull)
+            except SandboxLost:
+                self._may_have_changed = False
+        changes = await super().end_turn(turn_folder)
+        changes.warnings += self._warnings
+        self._warnings = []
+        return changes
+
+    def _transfer(self, failure: str, move: Callable[[], None]) -> None:
+        with self._lock:
+            try:
+                move()
+            except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
+                self._warnings.append(f"{failure} ({error}). The next turn tries again.")

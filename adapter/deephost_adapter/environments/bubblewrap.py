@@ -1,0 +1,101 @@
+"""`bubblewrap`: one set of Linux namespaces for the runtime's life, with the runner as its init."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from deephost.contract.errors import error_for
+from deephost.contract.reports import RunPlan, resolve
+from deephost.preflight.environment import INSTALL_BUBBLEWRAP
+from deephost_adapter.environments.base import Environment, EnvironmentSpec
+from deephost_adapter.environments.commands.process import ProcessMachine
+from deephost_adapter.environments.commands.workspace import SKILLS, WORKSPACE, ShellWorkspace
+from deephost_adapter.environments.guest.runner import STANDARD_PATH
+from deephost_adapter.environments.hidden import DEFAULT_ARTIFACTS
+from deephost_config.environment import BubblewrapSettings
+
+HOME = "/tmp/home"
+PYTHON_LINKS = "/run/python"
+SYSTEM_PYTHON = "/usr/bin/python3"
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Only these of /etc, which also holds passwords and keys that root could read.
+ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "mime.types"),
+    *("passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "protocols", "services", "fonts"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"),
+)
+
+
+def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Environment]:
+    settings = BubblewrapSettings.from_mapping(spec.plan.config.environment.settings)
+    program = shutil.which("bwrap")
+    if program is None:
+        raise error_for("sandbox_unavailable", f"bubblewrap (bwrap) is not on PATH. {INSTALL_BUBBLEWRAP}")
+    limits = {"RLIMIT_DATA": (settings.memory_mb or 0) << 20, "RLIMIT_NPROC": settings.max_processes or 0}
+    variables = {"PATH": f"{STANDARD_PATH}:{PYTHON_LINKS}", "HOME": HOME, "LANG": "C.UTF-8"}
+    return ShellWorkspace(
+        spec,
+        ProcessMachine(lambda: [os.path.abspath(program), *_arguments(spec, settings)], variables),
+        timeout=settings.command_timeout_seconds,
+        limits={name: limit for name, limit in limits.items() if limit},
+        advice="Only the workspace and /tmp are writable."
+        + ("" if settings.network else " There is no network."),
+    ).opened()
+
+
+def _arguments(spec: EnvironmentSpec, settings: BubblewrapSettings) -> Iterator[str]:
+    yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
+    yield from ("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev")
+    if settings.network:
+        yield "--share-net"
+    size = ("--size", str(settings.memory_mb << 20)) if settings.memory_mb else ()
+    yield from (*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm", "--dir", HOME)
+    for name in ETC:
+        yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
+    for folder in filter(os.path.islink, SYSTEM_FOLDERS):
+        yield from ("--symlink", os.readlink(folder), folder)
+
+    python, python_files = _python()
+    system = [folder for folder in SYSTEM_FOLDERS if os.path.isdir(folder) and not os.path.islink(folder)]
+    shown = {path: Path(path) for path in (*system, *python_files)}
+    for text in settings.read_only_paths:
+        # Also at the path as written, which is how PATH and scripts will name it if it is a symlink.
+        real = resolve(spec.plan.base_dir, text)
+        shown |= {str(real): real, os.path.abspath(spec.plan.base_dir / os.path.expanduser(text)): real}
+    shown |= {f"{SKILLS}/{name}": folder for name, folder in spec.skills.items()}
+    for at in sorted(shown):
+        if not any(Path(at).is_relative_to(other) for other in shown if other != at):
+            yield from _bind("--ro-bind", shown[at], Path(at), spec.plan)
+    yield from _bind("--bind", spec.workspace, Path(WORKSPACE), spec.plan)
+
+    for name in ("python", "python3"):
+        yield from ("--symlink", python, f"{PYTHON_LINKS}/{name}")
+    for folder in ("/proc", "/dev", "/"):
+        yield from ("--remount-ro", folder)
+    yield python
+
+
+def _bind(option: str, source: Path, at: Path, plan: RunPlan) -> Iterator[str]:
+    """Show `source` at `at`, with an empty folder over any runtime state inside it."""
+    source = Path(os.path.realpath(source))
+    yield from (option, str(source), str(at))
+    roots = {plan.artifacts, *(resolve(folder, DEFAULT_ARTIFACTS) for folder in (plan.base_dir, source))}
+    inside = {root.relative_to(source) for root in roots if source in root.parents and root.is_dir()}
+    hidden = [root for root in inside if inside.isdisjoint(root.parents)]
+    # A mount point cannot be renamed, so no command can move the state out from under its cover.
+    for parent in sorted({parent for root in hidden for parent in root.parents[:-1]}):
+        yield from (option, str(source / parent), str(at / parent))
+    for root in hidden:
+        yield from ("--tmpfs", str(at / root), "--remount-ro", str(at / root))
+
+
+def _python() -> tuple[str, list[str]]:
+    """An interpreter for the sandbox, and what must be shown for it: never the folder around it."""
+    if os.path.realpath(SYSTEM_PYTHON).startswith("/usr/") and os.path.exists(SYSTEM_PYTHON):
+        return SYSTEM_PYTHON, []
+    program = os.path.realpath(sys.executable)
+    return program, [program, os.path.realpath(Path(sys.base_prefix, sys.platlibdir))]

@@ -1,0 +1,1 @@
+"""The one implementation of commands, for every provider that has a shell."""

@@ -1,0 +1,47 @@
+"""Make a path mean to the file tools what it means to the shell."""
+
+import posixpath
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+
+_CHANGING = ("write_file", "edit_file", "delete")
+_SEARCH_PATTERN = {"glob": "pattern", "grep": "glob"}
+_PATH_ARGUMENT = dict.fromkeys(("read_file", *_CHANGING), "file_path") | dict.fromkeys(
+    ("ls", *_SEARCH_PATTERN), "path"
+)
+
+
+class ShellPaths(AgentMiddleware[Any, Any, Any]):
+    """Deep Agents would root a relative path at `/` and refuse `..`."""
+
+    def __init__(self, cwd: str, read_only: Iterable[str]) -> None:
+        super().__init__()
+        self._cwd = cwd
+        self._read_only = tuple(f"{folder}/" for folder in read_only)
+
+    async def awrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
+    ) -> ToolMessage | Command[Any]:
+        call = request.tool_call
+        name, args = call["name"], dict(call["args"])
+        key = _PATH_ARGUMENT.get(name, "")
+        given = args.get(key) or ("." if key == "path" else None)
+        # Deep Agents has its own answer to a path that is missing or starts with `~`.
+        if not key or not isinstance(given, str) or given.startswith("~"):
+            return await handler(request)
+        path = args[key] = "/" + posixpath.normpath(posixpath.join(self._cwd, given)).lstrip("/")
+        if name in _CHANGING and f"{path}/".startswith(self._read_only):
+            return ToolMessage(
+                f"Error: {path} is read-only.", tool_call_id=call["id"], name=name, status="error"
+            )
+        pattern = args.get(_SEARCH_PATTERN.get(name, ""))
+        if isinstance(pattern, str) and pattern.startswith(f"{path}/"):
+            # To Deep Agents, a pattern's leading slash stands for the folder searched.
+            args[_SEARCH_PATTERN[name]] = pattern.removeprefix(path)
+        return await handler(request.override(tool_call={**call, "args": args}))

@@ -1,0 +1,159 @@
+"""A machine that is a child process of the host: the runner, alone or inside bubblewrap."""
+
+import asyncio
+import json
+import os
+import select
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from deephost_adapter.environments.commands.machine import AnswerLost, SandboxLost
+from deephost_adapter.environments.files.transfers import TransferError
+from deephost_adapter.environments.guest import python_arguments
+from deephost_adapter.environments.threads import in_thread
+
+START_SECONDS = 30
+STOP_SECONDS = 0.7
+TRANSFER_SECONDS = 60
+# How long past a command's timeout to wait for a runner that the command may have stopped.
+GRACE_SECONDS = 10
+MAX_REPLY_BYTES = 65 << 20
+
+
+class ProcessMachine:
+    def __init__(self, python: Callable[[], Sequence[str]], variables: Mapping[str, str]) -> None:
+        """`python` gives the command line that starts an interpreter, afresh for each start."""
+        self._python, self._variables = python, variables
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket | None = None
+        self.lost: SandboxLost | None = None
+
+    @property
+    def id(self) -> str:
+        return f"process-{self._process.pid if self._process else 0}"
+
+    async def start(self) -> None:
+        """Raises `OSError` with the cause."""
+        self._control, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile() as complaints:
+            # On the loop's thread, since bubblewrap ends with the thread that started it.
+            self._process = subprocess.Popen(
+                [*self._python(), *python_arguments("runner"), "serve", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=complaints,
+                pass_fds=[theirs.fileno()],
+                env=self._variables,
+                cwd="/",
+                start_new_session=True,
+            )
+            theirs.close()
+            self._control.setblocking(False)
+            ready = asyncio.get_running_loop().sock_recv(self._control, 1)
+            if not await asyncio.wait_for(ready, START_SECONDS):
+                complaints.seek(0)
+                raise OSError(complaints.read(2000).decode(errors="replace").strip())
+        self._control.setblocking(True)
+        self.lost = None
+
+    async def stop(self) -> None:
+        if self._control:
+            self._control.close()
+        if self._process:
+            await in_thread(_end, self._process)
+
+    def job(self, request: Mapping[str, Any]) -> "_Exchange":
+        return _Exchange(self, request, b"", request["timeout"] + GRACE_SECONDS)
+
+    def read(self, path: str) -> bytes:
+        return self._transfer("read", path, b"")
+
+    def write(self, path: str, data: bytes) -> None:
+        self._transfer("write", path, data)
+
+    def connect(self) -> socket.socket:
+        assert self._control is not None
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            except OSError:
+                ours.close()
+                raise self._lose() from None
+        return ours
+
+    def check_alive(self) -> None:
+        assert self._control is not None
+        # The runner says nothing after its greeting, so anything to read is its end.
+        poll = select.poll()
+        poll.register(self._control, select.POLLIN)
+        if poll.poll(100):
+            raise self._lose()
+
+    def _lose(self) -> SandboxLost:
+        self.lost = SandboxLost("its process has ended")
+        return self.lost
+
+    def _transfer(self, action: str, path: str, data: bytes) -> bytes:
+        os.fsencode(path)
+        request = {"action": action, "path": path, "size": len(data)}
+        try:
+            line, _, content = _Exchange(self, request, data, TRANSFER_SECONDS).run().partition(b"\n")
+        except SandboxLost as lost:
+            raise TransferError(f"sandbox_not_running: {lost.cause}") from None
+        except AnswerLost as lost:
+            raise TransferError(f"stream_interrupted: {lost}") from None
+        if code := json.loads(line).get("errno"):
+            raise OSError(code, os.strerror(code))
+        return content
+
+
+class _Exchange:
+    """One request and its reply, on a socket of their own."""
+
+    def __init__(
+        self, machine: ProcessMachine, request: Mapping[str, Any], data: bytes, seconds: float
+    ) -> None:
+        self._machine, self._seconds = machine, seconds
+        self._message = json.dumps(request).encode() + b"\n" + data
+        self._peer: socket.socket | None = None
+        self._cancelled = threading.Event()
+
+    def run(self) -> bytes:
+        reply = b""
+        with self._machine.connect() as self._peer, suppress(OSError):
+            self._peer.settimeout(self._seconds)
+            if not self._cancelled.is_set():
+                self._peer.sendall(self._message)
+                reply = _read_to_end(self._peer)
+        if not reply:
+            self._machine.check_alive()
+            raise AnswerLost("The sandbox gave no answer")
+        return reply
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        if self._peer:
+            with suppress(OSError):
+                self._peer.shutdown(socket.SHUT_WR)
+
+
+def _read_to_end(peer: socket.socket) -> bytes:
+    received = bytearray()
+    while len(received) < MAX_REPLY_BYTES and (chunk := peer.recv(1 << 18)):
+        received += chunk
+    return bytes(received)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """With its socket closed, the runner kills what it started and exits."""
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

@@ -1,0 +1,84 @@
+"""A Deep Agents sandbox backend on any `Machine`."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+
+from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.sandbox import BaseSandbox
+
+from deephost_adapter.environments.commands.machine import AnswerLost, Job, Machine
+from deephost_adapter.environments.files.transfers import download_each, upload_each
+from deephost_adapter.environments.threads import in_thread
+
+MAX_TIMEOUT_SECONDS = 3600
+TIMEOUT_EXIT_CODE = 124
+CANCEL_SECONDS = 0.5
+
+
+class CommandSandbox(BaseSandbox):
+    def __init__(
+        self,
+        machine: Machine,
+        *,
+        timeout: int = 1800,
+        cwd: str = "/",
+        env: Mapping[str, str] | None = None,
+        limits: Mapping[str, int] | None = None,
+    ) -> None:
+        self._machine = machine
+        self._timeout = timeout
+        self._request = {"cwd": cwd, "env": dict(env or {}), "limits": dict(limits or {})}
+
+    @property
+    def id(self) -> str:
+        return self._machine.id
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return _run(*self._job(command, timeout))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        job, seconds = self._job(command, timeout)
+        running = in_thread(_run, job, seconds)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            in_thread(job.cancel)
+            await asyncio.wait([running], timeout=CANCEL_SECONDS)
+            raise
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return upload_each(files, self._machine.write)
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return download_each(paths, self._machine.read)
+
+    def _job(self, command: str, timeout: int | None) -> tuple[Job, int]:
+        asked = self._timeout if timeout is None else timeout
+        if asked < 0:
+            raise ValueError(f"timeout must not be negative, but is {asked}")
+        seconds = min(asked or MAX_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS)
+        return self._machine.job({**self._request, "command": command, "timeout": seconds}), seconds
+
+
+def _run(job: Job, seconds: int) -> ExecuteResponse:
+    try:
+        return _response(job.run(), seconds)
+    except AnswerLost as lost:
+        # One JSON line, because that is what BaseSandbox's file tools read as a failure.
+        return ExecuteResponse(json.dumps({"error": f"{lost}. The command may or may not have run."}))
+
+
+def _response(reply: bytes, seconds: int) -> ExecuteResponse:
+    line, _, streams = reply.partition(b"\n")
+    try:
+        head = json.loads(line)
+        split, exit_code, timed_out = int(head["stdout"]), int(head["exit_code"]), head["timed_out"]
+        truncated = bool(head["truncated"])
+    except (ValueError, KeyError, TypeError):
+        raise AnswerLost("The process that watched the command ended without a result") from None
+    out, err = (part.decode(errors="backslashreplace") for part in (streams[:split], streams[split:]))
+    output = f"{out}\n{err}" if out and err and not out.endswith("\n") else out + err
+    if timed_out:
+        output, exit_code = f"The command timed out after {seconds} seconds.\n{output}", TIMEOUT_EXIT_CODE
+    return ExecuteResponse(output, exit_code, truncated)

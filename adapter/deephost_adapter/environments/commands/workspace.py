@@ -1,0 +1,121 @@
+"""A workspace with a shell."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Protocol
+
+from deepagents.backends import CompositeBackend
+from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
+
+from deephost.contract.errors import error_for
+from deephost.preflight.environment import withheld_variables
+from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
+from deephost_adapter.environments.changes.recorder import ChangeRecorder
+from deephost_adapter.environments.commands.machine import Machine, SandboxLost
+from deephost_adapter.environments.commands.paths import ShellPaths
+from deephost_adapter.environments.commands.sandbox import CommandSandbox
+from deephost_adapter.environments.files.backend import FolderBackend
+from deephost_adapter.environments.files.mounts import Mount
+from deephost_adapter.environments.workspace import OFFLOAD, Workspace
+from deephost_adapter.failures import TurnFailure
+
+WORKSPACE = "/workspace"
+SKILLS = "/skills"
+
+
+class OwnedMachine(Machine, Protocol):
+    """A machine that the runtime makes, replaces and destroys."""
+
+    @property
+    def lost(self) -> SandboxLost | None: ...
+
+    async def start(self) -> None:
+        """Raises `OSError` with the cause."""
+
+    async def stop(self) -> None: ...
+
+
+class ShellBackend(CompositeBackend):
+    """Commands go to `shell`, and file tools to `files`.
+
+    BaseSandbox's file tools are Python one-liners. Run like the agent's commands, they would
+    import the workspace's own `json.py` and depend on the agent's PATH.
+    """
+
+    def __init__(self, shell: CommandSandbox, files: BackendProtocol, spec: EnvironmentSpec) -> None:
+        offload = FolderBackend([Mount.of("/", spec.offload, spec.plan)])
+        super().__init__(files, {f"{OFFLOAD}/": offload}, artifacts_root=OFFLOAD)
+        self._shell = shell
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return self._shell.execute(command, timeout=timeout)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return await self._shell.aexecute(command, timeout=timeout)
+
+
+class ShellWorkspace(Workspace):
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        machine: OwnedMachine,
+        *,
+        timeout: int,
+        advice: str,
+        limits: Mapping[str, int] | None = None,
+        root: str = WORKSPACE,
+        skill_paths: Mapping[str, str] | None = None,
+        files: BackendProtocol | None = None,
+    ) -> None:
+        shell = CommandSandbox(machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits)
+        super().__init__(
+            backend=ShellBackend(shell, files or CommandSandbox(machine), spec),
+            root=root,
+            skill_paths=skill_paths or {name: f"{SKILLS}/{name}" for name in spec.skills},
+            recorder=ChangeRecorder(spec),
+            middleware=[ShellPaths(root, read_only=[] if files else [SKILLS])],
+            instructions=(
+                f"Your workspace is {root}. Every command starts there, in a new bash shell with no input. "
+                "A path, relative or absolute, means the same file to `execute` and to the file tools. "
+                f"What you start with `&` keeps running for later commands. {advice}"
+            ),
+        )
+        self._machine = machine
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator["ShellWorkspace"]:
+        with closing(self.recorder):
+            try:
+                try:
+                    await self._machine.start()
+                except OSError as error:
+                    raise error_for(
+                        "sandbox_unavailable", f"The sandbox could not be made: {error}"
+                    ) from None
+                yield self
+            finally:
+                await self._machine.stop()
+
+    async def begin_turn(self) -> None:
+        if self._machine.lost:
+            await self._machine.stop()
+            try:
+                await self._machine.start()
+            except OSError as error:
+                raise TurnFailure(
+                    "sandbox_lost", f"The lost sandbox could not be replaced: {error}"
+                ) from None
+
+    async def end_turn(self, turn_folder: Path) -> TurnChanges:
+        changes = await super().end_turn(turn_folder)
+        # Some file tools turn the loss into a tool error, and the agent carries on.
+        changes.error = self._machine.lost.error if self._machine.lost else None
+        return changes
+
+
+def _variables(spec: EnvironmentSpec) -> dict[str, str]:
+    config = spec.plan.config
+    passed = set(config.environment.env_names) - withheld_variables(config)
+    return {name: os.environ[name] for name in passed if name in os.environ} | config.environment.env

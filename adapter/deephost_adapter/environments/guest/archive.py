@@ -1,0 +1,173 @@
+"""Moves a folder's files in and out of a sandbox. The host imports the functions too.
+
+`unpack FOLDER JOB`, `scan FOLDER JOB` and `pack FOLDER JOB` read and write files in the folder JOB.
+"""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import shutil
+import stat
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import IO
+
+PART_BYTES = 32 << 20
+FOLDER = "folder"
+
+
+def signature(path: str) -> str | None:
+    """Changes whenever the file does. None if there is nothing that could be copied."""
+    try:
+        info = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
+        return f"{info.st_size}:{info.st_mode}:{info.st_ino}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+    return FOLDER if stat.S_ISDIR(info.st_mode) else None
+
+
+def scan(root: str, skip: Callable[[str], bool], unreadable: list[str]) -> dict[str, str]:
+    """Each path's signature. Folders that cannot be listed are added to `unreadable`."""
+    found, folders = {}, [""]
+    for folder in folders:
+        try:
+            for name in os.listdir(os.path.join(root, folder)):
+                path = folder + name
+                if not skip(path) and (mark := signature(os.path.join(root, path))):
+                    found[path] = mark
+                    if mark == FOLDER:
+                        folders.append(path + "/")
+        except OSError:
+            unreadable.append(folder)
+    return found
+
+
+def in_git(path: str) -> bool:
+    return ".git" in path.casefold().split("/")
+
+
+def pack(root: str, paths: Iterable[str], stream: IO[bytes]) -> None:
+    """Leaves out what cannot be opened. Hard links become copies, so that each member stands alone."""
+    with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as archive:
+        for path in sorted(paths):
+            full, member = os.path.join(root, path), tarfile.TarInfo(path)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                info = os.lstat(full)
+                member.mode, member.mtime = info.st_mode & 0o777, info.st_mtime
+                if stat.S_ISREG(info.st_mode):
+                    member.size = info.st_size
+                    with open(full, "rb") as file:
+                        archive.addfile(member, file)
+                    continue
+                if stat.S_ISLNK(info.st_mode):
+                    member.type, member.linkname = tarfile.SYMTYPE, os.readlink(full)
+                else:
+                    member.type = tarfile.DIRTYPE
+                archive.addfile(member)
+
+
+def parts(stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(0)
+    return iter(lambda: stream.read(PART_BYTES), b"")
+
+
+def inside(root: str, path: str) -> str:
+    """The full path, if the way to it passes no symlink and stays within `root`."""
+    full = os.path.join(root, path)
+    parent = os.path.dirname(full)
+    if "\0" in path or {"", ".", ".."} & set(path.split("/")) or os.path.realpath(parent) != parent:
+        raise PermissionError("its path passes a symlink or leaves the workspace")
+    return full
+
+
+def place(archive: tarfile.TarFile, member: tarfile.TarInfo, full: str) -> None:
+    """Put one member in place in a single step, replacing a symlink there and never following it."""
+    if member.isdir():
+        if signature(full) not in (FOLDER, None):
+            os.unlink(full)
+        os.makedirs(full, exist_ok=True)
+        return
+    os.makedirs(os.path.dirname(full), exist_ok=True)
+    partial = os.path.join(os.path.dirname(full), f".incoming-{os.urandom(8).hex()}")
+    try:
+        if member.issym():
+            os.symlink(member.linkname, partial)
+        elif member.isreg() and (content := archive.extractfile(member)):
+            with open(partial, "xb") as file:
+                shutil.copyfileobj(content, file)
+            os.chmod(partial, member.mode & 0o777)
+        else:
+            raise PermissionError("it is not a file, a folder or a symlink")
+        if signature(full) == FOLDER:
+            os.rmdir(full)
+        os.replace(partial, full)
+    finally:
+        with suppress(OSError):
+            os.unlink(partial)
+
+
+def unpack(root: str, job: str, count: int, deleted: list[str], owner: str) -> dict[str, str | None]:
+    """The user's files win over whatever the sandbox has in their place."""
+    os.makedirs(root, exist_ok=True)
+    placed: dict[str, str | None] = {}
+    for path in sorted(deleted, reverse=True):
+        with suppress(OSError):
+            full = inside(root, path)
+            (os.rmdir if signature(full) == FOLDER else os.unlink)(full)
+    with tempfile.TemporaryFile(dir=job) as stream:
+        for index in range(count):
+            with open(f"{job}/{index}", "rb") as part:
+                shutil.copyfileobj(part, stream)
+        stream.seek(0)
+        with tarfile.open(fileobj=stream) as archive:
+            for member in archive:
+                with suppress(PermissionError):
+                    full = inside(root, member.name)
+                    if not member.isdir() and signature(full) == FOLDER:
+                        shutil.rmtree(full)
+                    place(archive, member, full)
+                    hand_over(full, owner)
+                    placed[member.name] = signature(full)
+    hand_over(root, owner)
+    return placed
+
+
+def hand_over(path: str, owner: str) -> None:
+    if owner != "root":
+        import pwd
+
+        user = pwd.getpwnam(owner)
+        os.lchown(path, user.pw_uid, user.pw_gid)
+
+
+def main(action: str, root: str, job: str) -> None:
+    os.makedirs(job, exist_ok=True)
+    root = os.path.realpath(root)
+    result: dict[str, object] = {}
+    if action == "scan":
+        unreadable: list[str] = []
+        result = {"files": scan(root, in_git, unreadable), "unreadable": unreadable}
+    else:
+        with open(f"{job}/request", "rb") as file:
+            request = json.load(file)
+    if action == "unpack":
+        result = {"files": unpack(root, job, **request)}
+    elif action == "pack":
+        with tempfile.TemporaryFile(dir=job) as stream:
+            pack(root, request["paths"], stream)
+            for index, data in enumerate(parts(stream)):
+                with open(f"{job}/{index}", "wb") as part:
+                    part.write(data)
+                result = {"count": index + 1}
+    with gzip.open(f"{job}/result", "wt", compresslevel=1) as out:
+        json.dump(result, out)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

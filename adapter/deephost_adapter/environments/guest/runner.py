@@ -1,0 +1,239 @@
+"""Runs commands, each under a process of its own that adopts and can kill all that it starts.
+
+`serve FD` takes one socket for each request from the socket FD, and ends everything when that closes.
+`once FILE REQUEST...` runs one request and leaves the reply in FILE.
+
+A request is a line of JSON, then any data. So is a reply.
+"""
+
+from __future__ import annotations
+
+import array
+import binascii
+import ctypes
+import errno
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import stat
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_STREAM_BYTES = 1 << 20
+MAX_FILE_BYTES = 64 << 20
+POLL_SECONDS = 0.05
+PR_SET_CHILD_SUBREAPER = 36
+STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def adopt_orphans() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def living_descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    ended = set()
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else []):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            children.setdefault(int(fields[1]), []).append(int(name))
+            if fields[0] == b"Z" and int(fields[17]) <= 1:
+                ended.add(int(name))
+    found = [os.getpid()]
+    for pid in found:
+        found += children.pop(pid, [])
+    return [pid for pid in found[1:] if pid not in ended]
+
+
+def kill_descendants() -> None:
+    """Goes round again, as a process may fork between being seen and being killed."""
+    deadline = time.monotonic() + 5
+    while (pids := living_descendants()) and time.monotonic() < deadline:
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+class Command:
+    def __init__(self, request: dict[str, Any]) -> None:
+        adopt_orphans()
+        self.exit_code: int | None = None
+        self.deadline = time.monotonic() + request["timeout"]
+        self.wakeup, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        self.kept = {out: bytearray(), err: bytearray()}
+        self.open = [out, err]
+        self.pid = os.fork()
+        if self.pid == 0:
+            become_shell(request, out_end, err_end)
+        os.close(out_end)
+        os.close(err_end)
+
+    def finish(self, cancelled: Callable[[], bool]) -> bytes:
+        """The reply, once the shell has ended. What it left in the background is not waited for."""
+        timed_out = False
+        while self.exit_code is None:
+            timed_out = time.monotonic() > self.deadline
+            if timed_out or cancelled():
+                with suppress(OSError):
+                    os.killpg(self.pid, signal.SIGKILL)
+                kill_descendants()
+                self.exit_code = 128 + signal.SIGKILL
+            else:
+                self.pump(POLL_SECONDS)
+        self.pump(0)
+        out, err = (bytes(kept[:MAX_STREAM_BYTES]) for kept in self.kept.values())
+        truncated = any(len(kept) > MAX_STREAM_BYTES for kept in self.kept.values())
+        head = {
+            "exit_code": self.exit_code,
+            "timed_out": timed_out,
+            "truncated": truncated,
+            "stdout": len(out),
+        }
+        return reply(head, out + err)
+
+    def linger(self) -> None:
+        """Keep reading, so that a server in the background neither blocks nor dies when it prints."""
+        while self.open:
+            self.pump(None)
+
+    def pump(self, timeout: float | None) -> None:
+        for ready in select.select([self.wakeup, *self.open], [], [], timeout)[0]:
+            data = os.read(ready, MAX_STREAM_BYTES)
+            if ready == self.wakeup:
+                self.reap()
+            elif not data:
+                self.open.remove(ready)
+            elif len(self.kept[ready]) <= MAX_STREAM_BYTES:
+                self.kept[ready] += data
+
+    def reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid == self.pid and self.exit_code is None:
+                    signalled = os.WIFSIGNALED(status)
+                    self.exit_code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
+
+
+def become_shell(request: dict[str, Any], out: int, err: int) -> None:
+    try:
+        os.setsid()
+        for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
+            os.dup2(source, target)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.chdir(request["cwd"])
+        variables = {"PATH": STANDARD_PATH, "HOME": os.path.expanduser("~"), **os.environ, **request["env"]}
+        for name, value in request["limits"].items():
+            hard = resource.getrlimit(getattr(resource, name))[1]
+            limit = value if hard == resource.RLIM_INFINITY else min(value, hard)
+            resource.setrlimit(getattr(resource, name), (limit, limit))
+        os.execve("/bin/bash", ["/bin/bash", "-c", request["command"].encode(errors="replace")], variables)
+    except Exception as error:
+        os.write(err, f"The command could not be started: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(126)
+
+
+def transfer(request: dict[str, Any], data: bytes) -> bytes:
+    path, writing = request["path"], request["action"] == "write"
+    try:
+        if writing:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        mode = "wb" if writing else "rb"
+        # Opening a named pipe would otherwise wait for its other end.
+        with open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o666)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return reply({"errno": errno.EINVAL})
+            if writing:
+                file.write(data)
+            content = b"" if writing else file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        return reply({"errno": error.errno})
+    return reply({"errno": errno.EFBIG}) if len(content) > MAX_FILE_BYTES else reply({}, content)
+
+
+def reply(head: dict[str, Any], data: bytes = b"") -> bytes:
+    return json.dumps(head).encode() + b"\n" + data
+
+
+def answer(peer: socket.socket) -> None:
+    with peer.makefile("rb") as stream:
+        request = json.loads(stream.readline())
+        data = stream.read(request.get("size", 0))
+    if "path" in request:
+        peer.sendall(transfer(request, data))
+        return
+    command = Command(request)
+    # The host cancels by closing its sending side.
+    result = command.finish(lambda: bool(select.select([peer], [], [], 0)[0]))
+    with suppress(OSError), peer:
+        peer.sendall(result)
+    command.linger()
+
+
+def serve(control: socket.socket) -> None:
+    adopt_orphans()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with suppress(ConnectionError):
+        control.sendall(b".")
+        while passed := control.recvmsg(1, socket.CMSG_SPACE(4))[1]:
+            with socket.socket(fileno=array.array("i", passed[0][2])[0]) as peer, suppress(BlockingIOError):
+                peer.set_inheritable(False)
+                if os.fork() == 0:
+                    try:
+                        control.close()
+                        answer(peer)
+                    finally:
+                        os._exit(0)
+    kill_descendants()
+
+
+def once(result: str, request: dict[str, Any]) -> None:
+    """An empty `result` means that the command has started. A file beside it cancels the command."""
+    for fetched in request["forget"]:
+        with suppress(OSError):
+            os.unlink(fetched)
+    open(result, "xb").close()
+    finished, finishing = os.pipe()
+    if os.fork():
+        os.close(finishing)
+        os.read(finished, 1)
+        return
+    os.setsid()
+    for inherited in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), inherited)
+    if os.path.exists(result + ".cancel"):
+        request["command"] = "exit 137"
+    command = Command(request)
+    outcome = command.finish(lambda: os.path.exists(result + ".cancel"))
+    with open(result + ".part", "wb") as file:
+        file.write(outcome)
+    os.replace(result + ".part", result)
+    os.close(finishing)
+    command.linger()
+
+
+if __name__ == "__main__":
+    # Survive the agent's `pkill python`. Unlike ignoring them, a handler is not inherited by commands.
+    for polite in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(polite, lambda *_: None)
+    if sys.argv[1] == "serve":
+        serve(socket.socket(fileno=int(sys.argv[2])))
+    else:
+        once(sys.argv[2], json.loads(binascii.a2b_base64("".join(sys.argv[3:]))))
