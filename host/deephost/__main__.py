@@ -1,0 +1,5 @@
+import sys
+
+from deephost.cli import main
+
+sys.exit(main())

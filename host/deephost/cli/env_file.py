@@ -1,0 +1,42 @@
+"""`--env-file`. No message here quotes the file, as any part of it may be a key."""
+
+import io
+import json
+import os
+import re
+from pathlib import Path
+
+from deephost.cli.errors import CommandError
+
+_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_CURLY_QUOTES = tuple("\u201c\u201d\u2018\u2019\u201e\u00ab")
+
+
+def load_env_file(path: Path | None) -> None:
+    if path is None:
+        return
+    import dotenv
+    from dotenv.parser import parse_stream
+
+    text = _read(path)
+    # dotenv skips a line that it cannot read, which would show up later as a key that is not set.
+    for binding in parse_stream(io.StringIO(text)):
+        source, value = binding.original.string, binding.value
+        line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+        if binding.error or (
+            binding.key and (value is None or "\0" in value or not _NAME.fullmatch(binding.key))
+        ):
+            raise CommandError(f"{path}, line {line}: write NAME=value, and close any quote.")
+        if value and value.startswith(_CURLY_QUOTES):
+            raise CommandError(f'{path}, line {line}: curly quotes; replace them with straight ones (").')
+    dotenv.load_dotenv(stream=io.StringIO(text))
+
+
+def _read(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+    except OSError as error:
+        raise CommandError(f"--env-file {path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise CommandError(f"{path} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None

@@ -1,0 +1,52 @@
+"""The two output streams, and the rule that text from outside stays text on them."""
+
+import json
+import re
+import sys
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+# Control codes, lone surrogates, and the marks that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Part = str | tuple[str, str] | Text
+"""Plain text, text with a style, or what `styled` has made."""
+
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def safe(text: str) -> str:
+    """`text` with whatever a terminal would act on spelled out, as in `\\x1b[2J`."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def styled(*parts: Part) -> Text:
+    text = Text()
+    for part in parts:
+        if isinstance(part, tuple):
+            text.append(safe(part[0]), part[1])
+        else:
+            text.append(safe(part) if isinstance(part, str) else part)
+    return text
+
+
+def say(*parts: Part) -> None:
+    """One message on stderr. No line breaks are added, so a path or a command in it can be copied."""
+    stderr.print(styled(*parts), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    say(("warning: ", "bold yellow"), message)
+
+
+def print_json(value: Any, *, indent: int | None = 2) -> None:
+    text = json.dumps(value, indent=indent, ensure_ascii=not stdout.encoding.startswith("utf"))
+    print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def can_ask() -> bool:
+    """Whether a person is there to see a question and answer it."""
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
