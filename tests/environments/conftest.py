@@ -1,7 +1,7 @@
 import pytest
 
 from deephost_adapter.environments import open_environment
-from tests.environments.support import spec_for, using_provider, using_standin
+from tests.environments.support import LIVE, Sleeper, spec_for, using_provider, using_standin
 
 
 @pytest.fixture(params=["shell", "bubblewrap", "b3os"])
@@ -25,3 +25,10 @@ async def environment(spec):
 @pytest.fixture
 def spec(provider, tmp_path):
     return spec_for(tmp_path, provider)
+
+
+@pytest.fixture
+def sleeper(provider):
+    if provider == "b3os" and LIVE:
+        pytest.skip("A live sandbox's processes cannot be seen from here.")
+    return Sleeper()

@@ -1,6 +1,5 @@
 """Shared by the environment tests: specs, git, and waiting on processes."""
 
-import asyncio
 import json
 import os
 import secrets
@@ -18,6 +17,7 @@ from deephost.contract.reports import RunPlan
 from deephost.preflight.environment import check_environment
 from deephost_adapter.environments import EnvironmentSpec
 from deephost_config.root import FabricConfig
+from tests.support.waiting import until
 
 MODEL = {"provider": "scripted", "model": "inline", "settings": {"script": ["ok"]}}
 STATE = "private state"
@@ -144,6 +144,4 @@ class Sleeper:
         return found
 
     async def reaches(self, count):
-        async with asyncio.timeout(30):
-            while self.count() != count:
-                await asyncio.sleep(0.01)
+        await until(lambda: self.count() == count)

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from deephost_adapter.environments import open_environment
-from tests.environments.support import LIVE, Sleeper, spec_for, write
+from tests.environments.support import Sleeper, spec_for, write
 
 MIB = 1 << 20
 
@@ -14,13 +14,6 @@ MIB = 1 << 20
 @pytest.fixture
 def run(environment):
     return environment.backend.aexecute
-
-
-@pytest.fixture
-def sleeper(provider):
-    if provider == "b3os" and LIVE:
-        pytest.skip("A live sandbox's processes cannot be seen from here.")
-    return Sleeper()
 
 
 async def test_output_and_exit_codes(run):

@@ -32,16 +32,20 @@ class _MirroredWorkspace(ShellWorkspace):
         advice = "Only the workspace is copied back to the user, without its .git folder."
         super().__init__(spec, self._sandbox, timeout=settings.command_timeout_seconds, advice=advice)
         self._push: asyncio.Future[None] | None = None
+        self._has_memory = bool(spec.plan.config.harness.deepagents.memory)
         self._may_have_changed = False
         self._warnings: list[str] = []
         # A cancelled turn's transfer may still be running when the next one starts.
         self._lock = threading.Lock()
 
+    async def begin_turn(self) -> None:
+        await super().begin_turn()
+        # Memory files are read before any tool is called.
+        if self._has_memory:
+            await self._push_once()
+
     async def before_tool(self, name: str = "") -> None:
-        if self._push is None:
-            failure = "Local changes were not copied to the sandbox"
-            self._push = in_thread(self._transfer, failure, self._sandbox.mirror.push)
-        await asyncio.shield(self._push)
+        await self._push_once()
         await super().before_tool(name)
         self._may_have_changed |= name not in READING_TOOLS
 
@@ -61,6 +65,12 @@ class _MirroredWorkspace(ShellWorkspace):
         changes.warnings += self._warnings
         self._warnings = []
         return changes
+
+    async def _push_once(self) -> None:
+        if self._push is None:
+            failure = "Local changes were not copied to the sandbox"
+            self._push = in_thread(self._transfer, failure, self._sandbox.mirror.push)
+        await asyncio.shield(self._push)
 
     def _transfer(self, failure: str, move: Callable[[], None]) -> None:
         with self._lock:
