@@ -19,8 +19,9 @@ from deephost.contract.adapter import Halt, Sink, halted
 from deephost.contract.errors import root_cause
 from deephost.contract.results import ErrorInfo, new_id
 from deephost.contract.scrub import Scrubber
-from deephost.contract.wire import Cursor, Done, Start, Turn
+from deephost.contract.wire import Check, Checked, Cursor, Done, Failed, Start, Turn
 from deephost.store.folder import unreadable
+from deephost_adapter.check import run_check
 from deephost_adapter.checkpoints import Checkpointer
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.failures import TurnFailure
@@ -112,6 +113,12 @@ class DeepAgent:
         done.artifacts += observed.artifacts
         done.telemetry, done.extra_output = observed.telemetry, observed.output
         return done
+
+    async def check(self, request: Check) -> Checked | Failed:
+        try:
+            return await run_check(self._environment, request, self._scrub)
+        except Exception as error:
+            return Failed(error=self._explain(error))
 
     def _observed(self, request: Turn) -> ObservedTurn:
         return ObservedTurn(

@@ -1,8 +1,8 @@
-"""Run a coroutine from code that cannot await."""
+"""Run a coroutine from code that cannot await, and blocking work from a coroutine."""
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -28,3 +28,14 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
             with suppress(RuntimeError):  # Its loop has closed already.
                 task.get_loop().call_soon_threadsafe(task.cancel)
             raise
+
+
+async def finish_in_thread(work: Callable[[], T], undo: Callable[[T], object] = lambda _: None) -> T:
+    """Run blocking work. A thread cannot be cancelled, so a cancel waits for it and then undoes it."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            undo(await future)
+        raise

@@ -139,6 +139,18 @@ class Link:
             if isinstance(reply, wire.Alive) and watchdog.is_hung():
                 return await self._lost(watchdog.reason, timeout_seconds, usages, streamed)
 
+    async def check(self, request: wire.Check) -> wire.Checked | wire.Failed:
+        self._host.send(request)
+        seconds = request.timeout_seconds + _WIND_UP_SECONDS
+        try:
+            while not isinstance(reply := await self._host.receive(seconds), wire.Checked | wire.Failed):
+                pass
+            return reply
+        except (EOFError, TimeoutError):
+            self.alive = False
+            message = f"The host died or hung during the check {await self._host.kill(1)}"
+            return wire.Failed(error=ErrorInfo.of("host_crashed", message))
+
     async def _lost(
         self,
         hung_after: HaltReason | None,

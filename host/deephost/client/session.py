@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
+from deephost.client.blocking import finish_in_thread
 from deephost.client.decisions import check_decisions, describe
 from deephost.client.link import Link
 from deephost.client.results import make_result
@@ -20,20 +20,7 @@ from deephost.store.journal import Entry
 from deephost.store.opening import Opened, open_runtime
 from deephost_config.errors import FabricError
 
-T = TypeVar("T")
-
 _UNFINISHED = ErrorInfo.of("host_crashed", "The turn has no recorded end: it is running, or its caller died.")
-
-
-async def _finish_in_thread(work: Callable[[], T], undo: Callable[[T], object] = lambda _: None) -> T:
-    """Run blocking work. A thread cannot be cancelled, so a cancel waits for it and then undoes it."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            undo(await future)
-        raise
 
 
 class Session:
@@ -55,7 +42,7 @@ class Session:
             raise_failures(run_checks(plan))
             return open_runtime(plan, resume, fork, at_turn)
 
-        opened = await _finish_in_thread(prepare, Opened.undo)
+        opened = await finish_in_thread(prepare, Opened.undo)
         session = cls(plan, opened)
         syncing = asyncio.create_task(asyncio.to_thread(opened.folder.sync))
         try:
@@ -105,7 +92,7 @@ class Session:
         keep = wire.shared_length(self._journal.history, self.history)
         entry = entry.model_copy(update={**changes, "keep": keep, "messages": self.history[keep:]})
         if sync:
-            await _finish_in_thread(lambda: self._journal.append(entry, sync=True))
+            await finish_in_thread(lambda: self._journal.append(entry, sync=True))
         else:
             self._journal.append(entry, sync=False)
 
@@ -200,6 +187,11 @@ class Session:
         if self._link and await self._link.responds():
             with suppress(FabricError):  # The next host settles as it starts.
                 await self._catch_up(await self._link.settle())
+
+    async def check(self, request: wire.Check) -> wire.Checked | wire.Failed:
+        """Run a command in the sandbox as the last turn left it. After a cancel, only `close` may follow."""
+        assert self._link is not None
+        return await self._link.check(request)
 
     def abandon_host(self) -> None:
         if self._link:

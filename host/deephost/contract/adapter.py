@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from deephost.contract.events import StreamEvent
 from deephost.contract.results import ErrorInfo, Message
 from deephost.contract.scrub import Scrubber
-from deephost.contract.wire import Cursor, Done, Inspect, Inspected, Start, Turn
+from deephost.contract.wire import Check, Checked, Cursor, Done, Failed, Inspect, Inspected, Start, Turn
 
 ADAPTER_MODULE = "deephost_adapter.adapter"
 
@@ -41,6 +41,9 @@ class Agent(Protocol):
 
     async def run(self, turn: Turn, halt: Halt) -> Done:
         """Run one turn. It is on disk by the time this returns."""
+
+    async def check(self, request: Check) -> Checked | Failed:
+        """Run a command where the agent's own run. Cancelling this kills it."""
 
     async def settle(self) -> Cursor | None:
         """Give each open tool call a result, without running it, and report the history."""

@@ -70,6 +70,14 @@ class Turn(WireModel):
     relay_session_root: str | None = None
 
 
+class Check(WireModel):
+    """Run a batch task's check in the sandbox, between turns."""
+
+    type: Literal["check"] = "check"
+    command: str
+    timeout_seconds: int
+
+
 class Command(WireModel):
     type: Literal["ping", "cancel", "settle", "stop"]
 
@@ -119,6 +127,12 @@ class Done(WireModel):
     cursor: Cursor | None = None
 
 
+class Checked(WireModel):
+    type: Literal["checked"] = "checked"
+    exit_code: int
+    output: str
+
+
 class Inspected(WireModel):
     type: Literal["inspected"] = "inspected"
     checks: list[DoctorCheck]
@@ -131,8 +145,8 @@ class Stopped(WireModel):
     warnings: list[str]
 
 
-Request = Start | Inspect | Turn | Command
-Reply = Alive | Ready | Failed | History | Happened | Done | Inspected | Stopped
+Request = Start | Inspect | Turn | Check | Command
+Reply = Alive | Ready | Failed | History | Happened | Done | Checked | Inspected | Stopped
 
 
 def encode(message: Request | Reply) -> bytes:

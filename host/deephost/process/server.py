@@ -138,6 +138,8 @@ class Server:
             request, halt = await self._work.get()
             if isinstance(request, wire.Turn):
                 self._outbox.send(await self._run(agent, request, halt, timeout_seconds))
+            elif isinstance(request, wire.Check):
+                await self._check(agent, request, halt)
             elif request.type == "settle":
                 self._outbox.send(wire.Ready(cursor=await agent.settle()))
             else:
@@ -151,6 +153,13 @@ class Server:
         finally:
             deadline.cancel()
             heartbeat.cancel()
+
+    async def _check(self, agent: Agent, request: wire.Check, halt: Halt) -> None:
+        checking = asyncio.create_task(agent.check(request))
+        halt.add_done_callback(lambda _: checking.cancel())
+        await asyncio.wait([checking])
+        if not checking.cancelled():
+            self._outbox.send(checking.result())
 
     async def _beat_after(self, halt: Halt) -> None:
         """Tell the caller that a halted turn is being wound up, lest it kill this host as hung."""
