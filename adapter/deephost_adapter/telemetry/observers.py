@@ -26,7 +26,8 @@ async def open_observers(
         if "relay" in plan.config.telemetry.providers:
             from deephost_adapter.telemetry.relay import RelayObserver
 
-            observers.append(RelayObserver(plan, runtime_folder, scrub))
+            observers.append(relay := RelayObserver(plan, runtime_folder, scrub))
+            await relay.start()
         yield observers
     finally:
         await asyncio.gather(*(observer.close(FLUSH_SECONDS) for observer in observers))

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from deephost.contract.reports import DoctorCheck, RunPlan, resolve
+from deephost.contract.scrub import without_credentials
 from deephost.preflight.packages import check_package, install_extra
-from deephost_config.relay import RelayConfig, RelayOpenTelemetryEndpointConfig
+from deephost_config.providers import PROVIDER_MODULES
+from deephost_config.relay import RelayConfig
 from deephost_config.root import FabricConfig
 from deephost_config.telemetry import NativeTelemetryConfig
 
@@ -24,6 +26,11 @@ def telemetry_modules(config: FabricConfig) -> list[str]:
         modules += ["deephost_adapter.telemetry.native", _EXPORTERS["http/protobuf"]]
     if "relay" in config.telemetry.providers:
         modules.append("deephost_adapter.telemetry.relay")
+        # In its first call to any other model, Relay imports these to see whether the model is theirs.
+        if any(
+            PROVIDER_MODULES.get(m.provider) != "langchain_openai" for m in config.models_in_use().values()
+        ):
+            modules += ["langchain_openai", "langchain_anthropic"]
     return modules
 
 
@@ -55,12 +62,6 @@ def why_traces_are_off(native: NativeTelemetryConfig) -> str | None:
     return None
 
 
-def public_address(url: str) -> str:
-    """`url` without the parts that may hold a credential."""
-    scheme, separator, rest = url.partition("?")[0].rpartition("://")
-    return f"{scheme}{separator}{rest.rpartition('@')[2]}"
-
-
 def _check_native(native: NativeTelemetryConfig) -> Iterator[DoctorCheck]:
     if variable := why_traces_are_off(native):
         yield DoctorCheck.warned(_NATIVE, f"{variable} turns traces off.", "Unset it to send them.")
@@ -68,7 +69,7 @@ def _check_native(native: NativeTelemetryConfig) -> Iterator[DoctorCheck]:
         yield _check_variables()
     else:
         unset = list(_check_credentials(_NATIVE, native.model_dump(include={"components"})))
-        yield from unset or [_sends_to(_NATIVE, native.collectors)]
+        yield from unset or [_sends_to([collector.endpoint for collector in native.collectors])]
 
 
 def _check_variables() -> DoctorCheck:
@@ -85,13 +86,15 @@ def _check_variables() -> DoctorCheck:
         return DoctorCheck.passed(
             _NATIVE, "Traces go to OTLP's default port on localhost, as OTEL_EXPORTER_OTLP_ENDPOINT is unset."
         )
-    return DoctorCheck.passed(_NATIVE, f"Traces go to {public_address(endpoint)}.")
+    try:
+        return _sends_to([endpoint])
+    except ValueError:
+        message = "OTEL_EXPORTER_OTLP_ENDPOINT, or its variant for traces, is not a URL."
+        return DoctorCheck.failed(_NATIVE, "config_invalid", message, "Set it to the collector's address.")
 
 
-def _sends_to(name: str, collectors: list[RelayOpenTelemetryEndpointConfig]) -> DoctorCheck:
-    return DoctorCheck.passed(
-        name, f"Traces go to {', '.join(public_address(c.endpoint) for c in collectors)}."
-    )
+def _sends_to(urls: list[str]) -> DoctorCheck:
+    return DoctorCheck.passed(_NATIVE, f"Traces go to {', '.join(map(without_credentials, urls))}.")
 
 
 def _check_relay(relay: RelayConfig, base_dir: Path) -> Iterator[DoctorCheck]:

@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from deephost_adapter.telemetry.native.steps import AgentRun, ModelCall, Step, ToolCall
 from deephost_adapter.telemetry.native.trace import OpenSpan, Outcome, Trace
+from deephost_adapter.turn import current_scope
 
 
 class SpanCallbacks(BaseCallbackHandler):
@@ -55,7 +56,7 @@ class SpanCallbacks(BaseCallbackHandler):
         }
         call = ModelCall(
             model=metadata.get("ls_model_name") or "unknown",
-            provider=metadata.get("ls_provider") or "unknown",
+            provider=current_scope().model.provider,  # LangChain calls every compatible server "openai".
             messages=messages[0],
             settings={name: value for name, value in settings.items() if value is not None},
         )

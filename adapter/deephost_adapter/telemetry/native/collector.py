@@ -11,7 +11,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from deephost.preflight.telemetry import otlp_variable, public_address
+from deephost.contract.scrub import without_credentials
+from deephost.preflight.telemetry import otlp_variable
 from deephost_adapter.telemetry.native.delivery import Delivery
 from deephost_adapter.telemetry.native.gen_ai import GEN_AI
 from deephost_adapter.telemetry.native.openinference import OPENINFERENCE
@@ -27,7 +28,7 @@ class Collector:
     ) -> None:
         """Without an `endpoint`, the SDK reads the `OTEL_EXPORTER_OTLP_*` variables."""
         address = endpoint.endpoint if endpoint else otlp_variable("ENDPOINT")
-        self.address = public_address(address) if address else None
+        self.address = without_credentials(address) if address else None
         self.convention_name = convention
         self.convention = OPENINFERENCE if convention == "openinference" else GEN_AI
         self.capture_content = capture_content

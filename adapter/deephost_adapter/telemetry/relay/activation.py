@@ -36,8 +36,8 @@ class Activation:
         guardrails.register_scope_sanitize_end(_SANITIZER, 0, sanitize)
         guardrails.register_mark_sanitize(_SANITIZER, 0, sanitize)
 
-    async def prepare(self, warnings: list[str]) -> None:
-        """Activate, or activate anew if a file has become writable or was removed."""
+    async def prepare(self, warnings: list[str]) -> bool:
+        """Activate, or activate anew if a file has become writable or was removed. Says if Relay is active."""
         files = {}
         for file in self._settings.atof_files:
             with as_warning(warnings, f"Relay cannot write {file}", self._scrub):
@@ -48,11 +48,17 @@ class Activation:
             with as_warning(warnings, f"Relay cannot write in {folder}", self._scrub):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self._active and files == self._files:
-            return
+            return True
+        if self._active and self._settings.guards_calls:  # A new activation could fail, and leave no guard.
+            warnings.append("Telemetry: Relay is not writing every ATOF file; restart the runtime.")
+            return True
         await self.deactivate(_HANDOVER_SECONDS, warnings)
         with as_warning(warnings, "Relay is not recording", self._scrub):
-            document = self._settings.document(without=set(self._settings.atof_files) - set(files))
+            # Relay would not start with an unknown kind, even where the policy says to warn or ignore.
+            unwritable = [file for file in self._settings.atof_files if file not in files]
+            document = self._settings.document(without=[*unwritable, *self._settings.unknown_kinds])
             self._active, self._files = await plugin.initialize(document, _NO_PLUGINS), files
+        return self._active is not None
 
     async def deactivate(self, seconds: float, warnings: list[str]) -> None:
         if self._active is None:

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-import nemo_relay
 from langchain.agents.middleware import ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
-from nemo_relay import ScopeType
 from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsMiddleware
+
+from deephost_adapter.telemetry.relay.scopes import delegation
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -30,15 +30,12 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Handler[ToolCallRequest, ToolReply]
     ) -> ToolReply:
-        async def on_own_stack(request: ToolCallRequest) -> ToolReply:
-            # On a shared stack, subagents that run side by side would nest in one another.
-            stack = nemo_relay.create_scope_stack_from_propagation(nemo_relay.capture_propagation_context())
-            # An agent at the bottom of a stack would get a trajectory of its own, outside the turn's.
-            with nemo_relay.use_scope_stack(stack), nemo_relay.scope.scope("delegation", ScopeType.Function):
+        async def delegate(request: ToolCallRequest) -> ToolReply:
+            with delegation():
                 return await handler(request)
 
         delegates = request.tool_call["name"] == "task"
-        return await self._through(super().awrap_tool_call, request, on_own_stack if delegates else handler)
+        return await self._through(super().awrap_tool_call, request, delegate if delegates else handler)
 
     async def _through(
         self,
@@ -62,8 +59,8 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
             return await relay(request, call)
         except Exception as fault:
             if not errors:
-                # Relay fails to encode with one of these, and rejects on purpose with a RuntimeError.
-                if not (self._may_bypass and isinstance(fault, ValueError | TypeError)):
+                # A guardrail may also come from the system's plugins, and only its text sets it apart.
+                if not self._may_bypass or "guardrail rejected" in str(fault):
                     raise
                 self._on_fault(fault)
         if errors:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -11,20 +10,19 @@ from typing import Any
 import nemo_relay
 from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsCallbackHandler
 
-from deephost.contract.errors import root_cause
+from deephost.contract.errors import error_for, root_cause
 from deephost.contract.reports import RunPlan
 from deephost.contract.results import ArtifactRef, TelemetryRef
 from deephost.contract.scrub import Scrubber
 from deephost_adapter.telemetry.base import ObservedTurn, as_warning
 from deephost_adapter.telemetry.relay.activation import Activation
 from deephost_adapter.telemetry.relay.middleware import RelayMiddleware
+from deephost_adapter.telemetry.relay.scopes import close_scope, stack_for
 from deephost_adapter.telemetry.relay.settings import RelaySettings
 
 SCOPE_NAME = "deepagents-request"
 WRITE_SECONDS = 5
 _MEDIA_TYPES = {"atof": "application/x-ndjson", "atif": "application/json"}
-# Any other kind of component may be there to stop calls, so no call may go round it.
-_ONLY_WATCHING = ("pii_redaction", "pricing", "resource_metrics")
 
 
 class RelayObserver:
@@ -37,6 +35,12 @@ class RelayObserver:
         self._faults: list[str] = []
         with as_warning(self._faults, "Relay's config was not saved", scrub):
             self._config_file.write_text(json.dumps(scrub(self._settings.document()), indent=2))
+
+    async def start(self) -> None:
+        faults: list[str] = []  # Each turn reports those that still hold.
+        if not await self._activation.prepare(faults) and self._settings.guards_calls:
+            message = f"NeMo Relay did not start, so relay.components would not apply. {faults[-1]}"
+            raise error_for("config_invalid", message)
 
     def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
         subagents = agent_arguments.get("subagents") or []
@@ -52,7 +56,7 @@ class RelayObserver:
     def _with_middleware(self, agent: Mapping[str, Any], **description: Any) -> dict[str, Any]:
         relay = RelayMiddleware(
             self._note_unrecorded,
-            may_bypass=all(part.kind in _ONLY_WATCHING for part in self._settings.components if part.enabled),
+            may_bypass=not self._settings.guards_calls,
             agent_name=agent.get("name"),
             skills=agent.get("skills"),
             **description,
@@ -85,7 +89,7 @@ class RelayObserver:
     @contextmanager
     def _scope(self, turn: ObservedTurn) -> Iterator[None]:
         # A stack for each turn: whatever one turn leaves open cannot spoil the next.
-        with nemo_relay.use_scope_stack(_new_stack(turn)):
+        with nemo_relay.use_scope_stack(stack_for(turn)):
             # The keys that readers of NeMo Fabric's records look for.
             ids = {
                 f"nemo_fabric_{n}": getattr(turn, n) for n in ("runtime_id", "invocation_id", "request_id")
@@ -111,11 +115,9 @@ class RelayObserver:
                 yield
             finally:
                 with as_warning(turn.warnings, "Relay's record of this turn is incomplete", self._scrub):
-                    self._close_scope(handle, turn)
+                    self._end(handle, turn)
 
-    def _close_scope(self, handle: nemo_relay.ScopeHandle, turn: ObservedTurn) -> None:
-        while (top := nemo_relay.scope.get_handle()).uuid != handle.uuid:
-            nemo_relay.scope.pop(top)
+    def _end(self, handle: nemo_relay.ScopeHandle, turn: ObservedTurn) -> None:
         failed = turn.status == "failed"
         outcome: dict[str, Any] = {
             "deephost_status": turn.status,
@@ -123,7 +125,7 @@ class RelayObserver:
         }
         if failed and turn.error:
             outcome |= {"error.type": turn.error.code, "otel.status_description": turn.error.message}
-        nemo_relay.scope.pop(handle, output=self._scrub.text(turn.response), metadata=self._scrub(outcome))
+        close_scope(handle, output=self._scrub.text(turn.response), metadata=self._scrub(outcome))
 
     def _report(self, turn: ObservedTurn) -> None:
         faults, self._faults = self._faults, []
@@ -143,27 +145,3 @@ class RelayObserver:
             ArtifactRef(name=f"relay_{kind}", kind=kind, path=path, media_type=_MEDIA_TYPES[kind])
             for kind, path in files
         ]
-
-
-def _new_stack(turn: ObservedTurn) -> nemo_relay.ScopeStack:
-    """An empty stack, or one that continues the caller's trace or Relay session."""
-    session, request = _as_uuid(turn.relay_session_root), _as_uuid(turn.request_id)
-    if turn.relay_session_root and not session:
-        turn.warnings.append("Telemetry: relay_session_root is not a UUID, so the turn has its own session.")
-    traceparent = turn.trace_context.get("traceparent")
-    if not (session or request or traceparent):
-        return nemo_relay.create_scope_stack()
-    parent = nemo_relay.PropagationContext(
-        request or session or str(uuid.uuid4()),
-        session or request,
-        traceparent=traceparent,
-        tracestate=turn.trace_context.get("tracestate"),
-    )
-    return nemo_relay.create_scope_stack_from_propagation(parent)
-
-
-def _as_uuid(text: str | None) -> str | None:
-    try:
-        return str(uuid.UUID(text or ""))
-    except ValueError:
-        return None

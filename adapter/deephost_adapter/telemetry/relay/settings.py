@@ -6,17 +6,24 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from nemo_relay import plugin
+
 from deephost.contract.reports import RunPlan, resolve
 from deephost_config.relay import RelayAtofFileSinkConfig, RelayConfig
 
 # As for native telemetry, Relay's five seconds would hold back a trace and the news that it was lost.
 _EXPORT_DELAY_MILLIS = 200
+_ONLY_WATCHING = ("pii_redaction", "pricing", "resource_metrics")
 
 
 class RelaySettings:
     def __init__(self, plan: RunPlan, runtime_folder: Path) -> None:
         self.config = relay = plan.config.relay or RelayConfig()
-        self.components = [part for part in relay.components if part.kind != "observability"]
+        self._components = [part for part in relay.components if part.kind != "observability"]
+        self.unknown_kinds = {part.kind for part in self._components} - set(plugin.list_kinds())
+        active = {part.kind for part in self._components if part.enabled} - self.unknown_kinds
+        self.guards_calls = bool(active.difference(_ONLY_WATCHING))
+        """Whether a component may be there to stop calls, so that none may go round Relay."""
         self._recording = recording = relay.recording.model_copy(deep=True)
 
         def folder(chosen: str | None) -> Path:
@@ -42,8 +49,8 @@ class RelaySettings:
             atif.output_directory = str(self.atif_folder)
             atif.model_name = atif.model_name or plan.config.models[plan.config.main_role].model
 
-    def document(self, without: Collection[Path] = ()) -> dict[str, Any]:
-        """Relay's plugin config, leaving out the ATOF files in `without`."""
+    def document(self, without: Collection[Path | str] = ()) -> dict[str, Any]:
+        """Relay's plugin config, leaving out the ATOF files and the kinds of component in `without`."""
         recording = self._recording.to_mapping()
         if sinks := recording.get("atof", {}).get("sinks"):
             sinks[:] = [sink for sink in sinks if _file_of(sink) not in without]
@@ -52,7 +59,7 @@ class RelaySettings:
             endpoint["scheduled_delay_millis"] = _EXPORT_DELAY_MILLIS
         components = [
             {"kind": "observability", "config": recording},
-            *(c.to_mapping() for c in self.components),
+            *(c.to_mapping() for c in self._components if c.kind not in without),
         ]
         policy = {"policy": self.config.policy.to_mapping()} if self.config.policy else {}
         return {"version": 1, "components": components, **policy}
