@@ -34,6 +34,8 @@ class RuntimeInfo(Record):
     state: Literal["open", "stopped", "awaiting_approval", "unreadable"]
     agent_name: str = ""
     forked_from: str | None = None
+    first_input: str = ""
+    """The start of it, to tell runtimes apart by."""
     turns: int = 0
     usage: RunUsage = Field(default_factory=RunUsage)
     size_bytes: int

@@ -62,6 +62,7 @@ def _read(folder: RuntimeFolder) -> Transcript:
         state="open" if folder.is_open() else "awaiting_approval" if waiting else "stopped",
         agent_name=record.agent_name,
         forked_from=record.forked_from,
+        first_input=next((str(message["content"])[:200] for message in folder.journal.history), ""),
         turns=len(turns),
         usage=RunUsage.total(turn.usage for turn in turns),
         last_used_at=max([record.created_at, *(turn.started_at + turn.seconds for turn in turns[-1:])]),
