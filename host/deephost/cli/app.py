@@ -8,8 +8,16 @@ from typing import Annotated
 import typer
 
 from deephost import FabricError
+from deephost.cli.batch import batch
+from deephost.cli.chat import chat
+from deephost.cli.doctor import doctor
 from deephost.cli.errors import CommandError, ExitCode, report
+from deephost.cli.init import init
+from deephost.cli.run import run
 from deephost.cli.schema import schema
+from deephost.cli.stored.listing import list_runtimes
+from deephost.cli.stored.remove import remove
+from deephost.cli.stored.show import show
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +25,14 @@ app = typer.Typer(
     rich_markup_mode=None,  # Plain help fits any width, and loads in half the time.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command()(init)
+app.command()(run)
+app.command()(chat)
+app.command()(doctor)
+app.command("list")(list_runtimes)
+app.command()(show)
+app.command("rm")(remove)
+app.command()(batch)
 app.command()(schema)
 
 
@@ -34,7 +50,10 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """A persistent host for LangChain Deep Agents. To begin: deephost init my-agent"""
+    """A persistent host for LangChain Deep Agents.
+
+    To begin: deephost init my-agent
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

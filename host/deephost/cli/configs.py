@@ -1,5 +1,6 @@
 """The config that a command works on: its file, with the command line's overrides laid over it."""
 
+import shlex
 from pathlib import Path
 
 from deephost import FabricConfig, ModelConfig
@@ -26,8 +27,17 @@ def load_config(
     if model is not None:
         config.models["default"] = _choose_model(config, model)
     if workspace is not None:
-        config.environment.workspace = str(workspace.absolute())
+        config.environment.workspace = str(workspace.expanduser().absolute())
     return config
+
+
+def command_line(command: str, path: Path, **options: object) -> str:
+    """A command to copy. Overrides are not stored with a runtime, so one that resumes must repeat them."""
+    words = ["deephost", command, str(path)]
+    for name, value in options.items():
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join(words)
 
 
 def _choose_model(config: FabricConfig, name: str) -> ModelConfig:

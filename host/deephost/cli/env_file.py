@@ -1,11 +1,10 @@
 """`--env-file`. No message here quotes the file, as any part of it may be a key."""
 
 import io
-import json
-import os
 import re
 from pathlib import Path
 
+from deephost.cli.decoding import decode
 from deephost.cli.errors import CommandError
 
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
@@ -34,9 +33,6 @@ def load_env_file(path: Path | None) -> None:
 
 def _read(path: Path) -> str:
     try:
-        raw = path.read_bytes()
-        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+        return re.sub("\r\n?", "\n", decode(path.expanduser().read_bytes(), str(path)))
     except OSError as error:
         raise CommandError(f"--env-file {path} cannot be read: {error.strerror}.") from None
-    except UnicodeError:
-        raise CommandError(f"{path} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None

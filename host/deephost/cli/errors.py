@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from deephost import FabricError, RunResult
+from deephost import FabricError
 from deephost.cli.terminal import say
 
 
@@ -18,7 +18,7 @@ class CommandError(Exception):
     """A mistake in how a command was called. The message names the cause and the fix."""
 
 
-_OF_STATUS = {
+EXIT_CODE_OF_STATUS = {
     "succeeded": ExitCode.DONE,
     "failed": ExitCode.FAILED,
     "cancelled": ExitCode.INTERRUPTED,
@@ -32,10 +32,6 @@ _USAGE_CODES = {
     "input_too_large",
     "runtime_not_found",
 }
-
-
-def exit_code_of(result: RunResult) -> ExitCode:
-    return _OF_STATUS[result.status]
 
 
 def report(error: CommandError | FabricError | OSError) -> ExitCode:

@@ -1,9 +1,14 @@
 """The arguments and options that several commands share."""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from deephost import Fabric, FabricError
+from deephost.cli.configs import config_file
+from deephost.cli.wording import short_id
 
 Config = Annotated[
     Path, typer.Argument(metavar="CONFIG", help="The agent's JSON file, or a folder that holds agent.json.")
@@ -20,3 +25,21 @@ Workspace = Annotated[
     Path | None, typer.Option("--workspace", metavar="DIR", help="Work in this folder, not the config's.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def complete_runtime_id(context: typer.Context, incomplete: str) -> list[str]:
+    try:
+        runtimes = asyncio.run(Fabric().list_runtimes(config_file(Path(context.params["config"]))))
+    except (FabricError, OSError, KeyError, TypeError):  # A shell has no place to show an error.
+        return []
+    ids = (name for info in runtimes for name in (short_id(info.runtime_id), info.runtime_id))
+    return [name for name in ids if name.startswith(incomplete) and (incomplete or "-" not in name)]
+
+
+Resume = Annotated[
+    str | None,
+    typer.Option(
+        "--resume", metavar="ID", autocompletion=complete_runtime_id, help="Go on with this stored runtime."
+    ),
+]
+Continue = Annotated[bool, typer.Option("--continue", help="Go on with this agent's latest runtime.")]

@@ -1,7 +1,17 @@
 """What `--model provider:name` stands for when the config has no role of that provider."""
 
+from deephost import FabricConfigError, ModelConfig
 from deephost.cli.errors import CommandError
 
+# These take no key, or find their cloud's credentials by themselves.
+_KEYLESS = (
+    "ollama",
+    "openai-compatible",
+    "bedrock",
+    "bedrock_converse",
+    "anthropic_bedrock",
+    "google_vertexai",
+)
 # Any provider not listed keeps its key in PROVIDER_API_KEY.
 _USUAL: dict[str, dict[str, str]] = {
     "scripted": {},
@@ -10,25 +20,21 @@ _USUAL: dict[str, dict[str, str]] = {
     "google_genai": {"api_key_env": "GOOGLE_API_KEY"},
     "mistralai": {"api_key_env": "MISTRAL_API_KEY"},
     "huggingface": {"api_key_env": "HF_TOKEN"},
-    # These take no key, or find their cloud's credentials by themselves.
-    **{
-        provider: {"auth": "none"}
-        for provider in (
-            "ollama",
-            "openai-compatible",
-            "bedrock",
-            "bedrock_converse",
-            "anthropic_bedrock",
-            "google_vertexai",
-        )
-    },
+    **{provider: {"auth": "none"} for provider in _KEYLESS},
 }
 
 
-def usual_model(spec: str) -> dict[str, str]:
-    """The mapping for a model role."""
+def usual_model(spec: str, **fields: str) -> dict[str, str]:
+    """The checked mapping for a model role."""
     provider, _, name = spec.partition(":")
     if not name or not provider.replace("-", "_").isidentifier():
         raise CommandError(f"--model takes provider:name, such as openai:gpt-5-mini, not {spec!r}.")
     usual = _USUAL.get(provider, {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"})
-    return {"provider": provider, "model": name, **usual}
+    role = {"provider": provider, "model": name, **usual, **fields}
+    try:
+        ModelConfig.from_mapping(role)
+    except FabricConfigError as error:
+        fault = error.details["faults"][0]
+        where = "; add a role of this provider to the config's models" if fault["path"] == "base_url" else ""
+        raise CommandError(f"--model {spec}: {fault['path']}: {fault['message']}{where}") from None
+    return role

@@ -3,9 +3,11 @@
 import json
 import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 # Control codes, lone surrogates, and the marks that reorder or break a line.
@@ -33,6 +35,14 @@ def styled(*parts: Part) -> Text:
     return text
 
 
+def clipped(*parts: Part) -> Table:
+    """One line, cut at the right edge."""
+    line = Table.grid()  # `Console.print` would wrap a bare `Text`, whatever its own setting.
+    line.add_column(no_wrap=True, overflow="ellipsis")
+    line.add_row(styled(*parts))
+    return line
+
+
 def say(*parts: Part) -> None:
     """One message on stderr. No line breaks are added, so a path or a command in it can be copied."""
     stderr.print(styled(*parts), soft_wrap=True)
@@ -40,6 +50,21 @@ def say(*parts: Part) -> None:
 
 def warn(message: str) -> None:
     say(("warning: ", "bold yellow"), message)
+
+
+def waiting(what: str) -> AbstractContextManager[object]:
+    """A spinner, if anyone is watching."""
+    if not stderr.file.isatty():
+        return nullcontext()
+    return stderr.status(styled((what, "dim")), spinner_style="cyan")
+
+
+def print_unpadded(renderable: RenderableType) -> None:
+    """On stdout. rich pads a table or a tree with spaces, which are noise in a file."""
+    for segments in stdout.render_lines(renderable, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        stdout.print(line, soft_wrap=True)
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:

@@ -1,0 +1,1 @@
+"""What `run` and `chat` share: a turn on a terminal, from its input to its last approval."""

@@ -1,0 +1,70 @@
+"""The loop of a chat."""
+
+from functools import partial
+from typing import Any
+
+from deephost import FabricConfigError, RunPlan, RunResult, Runtime, Transcript
+from deephost.cli.conversation.progress import Progress
+from deephost.cli.conversation.prompts import Prompt
+from deephost.cli.conversation.turns import interrupt_cancels_turn, see_through
+from deephost.cli.errors import report
+from deephost.cli.markdown import for_terminal
+from deephost.cli.stored.outline import outline
+from deephost.cli.terminal import clipped, say, stderr
+from deephost.cli.wording import one_line
+
+_LABEL = "> "
+
+
+def recall(transcript: Transcript) -> None:
+    """Show where the conversation left off."""
+    inputs = [step.text for turn in transcript.turns for step in outline(turn) if step.kind == "input"]
+    if inputs:
+        stderr.print(clipped((_LABEL + one_line(inputs[-1]), "dim")), "", sep="")
+        if response := transcript.turns[-1].response:
+            stderr.print(for_terminal(response), style="dim")
+            stderr.print()
+
+
+async def talk(runtime: Runtime, plan: RunPlan) -> None:
+    """Returns at Ctrl-D."""
+    prompt = Prompt(history=plan.artifacts / "chat-history")
+    with interrupt_cancels_turn(runtime):
+        while True:
+            try:
+                request = {} if runtime.approvals else {"input": await _read_input(prompt)}
+                outcome = await see_through(runtime, plan, partial(_step, runtime), **request)
+            except EOFError:
+                return
+            except FabricConfigError as error:  # An input that is too large.
+                report(error)
+                continue
+            if outcome.status == "awaiting_approval":
+                say(("The approval is left waiting.", "yellow"))
+                return
+            cancelled = "Cancelled. " if outcome.status == "cancelled" else ""
+            say((cancelled, "yellow"), (f"{outcome.spending if outcome.results else ''}\n", "dim"))
+
+
+async def _read_input(prompt: Prompt) -> str:
+    while True:
+        try:
+            if (text := await prompt.read(_LABEL)).strip():
+                stderr.print()
+                return text
+        except KeyboardInterrupt:
+            say(("Ctrl-D leaves.", "dim"))
+
+
+async def _step(runtime: Runtime, **request: Any) -> RunResult:
+    stream, progress = runtime.stream(**request), Progress(hold_answer=False)
+    await progress.follow(stream)
+    result = await stream.result()
+    # Typed output is not streamed, and a model call that was retried has streamed its start twice.
+    if result.status == "succeeded" and result.output.response.strip() != progress.reply.strip():
+        response = result.output.response
+        stderr.print(
+            for_terminal(response if result.output.structured is None else f"```json\n{response}\n```")
+        )
+        stderr.print()
+    return result

@@ -1,0 +1,47 @@
+"""Line editing. Slow to import, so it is loaded only when there is something to ask."""
+
+import os
+import sys
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+
+
+class _PrivateHistory(FileHistory):
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):  # A line that cannot be kept is still sent.
+            os.close(os.open(self.filename, os.O_CREAT, 0o600))
+            super().store_string(string)
+
+
+class Prompt:
+    """Reads a line, drawing on stderr. Ctrl-C raises `KeyboardInterrupt`, and Ctrl-D `EOFError`."""
+
+    def __init__(self, history: Path | None = None) -> None:
+        keys = KeyBindings()
+
+        @keys.add("escape", "enter")
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
+
+        self._session = PromptSession[str](
+            history=_PrivateHistory(history) if history else None,
+            key_bindings=keys,
+            output=create_output(sys.stderr),
+        )
+
+    async def read(self, label: str, default: str = "") -> str:
+        return await self._session.prompt_async(
+            [("bold ansicyan", label)], default=default, handle_sigint=False
+        )
+
+    def forget_typeahead(self) -> None:
+        """What was typed before a question was shown is no answer to it."""
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(self._session.input)

@@ -1,0 +1,83 @@
+"""A stored turn as a tree of steps. The messages give the whole texts, and the calls the times and subagents."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from deephost import Call, StoredTurn
+
+
+@dataclass
+class Step:
+    kind: Literal["input", "reply", "tool"]
+    text: str
+    """For a tool, its result."""
+    tool: str = ""
+    args: dict[str, Any] = field(default_factory=dict)
+    status: str = "succeeded"
+    seconds: float | None = None
+    children: list["Step"] = field(default_factory=list)
+    """What a subagent did."""
+
+
+def outline(turn: StoredTurn) -> list[Step]:
+    calls = sorted(turn.calls, key=lambda call: call.started_at)
+    own = [call for call in calls if call.kind == "tool" and call.parent_id is None]
+    results = [message for message in turn.messages if message["role"] == "tool"]
+    steps = []
+    for message in turn.messages:
+        if message["role"] in ("human", "ai") and (text := _text_of(message)).strip():
+            steps.append(Step("input" if message["role"] == "human" else "reply", text))
+        for asked in message.get("tool_calls", ()):
+            call, result = _take(own, "id", asked["id"]), _take(results, "tool_call_id", asked["id"])
+            if call:
+                steps.append(_tool_step(call, calls, result, asked["args"]))
+            elif result:  # The turn ended before the call could.
+                steps.append(Step("tool", _text_of(result), asked["name"], asked["args"], "cancelled"))
+    # What is left was asked for in an earlier turn, and ran once it was decided.
+    decided = [_tool_step(call, calls, _take(results, "tool_call_id", call.id)) for call in own]
+    waiting = [Step("tool", "", each.tool, each.args, "awaiting_approval") for each in turn.approvals]
+    return [*decided, *steps, *waiting]
+
+
+def _take(items: list[Any], key: str, wanted: str) -> Any:
+    """Each is taken once, as some model servers give many calls the same id."""
+    return next((items.pop(index) for index, item in enumerate(items) if item[key] == wanted), None)
+
+
+def _tool_step(
+    call: Call, calls: list[Call], result: dict[str, Any] | None = None, args: dict[str, Any] | None = None
+) -> Step:
+    text = _text_of(result) if result else call.output
+    inside = [other for other in calls if other.parent_id == call.id and _during(other, call)]
+    children = list(_subagent_steps(call, inside, calls))
+    return Step("tool", text, call.name, args or call.args or {}, call.status, call.seconds, children)
+
+
+def _during(inner: Call, outer: Call) -> bool:
+    return outer.started_at < inner.started_at <= outer.started_at + outer.seconds
+
+
+def _subagent_steps(task: Call, inside: Iterable[Call], calls: list[Call]) -> Iterator[Step]:
+    for call in inside:
+        if call.kind == "tool":
+            yield _tool_step(call, calls)
+        elif call.output.strip() not in ("", task.output.strip()):  # Its last reply is the task's result.
+            yield Step("reply", call.output, status=call.status)
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    content = message["content"]
+    if isinstance(content, str):
+        return content
+    return "".join(map(_text_of_block, content))
+
+
+def _text_of_block(block: str | dict[str, Any]) -> str:
+    if isinstance(block, str):
+        return block
+    return (
+        f"[{block['type']}]"
+        if block.get("type") in ("image", "audio", "video", "file")
+        else block.get("text", "")
+    )

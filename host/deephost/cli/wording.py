@@ -1,0 +1,72 @@
+"""Numbers, ids and tool calls in the few words that fit on a line."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from deephost import RunUsage
+
+MARKS = {
+    "succeeded": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "cancelled": ("■", "yellow"),
+    "awaiting_approval": ("?", "yellow"),
+}
+"""A sign and a colour for each status. The sign alone is enough under NO_COLOR."""
+
+_SELF_EXPLANATORY = ("subagent_type", "description", "command", "file_path", "pattern", "path")
+_BULKY = ("content", "old_string", "new_string")
+_LONGEST_LINE = 300
+
+
+def short_id(runtime_id: str) -> str:
+    return runtime_id.removeprefix("runtime-")[:8]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else f"{seconds // 60:.0f}m {int(seconds % 60)}s"
+
+
+def ago(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit} ago"
+    return "just now"
+
+
+def cost(usage: RunUsage) -> str:
+    return "" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+
+
+def spent(usage: RunUsage, seconds: float) -> str:
+    parts = (
+        counted(usage.total_tokens, "token"),
+        cost(usage),
+        counted(usage.model_calls, "model call"),
+        duration(seconds),
+    )
+    return " · ".join(filter(None, parts))
+
+
+def one_line(text: str) -> str:
+    line = " ".join(text[: _LONGEST_LINE * 4].split())
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
+
+
+def gist(args: Mapping[str, Any]) -> str:
+    """What a tool is called on."""
+    bare = [str(args[name]) for name in _SELF_EXPLANATORY if name in args]
+    named = [
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in args.items()
+        if name not in (*_SELF_EXPLANATORY, *_BULKY)
+    ]
+    if "subagent_type" in args and len(bare) > 1:
+        bare[0] += ":"
+    return one_line(" ".join([*bare, *named]))
