@@ -1,10 +1,13 @@
 """Shared by the environment tests: specs, git, and waiting on processes."""
 
+import atexit
+import importlib
 import json
 import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import PathFinder
@@ -24,6 +27,11 @@ STATE = "private state"
 STANDIN = Path(__file__).with_name("standin")
 LIVE = bool(os.environ.get("B3OS_API_KEY") and PathFinder.find_spec("b3os"))
 """With the real SDK and a key, the b3os tests that need no injected fault use the live service."""
+
+# The stand-in is put here and taken out again, as each change of sys.path costs a new template process.
+_PACKAGES = tempfile.TemporaryDirectory()
+atexit.register(_PACKAGES.cleanup)
+sys.path.insert(0, _PACKAGES.name)
 
 
 def plan_for(base, provider="local", *, artifacts="work/var/state", model=MODEL, **environment):
@@ -69,7 +77,11 @@ def _bubblewrap_fault():
 
 def need_bubblewrap():
     if fault := _bubblewrap_fault():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(fault)
+        _skip_except_in_ci(fault)
+
+
+def _skip_except_in_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 class StandIn:
@@ -97,16 +109,19 @@ class StandIn:
 def using_standin(folder):
     need_bubblewrap()
     if not os.path.exists("/usr/bin/python3"):
-        pytest.skip("The stand-in's sandboxes need /usr/bin/python3.")
+        _skip_except_in_ci("The stand-in's sandboxes need /usr/bin/python3.")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("B3OS_STANDIN", str(folder))
         patch.setenv("B3OS_API_KEY", "stand-in-b3os-key")
         patch.setenv("PYTHONPATH", str(STANDIN), prepend=os.pathsep)
-        patch.syspath_prepend(STANDIN)
+        installed = Path(_PACKAGES.name, "b3os")
+        installed.symlink_to(STANDIN / "b3os")
+        importlib.invalidate_caches()
         patch.delitem(sys.modules, "b3os", raising=False)
         try:
             yield StandIn(folder)
         finally:
+            installed.unlink()
             sys.modules.pop("b3os", None)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from deephost import FabricError
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.guest import archive
 from deephost_adapter.failures import TurnFailure
-from tests.environments.support import STATE, spec_for, write
+from tests.environments.support import STATE, git, spec_for, write
 
 
 @pytest.fixture
@@ -177,3 +178,28 @@ async def test_commands_run_as_the_configured_user(standin, tmp_path):
         ("python3", "user"),
         ("chown", "root"),
     ]
+
+
+async def test_a_skill_swapped_for_a_symlink_is_not_sent_to_the_next_sandbox(spec, standin, tmp_path):
+    write(tmp_path, {"private/key": STATE})
+    async with open_environment(replace(spec, skills={"own": spec.workspace / "src"})) as environment:
+        await environment.before_tool()
+        await environment.backend.aexecute(f"rm -r src; ln -s {tmp_path}/private src")
+        await environment.end_turn(tmp_path / "turn")
+        standin.fail("read", "sandbox_not_found")
+        await environment.backend.adownload_files(["/any"])
+        with pytest.raises(TurnFailure, match="src no longer leads to"):
+            await environment.begin_turn()
+    assert len(standin.calls("create")) == 1
+
+
+async def test_making_a_patch_does_not_send_the_repository_again(spec, standin, tmp_path):
+    write(spec.workspace, {"large": random.randbytes(100_000)})
+    git(spec.workspace, "init")
+    git(spec.workspace, "add", "large")
+    async with open_environment(spec) as environment:
+        writes = len(standin.calls("write"))
+        for _ in range(2):
+            await environment.before_tool()
+            await environment.end_turn(tmp_path / "turn")
+    assert standin.calls("write")[writes:] == []

@@ -95,3 +95,11 @@ def test_env_names_must_be_set_and_must_not_name_a_model_key(faults, monkeypatch
     )
     assert key.startswith("fail config_invalid") and "OPENAI_API_KEY" in key
     assert unset.startswith("warn") and "NEVER_SET" in unset
+
+
+def test_a_read_only_path_may_not_leave_the_workspace_by_a_symlink(faults, tmp_path):
+    need_bubblewrap()
+    write(tmp_path, {"private/key": ""})
+    (tmp_path / "work/data").symlink_to(tmp_path / "private")
+    [fault] = faults("bubblewrap", settings={"read_only_paths": ["work/data", "private"]})
+    assert "work/data leads out of the workspace" in fault

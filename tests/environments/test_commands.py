@@ -1,11 +1,15 @@
 """What holds for every provider that has a shell."""
 
+import ast
 import asyncio
+import inspect
+import sys
 import tracemalloc
 
 import pytest
 
 from deephost_adapter.environments import open_environment
+from deephost_adapter.environments.guest import archive, runner
 from tests.environments.support import Sleeper, spec_for, write
 
 MIB = 1 << 20
@@ -143,3 +147,13 @@ async def test_offloaded_results_are_kept_by_the_host(environment, spec):
     assert (await environment.backend.awrite(path, "long")).error is None
     assert (spec.offload / "large_tool_results/1").read_text() == "long"
     assert "long" in (await environment.backend.aread(path)).file_data["content"]
+
+
+@pytest.mark.parametrize("program", [archive, runner])
+def test_programs_for_the_sandbox_are_written_for_python_3_8(program):
+    tree = ast.parse(inspect.getsource(program), feature_version=(3, 8))
+    imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    imported |= {
+        alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names
+    }
+    assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from deephost.contract.errors import error_for
 from deephost.contract.reports import RunPlan, resolve
-from deephost.preflight.environment import INSTALL_BUBBLEWRAP
+from deephost.preflight.environment import INSTALL_BUBBLEWRAP, as_written
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.commands.process import ProcessMachine
 from deephost_adapter.environments.commands.workspace import SKILLS, WORKSPACE, ShellWorkspace
@@ -41,6 +41,7 @@ def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Envir
         spec,
         ProcessMachine(lambda: [os.path.abspath(program), *_arguments(spec, settings)], variables),
         timeout=settings.command_timeout_seconds,
+        shown=[as_written(spec.plan, text) for text in settings.read_only_paths],
         limits={name: limit for name, limit in limits.items() if limit},
         advice="Only the workspace and /tmp are writable."
         + ("" if settings.network else " There is no network."),
@@ -65,7 +66,7 @@ def _arguments(spec: EnvironmentSpec, settings: BubblewrapSettings) -> Iterator[
     for text in settings.read_only_paths:
         # Also at the path as written, which is how PATH and scripts will name it if it is a symlink.
         real = resolve(spec.plan.base_dir, text)
-        shown |= {str(real): real, os.path.abspath(spec.plan.base_dir / os.path.expanduser(text)): real}
+        shown |= {str(real): real, str(as_written(spec.plan, text)): real}
     shown |= {f"{SKILLS}/{name}": folder for name, folder in spec.skills.items()}
     for at in sorted(shown):
         if not any(Path(at).is_relative_to(other) for other in shown if other != at):

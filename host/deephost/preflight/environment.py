@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 from deephost.contract.reports import DoctorCheck, RunPlan, resolve
 from deephost.preflight.packages import check_package, install_extra
@@ -42,6 +43,11 @@ def withheld_variables(config: FabricConfig) -> set[str]:
     """The keys that no command may see."""
     names = {model.key_variable for model in config.models.values() if model.key_variable}
     return names | {B3OS_KEY} if config.environment_provider == "b3os" else names
+
+
+def as_written(plan: RunPlan, path: str) -> Path:
+    """A config's path made absolute, with its symlinks kept."""
+    return Path(os.path.abspath(plan.base_dir / os.path.expanduser(path)))
 
 
 def _check_workspace(plan: RunPlan) -> DoctorCheck:
@@ -86,7 +92,8 @@ def _check_bubblewrap_settings(plan: RunPlan) -> Iterator[DoctorCheck]:
     except FabricConfigError:
         return  # Reported with the config's other faults.
     name = "environment.settings.read_only_paths"
-    for path in (resolve(plan.base_dir, text) for text in settings.read_only_paths):
+    for text in settings.read_only_paths:
+        path = resolve(plan.base_dir, text)
         if not os.path.exists(path):
             yield DoctorCheck.failed(
                 name, "config_invalid", f"{path} does not exist.", "Correct or remove it."
@@ -95,6 +102,9 @@ def _check_bubblewrap_settings(plan: RunPlan) -> Iterator[DoctorCheck]:
             message = f"{path} cannot be shown to the agent."
             fix = "Name a folder below / and outside the artifacts folder."
             yield DoctorCheck.failed(name, "config_invalid", message, fix)
+        elif _leaves_workspace(as_written(plan, text), plan.workspace):
+            message = f"{text} leads out of the workspace by a symlink, which the agent could have made."
+            yield DoctorCheck.failed(name, "config_invalid", message, f"If you mean {path}, name that.")
     if settings.max_processes and os.getuid() == 0:
         yield DoctorCheck.failed(
             "environment.settings.max_processes",
@@ -102,6 +112,13 @@ def _check_bubblewrap_settings(plan: RunPlan) -> Iterator[DoctorCheck]:
             "Linux does not hold root to a process limit.",
             "Run deephost as another user, or remove the setting.",
         )
+
+
+def _leaves_workspace(path: Path, workspace: Path | None) -> bool:
+    def within(step: Path) -> bool:
+        return workspace is not None and Path(os.path.realpath(step)).is_relative_to(workspace)
+
+    return any(map(within, path.parents)) and not within(path)
 
 
 def _check_b3os() -> Iterator[DoctorCheck]:

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 import shutil
 import tarfile
 from contextlib import suppress
@@ -12,6 +13,7 @@ from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, 
 from deephost_adapter.environments.hidden import Hidden
 
 MAX_WARNINGS = 20
+_GIT_OBJECT = re.compile(r"(^|/)\.git/objects/([0-9a-f]{2}/|pack/pack-)")
 
 
 class Mirror:
@@ -25,7 +27,7 @@ class Mirror:
     def push(self) -> None:
         """Send what changed locally."""
         now = scan(self._local, self._hidden.covers, [])
-        changed = [path for path, mark in now.items() if self._here.get(path) != mark]
+        changed = [path for path, mark in now.items() if _differs(path, self._here.get(path), mark)]
         deleted = self._here.keys() - now.keys()
         if changed or deleted or not self._pushed:
             placed = self._remote.upload(self._local, changed, deleted)
@@ -92,3 +94,10 @@ class Mirror:
         if mark and member.isreg() and filecmp.cmp(full, theirs, shallow=False):
             return []
         return [f"{path!r} changed both here and in the sandbox. Yours was kept; the agent's is at {theirs}"]
+
+
+def _differs(path: str, before: str | None, now: str) -> bool:
+    # Git touches an object, or its whole pack, whenever it would have stored it again.
+    if before and _GIT_OBJECT.search(path):
+        return False
+    return before != now

@@ -8,7 +8,9 @@ from deephost_adapter.failures import TurnFailure
 
 class SandboxLost(TurnFailure):
     def __init__(self, cause: str) -> None:
-        super().__init__("sandbox_lost", f"The sandbox is gone ({cause}). The next turn gets a new one.")
+        super().__init__(
+            "sandbox_lost", f"The sandbox is gone ({cause}). A runtime makes a new one for its next turn."
+        )
         self.cause = cause
 
 

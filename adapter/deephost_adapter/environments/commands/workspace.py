@@ -1,7 +1,7 @@
 """A workspace with a shell."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Protocol
@@ -68,7 +68,9 @@ class ShellWorkspace(Workspace):
         root: str = WORKSPACE,
         skill_paths: Mapping[str, str] | None = None,
         files: BackendProtocol | None = None,
+        shown: Iterable[Path] = (),
     ) -> None:
+        """`shown` names what a new sandbox gets from this machine besides the workspace and skills."""
         shell = CommandSandbox(machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits)
         super().__init__(
             backend=ShellBackend(shell, files or CommandSandbox(machine), spec),
@@ -83,6 +85,7 @@ class ShellWorkspace(Workspace):
             ),
         )
         self._machine = machine
+        self._sources = {path: os.path.realpath(path) for path in (*spec.skills.values(), *shown)}
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["ShellWorkspace"]:
@@ -102,6 +105,10 @@ class ShellWorkspace(Workspace):
         if self._machine.lost:
             await self._machine.stop()
             try:
+                # The agent may have swapped one that lies in the workspace for a symlink that leads out.
+                for path, real in self._sources.items():
+                    if os.path.realpath(path) != real:
+                        raise OSError(f"{path} no longer leads to {real}; put it back")
                 await self._machine.start()
             except OSError as error:
                 raise TurnFailure(
