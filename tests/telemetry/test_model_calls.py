@@ -102,7 +102,7 @@ async def test_a_streamed_turn_is_recorded_like_any_other(fabric, config, model,
         words = [event.text async for event in stream if event.type == "text"]
         result = await stream.result()
 
-    assert words == ["One", " two", " three"]
+    assert words == ["One ", "two ", "three"]
     assert [span.attributes["gen_ai.usage.output_tokens"] for span in chats(receiver, result)] == [5]
     assert trajectories(result)[0]["subagent_trajectories"][0]["steps"][-1]["message"] == "One two three"
     assert result.telemetry[1].trace_id in model.requests[0].headers["traceparent"]

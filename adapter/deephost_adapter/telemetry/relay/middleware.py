@@ -1,5 +1,6 @@
 """Relay's Deep Agents middleware, made safe for parallel subagents and unable to fail a turn."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -46,10 +47,14 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
         """Make the call once, by way of Relay, and give its own outcome whatever befalls the record."""
         replies: list[Reply] = []
         errors: list[Exception] = []
+        running, cancelled = asyncio.Lock(), False
 
         async def call(request: Request) -> Reply:
+            if cancelled:
+                raise asyncio.CancelledError
             try:
-                replies.append(await handler(request))
+                async with running:
+                    replies.append(await handler(request))
             except Exception as error:
                 errors.append(error)
                 raise
@@ -57,6 +62,11 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
 
         try:
             return await relay(request, call)
+        except asyncio.CancelledError:
+            # Relay runs the call as a task, which it cancels but does not wait for.
+            cancelled = True
+            async with running:
+                raise
         except Exception as fault:
             if not errors:
                 # A guardrail may also come from the system's plugins, and only its text sets it apart.
