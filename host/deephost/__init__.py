@@ -1,5 +1,8 @@
 """A persistent host for LangChain Deep Agents. Only the names here are public."""
 
+from deephost.batch.batch import Batch
+from deephost.batch.results import TaskResult
+from deephost.batch.summary import BatchSummary
 from deephost.client.fabric import Fabric
 from deephost.client.runtime import Runtime, RuntimeStatus
 from deephost.client.stream import InvokeStream
@@ -79,6 +82,8 @@ __all__ = [
     "ApprovalEvent",
     "ArtifactManifest",
     "ArtifactRef",
+    "Batch",
+    "BatchSummary",
     "Call",
     "DoctorCheck",
     "DoctorReport",
@@ -129,6 +134,7 @@ __all__ = [
     "SkillConfig",
     "StoredTurn",
     "StreamEvent",
+    "TaskResult",
     "TelemetryConfig",
     "TelemetryProviderConfig",
     "TelemetryRef",

@@ -13,6 +13,7 @@ from deephost.contract.results import (
     Message,
     RunOutput,
     RunResult,
+    RunUsage,
     new_id,
 )
 from deephost.contract.scrub import without_credentials
@@ -24,6 +25,16 @@ def lifecycle_event(kind: str, message: str, at: float | None = None, **metadata
     return FabricEvent(
         event_id=new_id("event"), timestamp_millis=millis, kind=kind, message=message, metadata=metadata
     )
+
+
+def output_usage(usage: RunUsage) -> dict[str, int | float]:
+    """Usage under the names that it has in `output.usage`."""
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        **({} if usage.cost_usd is None else {"cost": usage.cost_usd}),
+    }
 
 
 def make_result(
@@ -45,12 +56,7 @@ def make_result(
         events=done.steps,
         event_count=len(done.steps),
         calls=done.calls,
-        usage={
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.total_tokens,
-            **({} if usage.cost_usd is None else {"cost": usage.cost_usd}),
-        },
+        usage=output_usage(usage),
         model=f"scripted:{model.model}" if model.provider == "scripted" else model.model,
         base_url=model.endpoint and without_credentials(model.endpoint),
         runtime_id=folder.runtime_id,

@@ -58,9 +58,7 @@ class RuntimeFolder:
     @classmethod
     def create(cls, artifacts: Path) -> Self:
         """A new, locked folder. It is no runtime until `write_record`."""
-        if not artifacts.is_dir():
-            artifacts.mkdir(parents=True, exist_ok=True)
-            (artifacts / ".gitignore").write_text("*\n")
+        make_artifacts_folder(artifacts)
         folder = cls(artifacts / f"runtime-{secrets.token_hex(8)}")
         folder.path.mkdir(mode=0o700)
         try:
@@ -135,6 +133,12 @@ class RuntimeFolder:
             shutil.rmtree(self.path)
         finally:
             self.unlock()
+
+
+def make_artifacts_folder(artifacts: Path) -> None:
+    if not artifacts.is_dir():
+        artifacts.mkdir(parents=True, exist_ok=True)
+        (artifacts / ".gitignore").write_text("*\n")
 
 
 def unreadable(folder: Path, cause: str) -> Exception:

@@ -1,0 +1,2 @@
+def triangle(n):
+    return sum(range(n))
