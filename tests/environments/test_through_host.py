@@ -168,3 +168,10 @@ async def test_a_lost_sandbox_fails_one_turn(fabric, config, model, workspace, s
         await runtime.invoke(input="Hello.")
         assert "Be thorough." in model.requests[-1].system
     assert len(standin.calls("create")) == len(standin.calls("kill")) == 2
+
+
+async def test_an_edit_keeps_windows_line_endings(fabric, config, model, workspace):
+    (workspace / "a.txt").write_bytes(b"one\r\ntwo\r\n")
+    model.will(call("edit_file", file_path="/a.txt", old_string="one", new_string="zero\none"))
+    await fabric.run(config, input="go")
+    assert (workspace / "a.txt").read_bytes() == b"zero\r\none\r\ntwo\r\n"

@@ -4,7 +4,7 @@ import errno
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from deepagents.backends import FilesystemBackend
@@ -53,7 +53,11 @@ class FolderBackend(BackendProtocol):
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         def edit(real: str) -> EditResult:
             new_string.encode()  # The library would find this out only after emptying the file.
+            file = Path(real)
+            before = file.read_bytes() if file.is_file() else b""
             result = self._disk.edit(real, old_string, new_string, replace_all)
+            if not result.error and 2 * before.count(b"\r\n") > before.count(b"\n"):
+                file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))  # The library writes LF only.
             result.path = result.path and file_path
             return result
 
