@@ -8,12 +8,13 @@ from typing import Any, Literal
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, LLMResult
 
 from deephost.contract.events import ReasoningEvent, TextEvent, UsageEvent
 from deephost.contract.results import Call, RunUsage
 from deephost_adapter.failures import TurnFailure
+from deephost_adapter.models.streamed import StreamedCalls, reasoning_of
 from deephost_adapter.turn import RunningTurn, Scope, current_scope, preview
 from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import PriceConfig
@@ -27,7 +28,7 @@ class Meter(AsyncCallbackHandler):
     def __init__(self, turn: RunningTurn, limits: RuntimeConfig) -> None:
         self._turn, self._limits = turn, limits
         self._open: dict[UUID, tuple[Scope, float]] = {}
-        self._streaming: set[UUID] = set()
+        self._streaming: dict[UUID, StreamedCalls] = {}
         self._unpriced: str | None = None
         self.usage = RunUsage()
 
@@ -66,21 +67,17 @@ class Meter(AsyncCallbackHandler):
             raise TurnFailure("budget_exceeded", self._unpriced, budget="max_cost_usd")
 
     async def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
-        if (
-            isinstance(chunk, ChatGenerationChunk)
-            and isinstance(chunk.message, AIMessage)
-            and run_id in self._open
-        ):
-            self._streaming.add(run_id)
-            self._emit_text(self._open[run_id][0], chunk.message)
+        message = getattr(chunk, "message", None)
+        if isinstance(message, AIMessageChunk) and run_id in self._open:
+            self._streaming.setdefault(run_id, StreamedCalls()).add(message)
+            self._emit_text(self._open[run_id][0], message)
 
     def _emit_text(self, scope: Scope, message: AIMessage) -> None:
         turn = self._turn
         if scope.summarizing or not turn.request.stream:
             return
-        for block in message.content_blocks:
-            if block["type"] == "reasoning" and (reasoning := block.get("reasoning")):
-                turn.sink.event(ReasoningEvent(agent=scope.agent, text=turn.scrub.text(reasoning)))
+        if reasoning := reasoning_of(message):
+            turn.sink.event(ReasoningEvent(agent=scope.agent, text=turn.scrub.text(reasoning)))
         if text := turn.scrub.text(str(message.text)):
             turn.sink.event(TextEvent(agent=scope.agent, text=text))
             if scope.agent == MAIN_AGENT:
@@ -92,7 +89,9 @@ class Meter(AsyncCallbackHandler):
             return
         scope, message = self._open[run_id][0], generation.message
         assert isinstance(message, AIMessage)
-        if run_id not in self._streaming:  # A model that cannot stream gives its text in one piece.
+        if streamed := self._streaming.pop(run_id, None):
+            message.invalid_tool_calls += streamed.cut_off()
+        else:  # A model that cannot stream gives its text in one piece.
             self._emit_text(scope, message)
         usage = _usage_of(message, scope.model.price)
         self.usage = RunUsage.total([self.usage, usage])

@@ -6,7 +6,8 @@ from typing import Any
 from deepagents.backends.protocol import BackendProtocol
 from deepagents.middleware.summarization import (
     DEEPAGENTS_DEFAULT_SUMMARY_PROMPT,
-    create_summarization_middleware,
+    SummarizationMiddleware,
+    compute_summarization_defaults,
 )
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.exceptions import ContextOverflowError
@@ -29,7 +30,17 @@ def summarization(model: Model, backend: BackendProtocol) -> AgentMiddleware[Any
                 or "(No summary was given.)"
             )
 
-    return create_summarization_middleware(model.chat, backend, summarizer=RunnableLambda(summarize))
+    settings = compute_summarization_defaults(model.chat)
+    if not model.window:
+        # The default keeps six messages whatever their size, so a small window could not be compacted.
+        settings["keep"] = ("tokens", 1000)
+    return SummarizationMiddleware(
+        model.chat,
+        backend=backend,
+        trim_tokens_to_summarize=None,
+        summarizer=RunnableLambda(summarize),
+        **settings,
+    )
 
 
 async def _summarize(model: Model, text: str, halvings: int = 0) -> str:

@@ -31,6 +31,7 @@ def features_of(plan: RunPlan) -> list[str]:
     modules = {
         PROVIDER_MODULES.get(model.provider, "langchain_core") for model in config.models_in_use().values()
     }
+    modules.add(f"deephost_adapter.environments.{config.environment_provider}")
     if config.mcp.servers:
         modules.add("deephost_adapter.mcp.servers")
     return [*sorted(modules), *telemetry_modules(config)]

@@ -13,7 +13,7 @@ from deephost_config.mcp import McpServerConfig, expand_variables, variables_in
 def find_command(server: McpServerConfig, base_dir: Path) -> str | None:
     command = os.path.expanduser(expand_variables(server.url, os.environ))
     if os.sep in command:
-        return shutil.which(base_dir / command)
+        return shutil.which(str(base_dir / command))
     # As if the caller's virtual environment were activated, so that `python` is the one with its packages.
     default = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     return shutil.which(command, path=expand_variables(server.env.get("PATH", default), os.environ))

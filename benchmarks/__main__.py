@@ -1,0 +1,115 @@
+"""python -m benchmarks [compare] [batch] [scale] [cli]: all four if none is named. Needs Linux."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from benchmarks import chart
+from benchmarks.sides import PACKAGES, ROOT, compile_bytecode, install_nemo, measure, model_server
+
+ROUNDS = 5
+MEASURES = {
+    "run": ("Fabric.run, after the process's first", "ms"),
+    "first": ("New process: import and first run", "ms"),
+    "turn 10": ("Turn 10 of a conversation", "ms"),
+    "turn 300": ("Turn 300", "ms"),
+    "memory": ("Private memory of an idle host", "MB"),
+    "disk": ("Disk after 300 turns", "MB"),
+}
+
+
+def compare(url):
+    """The sides take turns, so that a slow spell of the machine falls on all of them."""
+    samples = {name: defaultdict(list) for name in MEASURES}
+    for _ in range(ROUNDS):
+        for side in PACKAGES:
+            runs = measure(side, url, "runs", 2 if side == "NeMo Fabric" else 20)
+            samples["first"][side].append(runs["first"] * 1000)
+            samples["run"][side] += [seconds * 1000 for seconds in runs["later"]]
+            talk = measure(side, url, "conversation", 302)
+            for turn in (10, 300):
+                samples[f"turn {turn}"][side] += [
+                    seconds * 1000 for seconds in talk["seconds"][turn - 3 : turn + 2]
+                ]
+            samples["disk"][side].append(talk["disk_mb"]["300"])
+    for side in ("NeMo Fabric", "deephost"):
+        samples["memory"][side] = measure(side, url, "open_at_once", 8)["host_mb"]
+    rows = [
+        (*MEASURES[name], {side: median(values) for side, values in sides.items()})
+        for name, sides in samples.items()
+    ]
+    (ROOT / "docs/images/benchmark.svg").write_text(chart.draw(rows))
+    print("| Measure | NeMo Fabric | deephost | Floor | NeMo Fabric / deephost |\n|-|-|-|-|-|")
+    for title, unit, values in rows:
+        cells = [f"{chart.figure(values[side])} {unit}" if side in values else "" for side in PACKAGES]
+        print(f"| {title} | {' | '.join(cells)} | {values['NeMo Fabric'] / values['deephost']:.2f} |")
+
+
+def batch(url):
+    theirs = {
+        slots: measure("NeMo Fabric", url, "batch_by_hand", 16, slots)["tasks_per_second"]
+        for slots in (1, 2, 4, 8)
+    }
+    ours = measure("deephost", url, "batch", 1000, 8)
+    report("NeMo Fabric, tasks a second by concurrency", theirs)
+    report("deephost, 1,000 tasks", {**ours, "times faster": ours["tasks_per_second"] / max(theirs.values())})
+
+
+def scale(url):
+    opened = measure("deephost", url, "open_at_once", 200)
+    report("200 runtimes at once", {**opened, "host_mb": median(opened["host_mb"])})
+    report("2,000 start-stop cycles", measure("deephost", url, "cycles", 2000))
+    talk = measure("deephost", url, "conversation", 3000)
+    latency = {turn: median(talk["seconds"][turn - 5 : turn]) * 1000 for turn in (10, 300, 1000, 2000, 3000)}
+    report("3,000 turns", {"ms": latency, "disk_mb": talk["disk_mb"]})
+
+
+def cli(url):
+    def seconds(*arguments):
+        began = time.perf_counter()
+        command = [Path(sys.executable).with_name("deephost"), *arguments]
+        subprocess.run(
+            command, check=True, capture_output=True, env={**os.environ, "OPENAI_API_KEY": "unused"}
+        )
+        return time.perf_counter() - began
+
+    with tempfile.TemporaryDirectory() as folder:
+        real = Path(folder, "agent.json")
+        real.write_text(
+            json.dumps({"models": {"default": {"provider": "openai", "model": "gpt-5", "base_url": url}}})
+        )
+        commands = {
+            "--help": ["--help"],
+            "doctor, scripted model": ["doctor", ROOT / "examples/code_review_agent/agent.json"],
+            "doctor, real model": ["doctor", real],
+        }
+        report(
+            "Seconds",
+            {name: median(seconds(*command) for _ in range(9)) for name, command in commands.items()},
+        )
+
+
+def report(title, figures):
+    print(f"{title}: {json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 2))}")
+
+
+def main():
+    parts = {part.__name__: part for part in (compare, batch, scale, cli)}
+    chosen = sys.argv[1:] or list(parts)
+    if not parts.keys() >= set(chosen):
+        sys.exit(__doc__)
+    if {"compare", "batch"} & set(chosen):
+        install_nemo()
+    compile_bytecode()
+    with model_server() as url:
+        for name in chosen:
+            parts[name](url)
+
+
+main()

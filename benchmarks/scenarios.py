@@ -1,0 +1,132 @@
+"""One measurement in one new process: python -m benchmarks.scenarios PACKAGE URL FOLDER SCENARIO [NUMBER...]
+
+It is one program for every side: only the imported package changes. It prints JSON.
+"""
+
+import asyncio
+import importlib
+import json
+import os
+import shutil
+import sys
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from benchmarks.probes import descendants, descriptors, parent_of, private_mb, rss_mb, size_mb
+
+BEGAN = time.perf_counter()
+PACKAGE, URL, FOLDER, SCENARIO, *NUMBERS = sys.argv[1:]
+sdk = importlib.import_module(PACKAGE)
+fabric = sdk.Fabric()
+
+
+def config(workspace="workspace"):
+    return sdk.FabricConfig.from_mapping(
+        {
+            "metadata": {"name": "bench"},
+            "harness": {"adapter_id": "nvidia.fabric.langchain.deepagents"},
+            "models": {"default": {"provider": "openai", "model": "bench", "base_url": URL}},
+            "environment": {"workspace": workspace},
+            "runtime": {"artifacts": "artifacts"},
+        }
+    )
+
+
+async def timed(turn):
+    began = time.perf_counter()
+    result = await turn
+    assert result.status == "succeeded", result
+    return time.perf_counter() - began
+
+
+def one_run(text="Hello.", workspace="workspace"):
+    return timed(fabric.run(config(workspace), base_dir=FOLDER, input=text))
+
+
+async def runs(count):
+    await one_run()
+    return {"first": time.perf_counter() - BEGAN, "later": [await one_run() for _ in range(count)]}
+
+
+async def conversation(turns):
+    seconds, disk = [], {}
+    async with await fabric.start_runtime(config(), base_dir=FOLDER) as runtime:
+        for number in range(1, turns + 1):
+            seconds.append(await timed(runtime.invoke(input=f"Please remember the number {number}.")))
+            if number % 300 == 0:
+                disk[number] = size_mb(Path(FOLDER, "artifacts"))
+    return {"seconds": seconds, "disk_mb": disk}
+
+
+async def open_at_once(count):
+    """The private memory of each idle host, with its keeper where it has one."""
+    await one_run()
+    async with AsyncExitStack() as stack:
+        began = time.perf_counter()
+        runtimes = await asyncio.gather(
+            *(fabric.start_runtime(config(), base_dir=FOLDER) for _ in range(count))
+        )
+        started = time.perf_counter()
+        for runtime in runtimes:
+            await stack.enter_async_context(runtime)
+        results = await asyncio.gather(*(runtime.invoke(input="Hello.") for runtime in runtimes))
+        answered = time.perf_counter()
+        assert all(result.status == "succeeded" for result in results)
+        hosts = [result.metadata["host_pid"] for result in results]
+        memory = [
+            private_mb(pid) + (private_mb(parent_of(pid)) if PACKAGE == "deephost" else 0) for pid in hosts
+        ]
+    return {"host_mb": memory, "start_seconds": started - began, "answer_seconds": answered - started}
+
+
+def footprint():
+    """Of the caller and of the template, which is its one child."""
+    template = next(pid for pid in descendants() if parent_of(pid) == os.getpid())
+    pids = {"caller": os.getpid(), "template": template}
+    return {name: {"rss_mb": rss_mb(pid), "descriptors": descriptors(pid)} for name, pid in pids.items()}
+
+
+async def processes_left():
+    await asyncio.sleep(0.5)
+    return len(descendants()) - 1  # The template stays for the next run.
+
+
+async def cycles(count):
+    samples = {}
+    for number in range(1, count + 1):
+        await one_run()
+        if number in (count // 20, count // 2, count):
+            samples[number] = footprint()
+    return {"after": samples, "processes_left": await processes_left()}
+
+
+async def batch_by_hand(count, concurrency):
+    """What a user of NeMo Fabric writes: a copy of the workspace and a run for each task."""
+    slots = asyncio.Semaphore(concurrency)
+
+    async def task(number):
+        async with slots:
+            shutil.copytree(Path(FOLDER, "workspace"), Path(FOLDER, f"copy-{number}"))
+            await one_run(f"task {number}", f"copy-{number}")
+            assert Path(FOLDER, f"copy-{number}", "output.txt").exists()
+
+    began = time.perf_counter()
+    await asyncio.gather(*map(task, range(count)))
+    return {"tasks_per_second": count / (time.perf_counter() - began)}
+
+
+async def batch(count, concurrency):
+    tasks = [{"id": str(number), "input": f"task {number}"} for number in range(count)]
+    began, finished, samples = time.perf_counter(), 0, {}
+    async for result in fabric.batch(config(), tasks, base_dir=FOLDER, concurrency=concurrency):
+        assert [call.status for call in result.output.calls if call.kind == "tool"] == ["succeeded"] * 3, (
+            result
+        )
+        if (finished := finished + 1) in (count // 10, count // 2, count):
+            samples[finished] = footprint()
+    rate = finished / (time.perf_counter() - began)
+    return {"tasks_per_second": rate, "after": samples, "processes_left": await processes_left()}
+
+
+print(json.dumps(asyncio.run(globals()[SCENARIO](*map(int, NUMBERS)))))

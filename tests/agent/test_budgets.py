@@ -1,0 +1,83 @@
+"""Usage, and the limits that are set on it."""
+
+import pytest
+
+from tests.support.model_server import Reply, call
+
+TASK = call("task", description="Look.", subagent_type="general-purpose")
+PRICE = {"input": 1000, "output": 2000}
+
+
+def look(number):
+    return call("glob", pattern=f"*{number}")
+
+
+async def test_usage_counts_each_call_of_this_turn_once(fabric, config, model):
+    config["models"]["default"]["price"] = PRICE
+    model.will(
+        "earlier",
+        TASK,
+        look(1),
+        Reply("found", usage={"prompt_tokens_details": {"cached_tokens": 4}}),
+        "done",
+    )
+    async with fabric.start_runtime(config) as runtime:
+        await runtime.invoke(input="one")
+        result = await runtime.invoke(input="two")
+    usage = result.usage
+    assert (usage.model_calls, usage.input_tokens, usage.cached_input_tokens, usage.total_tokens) == (
+        4,
+        40,
+        4,
+        60,
+    )
+    assert usage.cost_usd == pytest.approx(0.08)
+    _, task, *inside, _ = result.output.calls
+    assert [(made.name, made.agent, made.parent_id) for made in inside] == [
+        (name, "general-purpose", task.id) for name in ("test-model", "glob", "test-model")
+    ]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_reported_cost_wins_and_a_failed_turn_keeps_its_usage(fabric, config, model, streamed):
+    config["models"]["default"]["price"] = PRICE
+    model.will(Reply(calls=[look(1)], usage={"cost": 0.5}), Reply("down", status=500))
+    async with fabric.start_runtime(config) as runtime:
+        result = await (runtime.stream(input="go").result() if streamed else runtime.invoke(input="go"))
+    assert (result.status, result.usage.total_tokens, result.usage.cost_usd) == ("failed", 15, 0.5)
+    assert [message["role"] for message in result.output.messages] == ["human", "ai", "tool"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [
+        ({"max_turns": 3}, "max_turns_reached"),
+        ({"max_total_tokens": 40}, "budget_exceeded"),
+        ({"max_cost_usd": 0.05}, "budget_exceeded"),
+    ],
+)
+async def test_a_budget_ends_the_whole_turn_from_inside_a_subagent(fabric, config, model, limit, code):
+    config["models"]["default"]["price"] = PRICE
+    config["runtime"].update(limit)
+    model.will(TASK, look(1), look(2))
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.invoke(input="go")
+        assert (result.error.code, len(model.requests)) == (code, 3)
+        assert (await runtime.invoke(input="again")).output.response == "echo: again"
+
+
+async def test_parallel_subagents_share_one_count_of_calls(fabric, config, model):
+    config["runtime"]["max_turns"] = 3
+    model.will([TASK] * 5)
+    assert (await fabric.run(config, input="go")).error.code == "max_turns_reached"
+    assert len(model.requests) <= 3
+
+
+async def test_a_cost_budget_that_cannot_be_measured_says_so(fabric, config, model):
+    config["runtime"]["max_cost_usd"] = 1
+    model.will("one call", look(1))
+    async with fabric.start_runtime(config) as runtime:
+        short, long = await runtime.invoke(input="a"), await runtime.invoke(input="b")
+    assert "cannot be enforced" in short.warnings[0]
+    assert (long.error.code, len(model.requests)) == ("budget_exceeded", 2)
+    assert "cannot be enforced" in long.error.message

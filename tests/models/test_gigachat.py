@@ -1,0 +1,63 @@
+import os
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support.configs import KEY
+from tests.support.provider_servers import GIGACHAT_CREDENTIALS, GIGACHAT_TOKEN, GigaChat, ProviderServer
+
+expected = os.environ.get("CI") and sys.version_info >= (3, 12)
+pytestmark = pytest.mark.skipif(
+    not (expected or find_spec("deepagents_gigachat")), reason="needs the gigachat extra"
+)
+
+
+@pytest.fixture
+def server(config, monkeypatch):
+    monkeypatch.setenv("TEST_MODEL_KEY", GIGACHAT_CREDENTIALS)
+    with ProviderServer(GigaChat) as server:
+        settings = {"auth_url": f"{server.origin}/oauth", "scope": "GIGACHAT_API_CORP"}
+        config["models"]["default"].update(
+            provider="gigachat", model="GigaChat-2", base_url=server.origin, settings=settings
+        )
+        yield server
+
+
+def tools_offered(server):
+    return {function["name"] for function in server.bodies[0]["functions"]}
+
+
+@pytest.mark.parametrize(
+    ("auth", "secret"),
+    [("api_key", GIGACHAT_CREDENTIALS), ("access_token", GIGACHAT_TOKEN), ("password", KEY)],
+)
+async def test_each_form_of_credential_works(fabric, config, server, workspace, monkeypatch, auth, secret):
+    monkeypatch.setenv("TEST_MODEL_KEY", secret)
+    config["models"]["default"]["auth"] = auth
+    config["models"]["default"]["settings"].update({"user": "anna"} if auth == "password" else {})
+    result = await fabric.run(config, input="go")
+    assert (result.error, result.output.response) == (None, "written")
+    assert (workspace / "proof.txt").read_text() == "called"
+    assert "think" in tools_offered(server)
+
+
+async def test_the_profiles_tool_obeys_the_policy(fabric, config, server):
+    result = await fabric.run({**config, "tools": {"blocked": ["think"]}}, input="go")
+    assert (result.status, result.warnings) == ("succeeded", [])
+    assert "think" not in tools_offered(server)
+
+
+async def test_doctor_names_the_profile_and_the_window(fabric, config, server):
+    checks = {check.name: check.message for check in (await fabric.doctor(config)).checks}
+    assert "261,120" in checks["models.default.context_window"]
+    assert "think" in checks["models.default.profile"]
+
+
+async def test_an_overflow_is_compacted_and_retried(fabric, config, server):
+    async with fabric.start_runtime(config) as runtime:
+        await runtime.invoke(input="word " * 30_000)
+        server.failures.append((422, {"status": 422, "message": "CONTEXT_TOO_LONG"}))
+        result = await runtime.invoke(input="go on")
+    assert (result.error, result.usage.model_calls) == (None, 2)
+    assert "word word" not in str(server.bodies[-1]["messages"])

@@ -1,0 +1,90 @@
+"""Loopback servers in the dialects of Anthropic, Ollama and GigaChat.
+
+Each checks the credential header, asks for one `write_file` call, and then answers "written".
+"""
+
+import base64
+import json
+import time
+
+from tests.support.configs import KEY
+from tests.support.model_server import JsonHandler, LoopbackServer
+
+ARGUMENTS = {"file_path": "/proof.txt", "content": "called"}
+GIGACHAT_CREDENTIALS = base64.b64encode(b"client-id:client-secret").decode()
+GIGACHAT_TOKEN = "token-from-the-exchange"
+
+
+class ProviderServer(LoopbackServer):
+    def __init__(self, handler):
+        super().__init__(handler)
+        self.bodies, self.headers, self.failures = [], [], []
+
+
+class _Dialect(JsonHandler):
+    def do_POST(self):
+        body = self.read()
+        self.server.headers.append(self.headers)
+        if self.path.endswith(("/oauth", "/token")):
+            return self.exchange(body)
+        if not self.authorized():
+            return self.send(401, {"error": "wrong credentials"})
+        if self.server.failures and (failure := self.server.failures.pop(0)):
+            return self.send(*failure)
+        self.server.bodies.append(request := json.loads(body))
+        return self.send(200, self.answer(request, first=len(self.server.bodies) == 1))
+
+
+class Anthropic(_Dialect):
+    def authorized(self):
+        return self.headers["x-api-key"] == KEY or self.headers["authorization"] == f"Bearer {KEY}"
+
+    def answer(self, request, first):
+        use = {"type": "tool_use", "id": "toolu_1", "name": "write_file", "input": ARGUMENTS}
+        return {
+            "id": "msg_1",
+            "type": "message",
+            "role": "assistant",
+            "model": request["model"],
+            "content": [use if first else {"type": "text", "text": "written"}],
+            "stop_reason": "tool_use" if first else "end_turn",
+            "usage": {"input_tokens": 10, "output_tokens": 5},
+        }
+
+
+class Ollama(_Dialect):
+    def authorized(self):
+        return self.headers["authorization"] == f"Bearer {KEY}"
+
+    def answer(self, request, first):
+        calls = [{"function": {"name": "write_file", "arguments": ARGUMENTS}}] if first else []
+        message = {"role": "assistant", "content": "" if first else "written", "tool_calls": calls}
+        counts = {"prompt_eval_count": 10, "eval_count": 5}
+        return {"model": request["model"], "message": message, "done": True, "done_reason": "stop", **counts}
+
+
+class GigaChat(_Dialect):
+    def exchange(self, body):
+        password = base64.b64encode(f"anna:{KEY}".encode()).decode()
+        expires = int(time.time() + 3600) * 1000
+        if self.headers["authorization"] == f"Basic {GIGACHAT_CREDENTIALS}" and b"GIGACHAT_API_CORP" in body:
+            return self.send(200, {"access_token": GIGACHAT_TOKEN, "expires_at": expires})
+        if self.headers["authorization"] == f"Basic {password}":
+            return self.send(200, {"tok": GIGACHAT_TOKEN, "exp": expires})
+        return self.send(401, {"message": "wrong credentials"})
+
+    def authorized(self):
+        return self.headers["authorization"] == f"Bearer {GIGACHAT_TOKEN}"
+
+    def answer(self, request, first):
+        function = {"function_call": {"name": "write_file", "arguments": ARGUMENTS}} if first else {}
+        message = {"role": "assistant", "content": "" if first else "written", **function}
+        return {
+            "object": "chat.completion",
+            "created": 1,
+            "model": request["model"],
+            "choices": [
+                {"index": 0, "message": message, "finish_reason": "function_call" if first else "stop"}
+            ],
+            "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        }
