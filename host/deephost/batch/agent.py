@@ -1,7 +1,7 @@
 """A config with the files that it names, in a form that runs on any machine and in any folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -10,6 +10,7 @@ from deephost.batch.folders import Entry, list_folder, packed, write_folder
 from deephost.contract.reports import RunPlan
 from deephost.preflight.checks import raise_failures, run_checks
 from deephost.preflight.skills import find_skills, memory_path, skill_paths
+from deephost_config.root import FabricConfig
 from deephost_config.script import load_script
 
 # The other checks are about the machine that runs the tasks, which may not be this one.
@@ -32,11 +33,11 @@ class PortableAgent:
                 config.models[role] = model.model_copy(
                     update={"settings": {**model.settings, "script": script}}
                 )
-        settings = config.harness.deepagents
-        settings.memory = [memory_path(plan, path) or path for path in settings.memory]
-        config.skills.paths = list(find_skills(plan.base_dir, config.skills.paths))
-        for subagent in settings.subagents:
-            subagent.skills = subagent.skills and list(find_skills(plan.base_dir, subagent.skills))
+        _rename_files(
+            config,
+            skills=lambda paths: list(find_skills(plan.base_dir, paths)),
+            memory=lambda path: memory_path(plan, path) or path,
+        )
         skills = {
             name: list_folder(skill.folder, [str(plan.artifacts)])
             for name, skill in find_skills(plan.base_dir, skill_paths(plan)).items()
@@ -54,16 +55,24 @@ class PortableAgent:
         """The plan for one task's runtime."""
         config = self.plan.config.model_copy(deep=True)
         config.environment.workspace, config.runtime.artifacts = str(workspace), str(state)
-        settings = config.harness.deepagents
-        settings.memory = _under(workspace, settings.memory)
-        config.skills.paths = _under(skills, config.skills.paths)
-        for subagent in settings.subagents:
-            subagent.skills = subagent.skills and _under(skills, subagent.skills)
+        _rename_files(
+            config,
+            skills=lambda names: [str(skills / name) for name in names],
+            memory=lambda path: str(workspace / path),
+        )
         if config.environment_provider == "shell":  # The temporary folder may itself lie in a repository.
             config.environment.env.setdefault("GIT_CEILING_DIRECTORIES", str(workspace.parent))
         base_dir = self.plan.base_dir if os.path.isdir(self.plan.base_dir) else workspace.parent
         return RunPlan.of(config, base_dir)
 
 
-def _under(folder: Path, names: Sequence[str]) -> list[str]:
-    return [str(folder / name) for name in names]
+def _rename_files(
+    config: FabricConfig, skills: Callable[[list[str]], list[str]], memory: Callable[[str], str]
+) -> None:
+    config.skills.paths = skills(config.skills.paths)
+    settings = config.harness.deepagents
+    settings.memory = list(map(memory, settings.memory))
+    for subagent in settings.subagents:
+        if subagent.skills:
+            subagent.skills = skills(subagent.skills)
+    config.harness.settings["deepagents"] = settings.model_dump(mode="json", exclude_unset=True)

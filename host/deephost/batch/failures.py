@@ -55,4 +55,8 @@ class Breaker:
         if result.error and self._unanswered >= MAX_UNANSWERED:
             message = f"The batch was stopped, as {MAX_UNANSWERED} tasks in a row failed with no reply from the model."
             error = result.error
-            raise error_for(error.code, f"{message} The last: {error.message}", stage=error.stage)
+            raise error_for(
+                error.code,
+                f"{message} Once that is mended, retry the failed tasks. The last said: {error.message}",
+                stage=error.stage,
+            )

@@ -48,7 +48,7 @@ def _as_json(value: Any) -> Any:
     try:
         return json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"must hold JSON values only ({error})") from None
+        raise ValueError(f"must hold JSON values only, and so no NaN or Infinity ({error})") from None
 
 
 class Task(FabricBaseModel):
@@ -127,13 +127,18 @@ def _rows_of(path: Path) -> Iterator[tuple[str, Any]]:
         # Files that were joined have a BOM at the start of each part.
         text = line.lstrip("\ufeff").rstrip()
         if text.strip() in ("{", "[") or (text.startswith("[") and text.endswith(",")):
-            yield f"line {number}", Fault((), "each task must be one whole line; convert with jq -c")
+            yield (
+                f"line {number}",
+                Fault((), "each task must be one whole line; convert an array with jq -c '.[]'"),
+            )
             return
         if text:
             yield f"line {number}", _parse(text)
 
 
 def _parse(line: str) -> Any:
+    if line.startswith("```"):
+        return Fault((), "a Markdown fence; remove it")
     try:
         return json.loads(line, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

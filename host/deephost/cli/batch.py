@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -59,7 +61,8 @@ def batch(
         ray_address=ray_address,
     )
     try:
-        asyncio.run(_watch(running))
+        with redirect_stdout(sys.stderr):  # Ray prints its notices to stdout.
+            asyncio.run(_watch(running))
     except (KeyboardInterrupt, asyncio.CancelledError):
         say("Interrupted. Run the same command to go on.")
         raise typer.Exit(ExitCode.INTERRUPTED) from None

@@ -23,7 +23,7 @@ class BatchProgress:
         self._batch = batch
         self._started_at = self._logged_at = time.monotonic()
         self._failures = 0
-        self._live = Live(console=stderr, get_renderable=self._bar, transient=True, redirect_stdout=False)
+        self._live = Live(console=stderr, get_renderable=self._bar, transient=True)
 
     def __enter__(self) -> Self:
         if stderr.is_interactive:

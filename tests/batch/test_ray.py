@@ -1,0 +1,111 @@
+"""Real Ray clusters. Ray asks cloud metadata addresses, so it runs only in a network that has just loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from deephost import TaskResult
+from tests.batch.support import by_id, patch_of, read_lines, write_lines
+from tests.support.configs import write_skill
+
+# When the first process of a PID namespace ends, the kernel ends all the others.
+NAMESPACES = [
+    *("unshare", *(["--map-root-user"] if os.getuid() else [])),
+    *("--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
+    *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
+]
+
+
+@pytest.fixture
+def project(config, tmp_path):
+    folder = tmp_path / "project"
+    write_skill(folder / "skills/review", "Reviews with care.")
+    for name in ("shared", "own"):
+        (folder / name).mkdir()
+        (folder / name / "notes").write_text(f"{name}\n")
+    config["environment"]["workspace"] = "shared"
+    config |= {"skills": {"paths": ["skills"]}, "runtime": {}}
+    (folder / "agent.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture
+def run_scenario(project, tmp_path):
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    trial = subprocess.run(["env", f"PATH={path}", *NAMESPACES, "true"], capture_output=True, text=True)
+    if trial.returncode or not find_spec("ray"):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"These tests need ray, unshare, ip and the right to make namespaces. {trial.stderr}")
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/ray_bootstrap_config.yaml").write_text("{}\n")
+
+    def run(name):
+        with tempfile.TemporaryDirectory(dir="/tmp") as short:  # Ray's sockets need a short path.
+            environ = {
+                "PATH": path,
+                "HOME": str(tmp_path / "home"),
+                "TMPDIR": short,
+                "PYTHONUNBUFFERED": "1",
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+                "RAY_USAGE_STATS_ENABLED": "0",
+            }
+            command = [*NAMESPACES, sys.executable, "-m", "tests.batch.ray_scenarios", name, project]
+            subprocess.run(command, env=environ, cwd=Path(__file__).parents[2], check=True, timeout=110)
+        return json.loads((project / "report").read_text())
+
+    return run
+
+
+def essence(result):
+    messages = [(message["role"], message["content"]) for message in result.output.messages]
+    check = result.check and (result.check.exit_code, result.check.output)
+    artifacts = [artifact.name for artifact in result.artifacts.artifacts]
+    return (
+        result.status,
+        result.passed,
+        messages,
+        check,
+        result.usage,
+        result.task_metadata,
+        artifacts,
+        patch_of(result),
+    )
+
+
+async def test_two_nodes_lose_one_and_still_match_the_local_engine(fabric, project, run_scenario):
+    tasks = [
+        {
+            "id": 0,
+            "input": ["$ echo a >> notes", "$ cat notes"],
+            "check": "grep a notes",
+            "metadata": {"k": 1},
+        },
+        {"id": 1, "input": "$ printf '\\0\\377' > binary", "workspace": "own", "check": "cat notes; false"},
+        {"id": 2, "input": "$ rm notes", "workspace": "own"},
+        {"id": 3, "input": "hello"},
+    ]
+    write_lines(project / "tasks", tasks)
+    local = await by_id(fabric.batch(project / "agent.json", project / "tasks"))
+
+    report = run_scenario("two_nodes")
+
+    remote = [TaskResult.from_mapping(row) for row in read_lines(project / "ray")]
+    assert sorted(result.id for result in remote) == [0, 1, 2, 3]
+    assert {result.id: essence(result) for result in remote} == {key: essence(local[key]) for key in local}
+    assert [local[key].passed for key in range(4)] == [True, False, True, True]
+    (again,) = [result for result in remote if result.attempts > 1]
+    assert [again.output.messages[0]["content"]] == report["held"]
+    assert "worker_lost" in again.warnings[0]
+
+
+def test_a_cluster_of_its_own_is_ended_and_faults_stop_the_batch(run_scenario):
+    no_key, no_cluster = run_scenario("own_cluster")["errors"]
+    assert no_key[0] == "credential_missing"
+    assert no_key[1].startswith("On a Ray worker: models.default: The variable TEST_MODEL_KEY is not set.")
+    assert "The Ray cluster at 127.0.0.1:6379 cannot be joined" in no_cluster[1]

@@ -1,0 +1,77 @@
+"""Tasks files as people save them, and arguments that cannot be used."""
+
+import pytest
+
+from deephost import FabricConfigError
+from deephost.batch.tasks import load_tasks
+
+ROWS = '{"id": "é", "input": "a\u2028b"}\n{"id": 2, "input": ["x", {"b": 1}], "workspace": "here"}\n'
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ROWS.encode(),
+        ROWS.rstrip().encode("utf-8-sig"),
+        ROWS.replace("\n", "\r\n \r\n\r\n").encode(),
+        ROWS.replace("\n", "\r").encode(),
+        ROWS.encode("utf-16"),
+        b"".join(f"{line}\n".encode("utf-8-sig") for line in ROWS.split("\n")),
+    ],
+)
+def test_saved_forms_give_the_same_tasks(tmp_path, data):
+    (tmp_path / "here").mkdir()
+    (tmp_path / "tasks.jsonl").write_bytes(data)
+    tasks = load_tasks(tmp_path / "tasks.jsonl", tmp_path / "elsewhere")
+    assert [(task.id, task.input, task.workspace) for task in tasks] == [
+        ("é", ["a\u2028b"], None),
+        (2, ["x", '{"b": 1}'], str(tmp_path / "here")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (b'{"id": "1", "input": "x"}', "already used by line 1"),
+        (b'{"id": 2, "input": "x",}', "column 23: a trailing comma"),
+        (b'{"id": 2}', "input: is required"),
+        (b'{"id": true, "input": "x"}', "id: must be a text"),
+        (b'{"id": 2, "input": []}', "input: is empty"),
+        (b'{"id": 2, "input": [{"role": "user", "content": "x"}]}', "holds chat messages"),
+        (b'{"id": 2, "input": "x", "chek": "true"}', "did you mean 'check'"),
+        (b'{"id": 2, "input": "x", "check": " "}', "would always pass"),
+        (b'{"id": 2, "input": "x", "workspace": "nowhere"}', "nowhere is not a folder"),
+        (b'{"id": 2, "input": "x", "input": "y"}', "'input' is given twice"),
+        (b'{"id": 2, "input": "x", "metadata": {"a": NaN}}', "JSON values only"),
+        (b'{"id": 2, "input": "caf\xe9"}', "save the file as UTF-8"),
+        (b'"text"', "a task is one object"),
+        (b"```jsonl", "a Markdown fence"),
+        (b"{", "one whole line"),
+    ],
+)
+def test_a_bad_row_is_named_by_line(fabric, config, tmp_path, row, cause):
+    (tmp_path / "tasks.jsonl").write_bytes(b'{"id": 1, "input": "x"}\n\n' + row + b"\n")
+    with pytest.raises(FabricConfigError, match=f"line 3: .*{cause}"):
+        fabric.batch(config, tmp_path / "tasks.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"concurrency": 0}, "concurrency: must be greater than 0"),
+        ({"engine": "spark"}, "engine: must be 'local' or 'ray'"),
+        ({"ray_address": "auto"}, "applies only with engine"),
+        ({"retry_failed": True}, "applies only with out"),
+        ({"tasks": []}, "holds no task"),
+        ({"tasks": "missing.jsonl"}, "cannot be read"),
+    ],
+)
+def test_bad_arguments_are_refused(fabric, config, arguments, cause):
+    with pytest.raises(FabricConfigError, match=cause):
+        fabric.batch(config, **{"tasks": [{"id": 1, "input": "x"}], **arguments})
+
+
+def test_a_check_is_refused_without_a_sandbox(fabric, config):
+    config["environment"]["provider"] = "local"
+    with pytest.raises(FabricConfigError, match=r"Task 7 has a check.*bubblewrap"):
+        fabric.batch(config, [{"id": 7, "input": "x", "check": "true"}])
