@@ -7,7 +7,7 @@ from deephost.cli import options
 from deephost.cli.configs import command_line, load_config
 from deephost.cli.conversation.opening import model_label, opened, runtime_to_resume
 from deephost.cli.errors import CommandError
-from deephost.cli.terminal import can_ask, say, stdout
+from deephost.cli.terminal import can_ask, note, say, stdout
 from deephost.cli.wording import counted, short_id
 
 
@@ -38,8 +38,8 @@ async def _chat(agent: FabricConfig, stored: RuntimeInfo | None) -> str | None:
     fabric = Fabric()
     async with opened(agent, stored) as runtime:
         resumed = f" · {counted(stored.turns, 'turn')} so far" if stored else ""
-        say((agent.metadata.name, "bold"), (f" · {model_label(agent)}{resumed}", "dim"))
-        say(("Alt-Enter adds a line, Ctrl-C cancels a turn, Ctrl-D leaves.\n", "dim"))
+        note((agent.metadata.name, "bold not dim"), f" · {model_label(agent)}{resumed}")
+        note("Alt-Enter adds a line, Ctrl-C cancels a turn, Ctrl-D leaves.\n")
         if stored:
             recall(await fabric.read_runtime(agent, runtime.runtime_id))
         await talk(runtime, fabric.plan(agent))

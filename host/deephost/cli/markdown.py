@@ -1,10 +1,14 @@
-"""A model's Markdown, parsed so that HTML stays text and nothing is fetched or hidden behind a label."""
+"""A model's Markdown, parsed so that HTML stays text and no image is fetched."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
-from rich.markdown import Markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
+from rich.segment import SegmentLines
+from rich.syntax import Syntax
 
 from deephost.cli.terminal import safe
 
@@ -12,10 +16,45 @@ from deephost.cli.terminal import safe
 _parser = MarkdownIt("js-default").disable(["image", "reference"])
 
 
-def for_terminal(text: str) -> Markdown:
-    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-    markdown.parsed = _parse(text)  # rich's own parser drops HTML tags, and with them `List<int>`.
-    return markdown
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = self.text.plain.rstrip()
+        yield Syntax(code, self.lexer_name, theme="ansi_dark", word_wrap=True, padding=(0, 0, 0, 2))
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Block(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = {
+        **Markdown.elements,
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+    }
+
+    def __init__(self) -> None:
+        super().__init__("", hyperlinks=False, justify="default")
+
+
+class TerminalMarkdown:
+    """Blocks with one empty line between them, so a text looks the same printed whole or block by block."""
+
+    def __init__(self, text: str) -> None:
+        self._blocks: list[_Block] = []
+        for token in _parse(text):  # rich's own parser drops HTML tags, and with them `List<int>`.
+            if token.level == 0 and token.nesting >= 0:
+                self._blocks.append(_Block())
+            self._blocks[-1].parsed.append(token)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for index, block in enumerate(self._blocks):
+            lines = console.render_lines(block, options.update(height=None), pad=False)
+            filled = [number for number, line in enumerate(lines) if any(part.text.strip() for part in line)]
+            if filled:
+                yield SegmentLines([*[[]] * bool(index), *lines[filled[0] : filled[-1] + 1]], new_lines=True)
 
 
 def for_page(text: str) -> str:

@@ -29,8 +29,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def complete_runtime_id(context: typer.Context, incomplete: str) -> list[str]:
     try:
-        runtimes = asyncio.run(Fabric().list_runtimes(config_file(Path(context.params["config"]))))
-    except (FabricError, OSError, KeyError, TypeError):  # A shell has no place to show an error.
+        # While an option still lacks its value, the arguments are left unparsed.
+        config = Path(context.params.get("config") or context.args[0])
+        runtimes = asyncio.run(Fabric().list_runtimes(config_file(config)))
+    except (FabricError, OSError, IndexError):  # A shell has no place to show an error.
         return []
     ids = (name for info in runtimes for name in (short_id(info.runtime_id), info.runtime_id))
     return [name for name in ids if name.startswith(incomplete) and (incomplete or "-" not in name)]

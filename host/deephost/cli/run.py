@@ -14,7 +14,7 @@ from deephost.cli.conversation.printer import Printer
 from deephost.cli.conversation.turns import Outcome, interrupt_cancels_turn, see_through
 from deephost.cli.decoding import read_stdin
 from deephost.cli.errors import EXIT_CODE_OF_STATUS, CommandError, ExitCode
-from deephost.cli.terminal import can_ask, say, stderr, warn
+from deephost.cli.terminal import can_ask, note, say, stderr, warn
 from deephost.cli.wording import gist, short_id
 
 
@@ -63,7 +63,7 @@ def run(
     runtime, outcome = asyncio.run(_run(agent, stored, text, decision, Printer(as_json, events)))
     resuming = again(resume=short_id(runtime.runtime_id))
     if stderr.file.isatty() and outcome.results:
-        say((f"{outcome.spending} · {model_label(agent)}", "dim"))
+        note(f"{outcome.spending} · {model_label(agent)}")
     if outcome.status == "cancelled":
         say(("Cancelled.", "yellow"))
     if outcome.status == "awaiting_approval":

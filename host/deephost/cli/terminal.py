@@ -6,8 +6,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
 # Control codes, lone surrogates, and the marks that reorder or break a line.
@@ -35,17 +34,26 @@ def styled(*parts: Part) -> Text:
     return text
 
 
-def clipped(*parts: Part) -> Table:
-    """One line, cut at the right edge."""
-    line = Table.grid()  # `Console.print` would wrap a bare `Text`, whatever its own setting.
-    line.add_column(no_wrap=True, overflow="ellipsis")
-    line.add_row(styled(*parts))
-    return line
+class Clipped:
+    """One line, cut short so that `end` still fits."""
+
+    def __init__(self, *parts: Part, end: Part = "") -> None:
+        self._text, self._end = styled(*parts), styled(end)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        line = self._text.copy()
+        line.truncate(max(1, options.max_width - self._end.cell_len), overflow="ellipsis")
+        yield line + self._end
 
 
 def say(*parts: Part) -> None:
     """One message on stderr. No line breaks are added, so a path or a command in it can be copied."""
     stderr.print(styled(*parts), soft_wrap=True)
+
+
+def note(*parts: Part) -> None:
+    """An aside on stderr, wrapped between words."""
+    stderr.print(styled(*parts), style="dim")
 
 
 def warn(message: str) -> None:

@@ -19,6 +19,11 @@ _BULKY = ("content", "old_string", "new_string")
 _LONGEST_LINE = 300
 
 
+def how_it_ended(status: str) -> str:
+    """For a stored turn, whose approvals may long since have been decided."""
+    return "paused for approval" if status == "awaiting_approval" else status
+
+
 def short_id(runtime_id: str) -> str:
     return runtime_id.removeprefix("runtime-")[:8]
 

@@ -7,7 +7,7 @@ from typing import Any
 from deephost import Approval, RunPlan
 from deephost.cli.conversation.preview import preview
 from deephost.cli.conversation.prompts import Prompt
-from deephost.cli.terminal import say, stderr
+from deephost.cli.terminal import note, say, stderr
 
 _WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
 
@@ -41,7 +41,7 @@ async def _decide(approval: Approval, prompt: Prompt, question: str) -> dict[str
                 if message := await prompt.read("The tool's result: "):
                     return {"type": "respond", "message": message}
             case _:
-                say(("Type a letter, then Enter. Ctrl-C cancels the turn; Ctrl-D leaves it waiting.", "dim"))
+                note("Type a letter, then Enter. Ctrl-C cancels the turn; Ctrl-D leaves it waiting.")
 
 
 async def _edit(approval: Approval, prompt: Prompt) -> dict[str, Any] | None:

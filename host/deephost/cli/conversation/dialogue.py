@@ -8,9 +8,9 @@ from deephost.cli.conversation.progress import Progress
 from deephost.cli.conversation.prompts import Prompt
 from deephost.cli.conversation.turns import interrupt_cancels_turn, see_through
 from deephost.cli.errors import report
-from deephost.cli.markdown import for_terminal
+from deephost.cli.markdown import TerminalMarkdown
 from deephost.cli.stored.outline import outline
-from deephost.cli.terminal import clipped, say, stderr
+from deephost.cli.terminal import Clipped, note, say, stderr
 from deephost.cli.wording import one_line
 
 _LABEL = "> "
@@ -20,9 +20,10 @@ def recall(transcript: Transcript) -> None:
     """Show where the conversation left off."""
     inputs = [step.text for turn in transcript.turns for step in outline(turn) if step.kind == "input"]
     if inputs:
-        stderr.print(clipped((_LABEL + one_line(inputs[-1]), "dim")), "", sep="")
+        stderr.print(Clipped((_LABEL + one_line(inputs[-1]), "dim")))
+        stderr.print()
         if response := transcript.turns[-1].response:
-            stderr.print(for_terminal(response), style="dim")
+            stderr.print(TerminalMarkdown(response), style="dim")
             stderr.print()
 
 
@@ -43,7 +44,7 @@ async def talk(runtime: Runtime, plan: RunPlan) -> None:
                 say(("The approval is left waiting.", "yellow"))
                 return
             cancelled = "Cancelled. " if outcome.status == "cancelled" else ""
-            say((cancelled, "yellow"), (f"{outcome.spending if outcome.results else ''}\n", "dim"))
+            note((cancelled, "yellow not dim"), outcome.spending if outcome.results else "", "\n")
 
 
 async def _read_input(prompt: Prompt) -> str:
@@ -53,7 +54,7 @@ async def _read_input(prompt: Prompt) -> str:
                 stderr.print()
                 return text
         except KeyboardInterrupt:
-            say(("Ctrl-D leaves.", "dim"))
+            note("Ctrl-D leaves.")
 
 
 async def _step(runtime: Runtime, **request: Any) -> RunResult:
@@ -64,7 +65,7 @@ async def _step(runtime: Runtime, **request: Any) -> RunResult:
     if result.status == "succeeded" and result.output.response.strip() != progress.reply.strip():
         response = result.output.response
         stderr.print(
-            for_terminal(response if result.output.structured is None else f"```json\n{response}\n```")
+            TerminalMarkdown(response if result.output.structured is None else f"```json\n{response}\n```")
         )
         stderr.print()
     return result

@@ -31,7 +31,10 @@ def preview(approval: Approval, plan: RunPlan) -> Panel:
             lines += _diff(path, old, new)
             del rest["file_path"], rest["old_string"], rest["new_string"]
         case "write_file", {"file_path": str(path), "content": str(content)}:
-            lines += _diff(path, _current_text(path, plan) or "", content)
+            before = _current_text(path, plan)
+            lines += _diff(path, before or "", content)
+            if before is None:
+                lines.append(styled(("This is the whole file. It replaces any at that path.", "dim")))
             del rest["file_path"], rest["content"]
     for name, value in rest.items():
         shown = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)

@@ -39,9 +39,9 @@ class Printer:
         elif result.output.structured is not None:
             print_json(result.output.structured)
         elif stdout.file.isatty():
-            from deephost.cli.markdown import for_terminal
+            from deephost.cli.markdown import TerminalMarkdown
 
-            stdout.print(for_terminal(result.output.response))
+            stdout.print(TerminalMarkdown(result.output.response))
             stdout.print()
         else:
             print(safe(result.output.response).removesuffix("\n"))

@@ -9,8 +9,9 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 
 from deephost import InvokeStream, RunUsage, StreamEvent, ToolEndEvent, ToolStartEvent
-from deephost.cli.markdown import for_terminal, split_finished
-from deephost.cli.terminal import Part, clipped, stderr, styled
+from deephost.cli.conversation.keyboard import no_echo
+from deephost.cli.markdown import TerminalMarkdown, split_finished
+from deephost.cli.terminal import Clipped, Part, stderr, styled
 from deephost.cli.wording import MARKS, counted, duration, gist, one_line
 
 _FRAME_SECONDS = 0.1
@@ -37,7 +38,7 @@ class Progress:
         """The main agent's text since its last tool call."""
 
     async def follow(self, stream: InvokeStream) -> None:
-        with self._live:
+        with no_echo(), self._live:
             redrawing = asyncio.create_task(self._keep_redrawing())
             try:
                 async for event in stream:
@@ -74,12 +75,12 @@ class Progress:
             if end.status == "cancelled":  # Also how a subagent pauses for an approval.
                 return
             start = start.model_copy(update={"args": {"subagent_type": start.args.get("subagent_type")}})
-        self._print_line(*_call(start, MARKS[end.status]), (f"  {duration(end.seconds)}", "dim"))
+        self._print_line(*_call(start, MARKS[end.status]), end=(f"  {duration(end.seconds)}", "dim"))
         if end.status == "failed":
             self._print_line(*_indent(start), (f"  {one_line(end.output)}", "red"))
 
-    def _print_line(self, *parts: Part) -> None:
-        stderr.print(clipped(*parts))
+    def _print_line(self, *parts: Part, end: Part = "") -> None:
+        stderr.print(Clipped(*parts, end=end))
         self._after_tool = True
 
     def _print_reply(self) -> None:
@@ -94,7 +95,7 @@ class Progress:
                 self._live.update("", refresh=True)  # Else the preview is drawn again under its own text.
             if self._after_tool:
                 stderr.print()
-            stderr.print(for_terminal(text))
+            stderr.print(TerminalMarkdown(text))
             stderr.print()
             self._after_tool = False
 
@@ -114,7 +115,7 @@ class Progress:
         text = "\n".join([*self._held[-room:], self._draft])
         if not text.strip():
             return []
-        lines = stderr.render_lines(for_terminal(text), pad=False)[-room:]
+        lines = stderr.render_lines(TerminalMarkdown(text), pad=False)[-room:]
         return [*[""] * self._after_tool, SegmentLines(lines, new_lines=True)]
 
     def _under_way(self) -> list[RenderableType]:
@@ -134,8 +135,8 @@ class Progress:
             "Ctrl-C cancels",
         )
         return [
-            *(clipped(*_call(start, frame)) for start in calls[:_MOST_RUNNING_SHOWN]),
-            clipped(frame, (f" {' · '.join(status)}", "dim")),
+            *(Clipped(*_call(start, frame)) for start in calls[:_MOST_RUNNING_SHOWN]),
+            Clipped(frame, (f" {' · '.join(status)}", "dim")),
         ]
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from deephost import Call, RunUsage, StoredTurn
 from deephost.cli.stored.elements import Markup, tag
-from deephost.cli.wording import cost, counted, duration, gist
+from deephost.cli.wording import cost, counted, duration, gist, how_it_ended
 
 
 def badge(status: str) -> Markup:
-    return tag("span", status.replace("_", " "), class_=f"badge {status}")
+    return tag("span", how_it_ended(status), class_=f"badge {status}")
 
 
 def usage_table(turns: Sequence[StoredTurn]) -> Markup:

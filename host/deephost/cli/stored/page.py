@@ -9,7 +9,7 @@ from deephost.cli.markdown import for_page
 from deephost.cli.stored.charts import badge, timeline, usage_table
 from deephost.cli.stored.elements import Markup, tag
 from deephost.cli.stored.outline import Step, outline
-from deephost.cli.wording import MARKS, counted, duration, gist, spent
+from deephost.cli.wording import MARKS, counted, duration, gist, how_it_ended, spent
 
 # The policy is a second guard behind the escaping.
 _META = Markup(
@@ -59,7 +59,7 @@ def _step(step: Step) -> Markup:
         return tag("div", Markup(for_page(step.text)), class_="reply")
     summary = tag(
         "summary",
-        tag("span", MARKS[step.status][0], class_=f"mark {step.status}", title=step.status.replace("_", " ")),
+        tag("span", MARKS[step.status][0], class_=f"mark {step.status}", title=how_it_ended(step.status)),
         tag("span", tag("b", step.tool), f" {gist(step.args)}", class_="label"),
         tag("span", "" if step.seconds is None else duration(step.seconds), class_="took"),
     )

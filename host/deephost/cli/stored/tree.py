@@ -7,10 +7,10 @@ from rich.console import Group, RenderableType
 from rich.tree import Tree
 
 from deephost import StoredTurn, Transcript
-from deephost.cli.markdown import for_terminal
+from deephost.cli.markdown import TerminalMarkdown
 from deephost.cli.stored.outline import Step, outline
-from deephost.cli.terminal import clipped, print_unpadded, stdout, styled
-from deephost.cli.wording import MARKS, counted, duration, gist, one_line, spent
+from deephost.cli.terminal import Clipped, print_unpadded, stdout, styled
+from deephost.cli.wording import MARKS, counted, duration, gist, how_it_ended, one_line, spent
 
 _RESULT_LINES = 3
 
@@ -26,7 +26,7 @@ def print_transcript(transcript: Transcript) -> None:
 
 
 def _tree_of(turn: StoredTurn) -> Tree:
-    status = "" if turn.status == "succeeded" else f" {turn.status.replace('_', ' ')}"
+    status = "" if turn.status == "succeeded" else f" {how_it_ended(turn.status)}"
     about = f" · {datetime.fromtimestamp(turn.started_at):%Y-%m-%d %H:%M} · {spent(turn.usage, turn.seconds)}"
     tree = Tree(
         styled((f"Turn {turn.number}", "bold"), (status, MARKS[turn.status][1]), (about, "dim")),
@@ -45,7 +45,7 @@ def _add_steps(tree: Tree, steps: Iterable[Step]) -> None:
         if step.kind == "input":
             tree.add(styled((f"> {step.text.strip()}", "bold cyan")))
         elif step.kind == "reply":
-            tree.add(for_terminal(step.text))
+            tree.add(TerminalMarkdown(step.text))
         elif step.children:
             branch = tree.add(_call(step), guide_style="magenta")
             _add_steps(branch, step.children)
@@ -57,7 +57,9 @@ def _add_steps(tree: Tree, steps: Iterable[Step]) -> None:
 
 def _call(step: Step) -> RenderableType:
     took = "" if step.seconds is None else f"  {duration(step.seconds)}"
-    return clipped(MARKS[step.status], (f" {one_line(step.tool)} ", "bold"), gist(step.args), (took, "dim"))
+    return Clipped(
+        MARKS[step.status], (f" {one_line(step.tool)} ", "bold"), gist(step.args), end=(took, "dim")
+    )
 
 
 def _result(step: Step, indent: str) -> list[RenderableType]:
@@ -65,4 +67,4 @@ def _result(step: Step, indent: str) -> list[RenderableType]:
     if len(lines) > _RESULT_LINES + 1:
         lines[_RESULT_LINES:] = [f"… {len(lines) - _RESULT_LINES:,} more lines"]
     style = "red" if step.status == "failed" else "dim"
-    return [clipped((indent + one_line(line), style)) for line in lines]
+    return [Clipped((indent + one_line(line), style)) for line in lines]
