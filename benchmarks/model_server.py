@@ -14,6 +14,7 @@ STEPS = [
     ("read_file", {"file_path": "/input.txt"}),
     ("write_file", {"file_path": "/output.txt", "content": "done"}),
 ]
+HEAD = "HTTP/1.1 200 OK\r\nContent-Type: application/json"
 serial = itertools.count()
 
 
@@ -47,9 +48,7 @@ async def answer(reader, writer):
                 else {"data": []}
             )
             body = json.dumps(reply)
-            writer.write(
-                f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-            )
+            writer.write(f"{HEAD}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
     except (EOFError, ConnectionError):
         writer.close()
 

@@ -1,6 +1,7 @@
 """What every config section shares: strict keys, helpful faults and mapping conversion."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Self
@@ -49,8 +50,9 @@ Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `name` is most likely a slip for."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
+    matches = difflib.get_close_matches(folded, by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 
@@ -62,6 +64,8 @@ def _describe(detail: ErrorDetails) -> str:
     kind, value = detail["type"], detail["input"]
     if kind == "missing":
         return "is required"
+    if kind in ("string_too_short", "too_short"):
+        return "must not be empty"
     if kind in ("model_type", "dict_type", "model_attributes_type"):
         return f"must be a mapping (a JSON object), not {type(value).__name__}"
     message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)

@@ -67,6 +67,8 @@ def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
         return at, "JSON allows no comments; remove the comment"
     if "trailing comma" in error.msg or (rest[:1] in ("}", "]") and before.endswith(",")):
         return text.rfind(",", 0, at + 1), "a trailing comma; remove it"
+    if rest.startswith("```"):
+        return at, "a Markdown code fence; remove the lines of backticks"
     if not rest:
         return at, "the text ends too early; a closing } or ] is missing"
     if rest[0] in CURLY_QUOTES:

@@ -44,13 +44,14 @@ def test_a_file_loads_however_it_was_saved(tmp_path, encoding):
         ('{"a":\u00a01}', "U+00A0"),
         ('{"a": 1', "ends too early"),
         ("", "it is empty"),
+        ("```json\n{}\n```", "a Markdown code fence"),
         ("[]", "must be a mapping"),
         ('{"models": {"a": {"model": "x", "model": "y"}}}', "models.a.model: duplicate key"),
         ("[" * 5000 + "]" * 5000, "64 levels"),
         ('{"a": ' * 65 + "1" + "}" * 65, "64 levels"),
         ('{"a": "' + "x" * 2**20 + '"}', "1 MiB"),
     ],
-    ids=range(16),
+    ids=lambda text: text[:20],
 )
 def test_bad_json_is_explained(tmp_path, text, expected):
     (tmp_path / "a.json").write_text(text)
@@ -99,6 +100,8 @@ def test_arguments_that_the_host_owns_are_refused_by_name(key):
         ({"tools": {"definitions": {"a": {}}}}, "tools.definitions: are not supported"),
         ({"instructions": {"system": {"content": "x", "mode": "append"}}}, "not 'append'"),
         ({"models": {"a": MODELS["default"], "b": MODELS["default"]}}, "they are a, b"),
+        ({"models": {"a": {"provider": "ｏｐｅｎａｉ", "model": "m"}}}, "did you mean 'openai'"),
+        ({"metadata": {"name": ""}}, "metadata.name: must not be empty"),
         ({"models": {"a": {"provider": "antropic", "model": "m"}}}, "did you mean 'anthropic'"),
         (
             {

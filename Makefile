@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: example install test lint docs benchmark faults
+
+example: install
+	$(BIN)/python -m examples.code_review_agent --input "Review the code."
+
+install: $(VENV)/installed
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q config host adapter
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python scripts/config_reference.py > docs/config.md
+
+benchmark: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: install
+	$(BIN)/python -m benchmarks.faults $(ARGS)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(VENV)/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/installed-dev: $(VENV)/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) '.[dev,gigachat,ollama,ray,relay]'
+	@touch $@ $(VENV)/installed
