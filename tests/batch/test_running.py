@@ -3,6 +3,8 @@
 import asyncio
 import threading
 
+import pytest
+
 from deephost import RunResult
 from tests.batch.support import by_id, git, numbered, patch_of, write_lines
 from tests.support.configs import KEY, deepagents, subagent, write_skill
@@ -111,3 +113,17 @@ async def test_leaving_the_loop_stops_turns_and_checks(fabric, config, model, tm
     assert (await taking).id == "quick"
     await until(lambda: not is_running(pid) and not list(temporary.iterdir()))
     assert len(model.requests) == 3
+
+
+def test_a_program_that_ends_mid_batch_leaves_nothing(fabric, config, model, temporary, caplog):
+    model.otherwise = lambda request: "done" if request.last == "task 0" else hang()
+    batch = fabric.batch(config, numbered(5), concurrency=3)
+
+    async def fail_at_the_first_result():
+        async for result in batch:
+            raise LookupError(result.id)
+
+    with pytest.raises(LookupError, match="0"):
+        asyncio.run(fail_at_the_first_result())
+    assert not caplog.records
+    assert not list(temporary.iterdir())

@@ -1,15 +1,15 @@
 """`Batch`: the results of a job as they come, and their summary."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, aclosing
+import weakref
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Self
 
 from deephost.batch.failures import Breaker
 from deephost.batch.job import Job
 from deephost.batch.outfile import ResultsFile
 from deephost.batch.results import TaskResult
-from deephost.batch.schedule import as_finished, run_task
+from deephost.batch.schedule import as_finished, cancel_once, run_task
 from deephost.batch.summary import BatchSummary, Score, Tally
 from deephost.batch.tasks import Task
 from deephost.client.blocking import finish_in_thread
@@ -19,9 +19,9 @@ class Batch:
     """`async for result in batch`. Nothing runs until then; `aclose()` or `async with` ends it early."""
 
     def __init__(self, job: Job) -> None:
-        self._tally = Tally(len(job.tasks))
-        # The generator does not refer back to this object, so asyncio closes it as soon as this is dropped.
-        self._results = _run(job, self._tally)
+        self._job, self._tally = job, Tally(len(job.tasks))
+        self._handover = asyncio.Queue[TaskResult | None]()
+        self._running: asyncio.Task[None] | None = None
 
     @property
     def summary(self) -> BatchSummary:
@@ -32,11 +32,36 @@ class Batch:
         return self
 
     async def __anext__(self) -> TaskResult:
-        return await anext(self._results)
+        if self._running is None:
+            self._running = self._start()
+        elif self._running.done() and self._handover.empty():
+            raise StopAsyncIteration
+        elif not self._running.done():
+            self._handover.task_done()
+        try:
+            result = await self._handover.get()
+        except asyncio.CancelledError:
+            await self.aclose()
+            raise
+        if result is not None:
+            return result
+        if not self._running.cancelled():
+            self._running.result()
+        raise StopAsyncIteration
+
+    def _start(self) -> asyncio.Task[None]:
+        """A task and no generator: a loop that ends cancels tasks in good order, but not nested generators."""
+        handover = self._handover
+        running = asyncio.create_task(_run(self._job, self._tally, handover))
+        running.add_done_callback(lambda _: handover.put_nowait(None))
+        weakref.finalize(self, _cancel_soon, running)  # For a caller that just leaves its loop.
+        return running
 
     async def aclose(self) -> None:
         """Stop the running tasks, which leave no result."""
-        await self._results.aclose()
+        if self._running:
+            cancel_once(self._running)
+            await asyncio.wait([self._running])
 
     async def __aenter__(self) -> Self:
         return self
@@ -45,7 +70,12 @@ class Batch:
         await self.aclose()
 
 
-async def _run(job: Job, tally: Tally) -> AsyncGenerator[TaskResult, None]:
+def _cancel_soon(running: asyncio.Task[None]) -> None:
+    with suppress(RuntimeError):  # Its loop has closed already.
+        running.get_loop().call_soon_threadsafe(cancel_once, running)
+
+
+async def _run(job: Job, tally: Tally, handover: asyncio.Queue[TaskResult | None]) -> None:
     options, breaker = job.options, Breaker()
     async with AsyncExitStack() as stack:
         file = None
@@ -72,5 +102,6 @@ async def _run(job: Job, tally: Tally) -> AsyncGenerator[TaskResult, None]:
 
         async with aclosing(as_finished(run, iter(waiting), options.concurrency)) as results:
             async for result in results:
-                yield result
+                handover.put_nowait(result)
+                await handover.join()
                 breaker.note(result)

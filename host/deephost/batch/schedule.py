@@ -53,5 +53,11 @@ async def as_finished(
                 yield finished.result()
     finally:
         for unfinished in running:
-            unfinished.cancel()
+            cancel_once(unfinished)
         await asyncio.gather(*running, return_exceptions=True)
+
+
+def cancel_once(task: asyncio.Task[Any]) -> None:
+    """A second cancel would cut short the clearing up that the first began."""
+    if not task.cancelling():
+        task.cancel()
