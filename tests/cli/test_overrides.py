@@ -39,9 +39,7 @@ def test_a_server_of_ones_own_needs_a_role(agent, tmp_path):
         load_config(file, model="openai-compatible:mine")
 
 
-def test_the_same_provider_keeps_its_endpoint_and_takes_the_key_from_the_file(
-    cli, agent, model, monkeypatch, tmp_path
-):
+def test_the_same_provider_keeps_its_endpoint(cli, agent, model, monkeypatch, tmp_path):
     monkeypatch.delenv("TEST_MODEL_KEY")
     without = cli("run", agent(), "-i", "go")
     assert without.code == 2 and "TEST_MODEL_KEY" in without.err

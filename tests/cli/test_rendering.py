@@ -61,6 +61,10 @@ def test_markdown_hides_nothing_and_decodes_no_control_code():
     assert not set(text) & set("\x1b\x07\u202e")
 
 
+def test_a_narrow_table_loses_no_text():
+    assert drawn(TerminalMarkdown(f"| a | b |\n|-|-|\n| {'x' * 60} | c |"), 30).count("x") == 60
+
+
 @pytest.fixture
 def shown(fabric, config, workspace):
     def show(tool, width=100, **args):

@@ -1,6 +1,7 @@
 """`--env-file`. No message here quotes the file, as any part of it may be a key."""
 
 import io
+import os
 import re
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def load_env_file(path: Path | None) -> None:
             raise CommandError(f"{path}, line {line}: write NAME=value, and close any quote.")
         if value and value.startswith(_CURLY_QUOTES):
             raise CommandError(f'{path}, line {line}: curly quotes; replace them with straight ones (").')
-    dotenv.load_dotenv(stream=io.StringIO(text))
+    # As UTF-8 bytes, which an ASCII locale could not otherwise put in the environment.
+    dotenv.load_dotenv(stream=io.StringIO(os.fsdecode(text.encode())))
 
 
 def _read(path: Path) -> str:
