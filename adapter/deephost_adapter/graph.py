@@ -20,9 +20,11 @@ from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.model_calls import ModelCalls
 from deephost_adapter.middleware.policy import InnerToolPolicy, ToolPolicy
 from deephost_adapter.middleware.replies import response_strategy
+from deephost_adapter.middleware.shortcuts import CachedToolSchemas, MediaCheck, NoHistoryRewrite
 from deephost_adapter.middleware.summaries import summarization
 from deephost_adapter.middleware.tool_calls import ToolCalls
 from deephost_adapter.models.build import Model
+from deephost_adapter.subagents import deferred
 from deephost_adapter.telemetry.base import Observer
 from deephost_adapter.toolbox import Toolbox
 from deephost_config.harness import MAIN_AGENT, SubagentConfig
@@ -36,15 +38,6 @@ _MESSAGES = get_args(get_args(get_type_hints(DeepAgentState, include_extras=True
 class State(DeepAgentState):
     # Deep Agents stores the whole history again every 50 messages, which makes a store grow quadratically.
     messages: Required[Annotated[list[AnyMessage], DeltaChannel(_MESSAGES.reducer, snapshot_frequency=10**9)]]
-
-
-class NoHistoryRewrite(AgentMiddleware[Any, Any, Any]):
-    """Takes the place of the step that answers open tool calls by storing the whole history again.
-
-    `history.mend` has answered them by then.
-    """
-
-    name = "PatchToolCallsMiddleware"
 
 
 class GraphBuilder:
@@ -68,18 +61,20 @@ class GraphBuilder:
         if memory := [memory_path(self._plan, path) for path in self._settings.memory]:
             sources = [self._environment.workspace_path(path) for path in memory if path]
             arguments["middleware"].append(FreshMemory(backend=self._environment.backend, sources=sources))
-        arguments.update(
-            tools=self._toolbox.tools,
-            subagents=[
-                self._remote(spec) if spec.graph_id else self._agent(spec) for spec in self._subagents()
-            ],
-            backend=self._environment.backend,
-            checkpointer=checkpointer,
-            state_schema=State,
-        )
+        arguments["subagents"] = [
+            self._remote(spec) if spec.graph_id else self._agent(spec) for spec in self._subagents()
+        ]
         for observer in observers:
             arguments = observer.instrument(arguments)
-        return create_deep_agent(**arguments)
+        shared: dict[str, Any] = {
+            "tools": self._toolbox.tools,
+            "backend": self._environment.backend,
+            "state_schema": State,
+        }
+        arguments["subagents"] = [
+            spec if "graph_id" in spec else deferred(spec, shared) for spec in arguments["subagents"]
+        ]
+        return create_deep_agent(**arguments, **shared, checkpointer=checkpointer)
 
     def _subagents(self) -> list[SubagentConfig]:
         """The general-purpose one is declared here, as the built-in one would not get our middleware."""
@@ -117,6 +112,8 @@ class GraphBuilder:
         interrupt_on = {**self._settings.interrupt_on, **spec.interrupt_on}
         # The outermost comes first: a barred call is refused before anyone is asked to approve it.
         middleware: list[Middleware] = [
+            CachedToolSchemas(),
+            MediaCheck(),
             summarization(model, environment.backend),
             NoHistoryRewrite(),
             *([ToolPolicy(policies, names_of)] if policies else ()),

@@ -12,7 +12,7 @@ from deephost.preflight.checks import checks_for_error
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.errors import classify
 from deephost_adapter.models.window import ask_endpoint_for_window, can_ask_endpoint
-from deephost_adapter.startup import ignore_ambient_langsmith
+from deephost_adapter.startup import silence_langsmith
 from deephost_adapter.toolbox import open_toolbox
 from deephost_config.errors import FabricError
 from deephost_config.models import ModelConfig
@@ -23,7 +23,7 @@ _CALL_SECONDS = 60
 
 async def inspect(request: Inspect, scrub: Scrubber) -> Inspected:
     plan, checks, models = request.plan, list[DoctorCheck](), list[Model]()
-    ignore_ambient_langsmith()
+    silence_langsmith()
     async with AsyncExitStack() as stack:
         for role, config in plan.config.models_in_use().items():
             try:

@@ -3,6 +3,10 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import Context
+from typing import Any
+
+import langsmith
 
 from deephost.contract.adapter import Sink
 from deephost.contract.reports import RunPlan
@@ -22,15 +26,21 @@ from deephost_adapter.telemetry import open_observers
 from deephost_adapter.toolbox import open_toolbox
 
 
-def ignore_ambient_langsmith() -> None:
-    """These variables would send traces or reroute model calls without the config saying so."""
+def silence_langsmith() -> None:
+    """Its variables would send traces or reroute model calls without the config saying so."""
     for name in list(os.environ):
         if name.startswith(("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_GATEWAY")):
             del os.environ[name]
+    # With nothing to send, its bookkeeping needs no trip to a thread before and after every middleware.
+    langsmith.set_runtime_overrides(aio_to_thread=_run_inline)
+
+
+async def _run_inline(default: Any, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return context.run(function, *args, **kwargs)
 
 
 async def open_models(plan: RunPlan, stack: AsyncExitStack) -> dict[str, Model]:
-    ignore_ambient_langsmith()
+    silence_langsmith()
     in_use = plan.config.models_in_use()
     return {name: await open_model(name, config, plan.base_dir, stack) for name, config in in_use.items()}
 

@@ -1,6 +1,7 @@
 """An order of events that a host shows too rarely to test there."""
 
 import asyncio
+import os
 import subprocess
 import sys
 
@@ -46,3 +47,4 @@ async def cancel_a_call():
 
 if __name__ == "__main__":
     asyncio.run(cancel_a_call())
+    os._exit(0)  # As a host does: Relay's native threads can crash an interpreter that is shutting down.

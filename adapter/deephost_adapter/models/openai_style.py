@@ -8,7 +8,7 @@ from typing import Any
 
 import certifi
 import openai
-from langchain_core.language_models import LangSmithParams
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 
@@ -24,6 +24,14 @@ class OpenAIStyleChat(ChatOpenAI):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return {**super()._get_ls_params(stop, **kwargs), "ls_provider": self.profile_provider}
+
+    def _get_request_payload(self, input_: LanguageModelInput, **kwargs: Any) -> dict[str, Any]:
+        """The OpenAI client walks every message by its type hints, to no effect, but sends `extra_body` as it is."""
+        payload = super()._get_request_payload(input_, **kwargs)
+        if "messages" in payload and "response_format" not in payload:
+            bulk = {key: payload.pop(key) for key in ("messages", "tools") if key in payload}
+            payload.update(messages=[], extra_body={**bulk, **(payload.get("extra_body") or {})})
+        return payload
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
         result = super()._create_chat_result(response, generation_info)

@@ -1,0 +1,56 @@
+"""Cheaper stand-ins for parts of Deep Agents' default stack, which a middleware replaces by taking its name.
+
+Should a name change, the default stays beside its stand-in: slower, and still right.
+"""
+
+from typing import Any
+
+from deepagents.middleware.unsupported_content import UnsupportedContentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.tools import BaseTool, StructuredTool
+
+from deephost_adapter.middleware.handlers import ModelHandler
+
+_described: dict[tuple[str, str, type], BaseTool] = {}
+
+
+class NoHistoryRewrite(AgentMiddleware[Any, Any, Any]):
+    """The default spends a graph step on answering open tool calls, which `history.mend` has done."""
+
+    name = "PatchToolCallsMiddleware"
+
+
+class CachedToolSchemas(AgentMiddleware[Any, Any, Any]):
+    """Describes tools by copies whose schemas are already built, most of them in the template.
+
+    The default in this place spends a graph step on reporting to a parent server, and a host has none.
+    """
+
+    name = "_ParentNotifierMiddleware"
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
+        return await handler(request.override(tools=[_description_of(tool) for tool in request.tools]))
+
+
+def _description_of(tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
+    if type(tool) is not StructuredTool or not isinstance(tool.args_schema, type):
+        return tool
+    if not tool.args_schema.__module__.startswith("deepagents."):
+        return tool  # Others may be made anew for each call, and the cache would grow.
+    key = tool.name, tool.description, tool.args_schema
+    if key not in _described:
+        _described[key] = StructuredTool(
+            name=tool.name, description=tool.description, args_schema=tool.args_schema
+        )
+    return _described[key]
+
+
+class MediaCheck(UnsupportedContentMiddleware[Any, Any]):
+    """The default parses every message at every call, although plain text can hold no media."""
+
+    name = "UnsupportedContentMiddleware"
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
+        if all(isinstance(message.content, str) for message in request.messages):
+            return await handler(request)
+        return await super().awrap_model_call(request, handler)
