@@ -6,7 +6,8 @@ import pytest
 
 from deephost import FabricError
 from tests.support.configs import deepagents
-from tests.support.model_server import call
+from tests.support.model_server import call, hang
+from tests.support.waiting import until
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -45,6 +46,18 @@ async def test_a_runtime_is_open_in_one_place(fabric, config):
         assert [info.state for info in await fabric.list_runtimes(config)] == ["open"]
     await fabric.remove_runtime(config, runtime.runtime_id)
     assert await fabric.list_runtimes(config) == []
+
+
+async def test_a_running_turn_is_read_as_running_and_left_out_of_a_fork(fabric, config, model):
+    model.will("done", hang())
+    async with fabric.start_runtime(config) as runtime:
+        await runtime.invoke(input="one")
+        runtime.stream(input="two")
+        await until(lambda: len(model.requests) == 2)
+        turns = (await fabric.read_runtime(config, runtime.runtime_id)).turns
+        assert [(turn.status, turn.error) for turn in turns] == [("succeeded", None), ("running", None)]
+        async with fabric.start_runtime(config, fork=runtime.runtime_id) as fork:
+            assert [message["content"] for message in fork.messages] == ["one", "done"]
 
 
 async def test_an_id_is_never_a_path(fabric, config, tmp_path):

@@ -11,6 +11,7 @@ MARKS = {
     "failed": ("✗", "red"),
     "cancelled": ("■", "yellow"),
     "awaiting_approval": ("?", "yellow"),
+    "running": ("▸", "cyan"),
 }
 """A sign and a colour for each status. The sign alone is enough under NO_COLOR."""
 

@@ -158,10 +158,10 @@ class Fabric:
         return Batch(job)
 
     async def list_runtimes(
-        self, config: ConfigSource, *, base_dir: PathLike | None = None
+        self, config: ConfigSource, *, base_dir: PathLike | None = None, prefix: str = ""
     ) -> list[RuntimeInfo]:
-        """The runtimes in the config's artifacts folder, the most recently used first."""
-        return await asyncio.to_thread(catalog.list_runtimes, self._artifacts(config, base_dir))
+        """The runtimes in the config's artifacts folder whose id starts with `prefix`, the latest first."""
+        return await asyncio.to_thread(catalog.list_runtimes, self._artifacts(config, base_dir), prefix)
 
     async def read_runtime(
         self, config: ConfigSource, runtime_id: str, *, base_dir: PathLike | None = None

@@ -20,7 +20,9 @@ from deephost.store.journal import Entry
 from deephost.store.opening import Opened, open_runtime
 from deephost_config.errors import FabricError
 
-_UNFINISHED = ErrorInfo.of("host_crashed", "The turn has no recorded end: it is running, or its caller died.")
+_UNFINISHED = ErrorInfo.of(
+    "host_crashed", "The turn has no recorded end: its caller died, or the disk was full."
+)
 
 
 class Session:
@@ -84,9 +86,9 @@ class Session:
     async def _catch_up(self, cursor: wire.Cursor | None) -> None:
         """Add to the last turn what was recovered or closed off after it ended."""
         last = self._journal.last
-        if last and (cursor != last.cursor or self.history != self._journal.history):
+        if last and (not last.finished or cursor != last.cursor or self.history != self._journal.history):
             with suppress(OSError):  # The next entry carries the same change.
-                await self._record(last, cursor=cursor)
+                await self._record(last, cursor=cursor, finished=True)
 
     async def _record(self, entry: Entry, *, sync: bool = True, **changes: Any) -> None:
         keep = wire.shared_length(self._journal.history, self.history)

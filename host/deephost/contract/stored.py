@@ -13,7 +13,7 @@ class StoredTurn(Record):
     number: int
     invocation_id: str
     request_id: str
-    status: Status
+    status: Status | Literal["running"]
     started_at: float
     """Seconds since the epoch."""
     seconds: float = 0

@@ -12,11 +12,11 @@ from deephost.store.folder import RUNTIME_ID, RuntimeFolder
 from deephost_config.errors import FabricError
 
 
-def list_runtimes(artifacts: Path) -> list[RuntimeInfo]:
+def list_runtimes(artifacts: Path, prefix: str) -> list[RuntimeInfo]:
     """The most recently used first."""
     infos = []
     for path in artifacts.glob("runtime-*"):
-        if RUNTIME_ID.fullmatch(path.name):
+        if path.name.startswith(prefix) and RUNTIME_ID.fullmatch(path.name):
             with suppress(OSError, FabricError):  # It was removed meanwhile.
                 infos.append(_describe(RuntimeFolder.find(artifacts, path.name)))
     return sorted(infos, key=lambda info: info.last_used_at, reverse=True)
@@ -51,15 +51,17 @@ def _describe(folder: RuntimeFolder) -> RuntimeInfo:
 def _read(folder: RuntimeFolder) -> Transcript:
     record = folder.read_record()
     latest = {entry.number: (entry, len(folder.journal.history)) for entry in folder.entries()}
-    turns, start = [], 0
+    turns, start, is_open = [], 0, folder.is_open()
     for entry, end in latest.values():
         fields = {name: entry[name] for name in StoredTurn.model_fields}
+        if is_open and not entry.finished and entry is folder.journal.last:
+            fields.update(status="running", error=None)
         turns.append(StoredTurn(**{**fields, "messages": folder.journal.history[start:end]}))
         start = end
     waiting = bool(turns and turns[-1].approvals)
     info = RuntimeInfo(
         **_on_disk(folder),
-        state="open" if folder.is_open() else "awaiting_approval" if waiting else "stopped",
+        state="open" if is_open else "awaiting_approval" if waiting else "stopped",
         agent_name=record.agent_name,
         forked_from=record.forked_from,
         first_input=next((str(message["content"])[:200] for message in folder.journal.history), ""),

@@ -1,6 +1,5 @@
 """Find a stored runtime from what a person types."""
 
-from collections.abc import Sequence
 
 from deephost import Fabric, FabricConfig, RuntimeInfo
 from deephost.cli.errors import CommandError
@@ -8,19 +7,15 @@ from deephost.cli.errors import CommandError
 _MOST_NAMED = 5
 
 
-def match_runtime(runtimes: Sequence[RuntimeInfo], prefix: str) -> RuntimeInfo:
+async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
     digits = prefix.strip().lower().removeprefix("runtime-")
-    matches = [info for info in runtimes if digits and info.runtime_id.startswith(f"runtime-{digits}")]
+    matches = await Fabric().list_runtimes(config, prefix=f"runtime-{digits}") if digits else []
     if not matches:
         raise CommandError(f"No stored runtime has an id that starts with {prefix!r}. See: deephost list")
     if len(matches) > 1:
         named = ", ".join(info.runtime_id for info in matches[:_MOST_NAMED])
         raise CommandError(f"{prefix!r} fits {len(matches)} runtimes, such as {named}. Give more of the id.")
     return matches[0]
-
-
-async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
-    return match_runtime(await Fabric().list_runtimes(config), prefix)
 
 
 async def latest_runtime(config: FabricConfig) -> RuntimeInfo:

@@ -11,7 +11,7 @@ from deephost import Fabric, FabricConfig, FabricError
 from deephost.cli import options
 from deephost.cli.configs import load_config
 from deephost.cli.errors import CommandError, ExitCode, report
-from deephost.cli.stored.lookup import match_runtime
+from deephost.cli.stored.lookup import find_runtime
 from deephost.cli.terminal import say
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -36,10 +36,10 @@ def remove(
     if bool(ids) == (older_than is not None):
         raise CommandError("Give either the ids to remove or --older-than AGE.")
     agent = load_config(config)
-    runtimes = asyncio.run(Fabric().list_runtimes(agent))
     if older_than is None:
-        chosen = [match_runtime(runtimes, prefix).runtime_id for prefix in ids or ()]
+        chosen = [asyncio.run(find_runtime(agent, prefix)).runtime_id for prefix in ids or ()]
     else:
+        runtimes = asyncio.run(Fabric().list_runtimes(agent))
         cutoff, chosen = time.time() - _age_in_seconds(older_than), []
         for info in (info for info in runtimes if info.last_used_at < cutoff):
             # When an unreadable one was last used is a guess, and a newer deephost may read it.
