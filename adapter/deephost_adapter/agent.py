@@ -18,7 +18,7 @@ from langgraph.types import Command, StreamMode
 from deephost.contract.adapter import Halt, Sink, halted
 from deephost.contract.errors import root_cause
 from deephost.contract.results import ErrorInfo, new_id
-from deephost.contract.scrub import Scrubber
+from deephost.contract.scrub import REDACTED, Scrubber
 from deephost.contract.wire import Check, Checked, Cursor, Done, Failed, Start, Turn
 from deephost.store.folder import unreadable
 from deephost_adapter.check import run_check
@@ -52,6 +52,7 @@ class DeepAgent:
         self._observers, self._sink, self._scrub, self._warnings = observers, sink, scrub, warnings
         self._thread: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
         self._history = History(sink)
+        self._pending = False
         self._settled = False
 
     def take_warnings(self) -> list[str]:
@@ -82,9 +83,12 @@ class DeepAgent:
     async def _load_history(self) -> None:
         state = await self._graph.aget_state(self._thread)
         self._history.update(state.values.get("messages", ()))
+        self._pending = any(task.result is not None for task in state.tasks)
 
     async def _mend(self, streamed: str = "", overflowed: bool = False) -> bool:
-        if update := mend(self._history.messages, streamed, overflowed):
+        if update := mend(
+            self._history.messages, pending=self._pending, streamed=streamed, overflowed=overflowed
+        ):
             await self._graph.aupdate_state(self._thread, {"messages": update}, as_node="model")
             await self._load_history()
         self._settled = True
@@ -127,7 +131,7 @@ class DeepAgent:
             invocation_id=request.invocation_id,
             request_id=request.request_id,
             number=request.number,
-            input=self._scrub.text(request.input),
+            input=self._scrub.conversation.text(request.input),
             folder=self._start.folder / "turns" / str(request.number),
             trace_context=request.trace_context,
             relay_session_root=request.relay_session_root,
@@ -137,11 +141,13 @@ class DeepAgent:
         graph_input: Any
         if turn.request.decisions is not None:
             decisions = {name: decision.model_dump() for name, decision in turn.request.decisions.items()}
-            graph_input = Command(resume=self._scrub(decisions))
+            graph_input = Command(resume=self._scrub.conversation(decisions))
         else:
             if not self._settled:
                 await self._load_history()
                 await self._mend()
+            if observed.input.count(REDACTED) > turn.request.input.count(REDACTED):
+                turn.warn(f"The input held a secret, which was replaced by {REDACTED}.")
             graph_input = {"messages": [HumanMessage(observed.input, id=new_id("message"))]}
         self._settled = False
         await self._environment.begin_turn()
@@ -168,7 +174,7 @@ class DeepAgent:
 
     @property
     def _wants_structure(self) -> bool:
-        return self._config.harness.deepagents.response_format is not None
+        return self._config.harness.read_settings().response_format is not None
 
     async def _until_halted(self, driving: asyncio.Task[Done], turn: RunningTurn) -> Done:
         either: list[asyncio.Future[Any]] = [driving, turn.halt]
@@ -189,7 +195,7 @@ class DeepAgent:
                 await self._checkpointer.roll_back()
                 await self._load_history()
                 overflowed = bool(done.error and done.error.code == "context_overflow")
-                await self._mend("".join(turn.streamed), overflowed)
+                await self._mend(turn.streamed_text, overflowed)
             done.cursor = await self._checkpointer.sync()
         except (sqlite3.Error, OSError) as error:
             _fail(done, self._explain(error))
@@ -212,7 +218,7 @@ class DeepAgent:
             str(reply.text) for reply in self._history.messages[earlier:] if isinstance(reply, AIMessage)
         ]
         if done.status != "succeeded":
-            return "".join(turn.streamed) or next(filter(None, reversed(texts)), "")
+            return turn.streamed_text or next(filter(None, reversed(texts)), "")
         if not any(texts[-1:]):
             turn.warn("The model ended the turn without any text.")
         return texts[-1] if texts else ""

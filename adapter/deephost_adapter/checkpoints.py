@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 import zlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
@@ -114,8 +115,8 @@ async def open_checkpointer(start: Start) -> AsyncIterator[Checkpointer]:
         checkpointer = Checkpointer(connection, path)
         await connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=250")
         await checkpointer.setup()
-        if start.fork_of and start.cursor:
-            await _copy(connection, source, start.cursor, start.thread_id)
+        if start.fork_of and (marks := [sys.maxsize] * len(_TABLES) if start.fork_all else start.cursor):
+            await _copy(connection, source, marks, start.thread_id)
             await checkpointer.sync()
         yield checkpointer
 

@@ -44,7 +44,7 @@ class GraphBuilder:
     def __init__(
         self, plan: RunPlan, models: dict[str, Model], toolbox: Toolbox, environment: Environment
     ) -> None:
-        self._plan, self._config, self._settings = plan, plan.config, plan.config.harness.deepagents
+        self._plan, self._config, self._settings = plan, plan.config, plan.config.harness.read_settings()
         self._models, self._toolbox, self._environment = models, toolbox, environment
         self._main_model = models[plan.config.main_role]
 

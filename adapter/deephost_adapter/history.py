@@ -1,12 +1,11 @@
 """The conversation: as plain mappings for the caller, and mended after a turn that was cut short."""
 
-import uuid
 from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from deephost.contract.adapter import Sink
-from deephost.contract.results import Message
+from deephost.contract.results import Message, new_id
 from deephost.contract.wire import shared_length
 
 _NO_RESULT = (
@@ -55,25 +54,30 @@ def since_last_reply(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, 
     return None, list(messages)
 
 
-def mend(messages: Sequence[AnyMessage], streamed: str = "", overflowed: bool = False) -> list[AnyMessage]:
-    """The update that leaves a history which every provider accepts. Empty if it is that already."""
+def mend(
+    messages: Sequence[AnyMessage], *, pending: bool, streamed: str = "", overflowed: bool = False
+) -> list[AnyMessage]:
+    """The update that leaves a history which every provider accepts. Empty if it is that already.
+
+    `pending` says that the last step's messages are stored, but not yet part of a checkpoint.
+    """
     reply, tail = since_last_reply(messages)
     answered = {message.tool_call_id for message in tail if isinstance(message, ToolMessage)}
     added: list[AnyMessage] = [
         ToolMessage(
-            _NO_RESULT, tool_call_id=call["id"], name=call["name"], status="error", id=str(uuid.uuid4())
+            _NO_RESULT, tool_call_id=call["id"], name=call["name"], status="error", id=new_id("message")
         )
         for call in (reply.tool_calls if reply else ())
         if call["id"] not in answered
     ]
-    if streamed.strip() and (tail or added):
+    if streamed.strip() and tail and not added:  # Otherwise the text is that of `reply`.
         added.append(
-            AIMessage(streamed, id=str(uuid.uuid4()), response_metadata={"finish_reason": "interrupted"})
+            AIMessage(streamed, id=new_id("message"), response_metadata={"finish_reason": "interrupted"})
         )
     if overflowed:
-        return [*map(_cut_short, tail), *added]
-    # The results of calls that did finish may be pending writes, which an update drops unless it repeats them.
-    return [*tail, *added] if added else []
+        tail = list(map(_cut_short, tail))
+    # An update or a new input drops what is pending, so it is written again. The ids keep it from doubling.
+    return [*filter(None, [reply]), *tail, *added] if pending or overflowed else added
 
 
 def _cut_short(message: AnyMessage) -> AnyMessage:

@@ -60,7 +60,7 @@ def _describe(model: Model, asked_endpoint: bool) -> Iterator[DoctorCheck]:
             else ""
         )
         message = (
-            f"The context window is unknown{unless}, so long runs are summarized only once they overflow."
+            f"The context window is unknown{unless}, so a long run may overflow before it is summarized."
         )
         yield DoctorCheck.warned(f"{name}.context_window", message, f"Set {name}.context_window.")
     profile = model.profile

@@ -77,8 +77,8 @@ class Meter(AsyncCallbackHandler):
         if scope.summarizing or not turn.request.stream:
             return
         if reasoning := reasoning_of(message):
-            turn.sink.event(ReasoningEvent(agent=scope.agent, text=turn.scrub.text(reasoning)))
-        if text := turn.scrub.text(str(message.text)):
+            turn.sink.event(ReasoningEvent(agent=scope.agent, text=turn.scrub.conversation.text(reasoning)))
+        if text := turn.scrub.conversation.text(str(message.text)):
             turn.sink.event(TextEvent(agent=scope.agent, text=text))
             if scope.agent == MAIN_AGENT:
                 turn.streamed.append(text)

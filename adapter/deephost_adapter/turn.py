@@ -33,6 +33,11 @@ class RunningTurn:
     streamed: list[str] = field(default_factory=list)
     """The main agent's text that is in no message yet."""
 
+    @property
+    def streamed_text(self) -> str:
+        """Scrubbed again, as a secret may have come in pieces."""
+        return self.scrub.conversation.text("".join(self.streamed))
+
     def warn(self, message: str, agent: str = MAIN_AGENT) -> None:
         message = self.scrub.text(message)
         if message not in self.warnings:

@@ -16,14 +16,32 @@ MAIN_AGENT = "main"
 
 def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
     import jsonschema  # Slow to import, and few configs hold a schema.
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError("is not a JSON Schema: $schema must be a URL")
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
         raise ValueError(f"is not a JSON Schema: at {error.json_path}, {error.message}") from None
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    for reference in _references(schema):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise ValueError(f"has a $ref to {reference!r}, which is not in this schema") from None
     if schema.get("type", "object") != "object":
         raise ValueError('must describe an object ("type": "object"); put other values in a property')
     return schema
+
+
+def _references(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
+        yield value["$ref"]
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _references(item)
 
 
 ObjectSchema = Annotated[dict[str, Any], AfterValidator(_check_schema)]
@@ -171,7 +189,6 @@ class HarnessConfig(FabricBaseModel):
     ] = Field(default_factory=dict)
     """Settings by harness."""
 
-    @property
-    def deepagents(self) -> DeepAgentsSettings:
-        """A typed copy of `settings["deepagents"]`."""
+    def read_settings(self) -> DeepAgentsSettings:
+        """A typed copy of `settings["deepagents"]`. Editing it changes nothing."""
         return HarnessSettings.model_validate(self.settings).deepagents

@@ -2,18 +2,30 @@
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from anyio import ClosedResourceError
 from langchain_core.tools import ToolException
 from langchain_mcp_adapters.sessions import Connection, create_session
 from mcp import ClientSession, McpError
-from mcp.types import CONNECTION_CLOSED, CallToolResult, PaginatedRequestParams, Tool
+from mcp.types import (
+    CONNECTION_CLOSED,
+    CallToolResult,
+    CancelledNotification,
+    CancelledNotificationParams,
+    ClientNotification,
+    PaginatedRequestParams,
+    TextContent,
+    Tool,
+)
 
 from deephost.contract.errors import root_cause
+from deephost_adapter.turn import current_scope
 
 T = TypeVar("T")
 
-_PING_SECONDS = 2
+_PING_SECONDS = 5
 _CLOSE_SECONDS = 2.5
 _SESSION_TERMINATED = 32600
 """The MCP client's code for a session that an HTTP server no longer knows."""
@@ -43,6 +55,25 @@ class _Session:
 
         return await self.unless_lost(opened())
 
+    @property
+    def ended(self) -> bool:
+        return self._holder.done()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+        """Tells the server if the call is given up. The client does not, and has no public way to its id."""
+        client = self._opened.result()
+        request_id = getattr(client, "_request_id", None)
+        try:
+            return await client.call_tool(tool, arguments)
+        except asyncio.CancelledError:
+            if request_id is not None:
+                notice = CancelledNotification(params=CancelledNotificationParams(requestId=request_id))
+                with suppress(Exception):
+                    await asyncio.wait_for(
+                        client.send_notification(ClientNotification(notice)), _CLOSE_SECONDS
+                    )
+            raise
+
     async def unless_lost(self, work: Coroutine[Any, Any, T]) -> T:
         """A broken transport ends the holder, and would leave a request waiting for ever."""
         working = asyncio.create_task(work)
@@ -71,7 +102,7 @@ class ServerConnection:
         self.name, self.connection = name, connection
         self._timeout_seconds = timeout_seconds
         self._session: _Session | None = None
-        self._in_doubt = False
+        self._in_doubt = self._replaced = False
         self._checking = asyncio.Lock()
 
     async def list_tools(self) -> list[Tool]:
@@ -89,11 +120,11 @@ class ServerConnection:
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
         """Sends the call at most once."""
         try:
-            session = await self._usable_session()
-            async with asyncio.timeout(self._timeout_seconds):
-                client = await session.client()
-            async with asyncio.timeout(self._timeout_seconds):
-                return await session.unless_lost(client.call_tool(tool, arguments))
+            try:
+                return await self._send(tool, arguments)
+            except ClosedResourceError:  # The server had gone before the call could be sent.
+                self._in_doubt = True
+                return await self._send(tool, arguments)
         except BaseException as error:
             if isinstance(error, McpError) and error.error.code not in (
                 CONNECTION_CLOSED,
@@ -110,9 +141,24 @@ class ServerConnection:
             message = f"MCP server {self.name!r} {cause}. The call may or may not have taken effect."
             raise ToolException(f"{message} The server can be called again.") from None
 
+    async def _send(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+        session = await self._usable_session()
+        async with asyncio.timeout(self._timeout_seconds):
+            await session.client()
+        async with asyncio.timeout(self._timeout_seconds):
+            result = await session.unless_lost(session.call(tool, arguments))
+        if self._replaced:
+            self._replaced = False
+            notice = f"MCP server {self.name!r} was connected anew, and may have lost what it held in memory."
+            current_scope().turn.warn(notice, current_scope().agent)
+            result.content.append(TextContent(type="text", text=f"\n[{notice}]"))
+        return result
+
     async def _usable_session(self) -> _Session:
         async with self._checking:
-            if self._session and self._in_doubt and not await self._answers(self._session):
+            session = self._session
+            if session and (self._in_doubt or session.ended) and not await self._answers(session):
+                self._replaced = True
                 await self.close()
             self._in_doubt = False
             self._session = self._session or _Session(self.connection)

@@ -56,7 +56,7 @@ class FreshMemory(MemoryMiddleware):
         turn, contents = current_scope().turn, {}
         for path, file in zip(self.sources, await self._files.adownload_files(self.sources), strict=True):
             if file.content is not None:
-                contents[path] = turn.scrub.text(decode_text(file.content, errors="replace"))
+                contents[path] = turn.scrub.conversation.text(decode_text(file.content, errors="replace"))
             elif file.error != "file_not_found":
                 turn.warn(f"The memory file {path} cannot be read: {file.error}.")
         return None if state.get("memory_contents") == contents else {"memory_contents": contents}

@@ -9,6 +9,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 
 from deephost.contract.results import new_id
+from deephost.contract.scrub import REDACTED, Scrubber
 from deephost_adapter.turn import Scope
 from deephost_config.limits import MAX_DEPTH, depth_of
 
@@ -34,9 +35,10 @@ def check_reply(
     reply, *others = response.result
     if not isinstance(reply, AIMessage):
         return response
-    _check_tool_calls(reply)
+    scrub = scope.turn.scrub.conversation
+    _check_tool_calls(reply, scrub)
     scrubbed = ("content", "tool_calls", "additional_kwargs", "response_metadata")
-    reply = reply.model_copy(update={name: scope.turn.scrub(getattr(reply, name)) for name in scrubbed})
+    reply = reply.model_copy(update={name: scrub(getattr(reply, name)) for name in scrubbed})
     seen: set[str | None] = {None, ""}
     for call in reply.tool_calls:
         if call["id"] in seen:  # Some servers give none, or the same for all.
@@ -47,7 +49,7 @@ def check_reply(
         scope.turn.warn("A reply was cut off at the model's output limit. Raise max_tokens.", scope.agent)
     structured = response.structured_response
     if schema is not None and (structured is not None or others or not reply.tool_calls):
-        structured = scope.turn.scrub(_check_answer(reply, structured, schema))
+        structured = scrub(_check_answer(reply, structured, schema))
     return ModelResponse([reply, *others], structured)
 
 
@@ -56,7 +58,7 @@ def _was_cut_off(reply: AIMessage) -> bool:
     return any(reason in ("length", "max_tokens") for reason in reasons)
 
 
-def _check_tool_calls(reply: AIMessage) -> None:
+def _check_tool_calls(reply: AIMessage, scrub: Scrubber) -> None:
     for invalid in reply.invalid_tool_calls:
         raise UnusableReply(
             f"the arguments of {invalid['name']} are not a JSON object: {invalid['args']!r:.200}"
@@ -64,6 +66,11 @@ def _check_tool_calls(reply: AIMessage) -> None:
     for call in reply.tool_calls:
         if depth_of(call["args"]) > MAX_DEPTH:
             raise UnusableReply(f"the arguments of {call['name']} are nested beyond {MAX_DEPTH} levels")
+        # It could not be stored as it is, and must not run as anything else.
+        if str(scrub(call["args"])).count(REDACTED) > str(call["args"]).count(REDACTED):
+            raise UnusableReply(
+                f"the arguments of {call['name']} hold a secret; use its variable's name instead"
+            )
 
 
 def _check_answer(reply: AIMessage, answer: Any, schema: dict[str, Any]) -> Any:

@@ -54,4 +54,4 @@ async def _summarize(model: Model, text: str, halvings: int = 0) -> str:
         return "\n\n".join(
             [await _summarize(model, half, halvings + 1) for half in (text[:middle], text[middle:])]
         )
-    return current_scope().turn.scrub.text(reply.text.strip())
+    return current_scope().turn.scrub.conversation.text(reply.text.strip())

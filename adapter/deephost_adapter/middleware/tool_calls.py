@@ -76,6 +76,11 @@ def messages_in(result: ToolResult) -> list[ToolMessage]:
     return [message for message in update.get("messages", ()) if isinstance(message, ToolMessage)]
 
 
+def _has_failed(message: ToolMessage) -> bool:
+    exit_code = message.artifact.get("exit_code") if isinstance(message.artifact, dict) else None
+    return message.status == "error" or bool(exit_code)
+
+
 class ToolCalls(AgentMiddleware[Any, Any, Any]):
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -98,9 +103,9 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             result = _answer(request, f"Error: {text}")
         messages = messages_in(result)
         for message in messages:
-            message.content, message.artifact = turn.scrub(message.content), turn.scrub(message.artifact)
+            message.content, message.artifact = turn.scrub.conversation((message.content, message.artifact))
             message.name = message.name or request.tool_call["name"]
-        failed = any(message.status == "error" for message in messages)
+        failed = any(map(_has_failed, messages))
         report.end("failed" if failed else "succeeded", "\n".join(message.text for message in messages))
         return result
 

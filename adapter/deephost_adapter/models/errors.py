@@ -43,12 +43,19 @@ def classify(error: Exception, role: str, config: ModelConfig, scrub: Scrubber) 
     said = scrub.text(root_cause(error))[:1000]
     where = f" at {without_credentials(config.endpoint)}" if config.endpoint else ""
     subject = f"{config.provider} model {config.model!r}{where}"
+    rejected_advice = (
+        f"Check models.{role}. If a message is at fault, fork the runtime at the turn before it."
+    )
     class_names = " ".join(kind.__name__ for kind in type(error).__mro__)
 
     def failure(kind: type[ModelFailure], code: str, what: str, advice: str) -> ModelFailure:
         return kind(code, f"The {subject} {what} ({said}). {advice}", status_code=status, role=role)
 
-    if isinstance(error, ContextOverflowError) or (status not in (401, 403, 429) and _OVERFLOW.search(said)):
+    if (
+        isinstance(error, ContextOverflowError)
+        or status == 413
+        or (status not in (401, 403, 429) and _OVERFLOW.search(said))
+    ):
         return failure(_Overflow, "context_overflow", "cannot fit the input", OVERFLOW_ADVICE)
     if status in (401, 403):
         advice = (
@@ -62,7 +69,7 @@ def classify(error: Exception, role: str, config: ModelConfig, scrub: Scrubber) 
             ModelFailure, "model_rate_limited", "is rate limited", "Try again later, or check your quota."
         )
     if status and status < 500 and status not in (408, 409):
-        return failure(_Rejected, "model_rejected", "rejected the request", f"Check models.{role}.")
+        return failure(_Rejected, "model_rejected", "rejected the request", rejected_advice)
     if (
         status
         or _NETWORK_ERROR.search(class_names)
@@ -73,7 +80,7 @@ def classify(error: Exception, role: str, config: ModelConfig, scrub: Scrubber) 
             ModelFailure, "model_unavailable", "is unavailable", "Check that it is up, and try again."
         )
     if isinstance(error, ModelError):
-        return failure(_Rejected, "model_rejected", "rejected the request", f"Check models.{role}.")
+        return failure(_Rejected, "model_rejected", "rejected the request", rejected_advice)
     return failure(ModelFailure, "model_output_invalid", "gave no readable reply", f"Check models.{role}.")
 
 

@@ -2,12 +2,14 @@
 
 import os
 import ssl
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from functools import cache
 from typing import Any
 
 import certifi
 import openai
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
@@ -32,6 +34,15 @@ class OpenAIStyleChat(ChatOpenAI):
             bulk = {key: payload.pop(key) for key in ("messages", "tools") if key in payload}
             payload.update(messages=[], extra_body={**bulk, **(payload.get("extra_body") or {})})
         return payload
+
+    async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
+        finished = False
+        async for chunk in super()._astream(*args, **kwargs):
+            reason = (chunk.generation_info or {}).get("finish_reason")
+            finished = finished or bool(reason or getattr(chunk.message, "usage_metadata", None))
+            yield chunk
+        if not finished:
+            raise IncompleteStreamError("the stream ended before the reply did")
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
         result = super()._create_chat_result(response, generation_info)

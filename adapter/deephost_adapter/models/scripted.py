@@ -73,7 +73,7 @@ class ScriptedModel(BaseChatModel):
         if position >= len(steps) and not (steps and self.script.repeat):
             raise ModelFailure(
                 "model_rejected",
-                f"The script has {len(steps)} steps for agent {scope.agent!r}, and all are used. "
+                f"The script has no more steps for agent {scope.agent!r}: all are used. "
                 'Add steps, or set "repeat": true.',
             )
         return steps[position % len(steps)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,8 +15,9 @@ REDACTED = "[redacted]"
 # Shorter values are stand-ins such as "none" or "x"; hiding them would garble ordinary text.
 MIN_SECRET_LENGTH = 8
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credentials?|authorization|cookie)$", re.IGNORECASE
+    r"(key|token|secret|password|passwd|credentials?|authorization|cookie|_pat|_pass|_auth)$", re.IGNORECASE
 )
+_WORDS = re.compile(r"(?=.{,15}$)[A-Za-z][a-z]*([_-][a-z]+)?|[A-Z]{,15}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -27,6 +29,11 @@ class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         kept = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
         self.secrets = sorted(kept, key=len, reverse=True)
+
+    @cached_property
+    def conversation(self) -> "Scrubber":
+        """For inputs, replies and tool results, where a password such as "postgres" is far more often a word."""
+        return Scrubber(secret for secret in self.secrets if not _WORDS.fullmatch(secret))
 
     def text(self, text: str) -> str:
         for secret in self.secrets:

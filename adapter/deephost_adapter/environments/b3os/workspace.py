@@ -32,7 +32,7 @@ class _MirroredWorkspace(ShellWorkspace):
         advice = "Only the workspace is copied back to the user, without its .git folder."
         super().__init__(spec, self._sandbox, timeout=settings.command_timeout_seconds, advice=advice)
         self._push: asyncio.Future[None] | None = None
-        self._has_memory = bool(spec.plan.config.harness.deepagents.memory)
+        self._has_memory = bool(spec.plan.config.harness.read_settings().memory)
         self._may_have_changed = False
         self._warnings: list[str] = []
         # A cancelled turn's transfer may still be running when the next one starts.
