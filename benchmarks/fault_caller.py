@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import os
-import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,20 +32,41 @@ def host_of(runtime):
     return None
 
 
-async def take_turn(runtime, turn):
-    host = host_of(runtime) if turn["fault"] in ("kill host", "kill mcp") else None
-    running = asyncio.create_task(runtime.invoke(input=json.dumps(turn)))
-    if turn["fault"] in ("kill host", "kill mcp", "kill caller", "cancel"):
+async def wait_for_moment(stream, turn):
+    """A time, or an event: the gaps between two graph steps are too short to hit by the clock."""
+    if turn["after_event"]:
+        async for event in stream:
+            if event.type == turn["after_event"]:
+                break
+        time.sleep(turn["after"] / 40)
+    else:
         await asyncio.sleep(turn["after"])
+
+
+async def bring_on(fault, runtime, host):
+    if fault == "cancel":
+        note("faults", fault)
+        await runtime.cancel()
+        return
     with suppress(psutil.Error):
-        for victim in {"kill host": [host], "kill mcp": host and host.children()}.get(turn["fault"]) or ():
-            if victim:
-                victim.kill()
-                note("faults", turn["fault"])
-    if turn["fault"] in ("kill caller", "cancel"):
-        note("faults", turn["fault"])
-        await runtime.cancel() if turn["fault"] == "cancel" else os.kill(os.getpid(), signal.SIGKILL)
-    result = await running
+        victims = {"kill caller": [psutil.Process()], "kill host": [host]}.get(fault) or (
+            host.children() if host else []
+        )
+        for victim in filter(None, victims):
+            note("faults", fault)
+            victim.kill()
+
+
+async def take_turn(runtime, turn):
+    fault = turn["fault"]
+    host = host_of(runtime) if fault in ("kill host", "kill mcp") else None
+    if fault in (None, "timeout", "429"):
+        result = await runtime.invoke(input=json.dumps(turn))
+    else:
+        stream = runtime.stream(input=json.dumps(turn))
+        await wait_for_moment(stream, turn)
+        await bring_on(fault, runtime, host)
+        result = await stream.result()
     outcome = result.error.code if result.error else result.status
     note(
         "results",

@@ -31,6 +31,7 @@ FAULT_SHARES = {
     "timeout": 0.02,
     "429": 0.06,
 }
+MOMENTS = [None, None, "usage", "tool_start", "tool_end"]
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -40,7 +41,7 @@ def make_plan(runtime_ids, turns, seed):
     faults += [None] * (turns - len(faults))
     rng.shuffle(faults)
     planned = [
-        {"id": f"t{index}", "fault": fault, "after": rng.uniform(0, 0.15)}
+        {"id": f"t{index}", "fault": fault, "after": rng.uniform(0, 0.15), "after_event": rng.choice(MOMENTS)}
         for index, fault in enumerate(faults)
     ]
     return {runtime_id: planned[offset::RUNTIMES] for offset, runtime_id in enumerate(runtime_ids)}

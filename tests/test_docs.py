@@ -21,7 +21,7 @@ def snippets(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: str(page.relative_to(ROOT)))
 def test_snippets_run(page, tmp_path):
     """In order, in a folder where `deephost init .` was run. A page's Python snippets share one process."""
     environ = {

@@ -1,12 +1,15 @@
 """The small sections that describe the agent: its name, instructions, skills and tools."""
 
+import os
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from deephost_config.base import FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
+
+NO_DEFINITIONS = "are not supported; offer your own tools through an MCP server"
 
 
 class MetadataConfig(FabricBaseModel):
@@ -47,6 +50,14 @@ class SkillConfig(FabricBaseModel):
     paths: list[PathText] = Field(default_factory=list)
     """Each is a skill's own folder or a folder of skills, inside or outside the workspace."""
 
+    def add_path(self, path: str | os.PathLike[str]) -> Self:
+        self.paths = list(dict.fromkeys([*self.paths, os.fspath(path)]))
+        return self
+
+    def remove_path(self, path: str | os.PathLike[str]) -> Self:
+        self.paths = [kept for kept in self.paths if kept != os.fspath(path)]
+        return self
+
 
 class ToolsConfig(FabricBaseModel):
     """The tools policy. A barred tool is hidden from the model and refused if called."""
@@ -71,4 +82,4 @@ class ToolsConfig(FabricBaseModel):
 
     def faults(self) -> Iterator[Fault]:
         if self.definitions:
-            yield Fault(("definitions",), "are not supported; offer your own tools through an MCP server")
+            yield Fault(("definitions",), NO_DEFINITIONS)

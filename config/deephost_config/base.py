@@ -113,24 +113,32 @@ class FabricBaseModel(BaseModel):
         """What is wrong with this section's keys taken together."""
         return iter(())
 
+    @classmethod
+    def _or_default(cls, key: str, value: Any) -> Any:
+        """None stands for "not set", as programs and generated files often write it."""
+        field = cls.model_fields.get(key) if value is None else None
+        return field.get_default(call_default_factory=True) if field and not field.is_required() else value
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        super().__setattr__(key, self._or_default(key, value))
+
     @model_validator(mode="wrap")
     @classmethod
     def _gather_faults(
         cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
+        if isinstance(data, str | list):
+            keys = ", ".join([*cls.model_fields][:3])
+            raise ValueError(f"must be a mapping (a JSON object) with keys such as {keys}")
         if not isinstance(data, Mapping):
             return handler(data)
         data = cls.normalize(dict(data))
         fields = cls.model_fields
         faults = [Fault((str(key),), cls._why_unknown(str(key))) for key in data if key not in fields]
-        # null stands for "not set", as programs and generated files often write it.
-        known = {
-            key: value
-            for key, value in data.items()
-            if key in fields and (value is not None or fields[key].is_required())
-        }
         try:
-            section = handler(known)
+            section = handler(
+                {key: cls._or_default(key, value) for key, value in data.items() if key in fields}
+            )
         except ValidationError as error:
             faults += faults_of(error)
         else:

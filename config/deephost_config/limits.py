@@ -22,13 +22,23 @@ def check_limits(config: Any) -> None:
                 below += [*value.keys(), *value.values()]
             elif isinstance(value, list | tuple):
                 below += value
-            size += len(value.encode(errors="replace")) + 2 if isinstance(value, str) else 1
+            size += _size(value) if isinstance(value, str) else 1
             if size + len(below) > MAX_BYTES:
                 raise FabricConfigError.from_faults([TOO_LARGE])
         if not below:
             return
         level = below
     raise FabricConfigError.from_faults([TOO_DEEP])
+
+
+def _size(text: str) -> int:
+    try:
+        return len(text.encode()) + 2
+    except UnicodeEncodeError as error:
+        half = ascii(text[error.start])
+        raise FabricConfigError.from_faults(
+            [Fault((), f"it holds {half}, which is half a character; remove it")]
+        ) from None
 
 
 def depth_of(value: Any) -> int:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from deephost_config.base import faults_of
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.jsonfile import read_json
+from deephost_config.limits import check_limits
 from deephost_config.root import FabricConfig
 
 PathLike = str | os.PathLike[str]
@@ -34,7 +35,10 @@ def find_base_dir(source: ConfigSource, base_dir: PathLike | None) -> Path:
         base_dir = Path(source).parent
     elif base_dir is None and isinstance(source, FabricConfig):
         base_dir = source.folder
-    return Path(base_dir or ".").expanduser().resolve()
+    folder = os.path.expanduser(base_dir or ".")
+    if not os.path.isdir(folder):
+        raise FabricConfigError.from_faults([Fault(("base_dir",), f"{folder!r} is not a folder")])
+    return Path(folder).resolve()
 
 
 def salvage_config(source: ConfigSource) -> FabricConfig | None:
@@ -44,6 +48,7 @@ def salvage_config(source: ConfigSource) -> FabricConfig | None:
             data = read_json(Path(source))[0]
         else:
             data = source.to_mapping() if isinstance(source, FabricConfig) else copy.deepcopy(dict(source))
+        check_limits(data)
     except (FabricConfigError, TypeError, ValueError, RecursionError):
         return None
     stand_in = {"default": {"provider": "scripted", "model": "none", "settings": {"script": [""]}}}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -16,7 +16,8 @@ _TRANSPORTS = {
 }
 # An editor's spelling of a key, and ours.
 EDITOR_KEYS = {"type": "transport", "command": "url", "headers": "custom_headers"}
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)")
+# Without braces, only a name in capitals that starts a word, so that "pa$$word" and "a$B" stay as they are.
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)\}|(?<![A-Za-z0-9])\$([A-Z_][A-Z0-9_]*)\b")
 
 Argument = Annotated[
     str, BeforeValidator(lambda value: str(value) if hasattr(value, "__fspath__") else value)
@@ -103,3 +104,11 @@ class McpConfig(FabricBaseModel):
 
     servers: dict[Text, McpServerConfig] = Field(default_factory=dict)
     """The servers by name."""
+
+    def add_server(self, name: str, *, extra_fields: Mapping[str, Any] | None = None, **fields: Any) -> Self:
+        self.servers[name] = McpServerConfig.model_validate({**(extra_fields or {}), **fields})
+        return self
+
+    def remove_server(self, name: str) -> Self:
+        self.servers.pop(name, None)
+        return self

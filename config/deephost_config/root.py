@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, PrivateAttr, ValidationError
 
-from deephost_config.agent import InstructionsConfig, MetadataConfig, SkillConfig, ToolsConfig
+from deephost_config.agent import NO_DEFINITIONS, InstructionsConfig, MetadataConfig, SkillConfig, ToolsConfig
 from deephost_config.base import WHOLE, FabricBaseModel, Text, faults_of
 from deephost_config.environment import EnvironmentConfig
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.harness import HarnessConfig, SubagentConfig
 from deephost_config.jsonfile import read_json
-from deephost_config.mcp import McpConfig, McpServerConfig
+from deephost_config.mcp import McpConfig
 from deephost_config.models import ModelConfig
 from deephost_config.relay import RelayConfig
 from deephost_config.runtime import RuntimeConfig
@@ -30,6 +30,12 @@ class FabricConfig(FabricBaseModel):
         "discovery": "other adapters are not supported; deephost runs Deep Agents only",
         "mcpServers": "unknown key; put these entries under mcp.servers",
         "workspace": "unknown key; did you mean environment.workspace?",
+        "sandbox": "unknown key; did you mean environment.provider?",
+        "system_prompt": "unknown key; did you mean instructions.system?",
+        **{
+            key: f"unknown key; did you mean harness.settings.deepagents.{key}?"
+            for key in ("interrupt_on", "subagents", "memory", "response_format")
+        },
     }
 
     schema_version: Literal["fabric.agent/v1alpha1"] = "fabric.agent/v1alpha1"
@@ -90,7 +96,7 @@ class FabricConfig(FabricBaseModel):
     @property
     def environment_provider(self) -> str:
         """`environment.provider`, with NeMo Fabric's `local_shell` backend read as `shell`."""
-        return "shell" if self.harness.deepagents.backend else self.environment.provider
+        return "shell" if self.harness.read_settings().backend else self.environment.provider
 
     def model_for(self, name: str | None) -> ModelConfig | None:
         """The model that a subagent's `model` names: a role, or `provider:name` on a role's credentials."""
@@ -104,13 +110,13 @@ class FabricConfig(FabricBaseModel):
         return None
 
     def models_in_use(self) -> dict[str, ModelConfig]:
-        names = [self.main_role, *(sub.model for sub in self.harness.deepagents.subagents if sub.model)]
+        names = [self.main_role, *(sub.model for sub in self.harness.read_settings().subagents if sub.model)]
         return {name: model for name in names if (model := self.model_for(name))}
 
     def faults(self) -> Iterator[Fault]:
         if len(self.models) > 1 and "default" not in self.models:
             yield Fault(("models",), f"name one of the roles 'default'; they are {', '.join(self.models)}")
-        settings = self.harness.deepagents
+        settings = self.harness.read_settings()
         if settings.backend and self.environment.provider not in ("local", "shell"):
             yield Fault((*_DEEPAGENTS, "backend"), "contradicts environment.provider; remove it")
         for index, subagent in enumerate(settings.subagents):
@@ -131,23 +137,24 @@ class FabricConfig(FabricBaseModel):
         return self
 
     def add_skill_path(self, path: str | os.PathLike[str]) -> Self:
-        self.skills.paths = list(dict.fromkeys([*self.skills.paths, os.fspath(path)]))
+        self.skills.add_path(path)
         return self
 
     def remove_skill_path(self, path: str | os.PathLike[str]) -> Self:
-        self.skills.paths = [kept for kept in self.skills.paths if kept != os.fspath(path)]
+        self.skills.remove_path(path)
         return self
 
-    def add_mcp_server(
-        self, name: str, *, extra_fields: Mapping[str, Any] | None = None, **fields: Any
-    ) -> Self:
+    def add_mcp_server(self, name: str, **fields: Any) -> Self:
         """Add or replace a server. `fields` are those of `McpServerConfig`."""
-        self.mcp.servers[name] = McpServerConfig.model_validate({**(extra_fields or {}), **fields})
+        self.mcp.add_server(name, **fields)
         return self
 
     def remove_mcp_server(self, name: str) -> Self:
-        self.mcp.servers.pop(name, None)
+        self.mcp.remove_server(name)
         return self
+
+    def add_tool_definition(self, name: str, **fields: Any) -> NoReturn:
+        raise FabricConfigError.from_faults([Fault(("tools", "definitions", name), NO_DEFINITIONS)])
 
     def enable_relay(self, **fields: Any) -> Self:
         """Turn NeMo Relay on. `fields` are those of `RelayConfig`; the ones left out stay as they are."""

@@ -1,7 +1,6 @@
 """`runtime`: where state is kept, and the limits of one turn."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from pydantic import Field
 
@@ -39,7 +38,7 @@ class RuntimeConfig(FabricBaseModel):
     """No model call starts once this much is spent."""
     loop_detection: LoopDetectionConfig = Field(default_factory=LoopDetectionConfig)
     """Stops an agent that repeats itself."""
-    input_schema: Literal["text", "chat"] | None = None
+    input_schema: str | None = None
     """A label, accepted for NeMo Fabric programs."""
-    output_schema: Literal["text", "message"] | None = None
+    output_schema: str | None = None
     """A label, accepted for NeMo Fabric programs. For typed output see `response_format`."""

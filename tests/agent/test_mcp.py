@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,7 +11,9 @@ from deephost import FabricError
 from tests.support.configs import KEY, MCP_SERVER, stdio_server, tool_results
 from tests.support.model_server import call
 from tests.support.ports import accepts, free_port
-from tests.support.waiting import until
+from tests.support.waiting import is_running, until
+
+ANEW = "1\n[MCP server 'a' was connected anew, and may have lost what it held in memory.]"
 
 
 async def use(runtime, model, tool, **args):
@@ -31,10 +35,11 @@ async def test_a_stdio_server_keeps_its_state_and_survives_every_fault(fabric, c
             runtime, model, "record", path=str(log), line="2", then="hang"
         )
         assert await use(runtime, model, "count") == "2"
+        await until((tmp_path / "log.cancelled").exists)
         assert "lost its connection" in await use(
             runtime, model, "record", path=str(log), line="3", then="die"
         )
-        assert await use(runtime, model, "count") == "1"
+        assert await use(runtime, model, "count") == ANEW
     assert log.read_text().split() == ["1", "2", "3"]
 
 
@@ -46,7 +51,7 @@ async def test_a_server_that_a_call_has_blocked_is_restarted(fabric, config, mod
         await until((tmp_path / "log").exists)
         await runtime.cancel()
         assert (await stream.result()).status == "cancelled"
-        assert await use(runtime, model, "count") == "1"
+        assert await use(runtime, model, "count") == ANEW
 
 
 @pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
@@ -77,7 +82,7 @@ async def test_an_http_server_is_usable_after_a_restart(
             )
             assert "lost its connection" in await use(runtime, model, "count")
             await serve()
-            assert await use(runtime, model, "count") == "1"
+            assert await use(runtime, model, "count") == ANEW
     assert log.read_text() == "1\n"
 
 
@@ -126,3 +131,22 @@ async def test_a_bad_entry_fails_the_start_unless_it_is_optional(fabric, config,
     )
     assert result.status == "succeeded"
     assert cause in result.warnings[0]
+
+
+async def test_a_slow_server_keeps_its_state_and_one_that_died_idle_costs_no_call(
+    fabric, config, model, tmp_path
+):
+    config["mcp"] = {"servers": {"a": stdio_server(env={"LABEL": "pa$$word$1a$B"})}}
+    async with fabric.start_runtime(config) as runtime:
+        assert await use(runtime, model, "count") == "1"
+        model.will(call("record", path=str(tmp_path / "log"), line="1", then="dawdle"))
+        runtime.stream(input="go")
+        await until((tmp_path / "log").exists)
+        await runtime.cancel()
+        assert await use(runtime, model, "count") == "2"
+        about = json.loads(await use(runtime, model, "about"))
+        assert about["env"]["LABEL"] == "pa$$word$1a$B"
+        os.kill(about["pid"], signal.SIGKILL)
+        await until(lambda: not is_running(about["pid"]))
+        await runtime.invoke(input="Time to notice.")
+        assert await use(runtime, model, "count") == ANEW

@@ -31,7 +31,7 @@ def test_a_real_model_is_valid_by_the_schema_beside_it(cli, tmp_path, model):
     jsonschema.validate(written, schema)
     config = FabricConfig.from_file(tmp_path / "agent.json")
     assert f"{config.models['default'].provider}:{config.models['default'].model}" == model
-    assert config.environment.provider == "shell" and config.harness.deepagents.interrupt_on["execute"]
+    assert config.environment.provider == "shell" and config.harness.read_settings().interrupt_on["execute"]
     assert not (tmp_path / "script.json").exists()
 
 

@@ -82,3 +82,8 @@ async def test_a_live_check_reports_a_refused_key_without_showing_it(fabric, con
     report = await fabric.doctor(config, live=True)
     assert with_status(report, "fail")["models.default.live"].metadata["code"] == "model_auth"
     assert KEY not in str(report.to_mapping())
+
+
+async def test_a_base_folder_that_is_not_there_is_a_fault(fabric, config):
+    (check,) = (await fabric.doctor(config, base_dir="~nobody-by-this-name")).checks
+    assert (check.status, check.message) == ("fail", "base_dir: '~nobody-by-this-name' is not a folder")

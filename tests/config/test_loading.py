@@ -101,6 +101,14 @@ def test_arguments_that_the_host_owns_are_refused_by_name(key):
         ({"instructions": {"system": {"content": "x", "mode": "append"}}}, "not 'append'"),
         ({"models": {"a": MODELS["default"], "b": MODELS["default"]}}, "they are a, b"),
         ({"models": {"a": {"provider": "ｏｐｅｎａｉ", "model": "m"}}}, "did you mean 'openai'"),
+        ({"instructions": {"system": "a\ud800"}}, "half a character"),
+        ({"instructions": "Be brief."}, "with keys such as system"),
+        ({"interrupt_on": {}}, "did you mean harness.settings.deepagents.interrupt_on"),
+        ({"harness": deepagents(response_format={"$schema": 5})}, "is not a JSON Schema"),
+        (
+            {"harness": deepagents(response_format={"properties": {"a": {"$ref": "#/gone"}}})},
+            "$ref to '#/gone'",
+        ),
         ({"metadata": {"name": ""}}, "metadata.name: must not be empty"),
         ({"models": {"a": {"provider": "antropic", "model": "m"}}}, "did you mean 'anthropic'"),
         (
@@ -150,6 +158,11 @@ def test_a_config_is_built_and_edited_as_in_nemo_fabric(fabric, tmp_path):
     assert config.tools == ToolsConfig(blocked=["ls"])
     assert (config.skills.paths, list(config.mcp.servers)) == ([str(tmp_path)], ["a"])
     assert FabricConfig.from_mapping(config.to_mapping()) == config
+    config.mcp = config.runtime.timeout_seconds = None
+    assert (config.mcp.add_server("c", url="z").servers.keys(), config.runtime.timeout_seconds) == (
+        {"c"},
+        3600,
+    )
     with pytest.raises(ValidationError):
         config.runtime.max_turns = 0
     config.harness.settings["deepagents"]["oops"] = 1

@@ -1,6 +1,6 @@
 import pytest
 
-from deephost import FabricStateError
+from deephost import FabricConfigError, FabricStateError
 from tests.support.configs import deepagents, stdio_server, subagent, tool_results
 from tests.support.model_server import call
 
@@ -164,3 +164,15 @@ async def test_a_command_waits_for_approval(fabric, config, model, workspace):
         assert not (workspace / "log").exists()
         events = [event.type async for event in runtime.stream(decisions=approve_all(await stream.result()))]
     assert (events[:2], (workspace / "log").read_text()) == (["tool_start", "tool_end"], "ran\n")
+
+
+@pytest.mark.parametrize("change", ["provider", "workspace"])
+async def test_a_call_is_not_approved_into_another_place(fabric, config, model, tmp_path, change):
+    model.will(write("a"))
+    paused = await fabric.run(config, input="go")
+    (tmp_path / "other").mkdir()
+    config["environment"][change] = "shell" if change == "provider" else str(tmp_path / "other")
+    async with fabric.start_runtime(config, resume=paused.runtime_id) as runtime:
+        with pytest.raises(FabricConfigError, match="would now run in"):
+            await runtime.decide(approve_all(paused))
+        assert (await runtime.decide({paused.approvals[0].id: {"type": "reject"}})).status == "succeeded"

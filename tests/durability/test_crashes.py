@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.configs import deepagents, stdio_server, tool_results
-from tests.support.model_server import call
+from tests.support.model_server import call, hang
 from tests.support.waiting import is_running, until
 
 CALLER = """
@@ -155,3 +155,16 @@ async def test_a_full_disk_gives_storage_failed(fabric, config, small_disk, room
     assert (last.status, last.output.messages[1]["content"]) == ("succeeded", "echo: one")
     async with fabric.start_runtime(config, resume=runtime.runtime_id) as resumed:
         assert resumed.messages == last.output.messages
+
+
+async def test_a_fork_holds_all_that_a_crashed_turn_had_done(fabric, config, model):
+    model.will("hello", call("write_file", file_path="/a", content="x"), hang())
+    async with fabric.start_runtime(config) as runtime:
+        pid = (await runtime.invoke(input="one")).metadata["host_pid"]
+        stream = runtime.stream(input="two")
+        await until(lambda: len(model.requests) == 3)
+        os.kill(pid, signal.SIGKILL)
+        crashed = await stream.result()
+    async with fabric.start_runtime(config, fork=runtime.runtime_id) as fork:
+        assert fork.messages == crashed.output.messages
+        assert len(fork.messages) == 5

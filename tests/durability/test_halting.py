@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 
 import pytest
 
@@ -102,3 +103,24 @@ async def test_a_host_that_does_not_respond_is_replaced(fabric, config, model, h
         assert not is_running(pid)
         assert (await runtime.invoke(input="three")).status == "succeeded"
     assert model.requests[-1].inputs == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "kill"])
+@pytest.mark.parametrize("after", ["usage", "tool_end"])
+async def test_a_halt_between_two_steps_leaves_a_valid_history(fabric, config, model, after, how):
+    """For a few milliseconds after an event, its step is stored but is in no checkpoint yet."""
+    model.otherwise = lambda request: call("ls", path="/") if request.last == "go" else "done"
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.invoke(input="hello")
+        for attempt in range(12 if how == "cancel" else 6):
+            stream = runtime.stream(input="go")
+            while (await anext(stream)).type != after:
+                pass
+            time.sleep(attempt % 6 * 0.0007)
+            await runtime.cancel() if how == "cancel" else os.kill(
+                result.metadata["host_pid"], signal.SIGKILL
+            )
+            shown = (await stream.result()).output.messages
+            result = await runtime.invoke(input="next")
+            assert result.error is None
+            assert result.output.messages[: len(shown)] == shown

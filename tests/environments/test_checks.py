@@ -90,8 +90,8 @@ def test_b3os_needs_its_sdk_and_key(faults, monkeypatch):
 
 def test_env_names_must_be_set_and_must_not_name_a_model_key(faults, monkeypatch):
     monkeypatch.delenv("NEVER_SET", raising=False)
-    key, unset = faults(
-        model={"provider": "openai", "model": "m"}, env_names=["OPENAI_API_KEY", "NEVER_SET", "PATH"]
+    _, key, unset = faults(
+        "shell", model={"provider": "openai", "model": "m"}, env_names=["OPENAI_API_KEY", "NEVER_SET", "PATH"]
     )
     assert key.startswith("fail config_invalid") and "OPENAI_API_KEY" in key
     assert unset.startswith("warn") and "NEVER_SET" in unset

@@ -142,3 +142,14 @@ async def test_starting_and_stopping_leaks_no_descriptor(fabric, config):
 
     first = await descriptors_after_a_run()
     assert min([await descriptors_after_a_run() for _ in range(5)][-2:]) <= first
+
+
+async def test_a_host_has_the_callers_present_umask(fabric, config, model, workspace):
+    await fabric.run(config, input="before")
+    model.will(call("write_file", file_path="/a", content="x"))
+    earlier = os.umask(0o077)
+    try:
+        await fabric.run(config, input="go")
+    finally:
+        os.umask(earlier)
+    assert (workspace / "a").stat().st_mode & 0o777 == 0o600

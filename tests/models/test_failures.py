@@ -113,3 +113,19 @@ async def test_an_echoed_key_is_stored_nowhere(fabric, config, model, tmp_path, 
     stored += [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
     assert any(b"KEY=[redacted]" in data for data in stored)
     assert not any(KEY.encode() in data for data in stored)
+
+
+async def test_a_stream_that_is_cut_off_is_no_success(fabric, config, model):
+    model.will(Reply("The answer is", cut_off=True))
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.stream(input="go").result()
+    assert (result.error.code, result.output.response) == ("model_unavailable", "The answer is")
+
+
+async def test_a_password_that_is_a_plain_word_does_not_garble_the_work(fabric, config, model, workspace):
+    config["environment"]["env"] = {"POSTGRES_PASSWORD": "postgres", "SORT_KEY": "created_at"}
+    model.will(*(call("write_file", file_path="/a", content=text) for text in (KEY, "postgres created_at")))
+    await fabric.run(config, input="Upgrade postgres.")
+    assert model.requests[0].inputs == ["Upgrade postgres."]
+    assert "hold a secret" in model.requests[1].last
+    assert (workspace / "a").read_text() == "postgres created_at"

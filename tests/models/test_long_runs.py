@@ -11,6 +11,7 @@ OVERFLOWS = {
     "vllm-prompt": (400, "The decoder prompt (length 9000) is longer than the maximum model length of 8000."),
     "llama.cpp": (400, "the request exceeds the available context size, try increasing it"),
     "llama.cpp-busy": (500, "Context size has been exceeded."),
+    "proxy": (413, "Request Entity Too Large"),
     "gigachat": (422, "CONTEXT_TOO_LONG"),
 }
 

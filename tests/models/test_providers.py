@@ -1,5 +1,7 @@
 """Each provider's real client, against a server on loopback."""
 
+import json
+
 import pytest
 
 from deephost import FabricError
@@ -95,3 +97,13 @@ async def test_the_scripted_model_replays_its_script_and_says_when_it_ends(fabri
         first, second = await runtime.stream(input="hi").result(), await runtime.invoke(input="more")
     assert (first.output.response, first.output.model) == ("Got <hi!>", "scripted:demo")
     assert "all are used" in second.error.message
+
+
+async def test_a_key_may_be_given_in_the_configs_environment_as_in_nemo_fabric(
+    fabric, config, model, monkeypatch
+):
+    monkeypatch.delenv("TEST_MODEL_KEY")
+    config["environment"].update(env={"TEST_MODEL_KEY": KEY}, env_names=["TEST_MODEL_KEY"])
+    result = await fabric.run(config, input="go")
+    assert model.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert KEY not in json.dumps(dict(result.output))

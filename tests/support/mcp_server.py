@@ -24,13 +24,18 @@ def count() -> str:
 
 @server.tool()
 async def record(path: str, line: str, then: str = "return") -> str:
-    """Append a line to a file, and then return, fail, hang, block or die."""
+    """Append a line to a file, and then return, fail, hang, dawdle, block or die."""
     with Path(path).open("a") as file:
         file.write(line + "\n")
     if then == "fail":
         raise ValueError("the tool broke")
     if then == "hang":
-        await asyncio.sleep(600)
+        try:
+            await asyncio.sleep(600)
+        finally:
+            Path(f"{path}.cancelled").touch()
+    if then == "dawdle":
+        time.sleep(1)
     if then == "block":
         time.sleep(600)
     if then == "die":

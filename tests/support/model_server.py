@@ -26,6 +26,8 @@ class Reply:
     """Any other makes `text` the error's message."""
     headers: dict = field(default_factory=dict)
     finish_reason: str | None = None
+    cut_off: bool = False
+    """A streamed reply ends after its text."""
     gate: threading.Event | None = None
     """The reply is not finished until this is set. A streamed one sends its text first."""
 
@@ -188,6 +190,8 @@ class _Handler(JsonHandler):
         for delta in [{"role": "assistant", **thought}, *words]:
             self._event({**head, "choices": [{"index": 0, "delta": delta}]})
         self._wait(reply)
+        if reply.cut_off:
+            return None
         self._event({**head, "choices": [{**ending, "delta": extras}]})
         self._event({**head, "choices": [], "usage": usage})
         self.wfile.write(b"data: [DONE]\n\n")

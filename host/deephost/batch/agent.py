@@ -70,7 +70,7 @@ def _rename_files(
     config: FabricConfig, skills: Callable[[list[str]], list[str]], memory: Callable[[str], str]
 ) -> None:
     config.skills.paths = skills(config.skills.paths)
-    settings = config.harness.deepagents
+    settings = config.harness.read_settings()
     settings.memory = list(map(memory, settings.memory))
     for subagent in settings.subagents:
         if subagent.skills:

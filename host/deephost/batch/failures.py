@@ -57,6 +57,6 @@ class Breaker:
             error = result.error
             raise error_for(
                 error.code,
-                f"{message} Once that is mended, retry the failed tasks. The last said: {error.message}",
+                f"{message} Once that is mended, run it with --retry-failed. The last said: {error.message}",
                 stage=error.stage,
             )

@@ -72,6 +72,8 @@ def batch(
                 print_json(summary.to_mapping())
             else:
                 print(describe(summary))
+    if summary.skipped and summary.failures and not retry_failed:
+        say("Tasks that failed in an earlier run were not run again. To redo them, add --retry-failed.")
     raise typer.Exit(ExitCode.FAILED if summary.failures else ExitCode.DONE)
 
 

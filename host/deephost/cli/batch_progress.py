@@ -78,5 +78,8 @@ def _why(result: TaskResult) -> str:
     if result.error:
         return f"{result.error.code}: {result.error.message.partition(chr(10))[0]:.200}"
     if result.status == "succeeded" and result.check:
-        return f"its check exited with {result.check.exit_code}"
+        last_line = result.check.output.strip().rpartition("\n")[2]
+        return f"its check exited with {result.check.exit_code}" + (
+            f": {last_line:.200}" if last_line else ""
+        )
     return result.status

@@ -33,13 +33,13 @@ def chat(
 
 async def _chat(agent: FabricConfig, stored: RuntimeInfo | None) -> str | None:
     """The runtime's id, or None if nothing was said and so nothing is kept."""
-    from deephost.cli.conversation.dialogue import recall, talk
+    from deephost.cli.conversation.dialogue import KEYS, recall, talk
 
     fabric = Fabric()
     async with opened(agent, stored) as runtime:
         resumed = f" · {counted(stored.turns, 'turn')} so far" if stored else ""
         note((agent.metadata.name, "bold not dim"), f" · {model_label(agent)}{resumed}")
-        note("Alt-Enter adds a line, Ctrl-C cancels a turn, Ctrl-D leaves.\n")
+        note(KEYS)
         if stored:
             recall(await fabric.read_runtime(agent, runtime.runtime_id))
         await talk(runtime, fabric.plan(agent))

@@ -96,7 +96,7 @@ def _tell_next_steps(config: str, role: dict[str, str]) -> None:
         step("Try it. It needs no key, as it replays a script in place of a model:", *trying)
         step(
             f"For a real model, edit models.default in {CONFIG_NAME}, or set its key and name it:",
-            f"deephost chat {config} --model openai:gpt-5-mini",
+            f"deephost chat {config} --model openai:gpt-5.4-mini",
         )
         return
     if role["provider"] == "openai-compatible":

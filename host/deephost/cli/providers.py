@@ -28,7 +28,7 @@ def usual_model(spec: str, **fields: str) -> dict[str, str]:
     """The checked mapping for a model role."""
     provider, _, name = spec.partition(":")
     if not name or not provider.replace("-", "_").isidentifier():
-        raise CommandError(f"--model takes provider:name, such as openai:gpt-5-mini, not {spec!r}.")
+        raise CommandError(f"--model takes provider:name, such as openai:gpt-5.4-mini, not {spec!r}.")
     usual = _USUAL.get(provider, {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"})
     role = {"provider": provider, "model": name, **usual, **fields}
     try:

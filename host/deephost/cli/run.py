@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -58,12 +59,13 @@ def run(
     elif not decision:
         text = read_stdin() if text is None else text
         if not text.strip():
-            raise CommandError("There is no input. Give --input TEXT, or pipe it in. To talk: deephost chat")
+            raise CommandError("There is no input. Give --input TEXT, or pipe it in. To talk, use chat.")
 
     runtime, outcome = asyncio.run(_run(agent, stored, text, decision, Printer(as_json, events)))
     resuming = again(resume=short_id(runtime.runtime_id))
     if stderr.file.isatty() and outcome.results:
         note(f"{outcome.spending} · {model_label(agent)}")
+        _tell_files(runtime, outcome)
     if outcome.status == "cancelled":
         say(("Cancelled.", "yellow"))
     if outcome.status == "awaiting_approval":
@@ -101,6 +103,15 @@ async def _run(
         if outcome.results:
             printer.finish(outcome.results[-1])
     return runtime, outcome
+
+
+def _tell_files(runtime: Runtime, outcome: Outcome) -> None:
+    for artifact in (artifact for result in outcome.results for artifact in result.artifacts.artifacts):
+        if artifact.name == "workspace_patch":
+            say((f"The changes: {artifact.path}", "dim"))
+    own = Path(runtime.handle.environment["artifacts"], runtime.runtime_id, "workspace")
+    if own.is_dir() and any(own.iterdir()):
+        say((f"The agent's files: {own}", "dim"))
 
 
 def _tell_waiting(approvals: list[Approval], resuming: str) -> None:

@@ -1,14 +1,17 @@
 """Check decisions against the calls that wait, before anything runs."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from deephost.client.turns import Decisions
 from deephost.contract.errors import error_for
+from deephost.contract.reports import RunPlan
 from deephost.contract.results import Approval
 from deephost.contract.scrub import Scrubber
 from deephost.contract.wire import Decision
+from deephost.store.journal import Place
 from deephost_config.errors import FabricError
 from deephost_config.limits import MAX_DEPTH, depth_of
 
@@ -33,6 +36,28 @@ def check_decisions(decisions: Decisions, waiting: Sequence[Approval]) -> dict[s
         except (TypeError, ValueError) as error:
             raise _unknown(f"The decision for {describe([by_id[name]])} cannot be used: {error}.") from None
     return checked
+
+
+def place_of(plan: RunPlan) -> Place:
+    return Place(
+        provider=plan.config.environment_provider, workspace=str(plan.workspace) if plan.workspace else None
+    )
+
+
+def check_place(decisions: Mapping[str, Decision], then: Place, now: Place) -> None:
+    """What was asked for in one workspace or sandbox must not be approved into another by a changed config."""
+    if all(decision.type in ("reject", "respond") for decision in decisions.values()):
+        return
+    if then.provider != "shell" and now.provider == "shell":
+        was, instead = f"provider {then.provider!r}", "the unconfined shell"
+    elif then.workspace and then.workspace != now.workspace and os.path.isdir(then.workspace):
+        was, instead = f"the workspace {then.workspace}", now.workspace or "an empty one"
+    else:
+        return
+    message = f"The waiting calls were made for {was}, and would now run in {instead}."
+    raise error_for(
+        "config_invalid", f"{message} Resume with the earlier setting, or reject them.", stage="invoke"
+    )
 
 
 def describe(approvals: Sequence[Approval]) -> str:

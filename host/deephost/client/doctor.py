@@ -1,6 +1,7 @@
 """`doctor`: every fault of a config at once, each with its fix."""
 
 import asyncio
+from contextlib import suppress
 
 from deephost.client.link import await_reply, features_of, start_seconds
 from deephost.contract import wire
@@ -29,9 +30,9 @@ async def examine(source: ConfigSource, base_dir: PathLike | None, live: bool) -
             checks += checks_for_error("host", error)
     complete = (live and inspected) or not plan.config.mcp.servers
     problems = list(check_tools(plan.config, tools, complete=complete))
-    return _report(
-        plan.agent_name, checks + (problems or [DoctorCheck.passed("tools", "No tool name is misspelled.")])
-    )
+    if not problems and checks[0].status == "pass":
+        problems = [DoctorCheck.passed("tools", "No tool name is misspelled.")]
+    return _report(plan.agent_name, checks + problems)
 
 
 def _check_config(
@@ -41,10 +42,11 @@ def _check_config(
         plan = RunPlan.of(load_config(source), find_base_dir(source, base_dir))
     except FabricError as error:
         faults = checks_for_error("config", error)
-        if (rest := salvage_config(source)) is None:
-            return None, faults
-        plan = RunPlan.of(rest, find_base_dir(source, base_dir))
-        return plan, faults + [check for check in run_checks(plan) if check.status == "fail"]
+        with suppress(FabricError):  # The base folder itself may be the fault.
+            if rest := salvage_config(source):
+                plan = RunPlan.of(rest, find_base_dir(source, base_dir))
+                return plan, faults + [check for check in run_checks(plan) if check.status == "fail"]
+        return None, faults
     return plan, [DoctorCheck.passed("config", "The config is valid."), *run_checks(plan)]
 
 

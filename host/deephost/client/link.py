@@ -23,6 +23,7 @@ _SILENCE_SECONDS = 2
 _WIND_UP_SECONDS = 15
 _PING_SECONDS = 5
 _STOP_SECONDS = 6
+_ABORT_SECONDS = 0.8
 
 
 def features_of(plan: RunPlan) -> list[str]:
@@ -84,7 +85,7 @@ class Link:
             ready = await await_reply(host, start_seconds(start.plan), history)
             assert isinstance(ready, wire.Ready)
         except BaseException:
-            await host.stop(_SILENCE_SECONDS)
+            await host.stop(_ABORT_SECONDS)
             raise
         return cls(host, history, ready)
 
@@ -170,7 +171,10 @@ class Link:
             message = f"The host process died, and the next turn will start a new one {ending}"
             error = ErrorInfo.of("host_crashed", message, exit_status=ending.status, log=ending.log)
             done = wire.Done(status="failed", error=error)
-        done.usage, done.response = RunUsage.total(usages), "".join(streamed)
+        done.usage, done.response = (
+            RunUsage.total(usages),
+            self._host.scrub.conversation.text("".join(streamed)),
+        )
         return done
 
     async def stop(self) -> list[str]:

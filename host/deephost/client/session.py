@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from deephost.client.blocking import finish_in_thread
-from deephost.client.decisions import check_decisions, describe
+from deephost.client.decisions import check_decisions, check_place, describe, place_of
 from deephost.client.link import Link
 from deephost.client.results import make_result
 from deephost.client.turns import QueuedTurn
@@ -48,7 +48,7 @@ class Session:
         session = cls(plan, opened)
         syncing = asyncio.create_task(asyncio.to_thread(opened.folder.sync))
         try:
-            await session._start_host(opened.fork_of)
+            await session._start_host(opened.fork_of, opened.fork_all)
         except BaseException:
             if session._link:
                 session._link.abandon()
@@ -67,7 +67,7 @@ class Session:
     def approvals(self) -> list[Approval]:
         return list(self._journal.last.approvals) if self._journal.last else []
 
-    async def _start_host(self, fork_of: Path | None = None) -> Link:
+    async def _start_host(self, fork_of: Path | None = None, fork_all: bool = False) -> Link:
         start = wire.Start(
             plan=self.plan,
             folder=self._folder.path,
@@ -75,6 +75,7 @@ class Session:
             thread_id=self.thread_id,
             cursor=self._journal.cursor,
             fork_of=fork_of,
+            fork_all=fork_all,
             awaiting_approval=bool(self.approvals),
         )
         link = self._link = await Link.start(start)
@@ -102,6 +103,8 @@ class Session:
         """Raise if the turn cannot run now."""
         if turn.decisions is not None:
             turn.message.decisions = check_decisions(turn.decisions, self.approvals)
+            if self._journal.last and self._journal.last.place:
+                check_place(turn.message.decisions, self._journal.last.place, place_of(self.plan))
         elif self.approvals:
             message = f"Waiting for a decision: {describe(self.approvals)}. Call decide(), or cancel() to drop them."
             raise error_for("approval_pending", message, stage="invoke")
@@ -169,6 +172,7 @@ class Session:
                 seconds=time.time() - started_at,
                 cursor=done.cursor or begun.cursor,
                 finished=True,
+                place=place_of(self.plan) if done.approvals else None,
             )
         except OSError as error:
             done.status, done.approvals, done.error = "failed", [], self._storage_error(error)

@@ -160,6 +160,10 @@ class RunOutput(Record):
     resumed: bool = False
     completed: bool = False
 
+    def __getitem__(self, key: str) -> Any:
+        """Every item is plain JSON, as in NeMo Fabric."""
+        return [call.to_mapping() for call in self.calls] if key == "calls" else super().__getitem__(key)
+
 
 class RunResult(Record):
     agent_name: str

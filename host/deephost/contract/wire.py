@@ -41,6 +41,8 @@ class Start(WireModel):
     """What the store must hold at least. None for a runtime with no stored turn."""
     fork_of: Path | None = None
     """The folder whose store is copied, up to `cursor`."""
+    fork_all: bool = False
+    """Copy past `cursor`: the last turn's host died before it could tell how far the turn had come."""
     awaiting_approval: bool = False
 
 

@@ -36,7 +36,8 @@ def check_environment(plan: RunPlan) -> Iterator[DoctorCheck]:
         yield from list(_check_b3os()) or [
             DoctorCheck.passed("environment.provider", f"The b3os SDK is installed and {B3OS_KEY} is set.")
         ]
-    yield from _check_variables(plan.config)
+    if provider != "local":
+        yield from _check_variables(plan.config)
 
 
 def withheld_variables(config: FabricConfig) -> set[str]:

@@ -8,7 +8,13 @@ from deephost.preflight.packages import check_package, install_extra
 from deephost_config.errors import FabricConfigError
 from deephost_config.models import ModelConfig
 from deephost_config.providers import PROVIDER_MODULES
+from deephost_config.root import FabricConfig
 from deephost_config.script import load_script
+
+
+def host_environ(config: FabricConfig) -> dict[str, str]:
+    """With no shell to give `environment.env` to, the host gets it. NeMo Fabric programs pass keys that way."""
+    return {**os.environ, **(config.environment.env if config.environment_provider == "local" else {})}
 
 
 def check_models(plan: RunPlan) -> Iterator[DoctorCheck]:
@@ -17,7 +23,7 @@ def check_models(plan: RunPlan) -> Iterator[DoctorCheck]:
         if model.provider == "scripted":
             yield _check_script(name, model, plan)
         else:
-            failures = [*_check_packages(name, model), *_check_key(name, model)]
+            failures = [*_check_packages(name, model), *_check_key(name, model, plan)]
             key = f"its key in {model.key_variable}" if model.key_variable else "no key"
             yield from failures or [DoctorCheck.passed(name, f"{model.provider} {model.model}, with {key}.")]
         if plan.config.runtime.max_cost_usd and not model.price:
@@ -46,11 +52,11 @@ def _check_packages(name: str, model: ModelConfig) -> Iterator[DoctorCheck]:
         yield from check_package(name, module, f"Run: pip install {module.replace('_', '-')}")
 
 
-def _check_key(name: str, model: ModelConfig) -> Iterator[DoctorCheck]:
+def _check_key(name: str, model: ModelConfig, plan: RunPlan) -> Iterator[DoctorCheck]:
     variable = model.key_variable
     if not variable:
         return
-    key = os.environ.get(variable, "").strip()
+    key = host_environ(plan.config).get(variable, "").strip()
     if not key:
         fix = f'Export {variable}, or set "auth": "none" for a server that needs no key.'
         yield DoctorCheck.failed(name, "credential_missing", f"The variable {variable} is not set.", fix)

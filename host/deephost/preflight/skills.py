@@ -20,7 +20,7 @@ class Skill:
 
 def skill_paths(plan: RunPlan) -> list[str]:
     """Those of the main agent and of every subagent."""
-    subagents = plan.config.harness.deepagents.subagents
+    subagents = plan.config.harness.read_settings().subagents
     return list(
         dict.fromkeys([*plan.config.skills.paths, *(path for sub in subagents for path in sub.skills or ())])
     )
@@ -100,7 +100,7 @@ def memory_path(plan: RunPlan, path: str) -> str | None:
 
 
 def check_memory(plan: RunPlan) -> Iterator[DoctorCheck]:
-    for path in plan.config.harness.deepagents.memory:
+    for path in plan.config.harness.read_settings().memory:
         inside = memory_path(plan, path)
         if inside is None:
             message = f"{path} lies outside the workspace, where the agent could not keep it up to date."

@@ -38,7 +38,7 @@ def check_tools(
     config: FabricConfig, added: Collection[str], *, complete: bool = True
 ) -> Iterator[DoctorCheck]:
     known = {*BUILT_IN_TOOLS, *added}
-    settings = config.harness.deepagents
+    settings = config.harness.read_settings()
     agents = [("", config.tools, settings.interrupt_on)]
     agents += [(f"Subagent {sub.name!r}: ", sub.tools, sub.interrupt_on) for sub in settings.subagents]
     for prefix, tools, interrupt_on in agents:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import signal
 import socket
 from collections.abc import Sequence
@@ -14,7 +13,8 @@ from typing import Self
 from deephost.contract import wire
 from deephost.contract.errors import error_for
 from deephost.contract.reports import RunPlan
-from deephost.contract.scrub import find_secrets
+from deephost.contract.scrub import Scrubber, find_secrets
+from deephost.preflight.models import host_environ
 from deephost.process.channel import Channel
 from deephost.process.launcher import Child, current_folder, start_keeper
 from deephost.process.owned import own
@@ -47,11 +47,12 @@ class HostProcess:
         self._lifeline, self._channel, self._child = Channel(lifeline), Channel(channel), child
         self._exit: Exit | None = None
         self.pid = 0
+        self.scrub = Scrubber()
 
     @classmethod
     async def launch(cls, plan: RunPlan, features: Sequence[str], log: Path | None) -> Self:
         """A host with the caller's environment and folder as they are now."""
-        environ = dict(os.environ)
+        environ = host_environ(plan.config)
         secrets = find_secrets(plan.config, environ)
         launch = {"environ": environ, "cwd": current_folder(), "log": log and str(log), "secrets": secrets}
         # A template that dies takes its waiting requests with it, and a second try gets a new one.
@@ -71,7 +72,7 @@ class HostProcess:
                 host.abandon()
                 raise
             if "pid" in report:
-                host.pid = report["pid"]
+                host.pid, host.scrub = report["pid"], Scrubber(secrets)
                 return host
             host.abandon()
         raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -51,6 +52,8 @@ class Interpreter:
 
     path: tuple[str, ...]
     environ: tuple[tuple[str, str], ...]
+    rights: tuple[str, ...]
+    """What a child inherits and cannot be told. A service may give up root after its first run."""
 
     @classmethod
     def like_caller(cls, workspace: Path | None) -> "Interpreter":
@@ -69,7 +72,15 @@ class Interpreter:
             and not name.startswith(_NOT_AT_BOOT)
             and not looks_secret(name)
         ]
-        return cls(tuple(path), tuple(environ))
+        return cls(tuple(path), tuple(environ), _rights())
+
+
+def _rights() -> tuple[str, ...]:
+    try:
+        status, limits = (Path("/proc/self", name).read_text() for name in ("status", "limits"))
+    except OSError:
+        return ()
+    return (*re.findall(r"^(?:Umask|Uid|Gid|Groups|CapEff|NoNewPrivs):.*", status, re.MULTILINE), limits)
 
 
 @cache

@@ -25,12 +25,13 @@ def main() -> None:
         run_and_exit(partial(keep, *map(int, descriptors)))
     control = socket.socket(fileno=int(descriptors[0]))
     loaded: set[str] = set()
+    caller = int.from_bytes(control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4), sys.byteorder)
     while True:
         request, sockets, _, _ = socket.recv_fds(control, REQUEST_SIZE, 2)
         if not request:
             os._exit(0)
         if missing := [feature for feature in request.decode().split() if feature not in loaded]:
-            _warm_up(missing)
+            _warm_up(missing, caller)
             loaded.update(missing)
         try:
             child = os.fork()
@@ -45,14 +46,19 @@ def main() -> None:
             os.close(descriptor)
 
 
-def _warm_up(features: list[str]) -> None:
+def _warm_up(features: list[str], caller: int) -> None:
     from deephost.process.server import load_adapter
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # An import may run a command and wait for it.
+    # Loading takes seconds, in which nothing reads the socket that would tell of the caller's death.
+    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == caller or os._exit(0))
+    signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
     try:
         load_adapter().warm_up(features)
     except Exception:
         traceback.print_exc()  # The host meets the same fault, and reports it to its caller.
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps ended keepers.
     _reap_ended()
     sys.stdout.flush()

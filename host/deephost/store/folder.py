@@ -52,7 +52,7 @@ class RuntimeFolder:
                 return cls(path)
         raise error_for(
             "runtime_not_found",
-            f"There is no runtime {runtime_id!r:.80} in {artifacts}. See `deephost list`.",
+            f"There is no runtime {runtime_id!r:.80} in {artifacts}. Give a whole id, which starts with 'runtime-'.",
         )
 
     @classmethod
@@ -114,7 +114,7 @@ class RuntimeFolder:
             time.sleep(0.01)
         file.close()
         raise error_for(
-            "runtime_locked", f"Runtime {self.runtime_id} is open elsewhere. Stop it there, or fork it."
+            "runtime_locked", f"Runtime {self.runtime_id} is open elsewhere. Stop it there first."
         )
 
     def is_open(self) -> bool:

@@ -7,10 +7,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from deephost.contract.record import freeze
+from deephost.contract.record import Record, freeze
 from deephost.contract.results import Message
 from deephost.contract.stored import StoredTurn
 from deephost.contract.wire import Cursor
+
+
+class Place(Record):
+    """Where calls that await approval were meant to run."""
+
+    provider: str
+    workspace: str | None
 
 
 class Entry(StoredTurn):
@@ -19,6 +26,7 @@ class Entry(StoredTurn):
     keep: int
     cursor: Cursor | None
     finished: bool
+    place: Place | None = None
 
 
 class Journal:

@@ -20,6 +20,7 @@ class Opened:
     record: RuntimeRecord
     is_new: bool
     fork_of: Path | None = None
+    fork_all: bool = False
 
     def undo(self) -> None:
         """After a failed start."""
@@ -69,7 +70,13 @@ def _create(plan: RunPlan, source: RuntimeFolder | None, at_turn: int | None) ->
     except BaseException:
         folder.remove()
         raise
-    return Opened(folder, record, is_new=True, fork_of=source.path if source else None)
+    if source is None:
+        return Opened(folder, record, is_new=True)
+    last = folder.journal.last
+    host_lost = (
+        last is not None and last.number == source.journal.turns and last.status in ("failed", "cancelled")
+    )
+    return Opened(folder, record, is_new=True, fork_of=source.path, fork_all=host_lost)
 
 
 def _entries_up_to(source: RuntimeFolder, at_turn: int | None) -> list[Entry]:

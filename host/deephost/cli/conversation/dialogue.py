@@ -14,6 +14,7 @@ from deephost.cli.terminal import Clipped, note, say, stderr
 from deephost.cli.wording import one_line
 
 _LABEL = "> "
+KEYS = "Alt-Enter adds a line, Ctrl-C cancels a turn, Ctrl-D leaves.\n"
 
 
 def recall(transcript: Transcript) -> None:
@@ -50,7 +51,12 @@ async def talk(runtime: Runtime, plan: RunPlan) -> None:
 async def _read_input(prompt: Prompt) -> str:
     while True:
         try:
-            if (text := await prompt.read(_LABEL)).strip():
+            text = await prompt.read(_LABEL)
+            if text.strip() in ("/exit", "/quit"):
+                raise EOFError
+            if text.strip() == "/help":
+                note(KEYS)
+            elif text.strip():
                 stderr.print()
                 return text
         except KeyboardInterrupt:

@@ -1,6 +1,5 @@
 """Find a stored runtime from what a person types."""
 
-
 from deephost import Fabric, FabricConfig, RuntimeInfo
 from deephost.cli.errors import CommandError
 
@@ -11,7 +10,9 @@ async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
     digits = prefix.strip().lower().removeprefix("runtime-")
     matches = await Fabric().list_runtimes(config, prefix=f"runtime-{digits}") if digits else []
     if not matches:
-        raise CommandError(f"No stored runtime has an id that starts with {prefix!r}. See: deephost list")
+        raise CommandError(
+            f"No stored runtime has an id that starts with {prefix!r}. See: deephost list CONFIG"
+        )
     if len(matches) > 1:
         named = ", ".join(info.runtime_id for info in matches[:_MOST_NAMED])
         raise CommandError(f"{prefix!r} fits {len(matches)} runtimes, such as {named}. Give more of the id.")

@@ -45,6 +45,8 @@ def remove(
             # When an unreadable one was last used is a guess, and a newer deephost may read it.
             if info.state in ("open", "unreadable"):
                 say(f"Kept {info.runtime_id}, which is {info.state}.")
+            elif info.agent_name != agent.metadata.name:
+                say(f"Kept {info.runtime_id}, which is of the agent {info.agent_name!r}.")
             else:
                 chosen.append(info.runtime_id)
         if not chosen:
