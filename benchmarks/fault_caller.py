@@ -49,9 +49,10 @@ async def bring_on(fault, runtime, host):
         await runtime.cancel()
         return
     with suppress(psutil.Error):
-        victims = {"kill caller": [psutil.Process()], "kill host": [host]}.get(fault) or (
-            host.children() if host else []
-        )
+        if fault == "kill mcp":
+            victims = host.children() if host else []
+        else:
+            victims = [psutil.Process() if fault == "kill caller" else host]
         for victim in filter(None, victims):
             note("faults", fault)
             victim.kill()
