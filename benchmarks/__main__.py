@@ -13,13 +13,14 @@ from statistics import median
 from benchmarks import chart
 from benchmarks.sides import PACKAGES, ROOT, compile_bytecode, install_nemo, measure, model_server
 
-ROUNDS = 5
+ROUNDS = 3
 MEASURES = {
     "run": ("Fabric.run, after the process's first", "ms"),
     "first": ("New process: import and first run", "ms"),
     "turn 10": ("Turn 10 of a conversation", "ms"),
     "turn 300": ("Turn 300", "ms"),
     "memory": ("Private memory of an idle host", "MB"),
+    "with keeper": ("The same, with deephost's keeper", "MB"),
     "disk": ("Disk after 300 turns", "MB"),
 }
 
@@ -39,7 +40,8 @@ def compare(url):
                 ]
             samples["disk"][side].append(talk["disk_mb"]["300"])
     for side in ("NeMo Fabric", "deephost"):
-        samples["memory"][side] = measure(side, url, "open_at_once", 8)["host_mb"]
+        opened = measure(side, url, "open_at_once", 8)
+        samples["memory"][side], samples["with keeper"][side] = opened["host_mb"], opened["with_keeper_mb"]
     rows = [
         (*MEASURES[name], {side: median(values) for side, values in sides.items()})
         for name, sides in samples.items()
@@ -63,7 +65,10 @@ def batch(url):
 
 def scale(url):
     opened = measure("deephost", url, "open_at_once", 200)
-    report("200 runtimes at once", {**opened, "host_mb": median(opened["host_mb"])})
+    report(
+        "200 runtimes at once",
+        {name: median(value) if isinstance(value, list) else value for name, value in opened.items()},
+    )
     report("2,000 start-stop cycles", measure("deephost", url, "cycles", 2000))
     talk = measure("deephost", url, "conversation", 3000)
     latency = {turn: median(talk["seconds"][turn - 5 : turn]) * 1000 for turn in (10, 300, 1000, 2000, 3000)}

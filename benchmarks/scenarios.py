@@ -60,7 +60,7 @@ async def conversation(turns):
 
 
 async def open_at_once(count):
-    """The private memory of each idle host, with its keeper where it has one."""
+    """The private memory of each idle host."""
     await one_run()
     async with AsyncExitStack() as stack:
         began = time.perf_counter()
@@ -74,10 +74,14 @@ async def open_at_once(count):
         answered = time.perf_counter()
         assert all(result.status == "succeeded" for result in results)
         hosts = [result.metadata["host_pid"] for result in results]
-        memory = [
-            private_mb(pid) + (private_mb(parent_of(pid)) if PACKAGE == "deephost" else 0) for pid in hosts
-        ]
-    return {"host_mb": memory, "start_seconds": started - began, "answer_seconds": answered - started}
+        memory = [private_mb(pid) for pid in hosts]
+        keepers = [private_mb(parent_of(pid)) if PACKAGE == "deephost" else 0 for pid in hosts]
+    return {
+        "host_mb": memory,
+        "with_keeper_mb": [host + keeper for host, keeper in zip(memory, keepers, strict=True)],
+        "start_seconds": started - began,
+        "answer_seconds": answered - started,
+    }
 
 
 def footprint():

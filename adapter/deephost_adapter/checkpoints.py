@@ -31,7 +31,11 @@ class CompressingSerializer(JsonPlusSerializer):
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         kind, data = super().dumps_typed(obj)
-        return (kind + _COMPRESSED, zlib.compress(data, 1)) if len(data) > 200 else (kind, data)
+        if len(data) <= 200:
+            return kind, data
+        # Most values are small, and the default tables would cost each host a quarter of a megabyte.
+        compressor = zlib.compressobj(1, wbits=12, memLevel=4)
+        return kind + _COMPRESSED, compressor.compress(data) + compressor.flush()
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, payload = data

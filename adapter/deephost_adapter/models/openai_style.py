@@ -92,15 +92,18 @@ async def open_chat(
     async def drop_placeholder_async(request: Any) -> None:
         drop_placeholder(request)
 
-    client = openai.DefaultHttpxClient(**options, event_hooks={"request": [drop_placeholder]})
-    async_client = openai.DefaultAsyncHttpxClient(
-        **options, event_hooks={"request": [drop_placeholder_async]}
-    )
-    stack.callback(client.close)
-    stack.push_async_callback(async_client.aclose)
+    async def api_key() -> str:
+        return key or "none"
+
+    client = openai.DefaultAsyncHttpxClient(**options, event_hooks={"request": [drop_placeholder_async]})
+    stack.push_async_callback(client.aclose)
     if config.provider == "openai":
         arguments["model"] = config.model.removeprefix("openai/")
-    if has_profile(f"{config.provider}:{config.model}"):
-        arguments["profile_provider"] = config.provider
-    clients = {"http_client": client, "http_async_client": async_client, "openai_proxy": None}
-    return OpenAIStyleChat(**{"stream_usage": True, **arguments, **clients, "api_key": key or "none"})
+    # Given an async key, LangChain builds no blocking client. Only a profile's middleware could want one.
+    arguments.update(http_async_client=client, api_key=api_key, openai_proxy=None)
+    profiled = (name for name in (config.provider, "openai") if has_profile(f"{name}:{arguments['model']}"))
+    if provider := next(profiled, None):
+        blocking = openai.DefaultHttpxClient(**options, event_hooks={"request": [drop_placeholder]})
+        stack.callback(blocking.close)
+        arguments.update(profile_provider=provider, http_client=blocking, api_key=key or "none")
+    return OpenAIStyleChat(**{"stream_usage": True, **arguments})

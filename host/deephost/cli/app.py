@@ -1,5 +1,6 @@
 """The table of commands, and the one place where an error becomes a message and an exit code."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -57,6 +58,7 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.freeze()  # What is imported stays until exit, where collecting it would take a tenth of a short command.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Line by line, so that a closed pipe shows inside the command, where typer ends it quietly.
