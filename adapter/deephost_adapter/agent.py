@@ -1,18 +1,14 @@
 """One compiled graph, and how a turn runs on it."""
 
 import asyncio
-import errno
 import json
-import logging
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
-from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, StreamMode
 
 from deephost.contract.adapter import Halt, Sink, halted
@@ -24,15 +20,12 @@ from deephost.store.folder import unreadable
 from deephost_adapter.check import run_check
 from deephost_adapter.checkpoints import Checkpointer
 from deephost_adapter.environments.base import Environment
-from deephost_adapter.failures import TurnFailure
+from deephost_adapter.explanations import explain
 from deephost_adapter.graph import Graph
 from deephost_adapter.history import History, mend
 from deephost_adapter.meter import Meter
-from deephost_adapter.models.errors import OVERFLOW_ADVICE
 from deephost_adapter.telemetry.base import ObservedTurn, Observer
 from deephost_adapter.turn import RunningTurn, Scope, acting
-
-logger = logging.getLogger(__name__)
 
 
 class DeepAgent:
@@ -161,6 +154,8 @@ class DeepAgent:
         )
         async for namespace, mode, part in parts:
             if mode == "updates":
+                if not namespace and "model" in part:
+                    turn.streamed.clear()
                 turn.steps.append(
                     {"nodes": list(part), **({"subgraph": "/".join(namespace)} if namespace else {})}
                 )
@@ -224,31 +219,7 @@ class DeepAgent:
         return texts[-1] if texts else ""
 
     def _explain(self, error: BaseException) -> ErrorInfo:
-        if isinstance(error, TurnFailure):
-            info = error.error
-        elif isinstance(error, ContextOverflowError):
-            info = ErrorInfo.of(
-                "context_overflow", f"The input does not fit the model's window. {OVERFLOW_ADVICE}"
-            )
-        elif isinstance(error, GraphRecursionError):
-            info = ErrorInfo.of(
-                "max_turns_reached", "The turn ran for 9,999 graph steps. Ask the agent to go on."
-            )
-        elif isinstance(error, sqlite3.Error) or getattr(error, "errno", 0) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-        ):
-            message = (
-                f"The turn could not be stored in {self._start.folder}: {error}. Earlier turns are safe."
-            )
-            info = ErrorInfo.of("storage_failed", f"{message} Free some space and try again.")
-        else:
-            logger.error("A turn failed", exc_info=error)
-            info = ErrorInfo.of(
-                "internal", f"{root_cause(error)} (the traceback is in {self._start.folder}/host.log)"
-            )
-        return ErrorInfo.from_mapping(self._scrub(info.to_mapping()))
+        return ErrorInfo.from_mapping(self._scrub(explain(error, self._start.folder).to_mapping()))
 
 
 def _fail(done: Done, error: ErrorInfo) -> None:

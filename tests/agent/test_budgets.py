@@ -81,3 +81,12 @@ async def test_a_cost_budget_that_cannot_be_measured_says_so(fabric, config, mod
     assert "cannot be enforced" in short.warnings[0]
     assert (long.error.code, len(model.requests)) == ("budget_exceeded", 2)
     assert "cannot be enforced" in long.error.message
+
+
+async def test_text_streamed_before_a_limit_is_in_the_history_once(fabric, config, model):
+    config["runtime"]["max_turns"] = 1
+    model.will(Reply("Let me look.", [look(1)]))
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.stream(input="go").result()
+    assert (result.error.code, result.output.response) == ("max_turns_reached", "Let me look.")
+    assert [message["role"] for message in result.output.messages] == ["human", "ai", "tool"]

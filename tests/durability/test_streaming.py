@@ -7,6 +7,7 @@ from deephost.client.stream import EventBuffer
 from deephost.contract import wire
 from deephost.process.channel import Channel
 from deephost.process.server import Outbox
+from tests.support.configs import deepagents
 from tests.support.model_server import Reply, call, hang
 
 SCRIPT = [
@@ -78,3 +79,15 @@ async def test_the_caller_holds_a_bounded_number_of_unread_events():
     while event := await asyncio.wait_for(buffer.get(), 1):
         kinds.append(event.type)
     assert kinds == ["text"] * 32 + ["warning"]
+
+
+async def test_decisions_that_are_cancelled_at_once_run_nothing(fabric, config, model, workspace):
+    config["harness"] = deepagents(interrupt_on={"write_file": True})
+    model.will(call("write_file", file_path="/a", content="x"))
+    async with fabric.start_runtime(config) as runtime:
+        (approval,) = (await runtime.invoke(input="go")).approvals
+        stream = runtime.stream(decisions={approval.id: {"type": "approve"}})
+        await runtime.cancel()
+        assert (await stream.result()).status == "cancelled"
+        assert (await runtime.invoke(input="next")).status == "succeeded"
+    assert list(workspace.iterdir()) == []

@@ -16,6 +16,7 @@ from deephost.contract.errors import error_for
 from deephost.contract.reports import RunPlan
 from deephost.contract.results import Approval, ErrorInfo, Message, RunResult
 from deephost.preflight.checks import raise_failures, run_checks
+from deephost.store.folder import not_stored
 from deephost.store.journal import Entry
 from deephost.store.opening import Opened, open_runtime
 from deephost_config.errors import FabricError
@@ -160,7 +161,7 @@ class Session:
             # Decisions are spent before any call runs, so that no crash can offer them a second time.
             await self._record(begun, sync=turn.decisions is not None)
         except OSError as error:
-            return wire.Done(status="failed", error=self._storage_error(error))
+            return wire.Done(status="failed", error=not_stored(self._folder.path, error))
         turn.message.number = begun.number
         done = await link.run(turn, self.plan.config.runtime.timeout_seconds)
         done.warnings[:0], self._untold = self._untold, []
@@ -175,12 +176,8 @@ class Session:
                 place=place_of(self.plan) if done.approvals else None,
             )
         except OSError as error:
-            done.status, done.approvals, done.error = "failed", [], self._storage_error(error)
+            done.status, done.approvals, done.error = "failed", [], not_stored(self._folder.path, error)
         return done
-
-    def _storage_error(self, error: OSError) -> ErrorInfo:
-        message = f"The turn could not be stored in {self._folder.path}: {error}. Earlier turns are safe."
-        return ErrorInfo.of("storage_failed", f"{message} Free some space and try again.")
 
     async def drop_approvals(self) -> None:
         """The turn that waits becomes a cancelled one."""
@@ -189,7 +186,9 @@ class Session:
         try:
             await self._record(last, status="cancelled", approvals=[])
         except OSError as error:
-            raise error_for("storage_failed", self._storage_error(error).message, stage="invoke") from None
+            raise error_for(
+                "storage_failed", not_stored(self._folder.path, error).message, stage="invoke"
+            ) from None
         if self._link and await self._link.responds():
             with suppress(FabricError):  # The next host settles as it starts.
                 await self._catch_up(await self._link.settle())

@@ -16,6 +16,7 @@ from typing import IO, Self
 from pydantic import BaseModel, ConfigDict
 
 from deephost.contract.errors import error_for
+from deephost.contract.results import ErrorInfo
 from deephost.process.owned import own
 from deephost.store.journal import Entry, Journal
 
@@ -145,6 +146,11 @@ def unreadable(folder: Path, cause: str) -> Exception:
     return error_for(
         "state_unreadable", f"The runtime in {folder} cannot be read: {cause}. It was left as it is."
     )
+
+
+def not_stored(folder: Path, error: BaseException) -> ErrorInfo:
+    message = f"The turn could not be stored in {folder}: {error}. Earlier turns are safe."
+    return ErrorInfo.of("storage_failed", f"{message} Free some space and try again.")
 
 
 def sync_paths(*paths: Path) -> None:
