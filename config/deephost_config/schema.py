@@ -11,7 +11,7 @@ from deephost_config.mcp import EDITOR_KEYS
 from deephost_config.root import FabricConfig
 
 
-def _subclasses(parent: type) -> Iterator[type]:
+def _subclasses(parent: type[FabricBaseModel]) -> Iterator[type[FabricBaseModel]]:
     for child in parent.__subclasses__():
         if child.__module__.startswith("deephost_config."):
             yield child
