@@ -97,7 +97,10 @@ class JsonHandler(BaseHTTPRequestHandler):
         pass
 
     def read(self):
-        return self.rfile.read(int(self.headers.get("content-length", 0)))
+        length = int(self.headers.get("content-length", 0))
+        if len(body := self.rfile.read(length)) < length:
+            raise ConnectionResetError("The client hung up in the middle of its request.")
+        return body
 
     def send(self, status, value, headers=None):
         data = json.dumps(value).encode()
