@@ -14,6 +14,7 @@ from benchmarks import chart
 from benchmarks.sides import PACKAGES, ROOT, compile_bytecode, install_nemo, measure, model_server
 
 ROUNDS = 3
+FIRST_RUN_ROUNDS = 15  # A process gives only one sample of its first run.
 MEASURES = {
     "run": ("Fabric.run, after the process's first", "ms"),
     "first": ("New process: import and first run", "ms"),
@@ -28,10 +29,12 @@ MEASURES = {
 def compare(url):
     """The sides take turns, so that a slow spell of the machine falls on all of them."""
     samples = {name: defaultdict(list) for name in MEASURES}
+    for _ in range(FIRST_RUN_ROUNDS):
+        for side in PACKAGES:
+            samples["first"][side].append(measure(side, url, "runs", 0)["first"] * 1000)
     for _ in range(ROUNDS):
         for side in PACKAGES:
             runs = measure(side, url, "runs", 2 if side == "NeMo Fabric" else 20)
-            samples["first"][side].append(runs["first"] * 1000)
             samples["run"][side] += [seconds * 1000 for seconds in runs["later"]]
             talk = measure(side, url, "conversation", 302)
             for turn in (10, 300):
