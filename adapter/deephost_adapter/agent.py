@@ -44,6 +44,7 @@ class DeepAgent:
         self._graph, self._checkpointer, self._environment = graph, checkpointer, environment
         self._observers, self._sink, self._scrub, self._warnings = observers, sink, scrub, warnings
         self._thread: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
+        self._wants_structure = self._config.harness.read_settings().response_format is not None
         self._history = History(sink)
         self._pending = False
         self._settled = False
@@ -166,10 +167,6 @@ class DeepAgent:
             return Done(status="awaiting_approval", approvals=turn.approvals)
         self._settled = True
         return Done(status="succeeded", structured=structured if self._wants_structure else None)
-
-    @property
-    def _wants_structure(self) -> bool:
-        return self._config.harness.read_settings().response_format is not None
 
     async def _until_halted(self, driving: asyncio.Task[Done], turn: RunningTurn) -> Done:
         either: list[asyncio.Future[Any]] = [driving, turn.halt]

@@ -1,6 +1,6 @@
 """`harness`: the options that are passed on to Deep Agents."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
@@ -12,9 +12,13 @@ from deephost_config.errors import Fault
 
 DecisionType = Literal["approve", "edit", "reject", "respond"]
 MAIN_AGENT = "main"
+# A check takes milliseconds, and every `read_settings` asks for it again.
+_sound_schemas = deque[str](maxlen=64)
 
 
 def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    if (text := repr(schema)) in _sound_schemas:
+        return schema
     import jsonschema  # Slow to import, and few configs hold a schema.
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -34,6 +38,7 @@ def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"has a $ref to {reference!r}, which is not in this schema") from None
     if schema.get("type", "object") != "object":
         raise ValueError('must describe an object ("type": "object"); put other values in a property')
+    _sound_schemas.append(text)
     return schema
 
 
@@ -157,6 +162,13 @@ class DeepAgentsSettings(FabricBaseModel):
     """Files in the workspace, such as `AGENTS.md`, that are read into the prompt at each turn."""
     backend: Annotated[LocalShellConfig | None, BeforeValidator(_only_local_shell)] = None
     """Accepted for NeMo Fabric programs."""
+
+    @property
+    def holds_schema(self) -> bool:
+        agents: list[DeepAgentsSettings | SubagentConfig] = [self, *self.subagents]
+        schemas = [agent.response_format for agent in agents]
+        schemas += [rule.args_schema for agent in agents for rule in agent.interrupt_on.values() if rule]
+        return any(schema is not None for schema in schemas)
 
     def faults(self) -> Iterator[Fault]:
         for name, count in Counter(subagent.name for subagent in self.subagents).items():

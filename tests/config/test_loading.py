@@ -133,6 +133,16 @@ def test_a_key_in_the_config_is_refused_and_not_echoed(place):
     assert "SECRET" not in message
 
 
+def test_a_schema_that_passed_is_checked_again_once_it_is_edited(fabric):
+    config = FabricConfig.from_mapping(
+        {"models": MODELS, "harness": deepagents(response_format={"required": ["a"]})}
+    )
+    fabric.plan(config)
+    config.harness.settings["deepagents"]["response_format"]["required"].append(1)
+    with pytest.raises(FabricConfigError, match="is not a JSON Schema"):
+        fabric.plan(config)
+
+
 def test_a_mapping_that_holds_itself_is_refused():
     loop = {}
     loop["again"] = loop

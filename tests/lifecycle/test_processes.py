@@ -10,10 +10,12 @@ import psutil
 import pytest
 
 from deephost import Fabric
-from tests.support.configs import KEY, stdio_server, tool_results
+from deephost.client.link import features_of
+from tests.support.configs import KEY, deepagents, stdio_server, subagent, tool_results
 from tests.support.model_server import JsonHandler, LoopbackServer, ModelServer, call
 from tests.support.waiting import is_running, until
 
+CHECKED_EDIT = {"allowed_decisions": ["edit"], "args_schema": {}}
 forked = pytest.mark.skipif(
     sys.platform != "linux" or os.environ.get("DEEPHOST_START_METHOD") == "spawn", reason="needs a template"
 )
@@ -106,6 +108,21 @@ async def test_the_template_is_shared_and_holds_nothing_of_a_runtime(fabric, con
     assert template.net_connections("inet") == []
     assert template.num_fds() == 4  # The standard three, and its socket.
     assert KEY not in template.environ().values()
+
+
+@pytest.mark.parametrize(
+    ("sections", "module"),
+    [
+        ({"models": {"a": {"provider": "anthropic", "model": "m", "auth": "none"}}}, "langchain_anthropic"),
+        ({"mcp": {"servers": {"a": stdio_server()}}}, "deephost_adapter.mcp.servers"),
+        ({"harness": deepagents(response_format={})}, "jsonschema"),
+        ({"harness": deepagents(subagents=[subagent("a", response_format={})])}, "jsonschema"),
+        ({"harness": deepagents(interrupt_on={"ls": CHECKED_EDIT, "grep": False})}, "jsonschema"),
+    ],
+)
+def test_the_template_is_asked_for_what_a_config_needs(fabric, config, sections, module):
+    assert module not in features_of(fabric.plan(config))
+    assert module in features_of(fabric.plan({**config, **sections}))
 
 
 @forked

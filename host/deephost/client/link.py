@@ -35,6 +35,8 @@ def features_of(plan: RunPlan) -> list[str]:
     modules.add(f"deephost_adapter.environments.{config.environment_provider}")
     if config.mcp.servers:
         modules.add("deephost_adapter.mcp.servers")
+    if config.harness.read_settings().holds_schema:
+        modules.add("jsonschema")
     return [*sorted(modules), *telemetry_modules(config)]
 
 
