@@ -65,6 +65,11 @@ def one_line(text: str) -> str:
     return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
 
 
+def in_full(value: Any) -> str:
+    """A tool's argument, with nothing left out."""
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
 def gist(args: Mapping[str, Any]) -> str:
     """What a tool is called on."""
     bare = [str(args[name]) for name in _SELF_EXPLANATORY if name in args]

@@ -1,7 +1,6 @@
 """What a waiting call would do. Nothing is cut short, as the decision rests on it."""
 
 import difflib
-import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from rich.text import Text
 
 from deephost import Approval, RunPlan
 from deephost.cli.terminal import styled
-from deephost.cli.wording import one_line
+from deephost.cli.wording import in_full, one_line
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _LARGEST_COMPARED = 1024 * 1024
@@ -37,8 +36,7 @@ def preview(approval: Approval, plan: RunPlan) -> Panel:
                 lines.append(styled(("This is the whole file. It replaces any at that path.", "dim")))
             del rest["file_path"], rest["content"]
     for name, value in rest.items():
-        shown = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-        lines.append(styled((f"{name}: ", "dim"), shown))
+        lines.append(styled((f"{name}: ", "dim"), in_full(value)))
     asker = "" if approval.agent == "main" else f" by {one_line(approval.agent)}"
     return Panel(
         Text("\n").join(lines) if lines else "No arguments.",

@@ -1,6 +1,5 @@
 """A transcript as one HTML page, with no script and nothing to fetch."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from deephost.cli.markdown import for_page
 from deephost.cli.stored.charts import badge, timeline, usage_table
 from deephost.cli.stored.elements import Markup, tag
 from deephost.cli.stored.outline import Step, outline
-from deephost.cli.wording import MARKS, counted, duration, gist, how_it_ended, spent
+from deephost.cli.wording import MARKS, counted, duration, gist, how_it_ended, in_full, spent
 
 # The policy is a second guard behind the escaping.
 _META = Markup(
@@ -63,10 +62,7 @@ def _step(step: Step) -> Markup:
         tag("span", tag("b", step.tool), f" {gist(step.args)}", class_="label"),
         tag("span", "" if step.seconds is None else duration(step.seconds), class_="took"),
     )
-    texts = {
-        name: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-        for name, value in step.args.items()
-    }
+    texts = {name: in_full(value) for name, value in step.args.items()}
     fields = [*texts.items(), *([("result", step.text)] if step.text else [])]
     listed = tag("dl", *(part for name, text in fields for part in (tag("dt", name), tag("dd", text))))
     call = tag(
