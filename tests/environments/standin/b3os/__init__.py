@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -51,9 +52,14 @@ def _call(name, details, act):
         except FileNotFoundError:
             continue
         if fault["acts"]:
-            threading.Thread(target=act, daemon=True).start()
+            threading.Thread(target=_act_unanswered, args=[act], daemon=True).start()
         raise B3OSError(fault["code"], fault["detail"])
     return act()
+
+
+def _act_unanswered(act):
+    with suppress(B3OSError):  # The sandbox may be killed before the answer, for which nobody waits.
+        act()
 
 
 class _Sandbox:
