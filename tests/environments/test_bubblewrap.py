@@ -41,10 +41,10 @@ async def test_only_the_workspace_and_temporary_folders_are_writable(spec):
 
 async def test_home_other_processes_and_capabilities_are_out_of_reach(spec, tmp_path):
     # Without a system Python, the folders that lead to the host's own are there, though empty.
-    home = Path.home() if os.path.exists(bubblewrap.SYSTEM_PYTHON) else ""
+    homes = f"{Path.home()} /home" if os.path.exists(bubblewrap.SYSTEM_PYTHON) else ""
     seen, processes, capabilities = await outputs(
         spec,
-        f"ls -d {home} {tmp_path} /etc/shadow 2>/dev/null",
+        f"ls -d {homes} {tmp_path} /etc/shadow 2>/dev/null",
         "echo /proc/[0-9]*",
         "grep -E 'Cap(Eff|Prm|Bnd)|NoNewPrivs' /proc/self/status",
     )
