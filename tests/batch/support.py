@@ -1,7 +1,6 @@
 """A model that does as each input says, and ways to look at a batch's results."""
 
 import json
-import subprocess
 
 from tests.support.model_server import call
 
@@ -35,8 +34,3 @@ def read_lines(path):
 def patch_of(result):
     paths = [artifact.path for artifact in result.artifacts.artifacts if artifact.name == "workspace_patch"]
     return paths[0].read_bytes() if paths else None
-
-
-def git(folder, *arguments, input=None):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
-    return subprocess.run(command, cwd=folder, input=input, capture_output=True, check=True).stdout.decode()

@@ -8,7 +8,7 @@ import pytest
 from deephost.batch.folders import list_folder, packed
 from deephost.batch.patch import MAX_CHANGED_BYTES, WorkingCopy
 from deephost.batch.scratch import Scratch
-from tests.batch.support import git
+from tests.support.programs import git
 
 ODD_NAME = ':(odd) "é"\n*.txt'
 

@@ -13,6 +13,7 @@ import pytest
 from deephost import TaskResult
 from tests.batch.support import by_id, patch_of, read_lines, write_lines
 from tests.support.configs import write_skill
+from tests.support.programs import skip_except_in_ci
 
 # When the first process of a PID namespace ends, the kernel ends all the others.
 NAMESPACES = [
@@ -40,8 +41,9 @@ def run_scenario(project, tmp_path):
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     trial = subprocess.run(["env", f"PATH={path}", *NAMESPACES, "true"], capture_output=True, text=True)
     if trial.returncode or not find_spec("ray"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"These tests need ray, unshare, ip and the right to make namespaces. {trial.stderr}")
+        skip_except_in_ci(
+            f"These tests need ray, unshare, ip and the right to make namespaces. {trial.stderr}"
+        )
     (tmp_path / "home").mkdir()
     (tmp_path / "home/ray_bootstrap_config.yaml").write_text("{}\n")
 

@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from deephost import RunResult
-from tests.batch.support import by_id, git, numbered, patch_of, write_lines
+from tests.batch.support import by_id, numbered, patch_of, write_lines
 from tests.support.configs import KEY, deepagents, subagent, write_skill
 from tests.support.model_server import Reply, call, hang
+from tests.support.programs import git
 from tests.support.waiting import is_running, until
 
 

@@ -1,11 +1,10 @@
-"""Shared by the environment tests: specs, git, and waiting on processes."""
+"""Shared by the environment tests: specs, and waiting on processes."""
 
 import atexit
 import importlib
 import json
 import os
 import secrets
-import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
@@ -20,6 +19,7 @@ from deephost.contract.reports import RunPlan
 from deephost.preflight.environment import check_environment
 from deephost_adapter.environments import EnvironmentSpec
 from deephost_config.root import FabricConfig
+from tests.support.programs import skip_except_in_ci
 from tests.support.waiting import until
 
 MODEL = {"provider": "scripted", "model": "inline", "settings": {"script": ["ok"]}}
@@ -61,14 +61,6 @@ def write(folder, files):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def git(folder, *arguments):
-    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *map(str, arguments)]
-    variables = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.run(
-        command, cwd=folder, env=variables, check=True, capture_output=True, text=True
-    ).stdout
-
-
 @cache
 def _bubblewrap_fault():
     checks = check_environment(plan_for(STANDIN, "bubblewrap", workspace=None))
@@ -77,11 +69,7 @@ def _bubblewrap_fault():
 
 def need_bubblewrap():
     if fault := _bubblewrap_fault():
-        _skip_except_in_ci(fault)
-
-
-def _skip_except_in_ci(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        skip_except_in_ci(fault)
 
 
 class StandIn:
@@ -109,7 +97,7 @@ class StandIn:
 def using_standin(folder):
     need_bubblewrap()
     if not os.path.exists("/usr/bin/python3"):
-        _skip_except_in_ci("The stand-in's sandboxes need /usr/bin/python3.")
+        skip_except_in_ci("The stand-in's sandboxes need /usr/bin/python3.")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("B3OS_STANDIN", str(folder))
         patch.setenv("B3OS_API_KEY", "stand-in-b3os-key")

@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from deephost_adapter.environments import open_environment
-from tests.environments.support import STATE, git, spec_for, write
+from tests.environments.support import STATE, spec_for, write
+from tests.support.programs import git
 
 FILES = {
     "a.txt": "a\n",

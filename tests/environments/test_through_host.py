@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from tests.environments.support import STATE, Sleeper, git, write
+from tests.environments.support import STATE, Sleeper, write
 from tests.support.configs import KEY, deepagents, tool_results, write_skill
 from tests.support.model_server import call
+from tests.support.programs import git
 from tests.support.waiting import until
 
 
