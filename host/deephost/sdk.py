@@ -4,9 +4,20 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.residents import resident_templates
+from deephost.resolve.redactor import Redactor
+from deephost.resolve.secrets import redactor_for
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.screen import InputScreen
 from deephost.store import database_for, import_runtimes
 
-__all__ = ["Fabric", "InputScreen", "Runtime", "database_for", "import_runtimes", "resident_templates"]
+__all__ = [
+    "Fabric",
+    "InputScreen",
+    "Redactor",
+    "Runtime",
+    "database_for",
+    "import_runtimes",
+    "redactor_for",
+    "resident_templates",
+]

@@ -6,7 +6,8 @@ import pytest
 
 from deephost import FabricConfigError
 from deephost.resolve.plan import make_plan
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.redactor import Redactor
+from deephost.resolve.secrets import find_secrets
 from tests.environments.support import MODEL
 from tests.support.configs import KEY, tool_results
 from tests.support.model_server import call
@@ -33,31 +34,31 @@ STRINGS = [
 ]
 
 
-def scrubber(env=None, **config):
+def redactor_of(env=None, **config):
     plan = make_plan({"models": {"default": MODEL}, **config}, env=env)
-    return Scrubber(json.loads(json.dumps(find_secrets(plan)))).conversation
+    return Redactor(json.loads(json.dumps(find_secrets(plan)))).conversation
 
 
 def ways_to_hand_on(text):
-    yield scrubber({"DB": text}, environment={"env_names": ["DB"]})
-    yield scrubber(environment={"env": {"DB": text}})
+    yield redactor_of({"DB": text}, environment={"env_names": ["DB"]})
+    yield redactor_of(environment={"env": {"DB": text}})
     for server in ({"env": {"DB": text}}, {"env": {"A": "$DB"}}, {"args": [text]}, {"args": ["${DB}"]}):
-        yield scrubber({"DB": text}, mcp={"servers": {"a": {"command": "server", **server}}})
+        yield redactor_of({"DB": text}, mcp={"servers": {"a": {"command": "server", **server}}})
 
 
 @pytest.mark.parametrize("form", STRINGS)
 def test_a_password_in_a_connection_string_is_hidden_however_it_is_handed_on(form):
-    for scrub in ways_to_hand_on(form.format(PASSWORD)):
-        assert scrub.text(f"login with {PASSWORD} failed") == "login with [redacted] failed"
-        assert scrub.text("app on db, shop") == "app on db, shop"
+    for redactor in ways_to_hand_on(form.format(PASSWORD)):
+        assert redactor.text(f"login with {PASSWORD} failed") == "login with [redacted] failed"
+        assert redactor.text("app on db, shop") == "app on db, shop"
 
 
 @pytest.mark.parametrize("form", STRINGS)
 @pytest.mark.parametrize("word", ["app", "postgres"])
 def test_a_short_or_plain_password_is_hidden_only_in_its_place(form, word):
-    scrub = scrubber(environment={"env": {"DB": form.format(word)}})
-    assert scrub.text(form.format(word)) == form.format("[redacted]").replace("other-9876", "[redacted]")
-    assert scrub.text(f"Upgrade {word}.") == f"Upgrade {word}."
+    redactor = redactor_of(environment={"env": {"DB": form.format(word)}})
+    assert redactor.text(form.format(word)) == form.format("[redacted]").replace("other-9876", "[redacted]")
+    assert redactor.text(f"Upgrade {word}.") == f"Upgrade {word}."
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_a_short_or_plain_password_is_hidden_only_in_its_place(form, word):
     ],
 )
 def test_awkward_credentials(text, hidden):
-    assert scrubber(environment={"env": {"A": text}}).text(hidden) == "[redacted]"
+    assert redactor_of(environment={"env": {"A": text}}).text(hidden) == "[redacted]"
 
 
 @pytest.mark.parametrize(
@@ -82,19 +83,19 @@ def test_awkward_credentials(text, hidden):
     ["http://host:8080/users?email=ada@example.com", "git@git.example:a/b.git", "ssh://git@host/a", "key=id"],
 )
 def test_a_string_without_a_credential_is_left_alone(text):
-    assert scrubber(environment={"env": {"A": text}}).secrets == []
+    assert redactor_of(environment={"env": {"A": text}}).secrets == []
 
 
 def test_the_argument_after_a_flag_is_known_by_that_flag():
     server = {"command": "server", "args": ["--password", PASSWORD, "--table", GUESSED]}
-    assert scrubber(mcp={"servers": {"a": server}}).secrets == [PASSWORD]
+    assert redactor_of(mcp={"servers": {"a": server}}).secrets == [PASSWORD]
 
 
 def test_the_lists_overrule_the_guess():
     env = {"PARTITION_KEY": GUESSED, "LICENCE": "opensesame", "PIN": "4711"}
     environment = {"env": env, "secrets": ["LICENCE", "PIN", "AMBIENT"], "not_secrets": ["PARTITION_KEY"]}
-    scrub = scrubber({"AMBIENT": PASSWORD}, environment=environment)
-    assert set(scrub.secrets) == {"opensesame", "4711", PASSWORD}
+    redactor = redactor_of({"AMBIENT": PASSWORD}, environment=environment)
+    assert set(redactor.secrets) == {"opensesame", "4711", PASSWORD}
 
 
 async def test_a_models_key_cannot_be_overruled_and_an_unset_secret_is_reported(fabric, config):

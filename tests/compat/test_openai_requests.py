@@ -9,7 +9,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_openai import ChatOpenAI
 
 from deephost import ModelConfig
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost_adapter.compat.built_in_tools import built_in_key
 from deephost_adapter.models.build import open_model
 from deephost_adapter.models.openai_style import OpenAIStyleChat
@@ -52,8 +52,8 @@ async def test_attachments_reach_each_api_in_a_form_that_it_takes(opened, config
 
 async def test_fields_are_renamed_and_the_api_is_settled(opened, config, model):
     role = {**config["models"]["default"], "max_tokens": 9}
-    await (await opened(role)).endpoint.ask("Hi.", pytest.fail, Scrubber())
-    await (await opened({**role, "model": "gpt-5-codex"})).endpoint.ask("Hi.", pytest.fail, Scrubber())
+    await (await opened(role)).endpoint.ask("Hi.", pytest.fail, Redactor())
+    await (await opened({**role, "model": "gpt-5-codex"})).endpoint.ask("Hi.", pytest.fail, Redactor())
     through_chat, through_responses = (request.body for request in model.requests)
     assert (through_chat["max_tokens"], "max_completion_tokens" in through_chat) == (9, False)
     assert (through_responses["max_output_tokens"], through_responses["store"]) == (9, False)

@@ -11,13 +11,13 @@ PROBE = """
 import asyncio, importlib, json, pathlib, sys, psutil
 from deephost import FabricConfig
 from deephost.types.reports import RunPlan
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 import deephost_adapter.adapter
 from deephost_adapter.telemetry import open_observers
 
 async def main():
     plan = RunPlan.of(FabricConfig.from_mapping(json.loads(sys.argv[1])), pathlib.Path())
-    async with open_observers(plan, pathlib.Path(), Scrubber()) as observers:
+    async with open_observers(plan, pathlib.Path(), Redactor()) as observers:
         return observers
 
 observers, loaded, threads = asyncio.run(main()), list(sys.modules), psutil.Process().num_threads()

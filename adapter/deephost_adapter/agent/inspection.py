@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from deephost.process.wire import Inspect, Inspected
 from deephost.resolve.checks import checks_for_error
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith
 from deephost_adapter.agent.toolbox import Toolbox, open_toolbox
@@ -20,7 +20,7 @@ from deephost_config.models import ModelConfig
 _CALL_SECONDS = 60
 
 
-async def inspect(request: Inspect, scrub: Scrubber) -> Inspected:
+async def inspect(request: Inspect, redactor: Redactor) -> Inspected:
     plan, checks, models = request.plan, list[DoctorCheck](), list[Model]()
     silence_langsmith()
     async with AsyncExitStack() as stack:
@@ -35,14 +35,14 @@ async def inspect(request: Inspect, scrub: Scrubber) -> Inspected:
                 continue
             if request.live and (not config.key_variable or os.environ.get(config.key_variable)):
                 await ask_endpoint_for_window(model)
-                checks.append(await _try_model(model, scrub))
+                checks.append(await _try_model(model, redactor))
             checks += _describe(model, request.live)
         toolbox = await open_toolbox(plan, models, stack, request.functions, connect=request.live)
     checks += [*toolbox.problems, *_count_tools(plan, models, toolbox)]
     if request.live:
         checks += _started_servers(plan, toolbox.problems)
-    scrubbed = [DoctorCheck.from_mapping(scrub(check.to_mapping())) for check in checks]
-    return Inspected(checks=scrubbed, tools=sorted(toolbox.known_names))
+    redacted = [DoctorCheck.from_mapping(redactor(check.to_mapping())) for check in checks]
+    return Inspected(checks=redacted, tools=sorted(toolbox.known_names))
 
 
 def _reported_by_preflight(error: FabricError, config: ModelConfig) -> bool:
@@ -73,13 +73,13 @@ def _describe(model: Model, asked_endpoint: bool) -> Iterator[DoctorCheck]:
     yield DoctorCheck.passed(f"{name}.profile", applies)
 
 
-async def _try_model(model: Model, scrub: Scrubber) -> DoctorCheck:
+async def _try_model(model: Model, redactor: Redactor) -> DoctorCheck:
     name = f"models.{model.role}.live"
     try:
         async with asyncio.timeout(min(_CALL_SECONDS, model.config.timeout_seconds)):
-            await model.endpoint.ask("Reply with the one word OK.", lambda _: None, scrub)
+            await model.endpoint.ask("Reply with the one word OK.", lambda _: None, redactor)
     except Exception as error:
-        failure = classify(error, model.role, model.config, scrub).error
+        failure = classify(error, model.role, model.config, redactor).error
         return DoctorCheck.failed(name, failure.code, failure.message, "Then run the live check again.")
     return DoctorCheck.passed(name, "The model answered.")
 

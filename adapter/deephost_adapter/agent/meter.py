@@ -90,12 +90,12 @@ class Meter(AsyncCallbackHandler):
             self._emit_text(self._open[run_id][0], *streamed.add(message))
 
     def _emit_text(self, scope: Scope, reasoning: str, text: str) -> None:
-        turn, scrub = self._turn, self._turn.scrub.conversation.text
+        turn, redactor = self._turn, self._turn.redactor.conversation.text
         if not scope.replying:
             return
         if reasoning:
-            scope.emit(ReasoningEvent, message_id=scope.message_id, text=scrub(reasoning))
-        if text := scrub(text):
+            scope.emit(ReasoningEvent, message_id=scope.message_id, text=redactor(reasoning))
+        if text := redactor(text):
             scope.emit(TextEvent, message_id=scope.message_id, text=text)
             if scope.agent == MAIN_AGENT and turn.request.stream:
                 turn.streamed.append(text)
@@ -143,7 +143,7 @@ class Meter(AsyncCallbackHandler):
     ) -> None:
         scope, started_at = self._open.pop(run_id)
         self._streaming.pop(run_id, None)
-        output = preview(self._turn.scrub.text(output))
+        output = preview(self._turn.redactor.text(output))
         if scope.replying:
             self._tried[scope.message_id] = output if status == "failed" else "The reply could not be used."
         self._turn.calls.append(

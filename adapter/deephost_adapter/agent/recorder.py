@@ -9,13 +9,13 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.recording import Discarded, Prompt, Recording, Thread, pack
 from deephost_adapter.agent.history import as_mapping
 from deephost_adapter.models.chat_reply import without_tokens
 from deephost_config.limits import MAX_DEPTH, depth_of
 
-_NO_SECRETS = Scrubber()
+_NO_SECRETS = Redactor()
 
 
 @dataclass
@@ -33,13 +33,13 @@ class ThreadNotes:
         if (system, tools) != next(reversed(self.prompts.values()), None):
             self.prompts[self.position] = system, tools
 
-    def note_discarded(self, reply: AIMessage, reason: str, scrub: Scrubber) -> None:
+    def note_discarded(self, reply: AIMessage, reason: str, redactor: Redactor) -> None:
         whole = {**as_mapping(reply), "content": str(reply.text)}
         whole["tool_calls"] = [
             {**call, "args": call["args"] if depth_of(call["args"]) <= MAX_DEPTH else ""}
             for call in (*reply.tool_calls, *reply.invalid_tool_calls)
         ]
-        if (message := scrub(whole)) != whole:
+        if (message := redactor(whole)) != whole:
             message["response_metadata"] = without_tokens(message.get("response_metadata", {}))
         message["tool_calls"] = [
             {"id": call["id"], "name": call["name"], "args": _as_text(call["args"])}
@@ -52,14 +52,17 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def recording_of(notes: dict[str, ThreadNotes], scrub: Scrubber) -> Recording:
+def recording_of(notes: dict[str, ThreadNotes], redactor: Redactor) -> Recording:
     texts: dict[str, str] = {}
 
     def prompt(position: int, system: str, tools: list[Any]) -> Prompt:
         as_json = json.dumps(tools, default=str)
         # Tools seldom hold a secret, and the template has packed the usual ones.
-        holds_secret = any(json.dumps(secret)[1:-1] in as_json for secret in scrub.secrets)
-        packed = pack(scrub.text(system)), _packed_tools(as_json, scrub if holds_secret else _NO_SECRETS)
+        holds_secret = any(json.dumps(secret)[1:-1] in as_json for secret in redactor.secrets)
+        packed = (
+            pack(redactor.text(system)),
+            _packed_tools(as_json, redactor if holds_secret else _NO_SECRETS),
+        )
         texts.update(packed)
         return Prompt(position=position, system=packed[0][0], tools=packed[1][0])
 
@@ -76,8 +79,8 @@ def recording_of(notes: dict[str, ThreadNotes], scrub: Scrubber) -> Recording:
 
 
 @lru_cache(maxsize=16)
-def _packed_tools(as_json: str, scrub: Scrubber) -> tuple[str, str]:
-    return pack(_as_text(scrub(list(map(_in_openai_format, json.loads(as_json))))))
+def _packed_tools(as_json: str, redactor: Redactor) -> tuple[str, str]:
+    return pack(_as_text(redactor(list(map(_in_openai_format, json.loads(as_json))))))
 
 
 def _in_openai_format(tool: Any) -> Any:

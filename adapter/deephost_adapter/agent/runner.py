@@ -13,7 +13,7 @@ from langgraph.types import Command, StreamMode
 
 from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, Start, Turn
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.store.blobs import read_blob
 from deephost.types.errors import StorageError
 from deephost.types.events import TodosEvent
@@ -43,15 +43,15 @@ class DeepAgent:
         environment: Environment,
         observers: Sequence[Observer],
         sink: Sink,
-        scrub: Scrubber,
+        redactor: Redactor,
         warnings: list[str],
         tools: dict[str, str],
     ) -> None:
         self.tools = tools
         self._start, self._config = start, start.plan.config
         self._graph, self._environment = graph, environment
-        self._observers, self._sink, self._scrub, self._warnings = observers, sink, scrub, warnings
-        self._thread = Thread(start, graph, checkpointer, sink, scrub)
+        self._observers, self._sink, self._redactor, self._warnings = observers, sink, redactor, warnings
+        self._thread = Thread(start, graph, checkpointer, sink, redactor)
         self._wants_structure = self._config.harness.read_settings().response_format is not None
         self._model = model
         self._read_blob = partial(read_blob, start.folder)
@@ -75,12 +75,12 @@ class DeepAgent:
         deadline = asyncio.get_running_loop().time() + limits.timeout_seconds
         history = self._thread.history
         turn = RunningTurn(
-            request, halt, deadline, self._sink, self._scrub, self._read_blob, call_ids=history.call_ids
+            request, halt, deadline, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
         )
         meter = Meter(turn, limits)
         observed = self._observed(request)
         earlier = history.messages
-        self._environment.record_turn(observed.folder, halt, self._scrub.conversation.secrets)
+        self._environment.record_turn(observed.folder, halt, self._redactor.conversation.config_secrets)
         async with AsyncExitStack() as stack:
             for observer in self._observers:
                 await stack.enter_async_context(observer.turn(observed))
@@ -93,9 +93,9 @@ class DeepAgent:
             done.response = self._response(done, turn, earlier)
             observed.status, observed.response, observed.error = done.status, done.response, done.error
         done.usage, done.steps, done.finish_reason = meter.usage, turn.steps, turn.finish_reason
-        done.todos, done.recording = self._thread.todos, recording_of(turn.threads, self._scrub)
+        done.todos, done.recording = self._thread.todos, recording_of(turn.threads, self._redactor)
         done.calls = sorted(turn.calls, key=lambda call: call.started_at)
-        done.warnings = self._scrub([*turn.warnings, *done.warnings, *observed.warnings])
+        done.warnings = self._redactor([*turn.warnings, *done.warnings, *observed.warnings])
         done.artifacts += observed.artifacts
         done.telemetry, done.extra_output = observed.telemetry, observed.output
         return done
@@ -107,7 +107,7 @@ class DeepAgent:
                 raise TurnFailure("sandbox_lost", f"The command gave no exit status: {response.output}")
         except Exception as error:
             return Failed(error=self._explain(error))
-        output = self._scrub.text(response.output)
+        output = self._redactor.text(response.output)
         return Executed(
             result=CommandResult(exit_code=response.exit_code, output=output, truncated=response.truncated)
         )
@@ -119,7 +119,7 @@ class DeepAgent:
             invocation_id=request.invocation_id,
             request_id=request.request_id,
             number=request.number,
-            input=self._scrub.conversation.text(request.message.text),
+            input=self._redactor.conversation.text(request.message.text),
             folder=self._start.folder / "turns" / str(request.number),
             trace_context=request.trace_context,
             relay_session_root=request.relay_session_root,
@@ -138,7 +138,7 @@ class DeepAgent:
         graph_input: Any
         if request.decisions is not None:
             decisions = {name: decision.model_dump() for name, decision in request.decisions.items()}
-            graph_input = Command(resume=self._scrub.conversation(decisions))
+            graph_input = Command(resume=self._redactor.conversation(decisions))
             request.steering[:0] = request.unread
         else:
             graph_input = {"messages": turn.as_messages([*request.unread, request.message])}
@@ -247,7 +247,7 @@ class DeepAgent:
         return texts[-1] if texts else ""
 
     def _explain(self, error: BaseException) -> ErrorInfo:
-        return ErrorInfo.from_mapping(self._scrub(explain(error, self._start.folder).to_mapping()))
+        return ErrorInfo.from_mapping(self._redactor(explain(error, self._start.folder).to_mapping()))
 
 
 def _fail(done: Done, error: ErrorInfo) -> None:

@@ -10,7 +10,7 @@ import langsmith
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.resolve.skills import check_skills, find_skills, skill_paths
 from deephost.resolve.tools import check_tools
 from deephost.types.reports import RunPlan, raise_failures
@@ -45,7 +45,7 @@ async def open_models(plan: RunPlan, stack: AsyncExitStack) -> dict[str, Model]:
 
 
 @asynccontextmanager
-async def open_agent(start: Start, sink: Sink, scrub: Scrubber) -> AsyncIterator[DeepAgent]:
+async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[DeepAgent]:
     plan = start.plan
     async with AsyncExitStack() as stack:
         checkpointer = await stack.enter_async_context(open_checkpointer(start))
@@ -64,7 +64,7 @@ async def open_agent(start: Start, sink: Sink, scrub: Scrubber) -> AsyncIterator
         environment = await stack.enter_async_context(open_environment(spec))
         for model in models.values():
             model.fit_profile(workspace, environment.workspace_path("."))
-        observers = await stack.enter_async_context(open_observers(plan, start.folder, scrub))
+        observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
 
         graph = GraphBuilder(plan, models, toolbox, environment, workspace).build(checkpointer, observers)
         warnings = [str(check) for check in checks if check.status == "warn"]
@@ -76,7 +76,7 @@ async def open_agent(start: Start, sink: Sink, scrub: Scrubber) -> AsyncIterator
             environment,
             observers,
             sink,
-            scrub,
+            redactor,
             warnings,
             toolbox.offered(graph, plan.config),
         )

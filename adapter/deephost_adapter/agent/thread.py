@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.store.errors import unreadable
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.results import Todo
@@ -23,9 +23,9 @@ from deephost_adapter.compat.state import summarized_count
 
 class Thread:
     def __init__(
-        self, start: Start, graph: Graph, checkpointer: Checkpointer, sink: Sink, scrub: Scrubber
+        self, start: Start, graph: Graph, checkpointer: Checkpointer, sink: Sink, redactor: Redactor
     ) -> None:
-        self._start, self._graph, self._checkpointer, self._scrub = start, graph, checkpointer, scrub
+        self._start, self._graph, self._checkpointer, self._redactor = start, graph, checkpointer, redactor
         self.config: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
         self.history = History(sink, start.call_ids)
         self.todos: list[Todo] = []
@@ -68,7 +68,7 @@ class Thread:
     def take_state(self, state: Mapping[str, Any]) -> None:
         shed = shed_in(state)
         self.history.update(state.get("messages", ()), shed["count"])
-        self._scrub.conversation.has_hidden |= shed["hid_a_secret"]
+        self._redactor.conversation.has_hidden |= shed["hid_a_secret"]
         self._holds_summarized = summarized_count(state) > 0
         self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
 

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 
 from deephost.process.adapter import Halt, Sink
 from deephost.process.wire import Turn
-from deephost.resolve.secrets import REDACTED, Scrubber
+from deephost.resolve.redactor import REDACTED, Redactor
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent, ToolProgressEvent, WarningEvent
 from deephost.types.recording import MAIN
@@ -33,7 +33,7 @@ class RunningTurn:
     deadline: float
     """On the event loop's clock."""
     sink: Sink
-    scrub: Scrubber
+    redactor: Redactor
     read_blob: Callable[[str], bytes]
     calls: list[Call] = field(default_factory=list)
     approvals: list[Approval] = field(default_factory=list)
@@ -51,8 +51,8 @@ class RunningTurn:
 
     @property
     def streamed_text(self) -> str:
-        """Scrubbed again, as a secret may have come in pieces."""
-        return self.scrub.conversation.text("".join(self.streamed))
+        """Redacted again, as a secret may have come in pieces."""
+        return self.redactor.conversation.text("".join(self.streamed))
 
     @property
     def interrupted_reply(self) -> AIMessage | None:
@@ -65,7 +65,7 @@ class RunningTurn:
     def as_messages(self, said: Sequence[UserMessage]) -> list[AnyMessage]:
         messages: list[AnyMessage] = []
         for message in said:
-            text = self.scrub.conversation.text(message.text)
+            text = self.redactor.conversation.text(message.text)
             hidden = {}
             if text.count(REDACTED) > message.text.count(REDACTED):
                 hidden[HID_A_SECRET] = True
@@ -75,14 +75,14 @@ class RunningTurn:
         return messages
 
     def warn(self, message: str, agent: str = MAIN_AGENT) -> None:
-        message = self.scrub.text(message)
+        message = self.redactor.text(message)
         if message not in self.warnings:
             self.warnings.append(message)
             parent_id = scope.parent_id if (scope := _scope.get(None)) and scope.agent == agent else None
             self.sink.event(WarningEvent(agent=agent, parent_id=parent_id, message=message))
 
     def tell_of_hidden_secrets(self) -> None:
-        for notice in self.scrub.conversation.take_notices():
+        for notice in self.redactor.conversation.take_notices():
             self.warn(notice)
 
     async def save(self) -> None:
@@ -129,7 +129,7 @@ class Scope:
             self.turn.finish_reason = finish_reason
 
     def emit(self, kind: Callable[..., StreamEvent], **fields: Any) -> None:
-        """Tell the caller what this agent does. Any text must be scrubbed already."""
+        """Tell the caller what this agent does. Any text must be redacted already."""
         self.turn.sink.event(kind(agent=self.agent, parent_id=self.parent_id, **fields))
 
     def report_progress(
@@ -137,7 +137,7 @@ class Scope:
     ) -> None:
         """Of the tool call that is running."""
         if self.call:
-            text = self.turn.scrub.conversation.text(text)
+            text = self.turn.redactor.conversation.text(text)
             self.emit(
                 ToolProgressEvent,
                 id=self.call["id"],

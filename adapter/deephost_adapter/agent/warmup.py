@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from deephost.process import wire
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
 from deephost.types.reports import RunPlan
@@ -52,7 +52,7 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
     turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text="Hello."))
     for request in (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop")):
         wire.decode_request(wire.encode(request))
-    async with asyncio.timeout(30), open_agent(start, _Unheard(), Scrubber()) as agent:
+    async with asyncio.timeout(30), open_agent(start, _Unheard(), Redactor()) as agent:
         wire.encode(wire.Ready(cursor=await agent.close_calls()))
         wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
     for reply in (wire.Alive(), wire.Asking(number=0, refused=None), wire.Stopped(warnings=[])):

@@ -167,11 +167,11 @@ def _ends_the_turn(error: Exception) -> bool:
 
 def _without_secrets(value: Any) -> Any:
     """For what a hook adds to the stored state."""
-    scrub = current_scope().turn.scrub.conversation
+    redactor = current_scope().turn.redactor.conversation
     if isinstance(value, BaseMessage):
-        value.content = scrub(value.content)
+        value.content = redactor(value.content)
     elif type(value) is dict:
         return {key: _without_secrets(item) for key, item in value.items()}
     elif type(value) in (list, tuple):
         return type(value)(map(_without_secrets, value))
-    return scrub.text(value) if type(value) is str else value
+    return redactor.text(value) if type(value) is str else value

@@ -9,7 +9,7 @@ from mcp import McpError
 from mcp.types import METHOD_NOT_FOUND
 
 from deephost.resolve.mcp import Unusable, check_keys, locate, mcp_failure
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.resolve.tools import check_names
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.mcp.connection import ServerConnection
@@ -58,7 +58,7 @@ class Server:
         """By name, of which a tool that is not well formed has none."""
         self.connection.tools_changed = False
         try:
-            listed = Scrubber()(await self.connection.run(list_tools))  # Half a character cannot be sent.
+            listed = Redactor()(await self.connection.run(list_tools))  # Half a character cannot be sent.
         except McpError as error:
             if error.error.code != METHOD_NOT_FOUND:  # A server may have only resources or prompts.
                 raise

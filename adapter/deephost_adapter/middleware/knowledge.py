@@ -68,7 +68,7 @@ class FreshMemory(MemoryMiddleware):
         turn, contents = current_scope().turn, {}
         for label, real_path in self._outside.items():
             try:
-                contents[label] = turn.scrub.conversation.text(
+                contents[label] = turn.redactor.conversation.text(
                     await asyncio.to_thread(read_prompt_file, real_path)
                 )
             except ValueError as error:
@@ -76,7 +76,7 @@ class FreshMemory(MemoryMiddleware):
         files = await self._files.adownload_files(self._inside) if self._inside else []
         for path, file in zip(self._inside, files, strict=True):
             if file.content is not None:
-                contents[path] = turn.scrub.conversation.text(decode_text(file.content, errors="replace"))
+                contents[path] = turn.redactor.conversation.text(decode_text(file.content, errors="replace"))
             elif file.error != "file_not_found":
                 turn.warn(f"The memory file {path} cannot be read: {file.error}.")
         turn.tell_of_hidden_secrets()

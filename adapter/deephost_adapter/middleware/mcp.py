@@ -45,7 +45,7 @@ class ServerInstructions(AgentMiddleware[Any, Any, Any]):
         ]
         if not sections:
             return await handler(request)
-        text = current_scope().turn.scrub.conversation.text("\n\n".join(sections))
+        text = current_scope().turn.redactor.conversation.text("\n\n".join(sections))
         earlier = (
             request.system_message.content_blocks if request.system_prompt and request.system_message else []
         )

@@ -1,4 +1,4 @@
-"""Makes each model call: retries it, scrubs the reply, and asks again when the reply cannot be used."""
+"""Makes each model call: retries it, redacts the reply, and asks again when the reply cannot be used."""
 
 from functools import partial
 from typing import Any
@@ -45,9 +45,9 @@ class ModelCalls(AgentMiddleware[Any, Any, Any]):
             try:
                 return check_reply(response, self._response_format, scope)
             except UnusableReply as unusable:
-                fault = scope.turn.scrub.text(str(unusable))
+                fault = scope.turn.redactor.text(str(unusable))
             if isinstance(reply := response.result[0], AIMessage):
-                scope.notes.note_discarded(reply, fault, scope.turn.scrub.conversation)
+                scope.notes.note_discarded(reply, fault, scope.turn.redactor.conversation)
             # The bad reply stays out of the history, where some providers would refuse it for ever after.
             scope.turn.warn(f"A reply of the model was discarded: {fault}.", scope.agent)
             feedback: list[AnyMessage] = [

@@ -7,7 +7,7 @@ from deepagents.backends.protocol import BackendProtocol
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 
-from deephost.resolve.secrets import REDACTED
+from deephost.resolve.redactor import REDACTED
 from deephost_adapter.agent.turn import HID_A_SECRET, current_scope
 from deephost_adapter.environments.workspace import READING_TOOLS
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
@@ -26,10 +26,10 @@ class KeepHiddenText(AgentMiddleware[Any, Any, Any]):
         self._files = files
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        call, scrub = request.tool_call, current_scope().turn.scrub.conversation
+        call, redactor = request.tool_call, current_scope().turn.redactor.conversation
         if REDACTED in str(call["args"]):
             # An earlier host may have hidden it. This is also how a subagent learns of that, from its `task`.
-            scrub.has_hidden |= any(
+            redactor.has_hidden |= any(
                 HID_A_SECRET in each.response_metadata for each in request.state["messages"]
             )
             if call["name"] not in READING_TOOLS and await self._would_harm(call["name"], call["args"]):
@@ -37,16 +37,16 @@ class KeepHiddenText(AgentMiddleware[Any, Any, Any]):
         return await handler(request)
 
     async def _would_harm(self, tool: str, args: dict[str, Any]) -> bool:
-        scrub = current_scope().turn.scrub.conversation
+        redactor = current_scope().turn.redactor.conversation
         if tool not in ("write_file", "edit_file"):
-            return scrub.has_hidden
+            return redactor.has_hidden
         (file,) = await self._files.adownload_files([posixpath.join("/", str(args.get("file_path")))])
         text = decode_text(file.content or b"", errors="replace")
-        holds_secret = scrub.text(text) != text
+        holds_secret = redactor.text(text) != text
         if tool == "write_file":
             adds_marker = str(args.get("content")).count(REDACTED) > text.count(REDACTED)
-            return holds_secret or (adds_marker and scrub.has_hidden)
+            return holds_secret or (adds_marker and redactor.has_hidden)
         old, new = str(args.get("old_string")), str(args.get("new_string"))
         if REDACTED in old and old not in text:
             return holds_secret  # It would fail anyway, and this says why.
-        return new.count(REDACTED) > old.count(REDACTED) and scrub.has_hidden
+        return new.count(REDACTED) > old.count(REDACTED) and redactor.has_hidden

@@ -47,7 +47,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         messages = with_attached_media(request.messages)
         check_attachments(messages, self._model)
         history: list[AnyMessage] = [*filter(None, [request.system_message]), *messages]
-        response = await self._model.endpoint.send(history, call, warn, scope.turn.scrub, bool(answer))
+        response = await self._model.endpoint.send(history, call, warn, scope.turn.redactor, bool(answer))
         check_attachments(messages, self._model)  # Its refusal may have shown only now.
         return response
 

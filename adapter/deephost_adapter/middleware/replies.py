@@ -9,7 +9,7 @@ from langchain.agents.middleware import ModelResponse
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 
-from deephost.resolve.secrets import REDACTED, Scrubber
+from deephost.resolve.redactor import REDACTED, Redactor
 from deephost_adapter.agent.turn import Scope
 from deephost_adapter.models.call_ids import make_call_ids_unique
 from deephost_adapter.models.chat_reply import without_tokens
@@ -39,39 +39,39 @@ def check_reply(
     reply, *others = response.result
     if not isinstance(reply, AIMessage):
         return response
-    scrub, ending = scope.turn.scrub.conversation, ending_of(reply)
+    redactor, ending = scope.turn.redactor.conversation, ending_of(reply)
     scope.note_ending("error" if ending == "malformed" else ending)
     if ending == "malformed":
-        why = scrub.text(str(reply.response_metadata.get("finish_message") or providers_word(reply)))
+        why = redactor.text(str(reply.response_metadata.get("finish_message") or providers_word(reply)))
         raise UnusableReply(f"the provider could not read its tool call ({why:.400})")
     if ending == "length":
         scope.turn.warn("A reply was cut off at the model's output limit. Raise max_tokens.", scope.agent)
     elif ending == "other":
         scope.turn.warn(f"A reply ended with {providers_word(reply)!r}, and may not be whole.", scope.agent)
-    _check_tool_calls(reply, scrub)
+    _check_tool_calls(reply, redactor)
     # Some providers close the arguments of a call that they cut off, so whole JSON proves nothing.
     if ending == "length" and reply.tool_calls:
         name = reply.tool_calls[-1]["name"]
         raise UnusableReply(f"it reached the output limit in a call of {name}; make smaller calls")
-    reply = _scrubbed(reply, scrub)
+    reply = _redacted(reply, redactor)
     reply.id = scope.message_id  # A provider's id may repeat, and the new message would replace the old.
     structured = response.structured_response
     if schema is not None and (structured is not None or others or not reply.tool_calls):
-        structured = scrub(_check_answer(reply, structured, schema))
+        structured = redactor(_check_answer(reply, structured, schema))
         scope.note_ending("stop")
     make_call_ids_unique(reply, others, scope.turn.call_ids)
     return ModelResponse([reply, *others], structured)
 
 
-def _scrubbed(reply: AIMessage, scrub: Scrubber) -> AIMessage:
-    fields = {name: scrub(getattr(reply, name)) for name in ("content", "tool_calls", "additional_kwargs")}
+def _redacted(reply: AIMessage, redactor: Redactor) -> AIMessage:
+    fields = {name: redactor(getattr(reply, name)) for name in ("content", "tool_calls", "additional_kwargs")}
     metadata = reply.response_metadata
     if any(value != getattr(reply, name) for name, value in fields.items()):
         metadata = without_tokens(metadata)
-    return reply.model_copy(update={**fields, "response_metadata": scrub(metadata)})
+    return reply.model_copy(update={**fields, "response_metadata": redactor(metadata)})
 
 
-def _check_tool_calls(reply: AIMessage, scrub: Scrubber) -> None:
+def _check_tool_calls(reply: AIMessage, redactor: Redactor) -> None:
     for invalid in reply.invalid_tool_calls:
         raise UnusableReply(
             f"the arguments of {invalid['name']} are not a JSON object: {invalid['args']!r:.200}"
@@ -80,7 +80,7 @@ def _check_tool_calls(reply: AIMessage, scrub: Scrubber) -> None:
         if depth_of(call["args"]) > MAX_DEPTH:
             raise UnusableReply(f"the arguments of {call['name']} are nested beyond {MAX_DEPTH} levels")
         # It could not be stored as it is, and must not run as anything else.
-        if str(scrub(call["args"])).count(REDACTED) > str(call["args"]).count(REDACTED):
+        if str(redactor(call["args"])).count(REDACTED) > str(call["args"]).count(REDACTED):
             raise UnusableReply(
                 f"the arguments of {call['name']} hold a secret; use its variable's name instead"
             )

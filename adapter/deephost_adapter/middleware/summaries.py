@@ -86,7 +86,9 @@ async def _summarize(model: Model, text: str, halvings: int = 0) -> str:
 async def _ask_for_text(model: Model, prompt: str) -> str:
     """A reply may be all reasoning, and must not take the place of the history then."""
     scope = current_scope()
-    ask = partial(model.endpoint.ask, prompt, partial(scope.turn.warn, agent=scope.agent), scope.turn.scrub)
+    ask = partial(
+        model.endpoint.ask, prompt, partial(scope.turn.warn, agent=scope.agent), scope.turn.redactor
+    )
     for _ in range(_TRIES_FOR_TEXT):
         reply = await call_with_retries(model, ask)
         if text := reply.text.strip():
@@ -94,7 +96,7 @@ async def _ask_for_text(model: Model, prompt: str) -> str:
                 scope.turn.warn(
                     "A summary was cut off at the model's output limit. Raise max_tokens.", scope.agent
                 )
-            return scope.turn.scrub.conversation.text(text)
+            return scope.turn.redactor.conversation.text(text)
     raise ModelFailure(
         "model_output_invalid",
         f"{model.config.model} gave no summary of the history in {_TRIES_FOR_TEXT} tries, so it was left as it is. "

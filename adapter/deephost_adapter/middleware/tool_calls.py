@@ -1,4 +1,4 @@
-"""Runs each tool call: reports it, scrubs its result, and turns its failure into an answer for the model."""
+"""Runs each tool call: reports it, redacts its result, and turns its failure into an answer for the model."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from deephost.resolve.secrets import REDACTED
+from deephost.resolve.redactor import REDACTED
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.events import ToolEndEvent, ToolStartEvent
 from deephost.types.results import Call
@@ -42,7 +42,7 @@ class _Report:
             "output": output,
             "seconds": seconds,
         }
-        scope.emit(ToolEndEvent, tool=self._tool, replaced=scope.turn.scrub(self.replaced.text), **common)
+        scope.emit(ToolEndEvent, tool=self._tool, replaced=scope.turn.redactor(self.replaced.text), **common)
         scope.turn.calls.append(
             Call(
                 kind="tool",
@@ -96,7 +96,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             report.end("cancelled", "")
             raise
         except Exception as error:
-            text = turn.scrub.text(str(error) if isinstance(error, TurnFailure) else root_cause(error))
+            text = turn.redactor.text(str(error) if isinstance(error, TurnFailure) else root_cause(error))
             if isinstance(error, TurnFailure | StorageError) and not isinstance(error, ModelFailure):
                 report.end("failed", text)
                 raise
@@ -104,9 +104,11 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             result = answer(request, f"Error: {text}")
         messages = messages_in(result)
         for message in messages:
-            message.content, message.artifact = turn.scrub.conversation((message.content, message.artifact))
+            message.content, message.artifact = turn.redactor.conversation(
+                (message.content, message.artifact)
+            )
             message.name = message.name or request.tool_call["name"]
-            if turn.scrub.conversation.has_hidden and REDACTED in message.text:
+            if turn.redactor.conversation.has_hidden and REDACTED in message.text:
                 message.response_metadata[HID_A_SECRET] = True
         turn.tell_of_hidden_secrets()
         failed = any(map(_has_failed, messages))

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError, ModelError, ModelInvalidRequestError
 
 from deephost.resolve.credentials import without_credentials
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.models.statuses import is_transient, status_of
@@ -69,10 +69,10 @@ def is_bad_call(error: Exception) -> bool:
     return bool(_BAD_CALL.search(f"{error} {getattr(error, 'body', '')}"))
 
 
-def classify(error: Exception, role: str, config: ModelConfig, scrub: Scrubber) -> ModelFailure:
+def classify(error: Exception, role: str, config: ModelConfig, redactor: Redactor) -> ModelFailure:
     status = status_of(error)
-    # Scrubbed before it is cut, or half a key could stay.
-    said = scrub.text(words_of(error))
+    # Redacted before it is cut, or half a key could stay.
+    said = redactor.text(words_of(error))
     code = _code_for(error, status, f"{said} {getattr(error, 'body', '')}")
     key_advice = (
         f"Check the key in {config.key_variable}."

@@ -42,7 +42,7 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
             except (TurnFailure, GraphBubbleUp):
                 raise
             except Exception as error:
-                failure = classify(error, model.role, config, turn.scrub)
+                failure = classify(error, model.role, config, turn.redactor)
                 if failure.error.code == "model_output_invalid":
                     logger.warning("A model call failed in an unknown way", exc_info=error)
                 asked = retry_after(error)
@@ -94,9 +94,9 @@ def _check_ending(reply: object, model: Model, scope: Scope) -> None:
         raise ErrorInBody(f"the reply ended with {providers_word(reply)!r}")
     if ending not in REFUSED:
         return
-    scrub = scope.turn.scrub.conversation.text
-    refusal = scrub(refusal_of(reply) or "")
-    said = scrub(str(reply.text)) + refusal
+    redactor = scope.turn.redactor.conversation.text
+    refusal = redactor(refusal_of(reply) or "")
+    said = redactor(str(reply.text)) + refusal
     scope.note_ending(ending)
     if refusal and not scope.summarizing:
         scope.emit(TextEvent, message_id=scope.message_id, text=refusal)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost.types.results import ArtifactRef, ErrorInfo, Status, TelemetryRef
 
@@ -58,9 +58,9 @@ class Observer(Protocol):
 
 
 @contextmanager
-def as_warning(warnings: list[str], effect: str, scrub: Scrubber) -> Iterator[None]:
+def as_warning(warnings: list[str], effect: str, redactor: Redactor) -> Iterator[None]:
     """Turn a fault in the block into a warning, as telemetry never fails a turn."""
     try:
         yield
     except Exception as error:
-        warnings.append(scrub.text(f"Telemetry: {effect}: {root_cause(error)}"))
+        warnings.append(redactor.text(f"Telemetry: {effect}: {root_cause(error)}"))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.reports import RunPlan
 from deephost_adapter.telemetry.base import Observer
 
@@ -14,7 +14,7 @@ FLUSH_SECONDS = 2.0
 
 @asynccontextmanager
 async def open_observers(
-    plan: RunPlan, runtime_folder: Path, scrub: Scrubber
+    plan: RunPlan, runtime_folder: Path, redactor: Redactor
 ) -> AsyncIterator[Sequence[Observer]]:
     """Leaving flushes, for `FLUSH_SECONDS` at most. Read each observer's `late_warnings` after that."""
     observers: list[Observer] = []
@@ -22,11 +22,11 @@ async def open_observers(
         if native := plan.config.telemetry.native:
             from deephost_adapter.telemetry.native import NativeObserver
 
-            observers.append(NativeObserver(native, plan.agent_name, scrub))
+            observers.append(NativeObserver(native, plan.agent_name, redactor))
         if "relay" in plan.config.telemetry.providers:
             from deephost_adapter.telemetry.relay import RelayObserver
 
-            observers.append(relay := RelayObserver(plan, runtime_folder, scrub))
+            observers.append(relay := RelayObserver(plan, runtime_folder, redactor))
             await relay.start()
         yield observers
     finally:

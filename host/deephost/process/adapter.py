@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
 from deephost.process.wire import Done, Execute, Executed, Failed, Inspect, Inspected, Start, Turn
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.events import StreamEvent
 from deephost.types.results import ErrorInfo, Message
 from deephost.types.stored import Cursor
@@ -75,6 +75,8 @@ class Adapter(Protocol):
     def warm_up(self, features: Sequence[str]) -> None:
         """Prepare a template process. It must be left with no thread, loop or connection."""
 
-    def open_agent(self, start: Start, sink: Sink, scrub: Scrubber) -> AbstractAsyncContextManager[Agent]: ...
+    def open_agent(
+        self, start: Start, sink: Sink, redactor: Redactor
+    ) -> AbstractAsyncContextManager[Agent]: ...
 
-    async def inspect(self, request: Inspect, scrub: Scrubber) -> Inspected: ...
+    async def inspect(self, request: Inspect, redactor: Redactor) -> Inspected: ...

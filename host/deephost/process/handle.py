@@ -15,7 +15,8 @@ from deephost.process import wire
 from deephost.process.channel import Channel
 from deephost.process.child import Child, current_folder
 from deephost.process.launcher import start_keeper, start_method
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.redactor import Redactor
+from deephost.resolve.secrets import find_secrets
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
 
@@ -47,7 +48,7 @@ class HostProcess:
         self._lifeline, self._channel, self._child = Channel(lifeline), Channel(channel), child
         self._exit: Exit | None = None
         self.pid = 0
-        self.scrub = Scrubber()
+        self.redactor = Redactor()
 
     @classmethod
     async def launch(cls, plan: RunPlan, features: Sequence[str], log: Path | None) -> Self:
@@ -76,7 +77,7 @@ class HostProcess:
                 host.abandon()
                 raise
             if "pid" in report:
-                host.pid, host.scrub = report["pid"], Scrubber(secrets)
+                host.pid, host.redactor = report["pid"], Redactor(secrets)
                 return host
             host.abandon()
         raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")

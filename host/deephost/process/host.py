@@ -15,7 +15,7 @@ from deephost.process import wire
 from deephost.process.adapter import ADAPTER_MODULE, Adapter, Agent, Halt, HaltReason
 from deephost.process.channel import Channel
 from deephost.process.countdown import Countdown
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for, root_cause
 from deephost.types.events import StreamEvent, WarningEvent
@@ -33,12 +33,12 @@ def load_adapter() -> Adapter:
     return cast(Adapter, importlib.import_module(ADAPTER_MODULE))
 
 
-def serve(sock: socket.socket, scrub: Scrubber) -> None:
+def serve(sock: socket.socket, redactor: Redactor) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", force=True)
 
     async def main() -> None:
         channel = Channel(sock)
-        await Host(channel, scrub).serve()
+        await Host(channel, redactor).serve()
         channel.close(flush_seconds=1)
         sys.stdout.flush()
         os._exit(0)  # All is closed and on disk. An orderly exit would wait for stray threads.
@@ -112,10 +112,10 @@ class Outbox:
 
 
 class Host:
-    def __init__(self, channel: Channel, scrub: Scrubber) -> None:
+    def __init__(self, channel: Channel, redactor: Redactor) -> None:
         self._channel = channel
         self._outbox = Outbox(channel)
-        self._scrub = scrub
+        self._redactor = redactor
         self._work = asyncio.Queue[tuple[wire.Request, Halt]]()
         self._halt: Halt = asyncio.get_running_loop().create_future()
         self._starting = True
@@ -172,11 +172,11 @@ class Host:
                         "host_start_failed", "deephost was upgraded meanwhile; restart this program."
                     )
                 if isinstance(request, wire.Inspect):
-                    self._outbox.send(await load_adapter().inspect(request, self._scrub))
+                    self._outbox.send(await load_adapter().inspect(request, self._redactor))
                     return
                 self._outbox.lease_seconds = request.lease_seconds
                 agent = await stack.enter_async_context(
-                    load_adapter().open_agent(request, self._outbox, self._scrub)
+                    load_adapter().open_agent(request, self._outbox, self._redactor)
                 )
                 cursor = await (agent.restore() if request.awaiting_approval else agent.close_calls())
             except Exception as error:
@@ -184,10 +184,10 @@ class Host:
                 self._outbox.send(self._failure(error))
                 return
             self._starting = False
-            warnings, tools = self._scrub(agent.take_warnings()), self._scrub(agent.tools)
+            warnings, tools = self._redactor(agent.take_warnings()), self._redactor(agent.tools)
             self._outbox.send(wire.Ready(cursor=cursor, warnings=warnings, tools=tools))
             await self._take_turns(agent, request.plan.config.runtime.timeout_seconds)
-        self._outbox.send(wire.Stopped(warnings=self._scrub(agent.take_warnings())))
+        self._outbox.send(wire.Stopped(warnings=self._redactor(agent.take_warnings())))
 
     async def _take_turns(self, agent: Agent, timeout_seconds: float) -> None:
         while True:
@@ -236,5 +236,5 @@ class Host:
             code = "dependency_missing" if isinstance(error, ImportError) else "host_start_failed"
             error = error_for(code, f"The agent could not be built: {root_cause(error)}", retryable=False)
         return wire.Failed(
-            error=ErrorInfo.from_mapping(self._scrub(ErrorInfo.from_exception(error).to_mapping()))
+            error=ErrorInfo.from_mapping(self._redactor(ErrorInfo.from_exception(error).to_mapping()))
         )

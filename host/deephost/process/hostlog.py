@@ -5,7 +5,7 @@ import os
 import time
 from contextlib import suppress
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 
 _MAX_FILE = 16 * 1024 * 1024
 _MAX_LINE = 64 * 1024
@@ -14,8 +14,8 @@ _LOCK_SECONDS = 10
 
 
 class HostLog:
-    def __init__(self, path: str | None, scrub: Scrubber) -> None:
-        self._scrub = scrub
+    def __init__(self, path: str | None, redactor: Redactor) -> None:
+        self._redactor = redactor
         self._unfinished = ""
         self.tail = ""
         self.descriptor = os.open(path or os.devnull, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -35,7 +35,7 @@ class HostLog:
 
     def write(self, data: bytes) -> None:
         # The last line is held back, as a secret may be split between two reads.
-        text = self._scrub.text(self._unfinished + data.decode(errors="replace"))
+        text = self._redactor.text(self._unfinished + data.decode(errors="replace"))
         cut = max(text.rfind("\n") + 1, len(text) - _MAX_LINE)
         self._unfinished = text[cut:]
         self._append(text[:cut])

@@ -22,7 +22,7 @@ import psutil
 
 from deephost.process.host import serve
 from deephost.process.hostlog import HostLog
-from deephost.resolve.secrets import Scrubber, Secret
+from deephost.resolve.redactor import Redactor, Secret
 
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -57,9 +57,9 @@ def keep(lifeline_fd: int, channel_fd: int) -> None:
     if not line.endswith(b"\n"):
         return None
     launch: Launch = json.loads(line)
-    scrub = Scrubber(launch["secrets"])
+    redactor = Redactor(launch["secrets"])
     try:
-        log = HostLog(launch["log"], scrub)
+        log = HostLog(launch["log"], redactor)
         output, host_output = os.pipe()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if _prctl:
@@ -71,7 +71,7 @@ def keep(lifeline_fd: int, channel_fd: int) -> None:
         lifeline.close()
         os.close(output)
         os.close(log.descriptor)
-        run_and_exit(lambda: _become_host(launch, channel, host_output, scrub))
+        run_and_exit(lambda: _become_host(launch, channel, host_output, redactor))
     channel.close()
     os.close(host_output)
     _report(lifeline, pid=host)
@@ -85,7 +85,7 @@ def _report(lifeline: socket.socket, **fields: object) -> None:
         lifeline.sendall(json.dumps(fields).encode() + b"\n")
 
 
-def _become_host(launch: Launch, channel: socket.socket, output: int, scrub: Scrubber) -> None:
+def _become_host(launch: Launch, channel: socket.socket, output: int, redactor: Redactor) -> None:
     os.setsid()  # So that a signal to the host's group spares the keeper.
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -97,7 +97,7 @@ def _become_host(launch: Launch, channel: socket.socket, output: int, scrub: Scr
     os.environ.update(launch["environ"])
     time.tzset()
     os.chdir(launch["cwd"])
-    serve(channel, scrub)
+    serve(channel, redactor)
 
 
 class Keeper:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from deephost.background import in_own_thread
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.resolve.signatures import Signature
 from deephost.types.errors import root_cause
 from deephost.types.inputs import MAX_INPUT_BYTES
@@ -21,7 +21,7 @@ OnLoop = Callable[[Callable[[], Coroutine[Any, Any, ToolAnswer]]], Awaitable[Too
 
 
 def failure(text: str, trace: str = "") -> ToolAnswer:
-    text, trace = Scrubber()((f"Error: {text}"[:MAX_INPUT_BYTES], trace))
+    text, trace = Redactor()((f"Error: {text}"[:MAX_INPUT_BYTES], trace))
     return ToolAnswer(text=text, failed=True, traceback=trace)
 
 
@@ -75,7 +75,7 @@ def _answer(value: object) -> ToolAnswer:
         text = repr(value)  # The function has run, and the model must not think that it failed.
     if len(text) > MAX_INPUT_BYTES:
         return failure(f"The call ran, but its result of {len(text):,} characters is over the limit.")
-    return ToolAnswer(text=Scrubber().text(text))
+    return ToolAnswer(text=Redactor().text(text))
 
 
 def _plain(value: Any) -> object:

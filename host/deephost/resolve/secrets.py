@@ -1,24 +1,20 @@
-"""Make text safe to store and send: no secret, and nothing that UTF-8 cannot encode."""
+"""Find the secrets of a runtime."""
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any
 
 from deephost.resolve.credentials import credentials_in, looks_secret
 from deephost.resolve.environment import withheld_variables
 from deephost.resolve.mcp import server_environments
+from deephost.resolve.redactor import REDACTED, Redactor, Secret
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_config.mcp import all_variables_in, expand_variables
 
-T = TypeVar("T")
-
-REDACTED = "[redacted]"
 # Shorter values are stand-ins such as "none" or "x"; hiding them would garble ordinary text.
 MIN_SECRET_LENGTH = 8
 MIN_DECLARED_LENGTH = 4
 _WORDS = re.compile(r"(?=.{,15}$)[A-Za-z][a-z]*([_-][a-z]+)?|[A-Z]{,15}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # Keys of the config whose values are meant for the model or for people.
 _PROSE = (
     "script",
@@ -32,67 +28,9 @@ _PROSE = (
 _NAMED_VALUES = ("env", "headers", "custom_headers")
 
 
-class Secret(NamedTuple):
-    source: str
-    """The variable, header or key of the config that holds it."""
-    shown: str = REDACTED
-    in_conversation: bool = True
-    """False for a password such as "postgres", which is far more often a word there."""
-    can_be_overruled: bool = True
-
-    @property
-    def notice(self) -> str:
-        hidden = f"A secret from {self.source} was hidden from the model, which saw {REDACTED} in its place."
-        if not self.can_be_overruled:
-            return hidden
-        return (
-            f"{hidden} If it is no secret, list {self.source} in environment.not_secrets. "
-            "environment.secrets hides variables whose names give no hint."
-        )
-
-
-class Scrubber:
-    def __init__(self, secrets: Mapping[str, Secret] | None = None) -> None:
-        """`secrets` may have been through JSON."""
-        longest_first = sorted((secrets or {}).items(), key=lambda item: len(item[0]), reverse=True)
-        self._secrets = {text: Secret(*secret) for text, secret in longest_first}
-        self.secrets = list(self._secrets)
-        self.has_hidden = False
-        self._untold: dict[str, Secret] = {}
-        self._told: set[str] = set()
-
-    @cached_property
-    def conversation(self) -> "Scrubber":
-        """For inputs, replies and tool results."""
-        return Scrubber({text: secret for text, secret in self._secrets.items() if secret.in_conversation})
-
-    def text(self, text: str) -> str:
-        for value, secret in self._secrets.items():
-            if value in text:
-                text = text.replace(value, secret.shown)
-                self.has_hidden, self._untold[secret.source] = True, secret
-        if not text.isascii() and _SURROGATE.search(text):
-            # The round trip joins halves that belong together and replaces the rest.
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return text
-
-    def take_notices(self) -> list[str]:
-        """One for each source whose value has now been hidden for the first time."""
-        new = [secret for source, secret in self._untold.items() if source not in self._told]
-        self._told.update(self._untold)
-        return [secret.notice for secret in new]
-
-    def __call__(self, value: T) -> T:
-        """A copy of a JSON-like value with every string scrubbed."""
-        if isinstance(value, str):
-            return cast(T, self.text(value))
-        if isinstance(value, dict):
-            return cast(T, {self(key): self(item) for key, item in value.items()})
-        if isinstance(value, list | tuple):
-            return cast(T, [self(item) for item in value])
-        if isinstance(value, int) and value.bit_length() > 63:
-            return cast(T, str(value))  # A checkpoint holds 64-bit numbers only.
-        return value
+def redactor_for(plan: RunPlan) -> Redactor:
+    """The redactor for a runtime of this plan."""
+    return Redactor(find_secrets(plan))
 
 
 def find_secrets(plan: RunPlan) -> dict[str, Secret]:

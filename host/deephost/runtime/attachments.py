@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.content import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, Attachment
 from deephost.types.errors import error_for
 from deephost_config.errors import FabricError
@@ -21,7 +21,9 @@ _PDF_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}(%PDF-\d)")
 _KINDS = "Attach text, a PDF, or a PNG, JPEG, GIF or WebP image"
 
 
-def load_attachments(sources: Sequence[AttachmentSource], scrub: Scrubber) -> list[tuple[Attachment, bytes]]:
+def load_attachments(
+    sources: Sequence[AttachmentSource], redactor: Redactor
+) -> list[tuple[Attachment, bytes]]:
     if isinstance(sources, str | bytes | os.PathLike | Mapping):
         raise _invalid("attachments= takes a list.")
     if len(sources := list(sources)) > MAX_ATTACHMENTS:
@@ -33,10 +35,10 @@ def load_attachments(sources: Sequence[AttachmentSource], scrub: Scrubber) -> li
             raise _too_large(
                 f"With {name!r}, the attachments pass the limit of {MAX_ATTACHED_BYTES >> 20} MiB."
             )
-        media_type, data = _recognize(name, data, scrub)
+        media_type, data = _recognize(name, data, redactor)
         key = hashlib.sha256(data).hexdigest()
         loaded.append(
-            (Attachment(name=scrub.text(name), media_type=media_type, size_bytes=len(data), key=key), data)
+            (Attachment(name=redactor.text(name), media_type=media_type, size_bytes=len(data), key=key), data)
         )
     return loaded
 
@@ -64,7 +66,7 @@ def _given(source: Mapping[str, Any], number: int) -> tuple[str, bytes]:
     return name[:255], bytes(data)
 
 
-def _recognize(name: str, data: bytes, scrub: Scrubber) -> tuple[str, bytes]:
+def _recognize(name: str, data: bytes, redactor: Redactor) -> tuple[str, bytes]:
     """By the bytes alone: names and declared types are often wrong, and providers then refuse the file."""
     import filetype  # Few inputs have attachments.
 
@@ -73,7 +75,7 @@ def _recognize(name: str, data: bytes, scrub: Scrubber) -> tuple[str, bytes]:
     found = filetype.guess_mime(data) if data else None
     try:  # Text first, as a file's signature may be a word, such as GIF.
         if "\0" not in (text := decode_text(data)):
-            return "text/plain", scrub.text(text).encode()
+            return "text/plain", redactor.text(text).encode()
     except UnicodeDecodeError as error:
         if not found and b"\0" not in data:
             raise _invalid(f"The attachment {name!r}, {explain_undecodable(error)}.") from None

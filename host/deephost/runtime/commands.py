@@ -3,7 +3,7 @@
 import math
 
 from deephost.process import wire
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import FabricCapabilityError, error_for
 from deephost.types.reports import RunPlan
 from deephost_config.sandboxes import ShellSettings
@@ -23,4 +23,4 @@ def make_command(plan: RunPlan, command: str, timeout_seconds: int | None) -> wi
     elif not isinstance(timeout_seconds, int | float) or not 0 < timeout_seconds <= _LONGEST_SECONDS:
         message = f"timeout_seconds must be over 0 and at most {_LONGEST_SECONDS}."
         raise error_for("config_invalid", message, stage="invoke")
-    return wire.Execute(command=Scrubber().text(command), timeout_seconds=math.ceil(timeout_seconds))
+    return wire.Execute(command=Redactor().text(command), timeout_seconds=math.ceil(timeout_seconds))

@@ -94,7 +94,7 @@ class HostConnection:
         self, host: HostProcess, stored: OwnedRuntime, history: list[Message], ready: wire.Ready
     ) -> None:
         self._host, self._stored = host, stored
-        self.pid, self.scrub = host.pid, host.scrub
+        self.pid, self.redactor = host.pid, host.redactor
         self.history = history
         self.ready = ready
         self.alive = True
@@ -163,7 +163,7 @@ class HostConnection:
     async def _answer(self, asking: wire.Asking, gate: ModelGate, countdown: Countdown) -> None:
         with countdown.held():
             error = await gate.admit(asking.refused)
-        error = error and ErrorInfo.from_mapping(self.scrub(error.to_mapping()))
+        error = error and ErrorInfo.from_mapping(self.redactor(error.to_mapping()))
         self._host.send(wire.Verdict(number=asking.number, error=error))
 
     async def _follow(
@@ -253,7 +253,7 @@ class HostConnection:
             done = wire.Done(status="failed", error=error)
         done.usage, done.response = (
             RunUsage.total(usages),
-            self._host.scrub.conversation.text("".join(streamed)),
+            self._host.redactor.conversation.text("".join(streamed)),
         )
         return done
 

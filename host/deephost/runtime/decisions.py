@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from deephost.process.wire import Decision
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.runtime.turns import Decisions
 from deephost.store.journal import ApprovalSite
 from deephost.types.errors import error_for
@@ -75,7 +75,7 @@ def _check(decision: Any, approval: Approval) -> Decision:
         raise ValueError(f'its "type" must be one of {", ".join(approval.allowed_decisions)}')
     if depth_of(decision) > MAX_DEPTH:
         raise ValueError(f"it is nested beyond {MAX_DEPTH} levels")
-    decision = Scrubber()(json.loads(json.dumps(dict(decision))))
+    decision = Redactor()(json.loads(json.dumps(dict(decision))))
     if stray := decision.keys() - {"type", *_KEYS[kind]}:
         raise ValueError(f"{kind} takes no {min(stray)!r}")
     if kind == "edit":

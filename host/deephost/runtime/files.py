@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from deephost.resolve.secrets import REDACTED, Scrubber, find_secrets
+from deephost.resolve.redactor import REDACTED
+from deephost.resolve.secrets import redactor_for
 from deephost.store.errors import storing
 from deephost.store.protocol import Store
 from deephost.types.errors import error_for
@@ -68,6 +69,6 @@ def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
     view = store.view(runtime_id, [f"{_OWN}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
     with _reaching(plan, view, path) as (root, _):
         data = files.read(root, path, stat.S_IFREG)
-    for secret in Scrubber(find_secrets(plan)).conversation.secrets:
+    for secret in redactor_for(plan).conversation.secrets:
         data = data.replace(os.fsencode(secret), REDACTED.encode())
     return data

@@ -7,7 +7,7 @@ from functools import partial
 
 from deephost.blocking import finish_in_thread
 from deephost.resolve.checks import run_checks
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.secrets import redactor_for
 from deephost.runtime.files import check_seed, seed_workspace
 from deephost.store import store_for
 from deephost.store.opening import Opened, Opening, open_runtime
@@ -57,4 +57,4 @@ def _prepare(plan: RunPlan, opening: Opening) -> Opening:
         check_seed(plan, opening.seed)
     if not opening.history:
         return opening
-    return replace(opening, history=Scrubber(find_secrets(plan)).conversation(opening.history))
+    return replace(opening, history=redactor_for(plan).conversation(opening.history))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from deephost.resolve.plan import make_plan
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.secrets import redactor_for
 from deephost.runtime.attachments import AttachmentSource, load_attachments
 from deephost.types.inputs import input_text
 from deephost_config.loader import ConfigSource
@@ -14,13 +14,13 @@ T = TypeVar("T")
 
 class InputScreen:
     def __init__(self, config: ConfigSource, env: Mapping[str, str]) -> None:
-        self._scrub = Scrubber(find_secrets(make_plan(config, None, env))).conversation
+        self._redactor = redactor_for(make_plan(config, None, env)).conversation
 
     def hide_secrets(self, value: T) -> T:
         """A copy of a text, or of a JSON-like value, as a conversation would store it."""
-        return self._scrub(value)
+        return self._redactor(value)
 
     def check(self, input: Any, attachments: Sequence[AttachmentSource] = ()) -> list[bytes]:
         """Raises what a turn would for this input. Returns the attachments' bytes, without secrets."""
         input_text(input)
-        return [data for _, data in load_attachments(attachments, self._scrub)]
+        return [data for _, data in load_attachments(attachments, self._redactor)]

@@ -9,7 +9,8 @@ from typing import Any, Self
 from deephost.blocking import finish_in_thread
 from deephost.process import wire
 from deephost.resolve.checks import run_checks
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.redactor import Redactor
+from deephost.resolve.secrets import redactor_for
 from deephost.runtime.budgets import already_spent
 from deephost.runtime.connection import HostConnection
 from deephost.runtime.decisions import check_decisions, check_site, describe, site_of
@@ -199,15 +200,15 @@ class Session:
     ) -> wire.Done:
         turn.wire.spent = already_spent(self.plan, self._journal, turn)
         turn.wire.unread = not_yet_in(self.history, self._journal.last.unread if self._journal.last else [])
-        scrub, takes_input = (
-            connection.scrub.conversation,
+        redactor, takes_input = (
+            connection.redactor.conversation,
             turn.asked.decisions is None and not turn.asked.compact,
         )
         number, previous = self._journal.next_number, self._journal.last_number
         begun = Entry(
             number=number,
             follows=None if previous == number - 1 else previous,
-            input=scrub.text(turn.wire.message.text) if takes_input else None,
+            input=redactor.text(turn.wire.message.text) if takes_input else None,
             attachments=turn.wire.message.attachments,
             unread=turn.wire.unread,
             invocation_id=turn.wire.invocation_id,
@@ -244,7 +245,7 @@ class Session:
                 seconds=time.time() - started_at,
                 cursor=done.cursor or begun.cursor,
                 finished=True,
-                unread=[_without_secrets(message, scrub) for message in unread],
+                unread=[_without_secrets(message, redactor) for message in unread],
                 receipt=receipt_for(turn, done),
                 place=site_of(self.plan) if done.approvals else None,
             )
@@ -261,8 +262,8 @@ class Session:
     async def leave_for_next_turn(self, message: UserMessage) -> None:
         last = self._journal.last
         assert last is not None
-        scrub = Scrubber(find_secrets(self.plan)).conversation
-        await self._record(last, unread=[*last.unread, _without_secrets(message, scrub)])
+        redactor = redactor_for(self.plan).conversation
+        await self._record(last, unread=[*last.unread, _without_secrets(message, redactor)])
 
     async def drop_approvals(self) -> None:
         """The turn that waits becomes a cancelled one."""
@@ -329,5 +330,5 @@ class Session:
             await finish_in_thread(self.stored.release)
 
 
-def _without_secrets(message: UserMessage, scrub: Scrubber) -> UserMessage:
-    return message.model_copy(update={"text": scrub.text(message.text)})
+def _without_secrets(message: UserMessage, redactor: Redactor) -> UserMessage:
+    return message.model_copy(update={"text": redactor.text(message.text)})

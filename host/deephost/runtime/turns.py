@@ -8,7 +8,8 @@ from typing import Any, Self
 from pydantic_core import to_json, to_jsonable_python
 
 from deephost.process import wire
-from deephost.resolve.secrets import Scrubber, find_secrets
+from deephost.resolve.redactor import Redactor
+from deephost.resolve.secrets import redactor_for
 from deephost.runtime.attachments import AttachmentSource, load_attachments
 from deephost.runtime.events import TurnEvents
 from deephost.runtime.functions import CallSite
@@ -84,11 +85,9 @@ class TurnRequest:
             "message_id": request.message_id,
         }
         checked = request.model_copy(
-            update={**Scrubber()(texts), "context": {**request.context, **(context or {})}}
+            update={**Redactor()(texts), "context": {**request.context, **(context or {})}}
         )
-        files = (
-            load_attachments(attachments, Scrubber(find_secrets(plan)).conversation) if attachments else ()
-        )
+        files = load_attachments(attachments, redactor_for(plan).conversation) if attachments else ()
         warnings = [_BLOCKS_WARNING] if looks_like_content_blocks(value) else []
         shared = _as_json(checked.context) if plan.config.extensions.in_use else None
         return cls(checked, decisions, idempotency_key, files, warnings=warnings, host_context=shared)

@@ -12,7 +12,7 @@ CUT = "\n[The command goes on. The rest of its output comes with its result.]\n"
 
 class OutputProgress:
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._secrets = scope, scope.turn.scrub.conversation.secrets
+        self._scope, self._secrets = scope, scope.turn.redactor.conversation.secrets
         self._decoders = [codecs.getincrementaldecoder("utf-8")("backslashreplace") for _ in range(2)]
         self._held = ["", ""]
         self._room = MAX_PROGRESS_BYTES

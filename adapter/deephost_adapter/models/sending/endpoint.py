@@ -11,7 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langgraph.errors import GraphBubbleUp
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.models.endings import BAD_CALL, REFUSED, ending_of
 from deephost_adapter.models.errors import classify, is_bad_call, words_of
@@ -49,7 +49,7 @@ class Endpoint:
         history: History,
         call: Call,
         warn: Callable[[str], None],
-        scrub: Scrubber,
+        redactor: Redactor,
         wants_call: bool = False,
     ) -> ModelResponse[Any]:
         """Marks the reply as this endpoint's. Raises the provider's error if it takes no form of the request."""
@@ -62,9 +62,9 @@ class Endpoint:
                 raise
             except Exception as error:
                 if is_bad_call(error):  # Any remedy might seem to help, and would be kept for good.
-                    ending = {"finish_reason": BAD_CALL, "finish_message": scrub.text(words_of(error))}
+                    ending = {"finish_reason": BAD_CALL, "finish_message": redactor.text(words_of(error))}
                     response = ModelResponse([AIMessage("", response_metadata=ending)])
-                elif refusal := self._refusal(error, scrub):
+                elif refusal := self._refusal(error, redactor):
                     search.after_error(refusal)
                     continue
                 else:
@@ -76,13 +76,13 @@ class Endpoint:
                 continue
             return response
 
-    async def ask(self, prompt: str, warn: Callable[[str], None], scrub: Scrubber) -> AIMessage:
+    async def ask(self, prompt: str, warn: Callable[[str], None], redactor: Redactor) -> AIMessage:
         """A call with no history and no tools."""
 
         async def call(attempt: Attempt) -> ModelResponse[Any]:
             return ModelResponse([await self._chat.ainvoke(attempt.rendered.messages, **attempt.settings)])
 
-        return cast(AIMessage, (await self.send([HumanMessage(prompt)], call, warn, scrub)).result[0])
+        return cast(AIMessage, (await self.send([HumanMessage(prompt)], call, warn, redactor)).result[0])
 
     def warning_of_tools(self, count: int) -> str | None:
         if not (most := self.form.max_tools) or count <= most:
@@ -126,12 +126,12 @@ class Endpoint:
             render(history, form, self.origin), wants_call and form.forced_choice, settings, form, history
         )
 
-    def _refusal(self, error: Exception, scrub: Scrubber) -> Refusal | None:
-        failure = classify(error, self._role, self._config, scrub).error
+    def _refusal(self, error: Exception, redactor: Redactor) -> Refusal | None:
+        failure = classify(error, self._role, self._config, redactor).error
         status = failure.metadata.get("status_code")
         certain = failure.code in ("model_rejected", "model_refused") and status in (None, 400, 415, 422)
         if certain or (status in (404, 500) and failure.code != "context_overflow"):
-            return Refusal(error, scrub.text(words_of(error))[:2000], certain)
+            return Refusal(error, redactor.text(words_of(error))[:2000], certain)
         return None
 
     def _accept(self, search: Search, reply: AIMessage, warn: Callable[[str], None]) -> None:

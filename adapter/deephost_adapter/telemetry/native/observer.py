@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry.trace import format_span_id, format_trace_id
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.resolve.telemetry import why_traces_are_off
 from deephost.types.results import TelemetryRef
 from deephost_adapter.telemetry.base import ObservedTurn, as_warning
@@ -19,9 +19,9 @@ from deephost_config.telemetry import NativeTelemetryConfig
 
 
 class NativeObserver:
-    def __init__(self, config: NativeTelemetryConfig, agent_name: str, scrub: Scrubber) -> None:
+    def __init__(self, config: NativeTelemetryConfig, agent_name: str, redactor: Redactor) -> None:
         self.late_warnings: list[str] = []
-        self._agent_name, self._scrub = agent_name, scrub
+        self._agent_name, self._redactor = agent_name, redactor
         self._collectors: list[Collector] = []
         self._setup_faults: list[str] = []
         if why_traces_are_off(config):
@@ -29,7 +29,7 @@ class NativeObserver:
         capture = _captures_content(config)
         for endpoint in config.collectors or (None,):
             convention = endpoint.type if endpoint else config.convention or "gen_ai"
-            with as_warning(self._setup_faults, "traces cannot be sent", scrub):
+            with as_warning(self._setup_faults, "traces cannot be sent", redactor):
                 self._collectors.append(Collector(endpoint, convention, agent_name, capture))
 
     def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class NativeObserver:
         try:
             with ExitStack() as traces:
                 for collector in self._collectors:
-                    with as_warning(turn.warnings, "this turn is not traced", self._scrub):
+                    with as_warning(turn.warnings, "this turn is not traced", self._redactor):
                         traces.enter_context(self._trace(collector, turn))
                 yield
         finally:
@@ -52,7 +52,7 @@ class NativeObserver:
 
     @contextmanager
     def _trace(self, collector: Collector, turn: ObservedTurn) -> Iterator[None]:
-        trace = Trace(collector, turn, self._agent_name, self._scrub)
+        trace = Trace(collector, turn, self._agent_name, self._redactor)
         ids = trace.root.span.get_span_context()
         turn.callbacks.append(SpanCallbacks(trace))
         turn.telemetry.append(
@@ -71,7 +71,7 @@ class NativeObserver:
         try:
             yield
         finally:
-            with as_warning(turn.warnings, "this turn's trace is incomplete", self._scrub):
+            with as_warning(turn.warnings, "this turn's trace is incomplete", self._redactor):
                 trace.finish()
 
     def _losses(self) -> Iterator[str]:
@@ -79,7 +79,7 @@ class NativeObserver:
             count, cause = collector.delivery.take_losses()
             if count:
                 where = collector.address or "its default address"
-                yield self._scrub.text(
+                yield self._redactor.text(
                     f"Telemetry: {count} span(s) did not reach the collector at {where}: {cause}"
                 )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 
 
 @dataclass
@@ -75,11 +75,11 @@ class Convention:
     """Prompts, replies and tool output, which are recorded only when asked for."""
 
 
-def as_text(value: Any, scrub: Scrubber) -> str:
-    # Scrubbed before it is encoded, as an escape would disguise a secret.
+def as_text(value: Any, redactor: Redactor) -> str:
+    # Redacted before it is encoded, as an escape would disguise a secret.
     if isinstance(value, str):
-        return scrub.text(value)
-    return json.dumps(scrub(value), ensure_ascii=False, default=lambda other: scrub.text(str(other)))
+        return redactor.text(value)
+    return json.dumps(redactor(value), ensure_ascii=False, default=lambda other: redactor.text(str(other)))
 
 
 def role_of(message: BaseMessage) -> str:

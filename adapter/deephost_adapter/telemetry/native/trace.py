@@ -8,7 +8,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.telemetry.base import ObservedTurn
@@ -42,14 +42,16 @@ class OpenSpan:
 
 
 class Trace:
-    def __init__(self, collector: Collector, turn: ObservedTurn, agent_name: str, scrub: Scrubber) -> None:
-        self._collector, self._turn, self._scrub = collector, turn, scrub
+    def __init__(self, collector: Collector, turn: ObservedTurn, agent_name: str, redactor: Redactor) -> None:
+        self._collector, self._turn, self._redactor = collector, turn, redactor
         self._open: list[OpenSpan] = []
         self._run = AgentRun(agent_name, turn.input)
         caller = TraceContextTextMapPropagator().extract(turn.trace_context, Context())
         self.root = self._start(self._run, caller)
         ids = {name: getattr(turn, name) for name in ("runtime_id", "invocation_id", "request_id")}
-        self.root.span.set_attributes({f"deephost.{name}": scrub.text(value) for name, value in ids.items()})
+        self.root.span.set_attributes(
+            {f"deephost.{name}": redactor.text(value) for name, value in ids.items()}
+        )
         self.root.span.set_attribute("deephost.turn", turn.number)
 
     def start(self, step: Step, parent: OpenSpan) -> OpenSpan:
@@ -57,7 +59,7 @@ class Trace:
 
     def _start(self, step: Step, context: Context) -> OpenSpan:
         kind = SpanKind.CLIENT if isinstance(step, ModelCall) else SpanKind.INTERNAL
-        span = self._collector.tracer.start_span(self._scrub.text(_name(step)), context, kind)
+        span = self._collector.tracer.start_span(self._redactor.text(_name(step)), context, kind)
         self._open.append(opened := OpenSpan(span, step))
         return opened
 
@@ -88,16 +90,16 @@ class Trace:
             "error.type": outcome.error_type,
         }
         span.set_attributes(
-            {key: self._scrub(value) for key, value in attributes.items() if value is not None}
+            {key: self._redactor(value) for key, value in attributes.items() if value is not None}
         )
         if outcome.status == "failed":
             # A tool's error is its output, and may quote a file or its arguments.
             message = outcome.message if capture or not isinstance(step, ToolCall) else None
-            span.set_status(StatusCode.ERROR, message and self._scrub.text(message)[:MAX_ERROR_LENGTH])
+            span.set_status(StatusCode.ERROR, message and self._redactor.text(message)[:MAX_ERROR_LENGTH])
         if capture:
             for key, value in convention.content(step).items():
                 if value is not None:
-                    span.set_attribute(key, as_text(value, self._scrub))
+                    span.set_attribute(key, as_text(value, self._redactor))
 
 
 def _name(step: Step) -> str:

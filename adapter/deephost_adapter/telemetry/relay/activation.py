@@ -9,7 +9,7 @@ from typing import Any
 
 from nemo_relay import guardrails, plugin
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import error_for
 from deephost_adapter.telemetry.base import as_warning
 from deephost_adapter.telemetry.relay.settings import RelaySettings
@@ -20,16 +20,16 @@ _HANDOVER_SECONDS = 0.25
 
 
 class Activation:
-    def __init__(self, settings: RelaySettings, scrub: Scrubber) -> None:
-        self._settings, self._scrub = settings, scrub
+    def __init__(self, settings: RelaySettings, redactor: Redactor) -> None:
+        self._settings, self._redactor = settings, redactor
         self._active: plugin.PluginHostActivation | None = None
         self._files: dict[Path, int] = {}
         """The ATOF files that Relay has open, with their inodes."""
         self._seen: Counter[tuple[str, str]] = Counter()
-        self._notes = _validate(settings.document(), scrub)
+        self._notes = _validate(settings.document(), redactor)
 
         def sanitize(event: Any, fields: Any) -> Any:
-            return scrub(fields)
+            return redactor(fields)
 
         # Model and tool calls are scopes too, so these three see every event before any exporter does.
         guardrails.register_scope_sanitize_start(_SANITIZER, 0, sanitize)
@@ -40,12 +40,12 @@ class Activation:
         """Activate, or activate anew if a file has become writable or was removed. Says if Relay is active."""
         files = {}
         for file in self._settings.atof_files:
-            with as_warning(warnings, f"Relay cannot write {file}", self._scrub):
+            with as_warning(warnings, f"Relay cannot write {file}", self._redactor):
                 file.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with file.open("ab") as opened:
                     files[file] = os.fstat(opened.fileno()).st_ino
         if folder := self._settings.atif_folder:
-            with as_warning(warnings, f"Relay cannot write in {folder}", self._scrub):
+            with as_warning(warnings, f"Relay cannot write in {folder}", self._redactor):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self._active and files == self._files:
             return True
@@ -53,7 +53,7 @@ class Activation:
             warnings.append("Telemetry: Relay is not writing every ATOF file; restart the runtime.")
             return True
         await self.deactivate(_HANDOVER_SECONDS, warnings)
-        with as_warning(warnings, "Relay is not recording", self._scrub):
+        with as_warning(warnings, "Relay is not recording", self._redactor):
             # Relay would not start with an unknown kind, even where the policy says to warn or ignore.
             unwritable = [file for file in self._settings.atof_files if file not in files]
             document = self._settings.document(without=[*unwritable, *self._settings.unknown_kinds])
@@ -71,7 +71,7 @@ class Activation:
         except Exception as error:
             # It raises for every delivery that ever failed, which the report lists more plainly.
             if not self._active.report["config"].get("runtime_diagnostics"):
-                fault = self._scrub.text(f"Telemetry: Relay did not close cleanly: {error}")
+                fault = self._redactor.text(f"Telemetry: Relay did not close cleanly: {error}")
         warnings += [*self.news(), *([fault] if fault else [])]
         self._active, self._seen = None, Counter()
 
@@ -83,10 +83,10 @@ class Activation:
             key = fault["code"], fault.get("field", "")
             if fault["count"] > self._seen[key]:
                 self._seen[key] = fault["count"]
-                yield self._scrub.text(f"Telemetry: Relay reports {fault['code']}: {fault['message']}")
+                yield self._redactor.text(f"Telemetry: Relay reports {fault['code']}: {fault['message']}")
 
 
-def _validate(document: dict[str, Any], scrub: Scrubber) -> list[str]:
+def _validate(document: dict[str, Any], redactor: Redactor) -> list[str]:
     """Raise for what Relay refuses, and return its warnings."""
     try:
         diagnostics = plugin.validate_exact(document)["config"]["diagnostics"]
@@ -96,6 +96,6 @@ def _validate(document: dict[str, Any], scrub: Scrubber) -> list[str]:
         errors = [found["message"] for found in diagnostics if found["level"] == "error"]
     if errors:
         raise error_for(
-            "config_invalid", scrub.text(f"NeMo Relay refuses the relay section: {'; '.join(errors)}")
+            "config_invalid", redactor.text(f"NeMo Relay refuses the relay section: {'; '.join(errors)}")
         )
-    return [scrub.text(f"Telemetry: Relay warns: {found['message']}") for found in diagnostics]
+    return [redactor.text(f"Telemetry: Relay warns: {found['message']}") for found in diagnostics]

@@ -10,7 +10,7 @@ from typing import Any
 import nemo_relay
 from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsCallbackHandler
 
-from deephost.resolve.secrets import Scrubber
+from deephost.resolve.redactor import Redactor
 from deephost.types.errors import error_for, root_cause
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, TelemetryRef
@@ -26,15 +26,15 @@ _MEDIA_TYPES = {"atof": "application/x-ndjson", "atif": "application/json"}
 
 
 class RelayObserver:
-    def __init__(self, plan: RunPlan, runtime_folder: Path, scrub: Scrubber) -> None:
+    def __init__(self, plan: RunPlan, runtime_folder: Path, redactor: Redactor) -> None:
         self.late_warnings: list[str] = []
-        self._scrub = scrub
+        self._redactor = redactor
         self._settings = RelaySettings(plan, runtime_folder)
-        self._activation = Activation(self._settings, scrub)
+        self._activation = Activation(self._settings, redactor)
         self._config_file = runtime_folder / "relay-config.json"
         self._faults: list[str] = []
-        with as_warning(self._faults, "Relay's config was not saved", scrub):
-            self._config_file.write_text(json.dumps(scrub(self._settings.document()), indent=2))
+        with as_warning(self._faults, "Relay's config was not saved", redactor):
+            self._config_file.write_text(json.dumps(redactor(self._settings.document()), indent=2))
 
     async def start(self) -> None:
         faults: list[str] = []  # Each turn reports those that still hold.
@@ -65,7 +65,7 @@ class RelayObserver:
 
     def _note_unrecorded(self, fault: Exception) -> None:
         self._faults.append(
-            self._scrub.text(f"Telemetry: Relay could not record a call: {root_cause(fault)}")
+            self._redactor.text(f"Telemetry: Relay could not record a call: {root_cause(fault)}")
         )
 
     @asynccontextmanager
@@ -73,11 +73,11 @@ class RelayObserver:
         await self._activation.prepare(turn.warnings)
         try:
             with ExitStack() as stack:
-                with as_warning(turn.warnings, "Relay did not record this turn", self._scrub):
+                with as_warning(turn.warnings, "Relay did not record this turn", self._redactor):
                     stack.enter_context(self._scope(turn))
                 yield
         finally:
-            with as_warning(turn.warnings, "Relay's files are not complete yet", self._scrub):
+            with as_warning(turn.warnings, "Relay's files are not complete yet", self._redactor):
                 # Relay uploads on the thread that a flush waits for, so a slow server would hold up the turn.
                 if not self._settings.uploads:
                     await asyncio.wait_for(nemo_relay.subscribers.flush_async(), WRITE_SECONDS)
@@ -98,8 +98,8 @@ class RelayObserver:
             handle = nemo_relay.scope.push(
                 SCOPE_NAME,
                 nemo_relay.ScopeType.Agent,
-                input=self._scrub.text(turn.input),
-                metadata=self._scrub(ids | project),
+                input=self._redactor.text(turn.input),
+                metadata=self._redactor(ids | project),
             )
             turn.callbacks.append(NemoRelayDeepAgentsCallbackHandler())
             turn.telemetry.append(
@@ -114,7 +114,7 @@ class RelayObserver:
             try:
                 yield
             finally:
-                with as_warning(turn.warnings, "Relay's record of this turn is incomplete", self._scrub):
+                with as_warning(turn.warnings, "Relay's record of this turn is incomplete", self._redactor):
                     self._end(handle, turn)
 
     def _end(self, handle: nemo_relay.ScopeHandle, turn: ObservedTurn) -> None:
@@ -125,7 +125,7 @@ class RelayObserver:
         }
         if failed and turn.error:
             outcome |= {"error.type": turn.error.code, "otel.status_description": turn.error.message}
-        close_scope(handle, output=self._scrub.text(turn.response), metadata=self._scrub(outcome))
+        close_scope(handle, output=self._redactor.text(turn.response), metadata=self._redactor(outcome))
 
     def _report(self, turn: ObservedTurn) -> None:
         faults, self._faults = self._faults, []
