@@ -108,7 +108,7 @@ DYING = """
     "dies_after",
     [
         pytest.param("Owner.append", marks=pytest.mark.slow),
-        pytest.param("Owner.discard_later_checkpoints", marks=pytest.mark.slow),
+        pytest.param("Owner.switch_checkpoints", marks=pytest.mark.slow),
         "Restore._clear",
     ],
 )

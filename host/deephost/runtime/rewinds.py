@@ -20,9 +20,11 @@ from deephost_config.errors import FabricError
 def plan_rewind(plan: RunPlan, stored: OwnedRuntime, to_turn: int, files: bool) -> Rewind:
     """Changes nothing. Raises `workspace_conflict` if someone else has changed a file that would go back."""
     stored.journal.require_turn(to_turn, "to_turn", stored.runtime_id)
+    route = stored.journal.route_to(to_turn)
     rewind = Rewind(
         to_turn=to_turn,
-        undone=[entry.number for entry in stored.journal.kept if entry.number > to_turn],
+        undone=route.undone,
+        redone=route.redone,
         files=files,
         workspace=str(plan.workspace) if plan.workspace else None,
         at=time.time(),
@@ -36,7 +38,7 @@ def plan_rewind(plan: RunPlan, stored: OwnedRuntime, to_turn: int, files: bool) 
 def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> RewindResult:
     """The runtime must have no host."""
     try:
-        stored.discard_later_checkpoints()
+        stored.switch_checkpoints()
         stored.workspace_changed()
         files = _plan_files(plan, stored, rewind, skip_conflicts=True).apply() if rewind.files else Restored()
         stored.append(rewind.model_copy(update={"finished": True}), sync=True)
@@ -49,6 +51,7 @@ def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Rewind
     return RewindResult(
         to_turn=rewind.to_turn,
         undone_turns=rewind.undone,
+        redone_turns=rewind.redone,
         restored=files.restored,
         not_restored=files.not_restored,
     )

@@ -1,6 +1,7 @@
 """A stored conversation and the host that works on it, kept in step through crashes."""
 
 import asyncio
+import secrets
 import time
 from contextlib import suppress
 from functools import partial
@@ -124,7 +125,7 @@ class Session:
         last = self._journal.last
         if last and (not last.finished or cursor != last.cursor or self.history != self._journal.history):
             with suppress(StorageError):  # The next entry carries the same change.
-                await self._record(last, cursor=cursor, finished=True)
+                await self._record(last, cursor=cursor, finished=True, revision=secrets.token_hex(8))
 
     async def _record(self, entry: Entry, *, sync: bool = True, **changes: Any) -> None:
         keep = wire.shared_length(self._journal.history, self.history)
@@ -278,7 +279,7 @@ class Session:
         self._journal.require_turn(to_turn, "to_turn", self.runtime_id)
         earlier = await self._finish_rewind(files=files)
         rewind = await finish_in_thread(lambda: plan_rewind(self.plan, self.stored, to_turn, files))
-        if rewind.undone:
+        if rewind.undone or rewind.redone:
             await self.rest()
             await finish_in_thread(lambda: self.stored.append(rewind, sync=True))
             self._connection = None  # Its history is no longer the conversation.

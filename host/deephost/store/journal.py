@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
@@ -51,6 +52,8 @@ class Entry(StoredTurn):
     finished: bool
     follows: int | None = None
     """The turn before it, if a rewind made that another than `number - 1`."""
+    revision: str = ""
+    """Set anew when checkpoints are added to a turn after its end. A branch keeps the revision it grew from."""
     place: ApprovalSite | None = None
     receipt: Receipt | None = None
     recording: Recording | None = None
@@ -80,10 +83,13 @@ class Entry(StoredTurn):
 
 
 class Rewind(Record):
-    """Written twice: as a rewind begins, which undoes the turns, and when files and checkpoints agree."""
+    """Written twice: as a rewind begins, which changes the branch, and when files and checkpoints agree."""
 
     to_turn: int
     undone: list[int]
+    """The turns that leave the conversation, oldest first."""
+    redone: list[int] = Field(default_factory=list)
+    """The undone turns that come back, oldest first."""
     files: bool
     workspace: str | None = None
     """The configured workspace whose files go back."""
@@ -92,6 +98,41 @@ class Rewind(Record):
 
 
 Line = Entry | Rewind
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from one branch of a conversation to another. Each list has the oldest turn first."""
+
+    shared: list[Entry]
+    leaving: list[Entry]
+    entering: list[Entry]
+
+    @classmethod
+    def between(cls, old: list[Entry], new: list[Entry]) -> Self:
+        count = 0
+        for one, other in zip(old, new, strict=False):
+            if (one.number, one.revision) != (other.number, other.revision):
+                break
+            count += 1
+        return cls(shared=new[:count], leaving=old[count:], entering=new[count:])
+
+    @property
+    def shared_cursor(self) -> Cursor | None:
+        """Both branches have the same checkpoints up to here."""
+        return self.shared[-1].cursor if self.shared else None
+
+    @property
+    def undone(self) -> list[int]:
+        return _numbers_only_in(self.leaving, self.entering)
+
+    @property
+    def redone(self) -> list[int]:
+        return _numbers_only_in(self.entering, self.leaving)
+
+
+def _numbers_only_in(entries: list[Entry], others: list[Entry]) -> list[int]:
+    return sorted({entry.number for entry in entries} - {entry.number for entry in others})
 
 
 def encode_line(line: Line) -> bytes:
@@ -128,7 +169,7 @@ class Snapshot(BaseModel):
 
 
 class Journal:
-    """What the lines so far add up to. Turn numbers are never used twice, so a rewind leaves a gap."""
+    """What the lines so far add up to. The turns form a tree, and the conversation is one branch of it."""
 
     def __init__(self) -> None:
         self.next_number = 1
@@ -139,7 +180,9 @@ class Journal:
         self.recordings = RecordingSum()
         self.last_used_at = 0.0
         self.unfinished_rewind: Rewind | None = None
+        self.unfinished_route: Route | None = None
         self._number_of_key: dict[str, int] = {}
+        self._parents: dict[int, Entry | None] = {}
         self._entries: dict[int, Entry] = {}
         self._kept: list[Entry] = []
         self._skipped_lines: Callable[[], Iterable[Line]] | None = None
@@ -180,6 +223,7 @@ class Journal:
             for line in self._skipped_lines():
                 earlier.apply(line)
             self._entries, self._kept = earlier._entries | self._entries, earlier._kept[:-1] + self._kept
+            self._parents = earlier._parents | self._parents
             self._skipped_lines = None
 
     @property
@@ -212,10 +256,19 @@ class Journal:
     def up_to(self, number: int) -> list[Entry]:
         """The conversation's entries as they were when this turn ended. It may be an undone one."""
         entries = []
-        while entry := self.entries.get(number):
+        entry = self.entries.get(number)
+        while entry:
             entries.append(entry)
-            number = entry.previous
+            entry = self.parent_of(entry)
         return entries[::-1]
+
+    def parent_of(self, entry: Entry) -> Entry | None:
+        """The turn before this one, as it was when this one began."""
+        self._replay_skipped()
+        return self._parents[entry.number]
+
+    def route_to(self, number: int) -> Route:
+        return Route.between(self.kept, self.up_to(number))
 
     def history_at(self, number: int) -> list[Message]:
         history: list[Message] = []
@@ -236,7 +289,7 @@ class Journal:
     def can_follow(self, line: Line) -> bool:
         """False if lines must be missing before this one."""
         if isinstance(line, Rewind):
-            return line.to_turn == 0 or any(entry.number == line.to_turn for entry in self.kept)
+            return line.to_turn == 0 or line.to_turn in self.entries
         is_next = line.number >= self.next_number and line.previous == self.last_number
         return (is_next or line.number == self.last_number) and line.keep <= len(self.history)
 
@@ -249,6 +302,7 @@ class Journal:
                 list(self._kept),
                 dict(self._entries),
             )
+            trial._parents = dict(self._parents)
         trial._number_of_key, trial.recordings = {}, RecordingSum()
         trial.apply(line)
         return trial
@@ -259,7 +313,10 @@ class Journal:
 
     def _apply(self, line: Line) -> None:
         if isinstance(line, Rewind):
-            self._kept = self.up_to(line.to_turn)
+            route = self.route_to(line.to_turn)
+            self.unfinished_route = None if line.finished else route
+            self._kept = [*route.shared, *route.entering]
+            self._entries.update((entry.number, entry) for entry in route.entering)
             self.turn_count = len(self._kept) - (0 in self._entries)
             self.history = self.history_at(line.to_turn)
             self.recordings = RecordingSum(entry.recording for entry in self.kept)
@@ -268,6 +325,8 @@ class Journal:
             return
         self.history[line.keep :] = map(freeze, line.messages)
         earlier = self._kept.pop() if line.number in self._entries else None
+        if not earlier:
+            self._parents[line.number] = self.last
         if line.number and not earlier:
             self.next_number, self.turn_count = line.number + 1, self.turn_count + 1
         keep = min(line.keep, earlier.keep) if earlier else line.keep

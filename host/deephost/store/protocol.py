@@ -78,8 +78,8 @@ class OwnedRuntime(Protocol):
     def sync(self) -> None:
         """Make a new runtime outlast a power cut. This is apart, so that a host can start meanwhile."""
 
-    def discard_later_checkpoints(self) -> None:
-        """Delete the checkpoints past the journal's cursor. The runtime's host must have been stopped."""
+    def switch_checkpoints(self) -> None:
+        """Make the checkpoints follow the journal's unfinished rewind. The host must have been stopped."""
 
     def write_blob(self, data: bytes) -> str:
         """Keep `data` for as long as the runtime, and its forks. The key is its SHA-256, in hex."""

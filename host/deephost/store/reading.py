@@ -44,7 +44,7 @@ def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcri
     turns: list[StoredTurn] = []
     undone: list[StoredTurn] = []
     for number, entry in journal.entries.items():
-        start, end = _length_after(journal.entries.get(entry.previous)), _length_after(entry)
+        start, end = _length_after(journal.parent_of(entry)), _length_after(entry)
         # A later turn may have cut a message short, so the conversation's own are read from its history.
         added = journal.history[start:end] if number in kept else entry.messages[max(start - entry.keep, 0) :]
         fields = {name: entry[name] for name in StoredTurn.model_fields}

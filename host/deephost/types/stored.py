@@ -53,7 +53,7 @@ class Transcript(Record):
     turns: list[StoredTurn]
     """Those that make up the conversation."""
     undone: list[StoredTurn] = Field(default_factory=list)
-    """Those that a rewind took back."""
+    """Those that a rewind took back. A rewind to one of them brings its branch back."""
     history: list[Message] = Field(default_factory=list)
     """The messages that the runtime was created with."""
     recording: Recording = Field(default_factory=Recording)
@@ -62,6 +62,8 @@ class Transcript(Record):
 class RewindResult(Record):
     to_turn: int
     undone_turns: list[int] = Field(default_factory=list)
+    redone_turns: list[int] = Field(default_factory=list)
+    """The undone turns that came back."""
     restored: list[str] = Field(default_factory=list)
     """The files that were put back or removed, relative to the workspace."""
     not_restored: dict[str, str] = Field(default_factory=dict)

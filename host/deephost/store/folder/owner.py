@@ -78,7 +78,7 @@ class OwnedFolder:
         with self._writing():
             sync_paths(self.folder / RECORD_FILE, self.folder / JOURNAL_FILE, self.folder, self.folder.parent)
 
-    def discard_later_checkpoints(self) -> None:
+    def switch_checkpoints(self) -> None:
         with self._writing(), (self.folder / "host.log").open("ab") as log:
             if not try_lock(log, fcntl.LOCK_EX, _HOST_END_SECONDS):  # Its keeper holds that to the end.
                 raise StorageError(f"An earlier host of {self.runtime_id} is still running.")

@@ -88,7 +88,7 @@ class OwnedRow:
     def sync(self) -> None:
         """Its creation was a commit."""
 
-    def discard_later_checkpoints(self) -> None:
+    def switch_checkpoints(self) -> None:
         with self._sending:
             self.confirm()
             with storing(f"{self.folder} cannot be written", sqlite3.Error):
