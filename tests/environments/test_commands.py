@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import re
 import sys
 import tracemalloc
 
@@ -52,10 +53,19 @@ async def test_output_is_capped_as_it_arrives(run):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    kept, _, runner_memory = flood.output.partition("\n")
-    assert (len(kept), flood.truncated, flood.exit_code) == (MIB, True, 0)
+    start, note, end, runner_memory = flood.output.splitlines()
+    assert note == f"[{500_000_000 - MIB:,} bytes of output are left out here.]"
+    assert (len(start + end), flood.truncated, flood.exit_code) == (MIB, True, 0)
     assert int(runner_memory.split()[1]) < 40_000
     assert peak < 8 * MIB
+
+
+async def test_long_output_keeps_its_start_and_its_end_in_whole_lines(run):
+    result = await run("seq -f 'test %g passed' 200000; echo FAILED test_last")
+    lines = result.output.splitlines()
+    assert (lines[0], lines[-1], result.truncated) == ("test 1 passed", "FAILED test_last", True)
+    (note,) = (line for line in lines[:-1] if not re.fullmatch(r"test \d+ passed", line))
+    assert "left out" in note
 
 
 async def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(run, sleeper):

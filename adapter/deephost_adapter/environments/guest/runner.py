@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_STREAM_BYTES = 1 << 20
+KEPT_AT_EACH_END = MAX_STREAM_BYTES // 2
+MAX_DROPPED_LINE_BYTES = 8 << 10
 MAX_FILE_BYTES = 64 << 20
 MAX_PROGRESS_BYTES = 256 << 10
 POLL_SECONDS = 0.05
@@ -68,6 +70,37 @@ def kill_descendants() -> None:
         time.sleep(0.002)
 
 
+class Output:
+    """The start and the end of one stream. What lies between them is dropped as it arrives."""
+
+    def __init__(self) -> None:
+        self.start, self.end = bytearray(), bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        room = KEPT_AT_EACH_END - len(self.start)
+        self.start += data[:room]
+        self.end += data[room:]
+        del self.end[:-KEPT_AT_EACH_END]
+        self.size += len(data)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.size > MAX_STREAM_BYTES
+
+    def __bytes__(self) -> bytes:
+        start, end = self.start, self.end
+        if not self.is_cut:
+            return bytes(start + end)
+        # The lines that were cut go too: half of a secret would not be recognized, and so not hidden.
+        last_break = start.rfind(b"\n", -MAX_DROPPED_LINE_BYTES)
+        if last_break >= 0:
+            start = start[:last_break]
+        end = end[end.find(b"\n", 0, MAX_DROPPED_LINE_BYTES) + 1 :]
+        note = f"\n[{self.size - len(start) - len(end):,} bytes of output are left out here.]\n"
+        return bytes(start + note.encode() + end)
+
+
 class Command:
     def __init__(self, request: dict[str, Any]) -> None:
         adopt_orphans()
@@ -78,7 +111,7 @@ class Command:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-        self.kept = {out: bytearray(), err: bytearray()}
+        self.kept = {out: Output(), err: Output()}
         self.open = [out, err]
         self.reported = [0, 0]
         self.room = MAX_PROGRESS_BYTES if request.get("progress") else 0
@@ -106,8 +139,8 @@ class Command:
         self.pump(0)
         if any(self.reported):
             self.report(send)
-        out, err = (bytes(kept[:MAX_STREAM_BYTES]) for kept in self.kept.values())
-        truncated = any(len(kept) > MAX_STREAM_BYTES for kept in self.kept.values())
+        out, err = map(bytes, self.kept.values())
+        truncated = any(kept.is_cut for kept in self.kept.values())
         head = {
             "exit_code": self.exit_code,
             "timed_out": timed_out,
@@ -119,7 +152,7 @@ class Command:
     def report(self, send: Callable[[bytes], object]) -> None:
         for stream, kept in enumerate(self.kept.values()):
             start = self.reported[stream]
-            if fresh := kept[start : start + self.room]:
+            if fresh := kept.start[start : start + self.room]:
                 self.reported[stream] += len(fresh)
                 self.room -= len(fresh)
                 with suppress(OSError):
@@ -137,8 +170,8 @@ class Command:
                 self.reap()
             elif not data:
                 self.open.remove(ready)
-            elif len(self.kept[ready]) <= MAX_STREAM_BYTES:
-                self.kept[ready] += data
+            else:
+                self.kept[ready].add(data)
 
     def reap(self) -> None:
         with suppress(ChildProcessError):
