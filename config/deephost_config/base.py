@@ -1,6 +1,7 @@
 """What every config section shares: strict keys, helpful faults and mapping conversion."""
 
 import difflib
+import json
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
@@ -26,6 +27,21 @@ from deephost_config.limits import check_limits
 WHOLE = {"whole": True}
 
 
+class WrittenFloat(float):
+    """A number from a file, which remembers its spelling for a key that takes text: `1.10` is not `1.1`."""
+
+    def __init__(self, text: str | float) -> None:
+        self.text = str(text)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, WrittenFloat):
+        return value.text
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    return str(value) if hasattr(value, "__fspath__") else value
+
+
 def _no_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
@@ -44,6 +60,8 @@ def _path_to_text(value: Any) -> Any:
 
 Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
 PathText = Annotated[Text, BeforeValidator(_path_to_text)]
+Argument = Annotated[str, BeforeValidator(_as_text)]
+"""Text for a program, which may be given as a number, a boolean or a path."""
 Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
 

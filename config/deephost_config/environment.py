@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from deephost_config.base import FabricBaseModel, PathText, Text, faults_of
+from deephost_config.base import Argument, FabricBaseModel, PathText, Text, faults_of
 from deephost_config.errors import Fault
 from deephost_config.models import VariableName
 from deephost_config.sandboxes import (
@@ -35,8 +35,8 @@ class EnvironmentConfig(FabricBaseModel):
     """The folder that the agent may read and change. Left out, each runtime gets an empty one."""
     artifacts: PathText | None = None
     """Used when `runtime.artifacts` is not set."""
-    env: dict[VariableName, str] = Field(default_factory=dict)
-    """Variables for the runtime and for the agent's commands."""
+    env: dict[VariableName, Argument] = Field(default_factory=dict)
+    """Variables for the runtime and for the agent's commands. `${NAME}` is expanded."""
     env_names: list[VariableName] = Field(default_factory=list)
     """Variables of the caller that are passed on to the agent's commands."""
     secrets: list[Text] = Field(default_factory=list)

@@ -1,19 +1,18 @@
-"""Read JSON as people save it, and say exactly what is wrong when it is not JSON."""
+"""Parse JSON, with comments and trailing commas, and say exactly what is wrong when it is not JSON."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from deephost_config.errors import FabricConfigError, Fault
-from deephost_config.limits import MAX_BYTES, TOO_DEEP, TOO_LARGE, check_limits
-from deephost_config.text import decode_text, explain_undecodable
+from deephost_config.errors import Fault
 
 CURLY_QUOTES = "\u201c\u201d\u2018\u2019\u201e\u00ab\u00bb"
-_STRING = r'"(?:\\.|[^"\\\n])*"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z)")
+_STRING = r'"(?:\\.|[^"\\\n]++)*+"?'
+_ONE_COMMENT = r"//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z)"
+_COMMENT = re.compile(rf"({_STRING})|{_ONE_COMMENT}")
+_BLANKS_AND_COMMENTS = re.compile(rf"(?:\s+|{_ONE_COMMENT})*+")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
 
 
@@ -25,32 +24,19 @@ class _Object(dict[str, Any]):
         self.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
 
 
-def read_json(path: Path, *, comments: bool = False) -> tuple[Any, list[Fault]]:
-    """The file's value and its duplicate keys. Raises `FabricConfigError` if there is no value to return.
-
-    `comments` allows them, and trailing commas, as editors do in their own files.
-    """
+def parse_json(text: str) -> Any:
+    """Raises `ValueError` with the line and the cause. `duplicate_keys` tells of the keys that were repeated."""
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise FabricConfigError.from_faults([TOO_LARGE], str(path))
-        text = decode_text(raw)
-        value = json.loads(_plain_json(text) if comments else text, object_pairs_hook=_Object)
-    except OSError as error:
-        fault = Fault((), f"it cannot be read ({error.strerror}); check the path")
-    except UnicodeDecodeError as error:
-        fault = Fault((), explain_undecodable(error))
+        return json.loads(_plain_json(text), object_pairs_hook=_Object)
     except json.JSONDecodeError as error:
-        fault = Fault((), explain_syntax(error))
-    except RecursionError:
-        fault = TOO_DEEP
-    except ValueError as error:
-        fault = Fault((), str(error))
-    else:
-        check_limits(value)
-        return value, list(_duplicates(value, ()))
-    raise FabricConfigError.from_faults([fault], str(path))
+        raise ValueError(_explain(error)) from None
+
+
+def first_character(text: str) -> str:
+    """The first that is no blank and in no comment. Empty if there is none."""
+    skipped = _BLANKS_AND_COMMENTS.match(text)
+    assert skipped
+    return text[skipped.end() : skipped.end() + 1]
 
 
 def _plain_json(text: str) -> str:
@@ -60,7 +46,7 @@ def _plain_json(text: str) -> str:
     return text
 
 
-def explain_syntax(error: json.JSONDecodeError) -> str:
+def _explain(error: json.JSONDecodeError) -> str:
     position, cause = _cause(error)
     at = json.JSONDecodeError(cause, error.doc, position)
     return f"line {at.lineno}, column {at.colno}: {cause}"
@@ -68,7 +54,7 @@ def explain_syntax(error: json.JSONDecodeError) -> str:
 
 def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
     text, at = error.doc, error.pos
-    before, rest = text[:at].rstrip(), text[at:]
+    rest = text[at:]
     if not text.strip():
         return 0, "it is empty; write a JSON object"
     if error.msg.startswith("Invalid control"):
@@ -78,10 +64,10 @@ def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
         return at, "a line break or tab inside a string; close the string, or write \\n or \\t"
     if error.msg.startswith("Invalid \\"):
         return at, "a lone backslash inside a string; write \\\\ or use / in paths"
-    if rest.startswith(("//", "/*", "#")):
-        return at, "JSON allows no comments; remove the comment"
-    if "trailing comma" in error.msg or (rest[:1] in ("}", "]") and before.endswith(",")):
-        return text.rfind(",", 0, at + 1), "a trailing comma; remove it"
+    if rest.startswith("#"):
+        return at, "a comment in JSON starts with //; for YAML, end the file's name in .yaml"
+    if not text[:at].strip() and re.match(r"---|[\w$-]+:\s", rest):
+        return at, "this is not JSON; if it is a config in YAML, end the file's name in .yaml"
     if rest.startswith("```"):
         return at, "a Markdown code fence; remove the lines of backticks"
     if not rest:
@@ -97,11 +83,11 @@ def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
     return at, error.msg.removesuffix(" at").lower()
 
 
-def _duplicates(value: Any, path: tuple[str | int, ...]) -> Iterator[Fault]:
+def duplicate_keys(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Fault]:
     if isinstance(value, _Object):
         yield from (Fault((*path, key), "duplicate key; keep one of them") for key in value.repeated)
         for key, item in value.items():
-            yield from _duplicates(item, (*path, key))
+            yield from duplicate_keys(item, (*path, key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _duplicates(item, (*path, index))
+            yield from duplicate_keys(item, (*path, index))

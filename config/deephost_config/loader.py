@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from deephost_config.base import faults_of
 from deephost_config.errors import FabricConfigError, Fault
-from deephost_config.jsonfile import read_json
+from deephost_config.files import read_config_file
 from deephost_config.limits import check_limits
 from deephost_config.root import FabricConfig
 
@@ -48,7 +48,7 @@ def salvage_config(source: ConfigSource) -> FabricConfig | None:
     """What is left of an invalid config without its faulty parts, so that the rest can still be checked."""
     try:
         if isinstance(source, str | os.PathLike):
-            data = read_json(Path(source))[0]
+            data = read_config_file(Path(source))[0]
         else:
             data = source.to_mapping() if isinstance(source, FabricConfig) else copy.deepcopy(dict(source))
         check_limits(data)

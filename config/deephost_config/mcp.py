@@ -1,13 +1,11 @@
 """`mcp`: the servers whose tools the agent may use."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from deephost_config.base import Amount, FabricBaseModel, PathText, Text
+from deephost_config.base import Amount, Argument, FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
 from deephost_config.tool_names import lists
 
@@ -35,64 +33,18 @@ _SIGN_IN_KEYS = ("oauth", "auth", "headersHelper")
 _NOTES = ("description", "gallery", "version", "dev", "alwaysLoad")
 STDIO_KEYS = ("args", "env", "cwd", "env_file")
 _LONGEST_CLINE_TIMEOUT = 3600
-
-# Without braces, only a name in capitals that starts a word, so that "pa$$word" and "a$B" stay as they are.
-_VARIABLE = re.compile(
-    r"\$\{(?:env:)?(?P<braced>[A-Za-z_]\w*|/)(?::-(?P<default>(?:\$\{[^{}]*\}|[^{}])*))?\}"
-    r"|(?<![A-Za-z0-9])\$(?P<bare>[A-Z_][A-Z0-9_]*)\b"
-)
+_CLINE_KEYS = {"autoApprove", "alwaysAllow", "transportType"}
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, int | float):
-        return json.dumps(value)
-    return str(value) if hasattr(value, "__fspath__") else value
+def _timeout_in_seconds(entry: Mapping[str, Any]) -> Any:
+    """Read an editor's `timeout` where no file's name tells its unit.
 
-
-Argument = Annotated[str, BeforeValidator(_as_text)]
-
-
-def variables_in(text: str, *, bare: bool = True) -> list[str]:
-    """Those that have no default."""
-    matches = (match for match in _VARIABLE.finditer(text) if match["default"] is None)
-    return [match["braced"] or match["bare"] for match in matches if bare or match["braced"]]
-
-
-def all_variables_in(text: str) -> list[str]:
-    """Also those that have a default, and those within one."""
-    return [
-        name
-        for match in _VARIABLE.finditer(text)
-        for name in (match["braced"] or match["bare"], *all_variables_in(match["default"] or ""))
-    ]
-
-
-def with_braces(text: str) -> str:
-    """Writes each `$VAR` so that it is expanded in an argument too, and stays as it is if it is not set."""
-    return _VARIABLE.sub(
-        lambda match: f"${{{match['bare']}:-{match[0]}}}" if match["bare"] else match[0], text
-    )
-
-
-def expand_variables(text: str, environ: Mapping[str, str], *, bare: bool = True) -> str:
-    """Replace `${VAR}`, `${env:VAR}`, `${VAR:-default}` and, if `bare`, `$VAR`.
-
-    A variable that is not set stays as written.
+    Cline counts seconds, up to an hour. Claude Code, Copilot and Gemini CLI count milliseconds.
     """
-
-    def value(match: re.Match[str]) -> str:
-        if match["default"] is not None:
-            return environ.get(match["braced"]) or expand_variables(match["default"], environ, bare=bare)
-        return (
-            environ.get(match["braced"] or match["bare"], match[0]) if bare or match["braced"] else match[0]
-        )
-
-    return _VARIABLE.sub(value, text)
-
-
-def _in_seconds(timeout: Any) -> Any:
-    """Cline counts seconds, up to an hour. Claude Code and Gemini CLI count milliseconds."""
-    if type(timeout) in (int, float) and (timeout > _LONGEST_CLINE_TIMEOUT or timeout % 1000 == 0):
+    timeout = entry["timeout"]
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        return timeout
+    if timeout > _LONGEST_CLINE_TIMEOUT or (timeout % 1000 == 0 and _CLINE_KEYS.isdisjoint(entry)):
         return timeout / 1000
     return timeout
 
@@ -142,7 +94,7 @@ class McpServerConfig(FabricBaseModel):
     @classmethod
     def normalize(cls, data: dict[str, Any]) -> dict[str, Any]:
         if "timeout" in data:
-            data["timeout"] = _in_seconds(data["timeout"])
+            data["timeout"] = _timeout_in_seconds(data)
         if isinstance(data.get("enabled"), bool):
             data.setdefault("disabled", not data.pop("enabled"))
         if isinstance(data.get("tools"), list):  # Copilot's list, in which "*" is every tool.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from deephost_config.base import Amount, Count, FabricBaseModel, PathText, Text, nearest
 from deephost_config.errors import Fault
 from deephost_config.providers import PROVIDERS, Provider, provider_named
+from deephost_config.variables import all_variables_in, expand_values
 
 _CREDENTIAL_SETTING = re.compile(r"(.*_)?(api_key|credentials|password|access_token)")
 
@@ -19,6 +20,10 @@ def check_http_url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be a URL that starts with http:// or https://")
     return url
+
+
+def _check_base_url(url: str) -> str:
+    return url if all_variables_in(url) else check_http_url(url)
 
 
 def _check_variable_name(name: str) -> str:
@@ -60,8 +65,8 @@ class ModelConfig(FabricBaseModel):
     """The environment variable that holds the key. Only `openai` has a default, `OPENAI_API_KEY`."""
     auth: Literal["api_key", "none", "access_token", "password"] = "api_key"
     """`none` for a server that needs no key. For `gigachat`, what `api_key_env` holds."""
-    base_url: Annotated[str, AfterValidator(check_http_url)] | None = None
-    """The endpoint. Required for `nvidia` and `openai-compatible`."""
+    base_url: Annotated[str, AfterValidator(_check_base_url)] | None = None
+    """The endpoint. Required for `nvidia` and `openai-compatible`. `${NAME}` is expanded."""
     api: Literal["responses", "chat"] | None = None
     """Which of OpenAI's APIs to call. Default: `responses` for OpenAI itself, `chat` for any other server."""
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -79,7 +84,7 @@ class ModelConfig(FabricBaseModel):
     price: PriceConfig | None = None
     """Used for `usage.cost_usd` and `runtime.max_cost_usd`."""
     settings: dict[str, Any] = Field(default_factory=dict)
-    """Further arguments for the LangChain model class."""
+    """Further arguments for the LangChain model class. `${NAME}` is expanded."""
 
     @property
     def traits(self) -> Provider:
@@ -94,6 +99,13 @@ class ModelConfig(FabricBaseModel):
     @property
     def endpoint(self) -> str | None:
         return self.base_url or self.traits.base_url
+
+    def expanded(self, environ: Mapping[str, str]) -> Self:
+        """A copy with its variables filled in. It may hold secrets, so it is not to be stored."""
+        if not self.traits.real:
+            return self
+        written = {"base_url": self.base_url, "settings": self.settings}
+        return self.model_copy(update=expand_values(written, environ))
 
     def faults(self) -> Iterator[Fault]:
         if self.provider not in PROVIDERS and (meant := nearest(self.provider, PROVIDERS, 0.8)):

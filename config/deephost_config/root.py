@@ -12,8 +12,8 @@ from deephost_config.base import WHOLE, FabricBaseModel, Text, faults_of
 from deephost_config.environment import EnvironmentConfig
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.extensions import ExtensionsConfig
+from deephost_config.files import read_config_file
 from deephost_config.harness import HarnessConfig, SubagentConfig
-from deephost_config.jsonfile import read_json
 from deephost_config.mcp import McpConfig
 from deephost_config.models import ModelConfig
 from deephost_config.relay import RelayConfig
@@ -76,9 +76,9 @@ class FabricConfig(FabricBaseModel):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Load a JSON file. Its folder becomes the default base folder."""
+        """Load a JSON or YAML file. Its folder becomes the default base folder."""
         file = Path(path)
-        data, faults = read_json(file)
+        data, faults = read_config_file(file)
         try:
             config = cls.model_validate(data, context=WHOLE)
         except ValidationError as error:

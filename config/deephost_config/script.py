@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from deephost_config.base import FabricBaseModel, Text
 from deephost_config.errors import FabricConfigError
-from deephost_config.jsonfile import read_json
+from deephost_config.files import read_config_file
 from deephost_config.models import ModelConfig
 
 
@@ -39,7 +39,7 @@ def load_script(model: ModelConfig, base_dir: Path) -> Script:
     data = model.settings.get("script")
     if data is None:
         path = base_dir / model.model
-        data, duplicates = read_json(path)
+        data, duplicates = read_config_file(path)
         if duplicates:
             raise FabricConfigError.from_faults(duplicates, str(path))
     return Script.from_mapping({"steps": data} if isinstance(data, list) else data)

@@ -1,11 +1,14 @@
 """Tasks files as people save them, and arguments that cannot be used."""
 
+import gzip
+
 import pytest
 
 from deephost import FabricConfigError
 from deephost.frontends.batch.tasks import load_tasks
 
 ROWS = '{"id": "é", "input": "a\u2028b"}\n{"id": 2, "input": ["x", {"b": 1}], "workspace": "here"}\n'
+ARRAY = "// Two tasks.\n[\n" + ROWS.replace("\n", ",\n") + "]"
 
 
 @pytest.mark.parametrize(
@@ -16,6 +19,10 @@ ROWS = '{"id": "é", "input": "a\u2028b"}\n{"id": 2, "input": ["x", {"b": 1}], "
         ROWS.replace("\n", "\r\n \r\n\r\n").encode(),
         ROWS.replace("\n", "\r").encode(),
         ROWS.encode("utf-16"),
+        gzip.compress(ROWS.encode(), mtime=0),
+        f"// Two tasks.\n{ROWS}".encode(),
+        ARRAY.encode("utf-8-sig"),
+        gzip.compress(ARRAY.encode(), mtime=0),
         b"".join(f"{line}\n".encode("utf-8-sig") for line in ROWS.split("\n")),
     ],
 )
@@ -33,7 +40,7 @@ def test_saved_forms_give_the_same_tasks(tmp_path, data):
     ("row", "cause"),
     [
         (b'{"id": "1", "input": "x"}', "already used by line 1"),
-        (b'{"id": 2, "input": "x",}', "column 23: a trailing comma"),
+        (b'{"id": 2 "input": "x"}', "column 10: expecting ',' delimiter"),
         (b'{"id": 2}', "input: is required"),
         (b'{"id": true, "input": "x"}', "id: must be a text"),
         (b'{"id": 2, "input": []}', "input: is empty"),
@@ -41,7 +48,7 @@ def test_saved_forms_give_the_same_tasks(tmp_path, data):
         (b'{"id": 2, "input": "x", "chek": "true"}', "did you mean 'check'"),
         (b'{"id": 2, "input": "x", "check": " "}', "would always pass"),
         (b'{"id": 2, "input": "x", "workspace": "nowhere"}', "nowhere is not a folder"),
-        (b'{"id": 2, "input": "x", "input": "y"}', "'input' is given twice"),
+        (b'{"id": 2, "input": "x", "input": "y"}', "input: duplicate key"),
         (b'{"id": 2, "input": "x", "metadata": {"a": NaN}}', "JSON values only"),
         (b'{"id": 2, "input": "caf\xe9"}', "save the file as UTF-8"),
         (b'{"id": 2, "input": "x", "check": "%b"}' % (b"#" * 140_000), "check: is over the limit"),
@@ -55,7 +62,7 @@ def test_saved_forms_give_the_same_tasks(tmp_path, data):
         (b'{"id": 2, "input": "x", "files": {"a": "", "a/b": ""}}', "as a file and as a folder"),
         (b'{"id": 2, "input": "x", "files": {"a": "", "./a": ""}}', "given twice"),
         (b'"text"', "a task is one object"),
-        (b"```jsonl", "a Markdown fence"),
+        (b"```jsonl", "a Markdown code fence"),
         (b"{", "one whole line"),
     ],
     ids=lambda value: repr(value)[:60],
@@ -64,6 +71,24 @@ def test_a_bad_row_is_named_by_line(fabric, config, tmp_path, row, cause):
     (tmp_path / "tasks.jsonl").write_bytes(b'{"id": 1, "input": "x"}\n\n' + row + b"\n")
     with pytest.raises(FabricConfigError, match=f"line 3: .*{cause}"):
         fabric.batch(config, tmp_path / "tasks.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'[{"id": 1, "input": "x"},\n{"id": 2}]', "task 2: input: is required"),
+        (b'[{"id": 1, "input": "x", "id": 2}]', "task 1: id: duplicate key"),
+        (b'[{"id": 1, "input": "x"}\n{"id": 2}]', "line 2, column 1: expecting ','"),
+        (gzip.compress(ROWS.encode(), mtime=0)[:-9], "damaged or cut short"),
+        (gzip.compress(b" " * 2**21, mtime=0), "over the limit of 1 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_array_or_archive_is_explained(tmp_path, monkeypatch, data, cause):
+    monkeypatch.setattr("deephost.frontends.batch.taskfile.MAX_BYTES", 2**20)
+    (tmp_path / "tasks").write_bytes(data)
+    with pytest.raises(FabricConfigError, match=cause):
+        load_tasks(tmp_path / "tasks", tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,9 @@ def test_a_file_loads_however_it_was_saved(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('{\n  // why\n  "a": 1}', "line 2, column 3: JSON allows no comments"),
-        ('{"a": [1, 2,\n]}', "line 1, column 12: a trailing comma"),
-        ('{"a": 1,}', "line 1, column 8: a trailing comma"),
+        ('{\n  # why\n  "a": 1}', "line 2, column 3: a comment in JSON starts with //"),
+        ("models:\n  default: {}", "end the file's name in .yaml"),
+        ('{/* a\nb */ "a": 1,,}', "line 2, column 14: expecting property name"),
         ("{\n“a”: 1}", "line 2, column 1: curly quotes"),
         ('{"a": "b”\n}', "replace curly quotes"),
         ("{'a': 1}", "single quotes"),

@@ -117,7 +117,7 @@ async def test_a_server_starts_as_its_entry_says(fabric, config, model, tmp_path
         ({"args": ["${NOT_SET}"]}, "the variable NOT_SET is not set"),
         ({"cwd": "nowhere"}, "nowhere is not a folder"),
         ({"envFile": "absent.env"}, "absent.env cannot be read"),
-        ({"envFile": "bad.env"}, "line 3 of its envFile"),
+        ({"envFile": "bad.env"}, "bad.env, line 3: write NAME=value"),
     ],
 )
 async def test_doctor_names_what_keeps_a_server_from_starting(fabric, tmp_path, fields, cause):

@@ -71,6 +71,7 @@ def config_named(config: ModelConfig, name: str) -> ModelConfig:
 
 
 async def open_model(role: str, config: ModelConfig, base_dir: Path, stack: AsyncExitStack) -> Model:
+    config = config.expanded(os.environ)
     key = (os.environ.get(config.key_variable, "").strip() or NO_KEY) if config.key_variable else None
     try:
         if not config.traits.real:

@@ -12,6 +12,7 @@ from deephost.resolve.secrets import check_secrets
 from deephost.resolve.skills import check_skills
 from deephost.resolve.store import check_store
 from deephost.resolve.telemetry import check_telemetry
+from deephost.resolve.variables import check_variables
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_config.errors import FabricError
 
@@ -23,6 +24,7 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
     kinds = (
         check_models,
         check_environment,
+        check_variables,
         check_secrets,
         check_skills,
         check_memory,

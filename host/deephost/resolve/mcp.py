@@ -1,6 +1,5 @@
 """What it takes to reach each MCP server: its entry, with the variables expanded and the command found."""
 
-import io
 import os
 import re
 import shutil
@@ -11,15 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from deephost.types.reports import DoctorCheck, RunPlan
-from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig, expand_variables, variables_in
+from deephost_config.envfile import parse_env_file
+from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig
 from deephost_config.text import decode_text, explain_undecodable
+from deephost_config.variables import expand_variables, variable_fault
 
 # What a program needs to find its files and to reach the network. No model key is among them.
 _INHERITED = re.compile(
     r"HOME|PATH|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LC_ALL|LC_CTYPE|(?i:(https?|all|no)_proxy)"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|NODE_USE_(ENV_PROXY|SYSTEM_CA)"
 )
-_ASKS_THE_EDITOR = re.compile(r"\$\{(input|command|config|workspaceFolder):[^-{}][^{}]*\}")
 
 
 class Unusable(Exception):
@@ -84,12 +84,9 @@ def _variables(plan: RunPlan) -> Mapping[str, str]:
 
 
 def _expand(text: str, variables: Mapping[str, str], *, in_script: bool = False) -> str:
-    """An argument may be a shell's script, to which `$NAME` and an unknown `${name}` are left."""
-    if asked := _ASKS_THE_EDITOR.search(text):
-        raise Unusable(f"only an editor can fill in {asked[0]}; write ${{env:NAME}} and set that variable")
-    for name in variables_in(text, bare=not in_script):
-        if name not in variables and (name.isupper() or not in_script):
-            raise Unusable(f"the variable {name} is not set")
+    fault = variable_fault(text, variables, in_script=in_script)
+    if fault:
+        raise Unusable(fault)
     return expand_variables(text, variables, bare=not in_script)
 
 
@@ -98,26 +95,20 @@ def _own_variables(server: McpServerConfig, plan: RunPlan) -> dict[str, str]:
     given = {name: _expand(value, variables) for name, value in server.env.items() if value is not None}
     if not server.env_file:
         return given
-    return {
-        **_read_env_file(plan.base_dir / os.path.expanduser(_expand(server.env_file, variables))),
-        **given,
-    }
+    file = plan.base_dir / os.path.expanduser(_expand(server.env_file, variables))
+    return {**_read_env_file(file), **given}
 
 
 def _read_env_file(file: Path) -> dict[str, str]:
-    """No message quotes the file, as any part of it may be a key."""
-    from dotenv.parser import parse_stream  # Few configs need it.
-
     try:
-        bindings = list(parse_stream(io.StringIO(decode_text(file.read_bytes()), newline=None)))
+        # None of the caller's variables: a server gets only those that its entry names.
+        return parse_env_file(decode_text(file.read_bytes()), {})
     except OSError as error:
         raise Unusable(f"its envFile {file} cannot be read ({error.strerror})") from None
     except UnicodeDecodeError as error:
         raise Unusable(f"its envFile {file} cannot be read ({explain_undecodable(error)})") from None
-    if bad := [binding.original for binding in bindings if binding.error]:
-        line = bad[0].line + bad[0].string.removesuffix(bad[0].string.lstrip()).count("\n")
-        raise Unusable(f"line {line} of its envFile {file} is not NAME=value")
-    return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
+    except ValueError as error:
+        raise Unusable(f"its envFile {file}, {error}") from None
 
 
 def server_environments(plan: RunPlan) -> Iterator[dict[str, str]]:

@@ -10,11 +10,17 @@ from pydantic import ValidationError
 from deephost.types.reports import resolve
 from deephost_config.base import faults_of
 from deephost_config.errors import FabricConfigError, Fault
-from deephost_config.jsonfile import read_json
-from deephost_config.mcp import STDIO_KEYS, McpConfig, McpServerConfig, with_braces
+from deephost_config.files import read_config_file
+from deephost_config.mcp import STDIO_KEYS, McpConfig, McpServerConfig
 from deephost_config.root import FabricConfig
+from deephost_config.variables import with_braces
 
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".roo", ".gemini")
+# The names of Cline's, Roo Code's and Kilo Code's files or folders, and of Gemini CLI's folder.
+_TIMEOUT_UNITS_PER_SECOND = {
+    **dict.fromkeys(("cline_mcp_settings.json", "mcp_settings.json", ".cline", ".roo", ".kilocode"), 1),
+    ".gemini": 1000,
+}
 _PROJECT_VARIABLE = re.compile(
     r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR|(workspaceFolderBasename))\}"
 )
@@ -34,7 +40,7 @@ def with_servers_in_use(config: FabricConfig, base_dir: Path) -> FabricConfig:
 
 def _read_servers(path: str, config: FabricConfig, base_dir: Path) -> dict[str, McpServerConfig]:
     file = Path(os.path.abspath(base_dir / os.path.expanduser(path)))
-    data, faults = read_json(file, comments=True)
+    data, faults = read_config_file(file)
     where, entries = _entries_in(data)
     if not isinstance(entries, dict):
         fault = Fault((), 'it has no object "mcpServers" or "servers" at the top')
@@ -48,7 +54,7 @@ def _read_servers(path: str, config: FabricConfig, base_dir: Path) -> dict[str, 
         if name in config.mcp.servers or _is_switched_off(name, data):
             continue
         try:
-            servers[name] = server = _server(entry)
+            servers[name] = server = _server(_with_timeout_unit(entry, file))
         except ValidationError as error:
             faults += [Fault((*where, name, *fault.path), fault.message) for fault in faults_of(error)]
             continue
@@ -102,6 +108,15 @@ def _with_project(value: Any, project: Path) -> Any:
     if isinstance(value, str):
         return _PROJECT_VARIABLE.sub(lambda match: project.name if match[1] else str(project), value)
     return value
+
+
+def _with_timeout_unit(entry: Any, file: Path) -> Any:
+    """Turn `timeout` into `timeout_seconds`, if the kind of file tells its unit."""
+    units = _TIMEOUT_UNITS_PER_SECOND.get(file.name) or _TIMEOUT_UNITS_PER_SECOND.get(file.parent.name)
+    if not (units and isinstance(entry, dict) and type(entry.get("timeout")) in (int, float)):
+        return entry
+    others = {key: value for key, value in entry.items() if key != "timeout"}
+    return {"timeout_seconds": entry["timeout"] / units, **others}
 
 
 def _server(entry: Any) -> McpServerConfig:

@@ -8,13 +8,6 @@ from deephost.resolve.prompts import inline_system_prompt
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan, resolve_environ
 from deephost_config.loader import ConfigSource, PathLike, find_base_dir, load_config
-from deephost_config.root import FabricConfig
-
-# These say where a process finds its programs, files and network, which differs inside a sandbox.
-_STEERS_A_PROCESS = re.compile(
-    r"PATH|HOME|USER|SHELL|TMPDIR|TZ|LANG|(LC_|LD_|DYLD_|PYTHON|SSL_|GIT_|XDG_).*|.*_(PROXY|CA_BUNDLE)",
-    re.IGNORECASE,
-)
 
 
 def make_plan(
@@ -24,19 +17,9 @@ def make_plan(
     base = find_base_dir(source, base_dir)
     plan = RunPlan.of(with_servers_in_use(config, base), base)
     inline_system_prompt(plan)
-    resolve_environ(plan, _own_variables(config, env or {}))
+    _check_env(env or {})
+    resolve_environ(plan, env or {})
     return plan
-
-
-def _own_variables(config: FabricConfig, env: Mapping[str, str]) -> dict[str, str]:
-    """What is laid over the process's variables: `environment.env`, then `env`."""
-    _check_env(env)
-    configured = config.environment.env
-    if config.sandbox_provider.has_shell:
-        configured = {
-            name: value for name, value in configured.items() if not _STEERS_A_PROCESS.fullmatch(name)
-        }
-    return {**configured, **env}
 
 
 def _check_env(env: Mapping[str, str]) -> None:

@@ -9,7 +9,7 @@ from deephost.resolve.environment import withheld_variables
 from deephost.resolve.mcp import server_environments
 from deephost.resolve.redactor import REDACTED, Redactor, Secret
 from deephost.types.reports import DoctorCheck, RunPlan
-from deephost_config.mcp import all_variables_in, expand_variables
+from deephost_config.variables import all_variables_in, expand_variables
 
 # Shorter values are stand-ins such as "none" or "x"; hiding them would garble ordinary text.
 MIN_SECRET_LENGTH = 8
@@ -104,5 +104,3 @@ def _walk(
         environ = {name: "" if name in kept else plan.environ[name] for name in used if name in plan.environ}
         source, expanded = path[-1] if is_named else ".".join(path), expand_variables(value, environ)
         yield source, expanded.strip(), looks_secret(flag or path[-1])
-        if used and is_named:
-            yield source, value, False  # `environment.env` is handed on as it is written.

@@ -7,7 +7,7 @@ from deephost.resolve.credentials import credentials_in
 from deephost.resolve.packages import check_package
 from deephost.types.errors import install_extra
 from deephost.types.reports import DoctorCheck, RunPlan, raise_failures
-from deephost_config.mcp import all_variables_in, expand_variables, variables_in
+from deephost_config.variables import all_variables_in, expand_variables, variable_fault, variables_in
 
 STORE_KEY = "runtime.store"
 _EXAMPLE = "postgresql://user:password@host:5432/database"
@@ -48,7 +48,9 @@ def _faults(written: str, plan: RunPlan) -> Iterator[DoctorCheck]:
             fix = "Set it, or write a password's $ as %24."
             yield DoctorCheck.failed(STORE_KEY, "credential_missing", f"{which} is not set.", fix)
             return
-    if cause := _flaw_in(_expanded(written, plan)):
+    if variable_fault(written, plan.environ):
+        yield unreadable_url("it holds a variable in a form that is not understood; write ${NAME}")
+    elif cause := _flaw_in(_expanded(written, plan)):
         yield unreadable_url(cause)
 
 
@@ -63,7 +65,8 @@ def _leaks(written: str, plan: RunPlan) -> Iterator[DoctorCheck]:
     config = plan.config
     handed_on = {"environment.env_names": config.environment.env_names}
     if config.sandbox_provider.has_shell:
-        handed_on["environment.env"] = list(config.environment.env)
+        env = config.environment.env
+        handed_on["environment.env"] = [*env, *all_variables_in(" ".join(env.values()))]
     for name, server in config.mcp.servers.items():
         handed_on[f"mcp.{name}"] = all_variables_in(server.model_dump_json())
     for key, names in handed_on.items():

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
+from deephost.types.environ import runtime_environ
 from deephost.types.errors import error_for
 from deephost.types.record import Record
 from deephost_config.root import FabricConfig
@@ -68,7 +69,7 @@ class RunPlan(Record):
     artifacts: Path
     workspace: Path | None
 
-    _own_variables: Mapping[str, str] = PrivateAttr(default_factory=dict)
+    _given_variables: Mapping[str, str] = PrivateAttr(default_factory=dict)
     _environ: Mapping[str, str] | None = PrivateAttr(default=None)
 
     @property
@@ -76,9 +77,14 @@ class RunPlan(Record):
         """The runtime's own variables. A host is started with them, so there they are the process's."""
         return os.environ if self._environ is None else self._environ
 
+    @property
+    def given_variables(self) -> Mapping[str, str]:
+        """What the caller passed as `env=`."""
+        return self._given_variables
+
     def __getstate__(self) -> dict[Any, Any]:
         """The variables hold keys, so they stay in this process."""
-        return {**super().__getstate__(), "__pydantic_private__": {"_own_variables": {}, "_environ": None}}
+        return {**super().__getstate__(), "__pydantic_private__": {"_given_variables": {}, "_environ": None}}
 
     @classmethod
     def of(cls, config: FabricConfig, base_dir: Path) -> Self:
@@ -95,11 +101,11 @@ class RunPlan(Record):
         )
 
 
-def resolve_environ(plan: RunPlan, own_variables: Mapping[str, str] | None = None) -> None:
+def resolve_environ(plan: RunPlan, given_variables: Mapping[str, str] | None = None) -> None:
     """Once for each host, so that a new one sees a key that was changed meanwhile."""
-    if own_variables is not None:
-        plan._own_variables = dict(own_variables)
-    plan._environ = {**os.environ, **plan._own_variables}
+    if given_variables is not None:
+        plan._given_variables = dict(given_variables)
+    plan._environ = runtime_environ(plan.config, plan._given_variables)
 
 
 def resolve(base_dir: Path, path: str) -> Path:

@@ -17,6 +17,7 @@ from deephost_adapter.telemetry.native.delivery import Delivery
 from deephost_adapter.telemetry.native.gen_ai import GEN_AI
 from deephost_adapter.telemetry.native.openinference import OPENINFERENCE
 from deephost_config.relay import RelayOpenTelemetryEndpointConfig as EndpointConfig
+from deephost_config.variables import expand_values
 
 _VERSION = version("deephost")
 _HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS")
@@ -63,7 +64,8 @@ def _exporter(endpoint: EndpointConfig | None) -> SpanExporter:
     url = urlsplit(endpoint.endpoint)
     if not grpc and url.path in ("", "/"):
         url = url._replace(path="/v1/traces")
-    headers = endpoint.headers | {name: os.environ[key].strip() for name, key in endpoint.header_env.items()}
+    headers = expand_values(endpoint.headers, os.environ)
+    headers |= {name: os.environ[key].strip() for name, key in endpoint.header_env.items()}
     with _without_ambient_headers():
         return _exporter_class(grpc)(  # type: ignore[call-arg]
             endpoint=url.geturl(),

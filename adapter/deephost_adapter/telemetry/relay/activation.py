@@ -12,7 +12,7 @@ from nemo_relay import guardrails, plugin
 from deephost.resolve.redactor import Redactor
 from deephost.types.errors import error_for
 from deephost_adapter.telemetry.base import as_warning
-from deephost_adapter.telemetry.relay.settings import RelaySettings
+from deephost_adapter.telemetry.relay.settings import RelaySettings, with_headers_expanded
 
 _NO_PLUGINS = Path(__file__).with_name("no_plugins.toml")
 _SANITIZER = "deephost.secrets"
@@ -26,7 +26,7 @@ class Activation:
         self._files: dict[Path, int] = {}
         """The ATOF files that Relay has open, with their inodes."""
         self._seen: Counter[tuple[str, str]] = Counter()
-        self._notes = _validate(settings.document(), redactor)
+        self._notes = _validate(with_headers_expanded(settings.document()), redactor)
 
         def sanitize(event: Any, fields: Any) -> Any:
             return redactor(fields)
@@ -57,7 +57,10 @@ class Activation:
             # Relay would not start with an unknown kind, even where the policy says to warn or ignore.
             unwritable = [file for file in self._settings.atof_files if file not in files]
             document = self._settings.document(without=[*unwritable, *self._settings.unknown_kinds])
-            self._active, self._files = await plugin.initialize(document, _NO_PLUGINS), files
+            self._active, self._files = (
+                await plugin.initialize(with_headers_expanded(document), _NO_PLUGINS),
+                files,
+            )
         return self._active is not None
 
     async def deactivate(self, seconds: float, warnings: list[str]) -> None:

@@ -10,6 +10,7 @@ from nemo_relay import plugin
 
 from deephost.types.reports import RunPlan, resolve
 from deephost_config.relay import RelayAtofFileSinkConfig, RelayConfig
+from deephost_config.variables import expand_values
 
 # As for native telemetry, Relay's five seconds would hold back a trace and the news that it was lost.
 _EXPORT_DELAY_MILLIS = 200
@@ -74,6 +75,18 @@ class RelaySettings:
                 self.atif_folder / name for name in sorted(glob.glob(pattern, root_dir=self.atif_folder))
             )
             yield from (("atif", file) for file in found if file not in self.atof_files)
+
+
+def with_headers_expanded(document: Any) -> Any:
+    """Copy a document for Relay itself. The one that is saved keeps its `${NAME}`s."""
+    if isinstance(document, list):
+        return [with_headers_expanded(item) for item in document]
+    if not isinstance(document, dict):
+        return document
+    return {
+        key: expand_values(value, os.environ) if key == "headers" else with_headers_expanded(value)
+        for key, value in document.items()
+    }
 
 
 def _file_of(sink: dict[str, Any]) -> Path | None:

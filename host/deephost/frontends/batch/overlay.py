@@ -40,6 +40,7 @@ def overlay(config: FabricConfig, changes: Mapping[str, Any]) -> FabricConfig:
     if system is not None:
         base["instructions"] = {}
     for role, model in changes.get("models", {}).items():
+        _refuse_variables(role, model.get("settings", {}), base["models"][role]["settings"])
         if model.get("model", (old := base["models"][role])["model"]) != old["model"]:
             # These told of the batch's model.
             old.update(price=None, context_window=None)
@@ -50,6 +51,13 @@ def overlay(config: FabricConfig, changes: Mapping[str, Any]) -> FabricConfig:
         raise ValueError("; ".join(f"config.{fault}" for fault in faults_of(error))) from None
     _narrow_tools(merged, config)
     return merged
+
+
+def _refuse_variables(role: str, settings: Mapping[str, Any], batch_settings: Mapping[str, Any]) -> None:
+    """A model's settings are expanded, and a task must not read the caller's variables."""
+    for key, value in settings.items():
+        if key != "script" and value != batch_settings.get(key) and "$" in str(value):
+            raise ValueError(f"config.models.{role}.settings.{key}: a task cannot use variables")
 
 
 def _refuse_others(changes: Any, base: Mapping[str, Any], allowed: Mapping[str, Any], where: str) -> None:

@@ -1,4 +1,4 @@
-"""Read tasks from a JSON Lines file or from mappings, and name every bad one before any runs."""
+"""Read tasks from a file or from mappings, and name every bad one before any runs."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from deephost.frontends.batch.files import InlineFiles
-from deephost.frontends.batch.jsonl import rows_of
+from deephost.frontends.batch.taskfile import rows_of
 from deephost.types.content import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
 from deephost.types.inputs import input_text
 from deephost.types.reports import resolve

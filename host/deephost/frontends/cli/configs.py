@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from deephost import FabricConfig, ModelConfig
-from deephost.frontends.cli.default_config import CONFIG_NAME
+from deephost.frontends.cli.default_config import config_in
 from deephost.frontends.cli.env_file import load_env_file
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.providers import usual_model
@@ -13,7 +13,7 @@ from deephost.frontends.cli.trust.check import check_trust
 
 
 def config_file(path: Path) -> Path:
-    return path / CONFIG_NAME if path.is_dir() else path
+    return config_in(path) if path.is_dir() else path
 
 
 def load_config(

@@ -2,11 +2,22 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperArgument
 
+from deephost_config.files import CONFIG_SUFFIXES
+from deephost_config.jsonfile import first_character
+from deephost_config.text import decode_text
+
 CONFIG_NAME = "agent.json"
+
+
+def config_in(folder: Path) -> Path:
+    """The folder's `agent.json`, or else the first of `agent.jsonc`, `agent.yaml` and `agent.yml` that it has."""
+    usual = folder / CONFIG_NAME
+    return next(filter(os.path.exists, map(usual.with_suffix, CONFIG_SUFFIXES)), usual)
 
 
 def make_config_optional(command: Any) -> None:
@@ -15,7 +26,7 @@ def make_config_optional(command: Any) -> None:
 
 
 def with_config(command: Any, parent: Any, words: list[str]) -> list[str]:
-    return [CONFIG_NAME, *words] if _lacks_config(command, parent, words) else words
+    return [str(config_in(Path())), *words] if _lacks_config(command, parent, words) else words
 
 
 def _arguments(command: Any) -> list[TyperArgument]:
@@ -32,9 +43,21 @@ def _lacks_config(command: Any, parent: Any, words: list[str]) -> bool:
     first, *others = (parsed.get(argument.name) for argument in arguments)
     if not first:
         return True
-    if not others or os.path.isdir(first) or first.endswith(".json"):
+    if not others or os.path.isdir(first):
         return False
-    if any(argument.required and not given for argument, given in zip(arguments[1:], others, strict=True)):
+    missing = [argument for argument, given in zip(arguments[1:], others, strict=True) if not given]
+    if first.endswith(CONFIG_SUFFIXES):
+        # Tasks may be a JSON file too.
+        return any(argument.name == "tasks" for argument in missing) and _is_array(first)
+    if any(argument.required for argument in missing):
         return True
     takes_many = arguments[-1].nargs == -1
     return takes_many and not os.path.exists(first) and bool(re.fullmatch(r"(runtime-)?[0-9a-f]+", first))
+
+
+def _is_array(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return first_character(decode_text(file.read(4096), "replace")) == "["
+    except OSError:
+        return False

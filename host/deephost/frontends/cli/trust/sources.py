@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from deephost import FabricConfig, RunPlan
-from deephost_config.jsonfile import read_json
+from deephost_config.files import read_config_file
 
 _GRANTS_NOTHING = re.compile(r"\$schema|metadata\..*|instructions\.system(\.content)?")
 
@@ -29,7 +29,7 @@ class Source:
     def settings(self) -> dict[str, Any]:
         if not self.is_json:
             return {"its variables (SHA-256)": hashlib.sha256(self.path.read_bytes()).hexdigest()}
-        data = read_json(self.path, comments=True)[0]
+        data = read_config_file(self.path)[0]
         return {key: value for key, value in _leaves("", data) if not _GRANTS_NOTHING.fullmatch(key)}
 
 
