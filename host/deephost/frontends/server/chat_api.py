@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions: each request is one run, on a thread of its own."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Response
@@ -16,6 +16,7 @@ from deephost.frontends.server.errors import (
     unsupported,
 )
 from deephost.frontends.server.graph_api.bodies import Metadata
+from deephost.frontends.server.idempotency import already_run, has_idempotency_key, no_retry, submit_once
 from deephost.frontends.server.service import Call, Streamed, StrictRoute, unless_client_leaves
 from deephost.frontends.server.state.records import RESULT, Failure, Frame, Order, Run, Thread
 from deephost.frontends.server.views import Json
@@ -89,14 +90,18 @@ async def complete(call: Call, body: ChatRequest) -> Response:
     agent, order = call.agent(body.model, "model"), _order(body)
     metadata = {**body.metadata, **({"user": body.user} if body.user else {})}
     thread = Thread(owner=call.caller.id, temporary=not body.store, metadata=metadata)
-    run = Run(thread_id=thread.thread_id, assistant_id=agent.name)
-    await call.submit(run, order, thread)
+    new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name)
+    run = await submit_once(call, body, new_run, order, thread)
 
-    headers = {"X-Deephost-Thread": thread.thread_id} if body.store else {}
+    async def abandon() -> None:
+        if not has_idempotency_key(call):
+            await call.canceller(run)()
+
+    headers = {"X-Deephost-Thread": run.thread_id} if body.store else {}
     if ignored := sorted(body.model_fields_set & Sampling.model_fields.keys()):
         headers["X-Deephost-Ignored"] = ", ".join(ignored)
     wanted = ("chunk", "usage") if body.stream_options.include_usage else ("chunk",)
-    frames = _frames(call, run, wanted if body.stream else None)
+    frames = _frames(call, run, wanted if body.stream else None, abandon)
     first: list[Frame | None] = []
 
     async def begin() -> None:
@@ -104,22 +109,20 @@ async def complete(call: Call, body: ChatRequest) -> Response:
 
     # A failure that comes first is told by the status.
     if not await unless_client_leaves(call.receive, begin()):
-        await call.canceller(run)()
+        await abandon()
         return Response(status_code=499)
     if (frame := first[0]) and frame.event == "error":
         failure = Failure.model_validate_json(frame.data)
-        response = Refusal.of(failure.error, failure.message).response(call.url.path)
-        response.headers["X-Should-Retry"] = (
-            "false"  # Tools may have run, and OpenAI's clients would repeat them.
-        )
-        return response
+        if failure == _ENDED_EARLY and run is not new_run:
+            raise already_run("Its answer is no longer kept. To run it again, use a new key.")
+        raise no_retry(Refusal.of(failure.error, failure.message))
     if frame and not body.stream:
         return Response(frame.data, headers=headers, media_type="application/json")
-    return Streamed(_events(frame, frames), "text/event-stream", headers, call.canceller(run))
+    return Streamed(_events(frame, frames), "text/event-stream", headers, abandon)
 
 
 async def _frames(
-    call: Call, run: Run, streamed: tuple[str, ...] | None
+    call: Call, run: Run, streamed: tuple[str, ...] | None, abandon: Callable[[], Awaitable[None]]
 ) -> AsyncGenerator[Frame | None, None]:
     """Ends with the result or an error. For a stream, None marks a quiet time."""
     expected = 0
@@ -131,7 +134,7 @@ async def _frames(
                 yield Frame(
                     "error", encode(Failure(error="cancelled", message="The stream was read too slowly."))
                 )
-                await call.canceller(run)()
+                await abandon()
                 return
             expected = number + 1
             if frame.event in (RESULT, "error"):

@@ -22,6 +22,13 @@ class Elsewhere(Exception):
     """The thread's next run is for another replica, so the worker here must let the thread go."""
 
 
+class DuplicateRequest(Exception):
+    """A run has been added with the same `RequestKey`. That run and its thread may be gone by now."""
+
+    def __init__(self, fingerprint: str, thread_id: str, run_id: str) -> None:
+        self.fingerprint, self.thread_id, self.run_id = fingerprint, thread_id, run_id
+
+
 class ServerState(Protocol):
     """Each call is one transaction, which outlasts the process. Any may raise a `Refusal`."""
 
@@ -43,7 +50,10 @@ class ServerState(Protocol):
         """With its runs. Signals `lost`."""
 
     async def add_run(self, run: Run, order: Order) -> None:
-        """Applies the run's strategy and the limits, binds the thread to the agent, and signals `queued`."""
+        """Applies the run's strategy and the limits, binds the thread to the agent, and signals `queued`.
+
+        Raises `DuplicateRequest`, and changes nothing, if the order's key must be new and is not.
+        """
 
     async def run(self, thread_id: str, run_id: str) -> Run | None: ...
 

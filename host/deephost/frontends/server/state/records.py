@@ -71,6 +71,16 @@ class Checkpoint(NamedTuple):
     at_input: bool = False
 
 
+class RequestKey(BaseModel):
+    """What tells a request from a retry of it. It is remembered for longer than the run."""
+
+    key: str
+    fingerprint: str
+    """A hash of what was asked."""
+    must_be_new: bool
+    """If so, the run is not added when the key is known."""
+
+
 class Order(BaseModel):
     """What a run is to do. Its secrets are hidden, and it is kept only until the run ends."""
 
@@ -86,6 +96,7 @@ class Order(BaseModel):
     subgraphs: bool = False
     max_steps: int | None = None
     trace: dict[str, str] = Field(default_factory=dict)
+    request_key: RequestKey | None = None
     personal: bool = True
     """It needs its user's `env` or `context`, which only a server's memory has."""
 

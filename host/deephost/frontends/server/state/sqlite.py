@@ -12,9 +12,9 @@ from deephost.frontends.server.state.tables import Row, Tables
 
 FILE_NAME = "state.sqlite"
 
-_VERSION = 1
-_SCHEMA = f"""
-BEGIN;
+# Each entry takes the file from one version to the next.
+_VERSIONS = [
+    """
 CREATE TABLE threads (
     thread_id TEXT PRIMARY KEY, owner TEXT, temporary INT, status TEXT, created_at REAL, updated_at REAL,
     metadata TEXT, record TEXT
@@ -25,9 +25,14 @@ CREATE TABLE runs (number INTEGER PRIMARY KEY, run_id TEXT UNIQUE, thread_id TEX
 CREATE INDEX runs_by_thread ON runs (thread_id);
 CREATE TABLE queue (number INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, thread_id TEXT, what TEXT);
 CREATE INDEX queue_by_thread ON queue (thread_id);
-PRAGMA user_version = {_VERSION};
-COMMIT;
-"""
+""",
+    """
+CREATE TABLE request_keys (
+    request_key TEXT PRIMARY KEY, fingerprint TEXT, thread_id TEXT, run_id TEXT, created_at REAL
+);
+CREATE INDEX request_keys_by_age ON request_keys (created_at);
+""",
+]
 
 
 def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
@@ -38,13 +43,14 @@ def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
         for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL"):
             db.execute(f"PRAGMA {pragma}")
         db.executescript("PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON; BEGIN EXCLUSIVE; COMMIT;")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) == 0:
-            db.executescript(_SCHEMA)
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        for number, statements in enumerate(_VERSIONS[version:], version + 1):
+            db.executescript(f"BEGIN; {statements} PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise cannot_serve(f"Another server is using {folder}. {if_busy}") from None
         raise cannot_serve(f"The server's state in {folder} cannot be used: {error}.") from None
-    if version > _VERSION:
+    if version > len(_VERSIONS):
         raise cannot_serve(f"{path} was written by a newer deephost. Upgrade this one.")
     return db
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from deephost.frontends.server.errors import Refusal, conflict, encode, not_found
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.protocol import SortKey
+from deephost.frontends.server.state.protocol import DuplicateRequest, SortKey
 from deephost.frontends.server.state.records import (
     CancelAction,
     Claim,
     Order,
+    RequestKey,
     Run,
     RunStatus,
     Signal,
@@ -22,6 +23,8 @@ from deephost.frontends.server.state.records import (
 
 Row = tuple[Any, ...]
 Columns = dict[str, Any]
+
+_REQUEST_KEY_SECONDS = 24 * 3600
 
 
 class Tables(ABC):
@@ -144,7 +147,27 @@ class Tables(ABC):
             number = self._value("SELECT number FROM @runs WHERE run_id = ?", run.run_id)
             self._insert("queue", {"number": number, **self._queue_columns(thread, run, order)})
 
+    def _remember_request(self, request: RequestKey, run: Run) -> None:
+        now = time.time()
+        self.rows("DELETE FROM @request_keys WHERE created_at < ?", now - _REQUEST_KEY_SECONDS)
+        columns = {
+            "request_key": request.key,
+            "fingerprint": request.fingerprint,
+            "thread_id": run.thread_id,
+            "run_id": run.run_id,
+            "created_at": now,
+        }
+        # Of two replicas that insert one key at once, the second waits here and then reads the first's row.
+        ending = "ON CONFLICT (request_key) DO UPDATE SET created_at = excluded.created_at"
+        self._insert("request_keys", columns, ending)
+        sql = "SELECT fingerprint, thread_id, run_id FROM @request_keys WHERE request_key = ?"
+        ((fingerprint, thread_id, run_id),) = self.rows(sql, request.key)
+        if request.must_be_new and run_id != run.run_id:
+            raise DuplicateRequest(fingerprint, thread_id, run_id)
+
     def add_run(self, run: Run, order: Order) -> None:
+        if order.request_key:
+            self._remember_request(order.request_key, run)
         thread, earlier = self._existing(run.thread_id), self.active_runs(run.thread_id)
         strategy, limits = run.multitask_strategy, self._limits
         if thread.agent not in (None, run.assistant_id):

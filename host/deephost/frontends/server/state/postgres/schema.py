@@ -36,7 +36,14 @@ _VERSIONS: Final = [
         written_at timestamptz NOT NULL DEFAULT clock_timestamp(),
         PRIMARY KEY (run_id, first)
     );
+    """,
     """
+    CREATE TABLE deephost_request_keys (
+        request_key text PRIMARY KEY, fingerprint text NOT NULL, thread_id text NOT NULL, run_id text NOT NULL,
+        created_at float8 NOT NULL
+    );
+    CREATE INDEX ON deephost_request_keys (created_at);
+    """,
 ]
 
 
