@@ -1,16 +1,19 @@
 """The values of `environment.provider`. Other code asks these descriptions, and tests no provider's name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, ConfigDict, Field
 
 from deephost_config.base import Count, FabricBaseModel, PathText, Text
 from deephost_config.extensions import is_reference
+from deephost_config.network import NetworkSetting
 
 WORKSPACE = "/workspace"
 SKILLS = "/skills"
+_CANNOT_LIMIT_NETWORK = "this provider cannot limit the network; only bubblewrap can"
 
 
 def _own_folder(path: str) -> str:
@@ -23,6 +26,8 @@ def _own_folder(path: str) -> str:
 class ShellSettings(FabricBaseModel):
     """`environment.settings` for the `shell` provider."""
 
+    refused: ClassVar[Mapping[str, str]] = {"network": _CANNOT_LIMIT_NETWORK}
+
     command_timeout_seconds: Count = Field(default=1800, le=3600)
     """How long a command may run when the agent gives no timeout."""
     setup: Text | None = None
@@ -32,8 +37,8 @@ class ShellSettings(FabricBaseModel):
 class BubblewrapSettings(ShellSettings):
     """`environment.settings` for the `bubblewrap` provider."""
 
-    network: bool = False
-    """Share the machine's network, its loopback services included."""
+    network: NetworkSetting = False
+    """The hosts that commands may reach. `true` shares the machine's network, its loopback services included."""
     read_only_paths: list[PathText] = Field(default_factory=list)
     """Further files and folders that commands may read, each at its own path."""
     writable_paths: list[PathText] = Field(default_factory=list)
@@ -69,7 +74,10 @@ class FactorySettings(ShellSettings):
 
     @classmethod
     def normalize(cls, data: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in data.items() if key in cls.model_fields}
+        known = set(cls.model_fields)
+        if isinstance(data.get("network"), Mapping) and "allow" in data["network"]:
+            known.add("network")  # So that it is refused: nothing here would enforce the list.
+        return {key: value for key, value in data.items() if key in known}
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ async def test_a_call_that_swallows_cancels_ends_all_the_same():
     halt = asyncio.get_running_loop().create_future()
     halt.get_loop().call_soon(halt.set_result, "cancelled")
     with (
-        acting(Scope(RunningTurn(None, halt, 0, None, None, None), None)),
+        acting(Scope(RunningTurn(None, halt, None, None, None), None)),
         pytest.raises(asyncio.CancelledError),
     ):
         await cancellable(stubborn(), patience=0.01)

@@ -24,7 +24,7 @@ def faults(tmp_path):
     ("provider", "settings", "message"),
     [
         ("bubblewrap", {"netwrk": True}, r"environment.settings.netwrk: unknown key; did you mean 'network'"),
-        ("b3os", {"network": True}, r"environment.settings.network: unknown key"),
+        ("b3os", {"network": True}, r"environment.settings.network: this provider cannot limit"),
         ("b3os", {"lifetime_seconds": 0}, r"settings.lifetime_seconds: must be greater than 0"),
         ("shell", {"command_timeout_seconds": 4000}, r"less than or equal to 3600"),
         ("local", {"network": False}, r"settings.network: provider 'local' has no settings"),

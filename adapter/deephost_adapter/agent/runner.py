@@ -72,10 +72,9 @@ class DeepAgent:
 
     async def run(self, request: Turn, halt: Halt) -> Done:
         limits = self._config.runtime
-        deadline = asyncio.get_running_loop().time() + limits.timeout_seconds
         history = self._thread.history
         turn = RunningTurn(
-            request, halt, deadline, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
+            request, halt, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
         )
         meter = Meter(turn, limits)
         observed = self._observed(request)

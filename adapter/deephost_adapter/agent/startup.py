@@ -60,7 +60,7 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         workspace = plan.workspace or start.folder / "workspace"
         workspace.mkdir(exist_ok=True)
         folders = {name: skill.folder for name, skill in skills.items()}
-        spec = EnvironmentSpec(plan, workspace, start.folder / "offload", folders)
+        spec = EnvironmentSpec(plan, workspace, start.folder / "offload", folders, ask=sink.ask)
         environment = await stack.enter_async_context(open_environment(spec))
         for model in models.values():
             model.fit_profile(workspace, environment.workspace_path("."))

@@ -30,8 +30,6 @@ _PREVIEW_LENGTH = 2000
 class RunningTurn:
     request: Turn
     halt: Halt
-    deadline: float
-    """On the event loop's clock."""
     sink: Sink
     redactor: Redactor
     read_blob: Callable[[str], bytes]

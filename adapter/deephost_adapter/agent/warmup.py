@@ -61,6 +61,11 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
 
 
 class _Unheard:
+    seconds_left = 0.0
+
+    async def ask(self, kind: str, content: object) -> None:
+        pass
+
     def event(self, event: StreamEvent) -> None:
         wire.encode(wire.Emitted(event=event))
 

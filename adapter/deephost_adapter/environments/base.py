@@ -1,7 +1,7 @@
 """What the agent's graph needs from the place where it works."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,8 +9,16 @@ from typing import Any, Protocol
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
+from deephost.process.wire import QuestionKind
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, ErrorInfo
+
+Ask = Callable[[QuestionKind, Any], Awaitable[Any]]
+"""See `Sink.ask`."""
+
+
+async def _ask_nobody(kind: QuestionKind, content: Any) -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class EnvironmentSpec:
     """A folder of the runtime's own for large tool results and summarized history. It may not exist yet."""
     skills: Mapping[str, Path]
     """Each skill's folder by its name."""
+    ask: Ask = field(default=_ask_nobody, kw_only=True)
 
     @property
     def scratch(self) -> Path:

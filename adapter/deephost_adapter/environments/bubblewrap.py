@@ -13,9 +13,9 @@ from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan, resolve
 from deephost.workspace.hidden import DEFAULT_ARTIFACTS
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
-from deephost_adapter.environments.commands.process import ProcessMachine
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
 from deephost_adapter.environments.guest.runner import STANDARD_PATH
+from deephost_adapter.environments.network.machine import SandboxMachine
 from deephost_config.sandbox_paths import workspace_root
 from deephost_config.sandboxes import SKILLS, BubblewrapSettings
 
@@ -39,21 +39,25 @@ def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Envir
     limits = {"RLIMIT_DATA": (settings.memory_mb or 0) << 20, "RLIMIT_NPROC": settings.max_processes or 0}
     variables = {"PATH": f"{STANDARD_PATH}:{PYTHON_LINKS}", "HOME": HOME, "LANG": "C.UTF-8"}
     writable = ["the workspace", *(str(as_written(spec.plan, text)) for text in settings.writable_paths)]
+    machine = SandboxMachine(
+        lambda: [os.path.abspath(program), *_arguments(spec, settings)], variables, settings.network, spec.ask
+    )
     return ShellWorkspace(
         spec,
-        ProcessMachine(lambda: [os.path.abspath(program), *_arguments(spec, settings)], variables),
+        machine,
+        watch=machine.watch,
         timeout=settings.command_timeout_seconds,
         shown=[as_written(spec.plan, text) for text in (*settings.read_only_paths, *settings.writable_paths)],
         limits={name: limit for name, limit in limits.items() if limit},
         advice=f"Only {', '.join([*writable, *settings.scratch_paths])} and /tmp are writable."
-        + ("" if settings.network else " There is no network."),
+        + machine.advice,
     ).opened()
 
 
 def _arguments(spec: EnvironmentSpec, settings: BubblewrapSettings) -> Iterator[str]:
     yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
     yield from ("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev")
-    if settings.network:
+    if settings.network is True:
         yield "--share-net"
     size = ("--size", str(settings.memory_mb << 20)) if settings.memory_mb else ()
     yield from (*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm", "--dir", HOME)

@@ -52,7 +52,7 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
             if refused:
                 continue
             wait = min(0.5 * 2.0 ** min(retries, 6), 8) * random.uniform(0.75, 1) if asked is None else asked
-            in_time = asyncio.get_running_loop().time() + wait < turn.deadline
+            in_time = wait < turn.sink.seconds_left
             if not (failure.error.retryable and retries < config.max_retries and in_time):
                 scope.note_ending("content_filter" if failure.error.code == "model_refused" else "error")
                 # Raised out here, so that it has no link to the provider's error, which may hold the key.
@@ -63,10 +63,8 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
 
 
 async def _pass_gate(scope: Scope, refused: ModelFailure | None) -> None:
-    turn, clock = scope.turn, asyncio.get_running_loop().time
-    asked_at = clock()
+    turn = scope.turn
     verdict = await turn.sink.admit(refused.error if refused else None)
-    turn.deadline += clock() - asked_at
     if verdict and refused and verdict.code == refused.error.code:
         scope.note_ending("error")
         raise refused

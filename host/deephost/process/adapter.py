@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
-from deephost.process.wire import Done, Execute, Executed, Failed, Inspect, Inspected, Start, Turn
+from deephost.process.wire import (
+    Done,
+    Execute,
+    Executed,
+    Failed,
+    Inspect,
+    Inspected,
+    QuestionKind,
+    Start,
+    Turn,
+)
 from deephost.resolve.redactor import Redactor
 from deephost.types.events import StreamEvent
 from deephost.types.results import ErrorInfo, Message
@@ -29,7 +39,11 @@ def halted(reason: HaltReason, timeout_seconds: float) -> Done:
 
 
 class Sink(Protocol):
-    """The way to the caller. Only `admit`, `save` and `call` wait."""
+    """The way to the caller. Only its async methods wait."""
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the running turn's deadline."""
 
     def event(self, event: StreamEvent) -> None: ...
 
@@ -44,6 +58,9 @@ class Sink(Protocol):
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
         """Run one of the caller's functions. A cancel is passed on."""
+
+    async def ask(self, kind: QuestionKind, content: Any) -> Any:
+        """Ask the user, with the turn's clock stopped. None if nobody can answer. A cancel withdraws it."""
 
 
 class Agent(Protocol):

@@ -57,6 +57,11 @@ class Outbox:
         self.countdown = Countdown(0)
         """Of the running turn."""
         self.lease_seconds: float | None = None
+        self.question_kinds: list[wire.QuestionKind] = []
+
+    @property
+    def seconds_left(self) -> float:
+        return self.countdown.left
 
     def send(self, reply: wire.Reply) -> None:
         self._channel.send(wire.encode(reply))
@@ -91,14 +96,25 @@ class Outbox:
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
         calling = wire.Calling(number=next(self._numbers), name=name, arguments=arguments, call_id=call_id)
-        try:
-            returned: wire.Returned = await self._ask(calling)
-        except asyncio.CancelledError:
-            self.send(wire.Abandoned(number=calling.number))
-            raise
+        returned: wire.Returned = await self._ask_or_abandon(calling)
         return returned.answer
 
-    async def _ask(self, question: wire.Asking | wire.Saving | wire.Calling) -> Any:
+    async def ask(self, kind: wire.QuestionKind, content: Any) -> Any:
+        if kind not in self.question_kinds:
+            return None
+        question = wire.Question(number=next(self._numbers), kind=kind, content=content)
+        with self.countdown.held():
+            answer: wire.Answer = await self._ask_or_abandon(question)
+        return answer.content
+
+    async def _ask_or_abandon(self, question: wire.Calling | wire.Question) -> Any:
+        try:
+            return await self._ask(question)
+        except asyncio.CancelledError:
+            self.send(wire.Abandoned(number=question.number))
+            raise
+
+    async def _ask(self, question: wire.Asking | wire.Saving | wire.Calling | wire.Question) -> Any:
         self.send(question)
         self._waiting[question.number] = asyncio.get_running_loop().create_future()
         try:
@@ -106,7 +122,7 @@ class Outbox:
         finally:
             del self._waiting[question.number]
 
-    def take(self, answer: wire.Verdict | wire.Returned) -> None:
+    def take(self, answer: wire.Verdict | wire.Returned | wire.Answer) -> None:
         if (waiting := self._waiting.get(answer.number)) and not waiting.done():
             waiting.set_result(answer)
 
@@ -142,7 +158,7 @@ class Host:
             while (request := wire.decode_request(await self._channel.receive())).type != "stop":
                 if request.type == "ping":
                     self._outbox.send(wire.Alive())
-                elif isinstance(request, wire.Verdict | wire.Returned):
+                elif isinstance(request, wire.Verdict | wire.Returned | wire.Answer):
                     self._outbox.take(request)
                 elif isinstance(request, wire.Steer):
                     self._steer(request.message)
@@ -184,6 +200,7 @@ class Host:
                 self._outbox.send(self._failure(error))
                 return
             self._starting = False
+            self._outbox.question_kinds = request.question_kinds  # The caller takes none during a start.
             warnings, tools = self._redactor(agent.take_warnings()), self._redactor(agent.tools)
             self._outbox.send(wire.Ready(cursor=cursor, warnings=warnings, tools=tools))
             await self._take_turns(agent, request.plan.config.runtime.timeout_seconds)

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
@@ -24,6 +24,9 @@ from deephost.types.tools import ToolAnswer, ToolSpec
 from deephost_config.harness import DecisionType
 
 WIRE_VERSION = 1
+
+QuestionKind = Literal["network"]
+"""`network` asks about a `host:port`, and is answered by "once", "always" or "no"."""
 
 
 class WireModel(BaseModel):
@@ -46,6 +49,8 @@ class Start(WireModel):
     awaiting_approval: bool = False
     functions: list[ToolSpec] = Field(default_factory=list)
     """The tools that run in the caller."""
+    question_kinds: list[QuestionKind] = Field(default_factory=list)
+    """Those that the caller can answer."""
     lease_seconds: float | None = None
     """Set if `folder` is only a working copy. Each model call and tool then waits for a `Saving`."""
 
@@ -142,8 +147,23 @@ class Calling(WireModel):
     call_id: str
 
 
+class Question(WireModel):
+    """A turn or a command waits for the user. Its clock stands still until the `Answer`."""
+
+    type: Literal["question"] = "question"
+    number: int
+    kind: QuestionKind
+    content: JsonValue
+
+
+class Answer(WireModel):
+    type: Literal["answer"] = "answer"
+    number: int
+    content: JsonValue = None
+
+
 class Abandoned(WireModel):
-    """That call waits no longer."""
+    """That call or question waits no longer."""
 
     type: Literal["abandoned"] = "abandoned"
     number: int
@@ -219,12 +239,13 @@ class Stopped(WireModel):
     warnings: list[str]
 
 
-Request = Start | Inspect | Turn | Steer | Verdict | Returned | Execute | Command
+Request = Start | Inspect | Turn | Steer | Verdict | Returned | Answer | Execute | Command
 Reply = (
     Alive
     | Asking
     | Saving
     | Calling
+    | Question
     | Abandoned
     | Ready
     | Failed

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Coroutine, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from deephost.blocking import finish_in_thread
@@ -15,6 +15,7 @@ from deephost.resolve.environment import setup_seconds
 from deephost.resolve.telemetry import telemetry_modules
 from deephost.runtime.functions import FunctionCalls, Functions
 from deephost.runtime.jobs import Job
+from deephost.runtime.questions import QuestionHandlers
 from deephost.runtime.turns import QueuedTurn
 from deephost.store.protocol import OwnedRuntime
 from deephost.types.errors import error_for, root_cause
@@ -91,17 +92,24 @@ class HostConnection:
     """A started host, and the conversation as that host last told it."""
 
     def __init__(
-        self, host: HostProcess, stored: OwnedRuntime, history: list[Message], ready: wire.Ready
+        self,
+        host: HostProcess,
+        stored: OwnedRuntime,
+        history: list[Message],
+        ready: wire.Ready,
+        questions: QuestionHandlers,
     ) -> None:
         self._host, self._stored = host, stored
         self.pid, self.redactor = host.pid, host.redactor
         self.history = history
         self.ready = ready
         self.alive = True
-        self._answering: set[asyncio.Task[None]] = set()
+        self._questions = questions
+        self._answering: dict[int, asyncio.Task[None]] = {}
+        """By the number of the host's message."""
 
     @classmethod
-    async def start(cls, start: wire.Start, stored: OwnedRuntime) -> Self:
+    async def start(cls, start: wire.Start, stored: OwnedRuntime, questions: QuestionHandlers) -> Self:
         """The host tells only the end of the conversation. The rest is taken from what is `stored`."""
         host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder / "host.log")
         history = list(stored.journal.history)
@@ -112,7 +120,7 @@ class HostConnection:
         except BaseException:
             await host.stop(_ABORT_SECONDS)
             raise
-        return cls(host, stored, history, ready)
+        return cls(host, stored, history, ready, questions)
 
     async def responds(self) -> bool:
         """False, and the host is gone, if it died or hung while idle."""
@@ -142,13 +150,26 @@ class HostConnection:
         try:
             return await self._follow(turn, timeout_seconds, gate, calls)
         finally:
-            for answering in self._answering:
-                answering.cancel()
+            self._stop_answering()
             await calls.close()
 
-    def _meanwhile(self, answer: Coroutine[Any, Any, None]) -> None:
-        self._answering.add(task := asyncio.create_task(answer))
-        task.add_done_callback(self._answering.discard)
+    def _meanwhile(self, number: int, answer: Coroutine[Any, Any, None]) -> None:
+        self._answering[number] = asyncio.create_task(answer)
+        self._answering[number].add_done_callback(lambda _: self._answering.pop(number))
+
+    def _stop_answering(self) -> None:
+        for answering in self._answering.values():
+            answering.cancel()
+
+    def _follow_questions(self, reply: wire.Reply, countdown: Countdown) -> None:
+        if isinstance(reply, wire.Question):
+            self._meanwhile(reply.number, self._ask_user(reply, countdown))
+        elif isinstance(reply, wire.Abandoned) and reply.number in self._answering:
+            self._answering[reply.number].cancel()
+
+    async def _ask_user(self, question: wire.Question, countdown: Countdown) -> None:
+        with countdown.held():
+            self._host.send(await self._questions.answer(question))
 
     async def _save(self, saving: wire.Saving) -> None:
         if saving.workspace_changed:
@@ -184,6 +205,7 @@ class HostConnection:
                 return await self._lost(None, timeout_seconds, usages, streamed)
             if isinstance(reply, wire.Done):
                 return reply
+            self._follow_questions(reply, watchdog.countdown)
             if isinstance(reply, wire.History):
                 _apply(reply, self.history)
                 streamed.clear()
@@ -197,9 +219,9 @@ class HostConnection:
             elif isinstance(reply, wire.Abandoned):
                 calls.cancel(reply.number)
             elif isinstance(reply, wire.Asking) and gate:
-                self._meanwhile(self._answer(reply, gate, watchdog.countdown))
+                self._meanwhile(reply.number, self._answer(reply, gate, watchdog.countdown))
             elif isinstance(reply, wire.Saving):
-                self._meanwhile(self._save(reply))
+                self._meanwhile(reply.number, self._save(reply))
             elif isinstance(reply, wire.Emitted):
                 if isinstance(reply.event, UsageEvent):
                     usages.append(reply.event.usage)
@@ -214,10 +236,12 @@ class HostConnection:
 
     async def execute(self, job: Job[CommandResult], request: wire.Execute) -> CommandResult:
         watchdog = self._begin(job, request, request.timeout_seconds + _WIND_UP_SECONDS)
-        with suppress(EOFError):
+        with suppress(EOFError), ExitStack() as ending:
+            ending.callback(self._stop_answering)
             while not watchdog.is_hung():
                 with suppress(TimeoutError):
                     reply = await self._host.receive(_POLL_SECONDS)
+                    self._follow_questions(reply, watchdog.countdown)
                     if isinstance(reply, wire.Executed):
                         return reply.result
                     if isinstance(reply, wire.Failed):

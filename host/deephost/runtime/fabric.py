@@ -13,6 +13,7 @@ from deephost.runtime.doctor import examine, report_of
 from deephost.runtime.functions import Tools, read_functions
 from deephost.runtime.gate import CallersGate
 from deephost.runtime.history import read_history
+from deephost.runtime.questions import NetworkHandler, QuestionHandlers
 from deephost.runtime.results import lifecycle_event
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.session import Session
@@ -74,6 +75,7 @@ class Fabric(StoredRuntimes):
         tools: Tools | None = None,
         seed_workspace: PathLike | None = None,
         gate: ModelGate | None = None,
+        on_network_request: NetworkHandler | None = None,
         overrides: object = None,
         streaming: bool = False,
         launch_collector: object = None,
@@ -87,6 +89,7 @@ class Fabric(StoredRuntimes):
         in OpenAI's format. `wait_seconds` is how long to wait for a runtime that is open elsewhere.
         `seed_workspace` is a folder that a new runtime's own workspace starts as a copy of.
         `tools` are plain functions, sync or async, that the agent may call. They run in this process.
+        `on_network_request` is awaited with each `host:port` that a command tries and the allow list lacks.
 
         The keywords from `overrides` on are NeMo Fabric's. Every runtime can stream, so `streaming` and
         `completion_wait_timeout` change nothing; the others are refused if set.
@@ -105,7 +108,10 @@ class Fabric(StoredRuntimes):
                 resume, fork, at_turn, name, {} if labels is None else labels, earlier, wait_seconds, seed
             )
             plan, functions = make_plan(config, base_dir, env), read_functions(tools)
-            session = await in_background(Session.open(plan, opening, functions), undo=Session.close)
+            questions = QuestionHandlers({"network": on_network_request})
+            session = await in_background(
+                Session.open(plan, opening, functions, questions), undo=Session.close
+            )
             session.gate = None if gate is None else CallersGate(gate)
             return Runtime(session, wait_seconds)
 

@@ -18,6 +18,7 @@ from deephost.runtime.decisions import check_decisions, check_site, describe, si
 from deephost.runtime.functions import Functions
 from deephost.runtime.jobs import Job
 from deephost.runtime.owning import own_runtime
+from deephost.runtime.questions import QuestionHandlers
 from deephost.runtime.repeats import find_first, receipt_for, repeat_result
 from deephost.runtime.results import make_result
 from deephost.runtime.rewinds import describe_finished, finish_rewind, plan_rewind
@@ -43,9 +44,12 @@ _UNFINISHED = "The turn has no recorded end: its caller died, or could not store
 class Session:
     """Takes one call at a time: `Runtime` does the queueing."""
 
-    def __init__(self, plan: RunPlan, stored: OwnedRuntime, functions: Functions) -> None:
+    def __init__(
+        self, plan: RunPlan, stored: OwnedRuntime, functions: Functions, questions: QuestionHandlers
+    ) -> None:
         self.plan = plan
         self._functions = functions
+        self._questions = questions
         self.runtime_id = stored.runtime_id
         self.thread_id = stored.thread_id
         self.warnings: list[str] = []
@@ -57,9 +61,11 @@ class Session:
         self._told_left_behind: set[tuple[str, str]] = set()
 
     @classmethod
-    async def open(cls, plan: RunPlan, opening: Opening, functions: Functions) -> Self:
+    async def open(
+        cls, plan: RunPlan, opening: Opening, functions: Functions, questions: QuestionHandlers
+    ) -> Self:
         opened = await own_runtime(plan, opening)
-        session = cls(plan, opened.runtime, functions)
+        session = cls(plan, opened.runtime, functions, questions)
         syncing = asyncio.create_task(finish_in_thread(opened.runtime.sync))
         try:
             await session._start_first_host()
@@ -111,8 +117,9 @@ class Session:
             awaiting_approval=bool(self.approvals),
             lease_seconds=self.stored.lease_seconds,
             functions=[function.spec for function in self._functions.values()],
+            question_kinds=self._questions.kinds,
         )
-        connection = self._connection = await HostConnection.start(start, self.stored)
+        connection = self._connection = await HostConnection.start(start, self.stored, self._questions)
         self.stored.workspace_changed()  # By `setup`.
         warnings = [*([describe_finished(rewound)] if rewound else []), *connection.ready.warnings]
         self._untold += [warning for warning in warnings if warning not in self.warnings]

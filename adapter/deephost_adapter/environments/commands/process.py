@@ -8,13 +8,14 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from deephost_adapter.environments.commands.machine import AnswerLost, SandboxLost
 from deephost_adapter.environments.files.transfers import TransferError
 from deephost_adapter.environments.guest import python_arguments
+from deephost_adapter.environments.guest.runner import PAUSE, RESUME
 from deephost_adapter.environments.threads import in_thread
 
 START_SECONDS = 30
@@ -32,6 +33,8 @@ class ProcessMachine:
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self.lost: SandboxLost | None = None
+        self.commands: set[socket.socket] = set()
+        """The connection of each command that is running."""
 
     @property
     def id(self) -> str:
@@ -75,6 +78,31 @@ class ProcessMachine:
 
     def write(self, path: str, data: bytes) -> None:
         self._transfer("write", path, data)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The commands that are running stand still, and so do their timeouts."""
+        commands = self.commands.copy()
+        _tell(commands, PAUSE)
+        try:
+            yield
+        finally:
+            _tell(commands, RESUME)
+
+    def open_socket(self, family: int) -> socket.socket:
+        """A TCP socket in the runner's network namespace. Raises `OSError`."""
+        try:
+            peer = self.connect()
+        except SandboxLost as lost:
+            raise OSError(lost.cause) from None
+        with peer:
+            peer.settimeout(START_SECONDS)
+            peer.sendall(json.dumps({"socket": family}).encode() + b"\n")
+            _, descriptors, _, _ = socket.recv_fds(peer, 1, 1)
+        if not descriptors:
+            raise OSError("it cannot open a socket")
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0])
 
     def connect(self) -> socket.socket:
         assert self._control is not None
@@ -121,6 +149,7 @@ class _Exchange:
     ) -> None:
         self._machine, self._seconds = machine, seconds
         self._message = json.dumps(request).encode() + b"\n" + data
+        self._is_command = "command" in request
         self._peer: socket.socket | None = None
         self._cancelled = threading.Event()
 
@@ -130,7 +159,12 @@ class _Exchange:
             self._peer.settimeout(self._seconds)
             if not self._cancelled.is_set():
                 self._peer.sendall(self._message)
-                reply = _read_reply(self._peer, progress)
+                if self._is_command:
+                    self._machine.commands.add(self._peer)
+                try:
+                    reply = _read_reply(self._peer, progress)
+                finally:
+                    self._machine.commands.discard(self._peer)
         if not reply:
             self._machine.check_alive()
             raise AnswerLost("The sandbox gave no answer")
@@ -143,13 +177,21 @@ class _Exchange:
                 self._peer.shutdown(socket.SHUT_WR)
 
 
+def _tell(commands: set[socket.socket], order: bytes) -> None:
+    for peer in commands:
+        with suppress(OSError):  # It has ended, or was cancelled.
+            peer.send(order)
+
+
 def _read_reply(peer: socket.socket, progress: Callable[[bytes], object]) -> bytes:
     received = bytearray()
-    while len(received) < MAX_REPLY_BYTES and (chunk := peer.recv(1 << 18)):
-        received += chunk
-        while received.startswith(b"+") and (end := received.find(b"\n") + 1):
-            progress(bytes(received[:end]))
-            del received[:end]
+    # A command that ended with an order unread resets the connection, after its whole reply.
+    with suppress(ConnectionResetError):
+        while len(received) < MAX_REPLY_BYTES and (chunk := peer.recv(1 << 18)):
+            received += chunk
+            while received.startswith(b"+") and (end := received.find(b"\n") + 1):
+                progress(bytes(received[:end]))
+                del received[:end]
     return bytes(received)
 
 

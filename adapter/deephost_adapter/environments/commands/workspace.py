@@ -1,7 +1,7 @@
 """A workspace with a shell."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Protocol
@@ -34,6 +34,9 @@ email = agent@deephost.invalid
 path = /etc/gitconfig
 """
 
+Watch = Callable[[Awaitable[ExecuteResponse]], Awaitable[ExecuteResponse]]
+"""Awaits a command, and may add to its output."""
+
 
 class OwnedMachine(Machine, Protocol):
     """A machine that the runtime makes, replaces and destroys."""
@@ -53,16 +56,19 @@ class ShellBackend(CompositeBackend):
     Run like the agent's commands, the file tools would depend on the agent's PATH and limits.
     """
 
-    def __init__(self, shell: CommandSandbox, files: BackendProtocol, spec: EnvironmentSpec) -> None:
+    def __init__(
+        self, shell: CommandSandbox, files: BackendProtocol, spec: EnvironmentSpec, watch: Watch | None
+    ) -> None:
         offload = FolderBackend([mount("/", spec.offload, spec.plan)])
         super().__init__(files, {f"{OFFLOAD}/": offload}, artifacts_root=OFFLOAD)
-        self._shell = shell
+        self._shell, self._watch = shell, watch
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         return self._shell.execute(command, timeout=timeout)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return await self._shell.aexecute(command, timeout=timeout, progress=OutputProgress.if_watched())
+        running = self._shell.aexecute(command, timeout=timeout, progress=OutputProgress.if_watched())
+        return await (self._watch(running) if self._watch else running)
 
 
 class ShellWorkspace(Workspace):
@@ -77,6 +83,7 @@ class ShellWorkspace(Workspace):
         skill_paths: Mapping[str, str] | None = None,
         files: BackendProtocol | None = None,
         shown: Iterable[Path] = (),
+        watch: Watch | None = None,
     ) -> None:
         """`shown` names what a new sandbox gets from this machine besides the workspace and skills."""
         root, skills = workspace_root(spec.plan.config, spec.workspace), skills_root(spec.plan.config)
@@ -84,8 +91,9 @@ class ShellWorkspace(Workspace):
         shell = CommandSandbox(
             machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits, needed=needed
         )
+        backend = ShellBackend(shell, files or CommandSandbox(machine, workspace=root), spec, watch)
         super().__init__(
-            backend=ShellBackend(shell, files or CommandSandbox(machine, workspace=root), spec),
+            backend=backend,
             root=root,
             skill_paths=skill_paths or {name: f"{skills}/{name}" for name in spec.skills},
             recorder=ChangeRecorder(spec),
@@ -96,7 +104,7 @@ class ShellWorkspace(Workspace):
                 f"What you start with `&` keeps running for later commands. {advice}"
             ),
         )
-        self._machine, self._shell = machine, shell
+        self._machine, self._shell = machine, backend
         self._setup: str | None = spec.plan.config.environment.settings.get("setup")
         self._ready = False
         self._sources = {path: os.path.realpath(path) for path in (*spec.skills.values(), *shown)}

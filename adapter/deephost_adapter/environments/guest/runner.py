@@ -4,7 +4,8 @@
 `once FILE REQUEST...` runs one request and leaves the reply in FILE.
 
 A request is a line of JSON, then any data. So is a reply. If a request asks for `progress`, the output so
-far comes in lines that start with `+`: before the reply, or in FILE.progress.
+far comes in lines that start with `+`: before the reply, or in FILE.progress. While its command
+runs, the host may send PAUSE and RESUME. A request for a `socket` gets one of the sandbox's network.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ MAX_FILE_BYTES = 64 << 20
 MAX_PROGRESS_BYTES = 256 << 10
 POLL_SECONDS = 0.05
 PROGRESS_SECONDS = 0.2
+PAUSE, RESUME = b"p", b"r"
 PR_SET_CHILD_SUBREAPER = 36
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -68,6 +70,19 @@ def kill_descendants() -> None:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.002)
+
+
+def signal_descendants(number: int) -> None:
+    """Goes round again until it finds no new one."""
+    signalled: set[int] = set()
+    while True:
+        fresh = set(living_descendants()) - signalled
+        if not fresh:
+            return
+        for pid in fresh:
+            with suppress(OSError):
+                os.kill(pid, number)
+        signalled |= fresh
 
 
 class Output:
@@ -158,6 +173,26 @@ class Command:
                 with suppress(OSError):
                     send(b"+%d" % stream + binascii.b2a_base64(fresh))
 
+    def obey(self, peer: socket.socket) -> bool:
+        """Stop the command, and its clock, until each PAUSE has had its RESUME. True if it is cancelled."""
+        if not select.select([peer], [], [], 0)[0]:
+            return False
+        order = read_order(peer)
+        if order != PAUSE:
+            return not order  # The host cancels by closing its sending side.
+        pauses, paused_at = 1, time.monotonic()
+        signal_descendants(signal.SIGSTOP)
+        while order and pauses:
+            if select.select([peer], [], [], PROGRESS_SECONDS)[0]:
+                order = read_order(peer)
+                pauses += 1 if order == PAUSE else -1
+            else:
+                with suppress(OSError):
+                    peer.sendall(b"+0\n")  # No output, but a sign of life.
+        signal_descendants(signal.SIGCONT)
+        self.deadline += time.monotonic() - paused_at
+        return not order
+
     def linger(self) -> None:
         """Keep reading, so that a server in the background neither blocks nor dies when it prints."""
         while self.open:
@@ -180,6 +215,14 @@ class Command:
                 if pid == self.pid and self.exit_code is None:
                     signalled = os.WIFSIGNALED(status)
                     self.exit_code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
+
+
+def read_order(peer: socket.socket) -> bytes:
+    """Empty if the host has gone, or has closed its sending side."""
+    try:
+        return peer.recv(1)
+    except OSError:
+        return b""
 
 
 def become_shell(request: dict[str, Any], out: int, err: int) -> None:
@@ -234,9 +277,12 @@ def answer(peer: socket.socket) -> None:
     if "path" in request:
         peer.sendall(transfer(request, data))
         return
+    if "socket" in request:
+        with socket.socket(request["socket"]) as made:
+            peer.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [made.fileno()]))])
+        return
     command = Command(request)
-    # The host cancels by closing its sending side.
-    result = command.finish(lambda: bool(select.select([peer], [], [], 0)[0]), peer.sendall)
+    result = command.finish(lambda: command.obey(peer), peer.sendall)
     with suppress(OSError), peer:
         peer.sendall(result)
     command.linger()
