@@ -44,8 +44,9 @@ def paths(result):
         (b"a\r\nb\r\n", "a", "x\r\ny", b"x\r\ny\r\nb\r\n"),
         (b"10%\r90%\n", "10%\r90%", "done", b"done\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
-        (b"caf\xe9 \x81 5\x80\n", "5€", "6€ à", b"caf\xe9 \x81 6\x80 \xe0\n"),
-        (b"\xc3\xa9\xc3\xa9 \xff x\n", "x", "ü", b"\xc3\xa9\xc3\xa9 \xff \xc3\xbc\n"),
+        (b"caf\xe9 \x81 5\x80\n", "5€", "6€ or", b"caf\xe9 \x81 6\x80 or\n"),
+        (b"\xef\xbb\xbf\xff x\n", "x", "ü", b"\xef\xbb\xbf\xff \xc3\xbc\n"),
+        (b"a caf\xe9 b\n", "a café b", "x café y", b"x caf\xe9 y\n"),
         ("x = 1 # 表示\n".encode("shift_jis"), "1", "2", "x = 2 # 表示\n".encode("shift_jis")),
         ("a\r\nb\r\n".encode("utf-16"), "b", "я\n😀", "a\r\nя\r\n😀\r\n".encode("utf-16")),
         ("one\n".encode("utf-16-be"), "one", "two", "two\n".encode("utf-16-be")),
@@ -68,7 +69,12 @@ def test_edits_agree_with_str_replace_wherever_the_chunks_end(files, tmp_path, m
         old, new = text[start : start + chance.randint(1, 4)], "".join(chance.choices("ab\né", k=3))
         encoding, end = chance.choice(["utf-8", "utf-16", "cp1252"]), chance.choice(["\n", "\r\n"])
         write(tmp_path, {"f": text.replace("\n", end).encode(encoding)})
-        assert files.edit("/f", old, new, replace_all=True).occurrences == text.count(old)
+        edited = files.edit("/f", old, new, replace_all=True)
+        if encoding == "cp1252" and edited.error:
+            assert "could damage" in edited.error
+            assert (tmp_path / "f").read_bytes() == text.replace("\n", end).encode(encoding)
+            continue
+        assert edited.occurrences == text.count(old)
         assert (tmp_path / "f").read_bytes() == text.replace(old, new).replace("\n", end).encode(encoding)
 
 
@@ -79,7 +85,8 @@ def test_edits_agree_with_str_replace_wherever_the_chunks_end(files, tmp_path, m
         ("a", "x", "multiple times (2)"),
         ("z", "x", "not found"),
         ("end\n", "x", "without the white space"),
-        ("end", "конец", "Windows-1252 has no 'к'"),
+        ("end", "конец", "could damage"),
+        ("end", "é", "could damage"),
     ],
 )
 def test_a_refused_edit_says_why_and_changes_nothing(files, tmp_path, old, new, cause):
@@ -88,8 +95,64 @@ def test_a_refused_edit_says_why_and_changes_nothing(files, tmp_path, old, new, 
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"a caf\xe9 end"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("shift_jis", "ソ表ダ能ァ"),
+        ("big5", "許功蓋中"),
+        ("gb18030", "乗俓中😀"),
+        ("iso2022_jp", "ソ表ダぼ"),
+        ("cp1251", "мир"),
+    ],
+)
+def test_a_change_to_text_in_another_encoding_is_right_or_refused(files, tmp_path, encoding, words):
+    chance = random.Random(1)
+    ascii_text = "\\_@09a \n"
+    made = 0
+    for _ in range(300):
+        text = "".join(chance.choices(words + 2 * ascii_text, k=12)) + f"\n{words}\n"
+        old, new = (
+            chance.choice(ascii_text),
+            "".join(chance.choices(ascii_text + "é", k=chance.randint(0, 2))),
+        )
+        write(tmp_path, {"f": text.encode(encoding)})
+        if chance.random() < 0.3:
+            assert files.write("/f", text_of(files.read("/f")) + "\nend").error is None
+            text += "end"
+        if files.edit("/f", old, new, replace_all=True).error is None:
+            text = text.replace(old, new)
+            made += 1
+        assert (tmp_path / "f").read_bytes().decode(encoding) == text
+    assert made > 30
+
+
+@pytest.mark.parametrize(
+    ("before", "content", "after"),
+    [
+        (b"\xef\xbb\xbfa\r\nb\r\n", "a\né\n", b"\xef\xbb\xbfa\r\n\xc3\xa9\r\n"),
+        (b"\xef\xbb\xbfa", "\ufeffb\n", b"\xef\xbb\xbfb\n"),
+        (b"a\r\nb\nc\r\n", "new\na\nb\nc", b"new\r\na\r\nb\nc"),
+        (b"a\r\nb\n\n", "a\nnew\n", b"a\r\nnew\n"),
+        (b"a\r\n", "a\r\nb\n", b"a\r\nb\n"),
+        ("a\r\n".encode("utf-16"), "я\n", "я\r\n".encode("utf-16")),
+        (b"caf\xe9\r\n", "un café\n", b"un caf\xe9\r\n"),
+        (b"\1\0\2\0\xff\r\n", "é\n", "é\n".encode()),
+    ],
+)
+def test_a_rewrite_keeps_the_files_form(files, tmp_path, before, content, after):
+    write(tmp_path, {"f": before})
+    assert files.write("/f", content).error is None
+    assert (tmp_path / "f").read_bytes() == after
+
+
+def test_a_rewrite_does_not_mix_encodings(files, tmp_path):
+    write(tmp_path, {"f": b"caf\xe9\n"})
+    assert "could damage" in files.write("/f", "café\nмир\n").error
+    assert (tmp_path / "f").read_bytes() == b"caf\xe9\n"
+
+
 @pytest.mark.parametrize("hard_link", [False, True])
-def test_mode_owner_and_links_are_kept(files, tmp_path, hard_link):
+def test_mode_owner_and_symlinks_are_kept(files, tmp_path, hard_link):
     file = tmp_path / "run.sh"
     file.write_text("one")
     if os.getuid() == 0:
@@ -103,7 +166,8 @@ def test_mode_owner_and_links_are_kept(files, tmp_path, hard_link):
     after = file.stat()
     assert (after.st_mode, after.st_uid, after.st_gid) == (before.st_mode, before.st_uid, before.st_gid)
     assert (tmp_path / "soft").is_symlink()
-    assert {each.read_text() for each in tmp_path.iterdir()} == {"two"}
+    assert file.read_text() == "two"
+    assert not hard_link or (tmp_path / "hard").read_text() == "one"
 
 
 def test_a_change_by_another_program_is_not_overwritten(files, tmp_path, monkeypatch):

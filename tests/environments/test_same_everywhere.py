@@ -177,7 +177,9 @@ async def test_what_a_search_could_not_read_is_named(environment):
     assert "Permission denied" in (await files.awrite("/workspace/b", "x")).error
     await files.aexecute("chmod 700 shut; chmod 500 .")
     assert (await files.aedit("/workspace/c", "word", "other")).error is None
-    assert (await files.aexecute("chmod 700 .; cat c")).output == "other\n"
+    assert (await files.aexecute("chmod 700 .; cat c; ln c d; chmod 500 .")).output == "other\n"
+    assert "hard links would change" in (await files.awrite("/workspace/c", "x")).error
+    assert (await files.aexecute("chmod 700 .; cat c d")).output == "other\nother\n"
 
 
 ON_A_SMALL_DISK = """

@@ -22,6 +22,7 @@ from deephost_adapter.agent.toolbox import Toolbox
 from deephost_adapter.compat.stack import Graph, Middleware
 from deephost_adapter.compat.state import messages_reducer
 from deephost_adapter.environments.base import Environment
+from deephost_adapter.middleware.call_order import CallOrder, CallTracker
 from deephost_adapter.middleware.knowledge import FreshMemory, KnownSkills
 from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.mcp import CurrentServerTools, ServerInstructions
@@ -30,6 +31,7 @@ from deephost_adapter.middleware.redacted import KeepHiddenText
 from deephost_adapter.middleware.rendering import Rendering
 from deephost_adapter.middleware.replies import response_strategy
 from deephost_adapter.middleware.shortcuts import CachedToolSchemas, NoHistoryRewrite, drop_shared_state
+from deephost_adapter.middleware.stale_writes import StaleWrites
 from deephost_adapter.middleware.steering import Steering
 from deephost_adapter.middleware.summaries import summarization
 from deephost_adapter.middleware.tool_calls import ToolCalls
@@ -131,15 +133,19 @@ class GraphBuilder:
 
     def _middleware(self, spec: SubagentConfig, model: Model, guards: Guards) -> list[Middleware]:
         environment = self._environment
+        tracker = CallTracker()
         middleware: list[Middleware] = [
             CachedToolSchemas(),
             Rendering(model),
             summarization(model, environment.backend),
             NoHistoryRewrite(),
             *([CurrentServerTools(self._toolbox)] if self._toolbox.servers else ()),
+            tracker,
             *guards.around(
                 *([ServerInstructions(self._toolbox)] if self._toolbox.servers else ()),
+                CallOrder(tracker),
                 ToolCalls(environment),
+                StaleWrites(environment, guards.needs_approval),
                 *self._toolbox.extensions.stack(environment),
                 *environment.middleware,
                 KeepHiddenText(environment.backend),

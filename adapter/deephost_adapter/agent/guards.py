@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from deepagents.backends.protocol import BackendProtocol
+from langchain_core.messages import ToolCall
 
 from deephost_adapter.compat.stack import Graph, Middleware, check_guards
 from deephost_adapter.environments.permissions import PathRules
@@ -28,6 +29,7 @@ class Guards:
         permissions = [rules for rules in (settings.permissions, spec.permissions) if rules]
         self._paths = PathRules(permissions, workspace) if permissions else None
         policy, approvals = ToolPolicy(policies, names_of), Approvals(interrupt_on, names_of, self._paths)
+        self._approvals = approvals
         # A barred call is refused before anyone is asked to approve it.
         self._first: list[Middleware] = [policy, approvals] if policies else [approvals]
         in_force = policies or permissions or any(interrupt_on.values())
@@ -36,6 +38,9 @@ class Guards:
     def around(self, *middleware: Middleware) -> list[Middleware]:
         """Whatever is added to this list, at any place, still comes before the last check."""
         return [*self._first, *middleware, *([self._last] if self._last else ())]
+
+    async def needs_approval(self, call: ToolCall) -> bool:
+        return await self._approvals.is_unapproved(call)
 
     def backend(self, backend: BackendProtocol) -> BackendProtocol:
         return self._paths.guard(backend) if self._paths else backend

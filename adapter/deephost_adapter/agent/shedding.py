@@ -4,17 +4,20 @@ The model never sees them again, and the caller's journal has them. See docs/sto
 """
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from deepagents.backends.protocol import BackendProtocol
 from langgraph.types import Overwrite
 
 from deephost_adapter.agent.turn import HID_A_SECRET
 from deephost_adapter.compat.state import archive_of, new_archive_beside, summarized_count, summary_without
+from deephost_adapter.environments.files.seen import Versions, versions_after
 
 SHED = "_shed"
 """The state's key for a `Shed`."""
 _FULL_ARCHIVE_BYTES = 128 * 1024
+# Every later checkpoint holds these again.
+_MAX_FILE_VERSIONS = 200
 
 
 class Shed(TypedDict):
@@ -22,6 +25,7 @@ class Shed(TypedDict):
 
     count: int
     hid_a_secret: bool
+    file_versions: NotRequired[Versions]
 
 
 def shed_in(state: Mapping[str, Any]) -> Shed:
@@ -32,9 +36,14 @@ async def shedding(state: Mapping[str, Any], files: BackendProtocol) -> dict[str
     """The update of a state that holds summarized messages."""
     count, messages, before = summarized_count(state), state["messages"], shed_in(state)
     hid = any(HID_A_SECRET in message.response_metadata for message in messages[:count])
+    versions = versions_after(before.get("file_versions", {}), messages[:count])
     return {
         "messages": Overwrite(messages[count:]),
-        SHED: Shed(count=before["count"] + count, hid_a_secret=before["hid_a_secret"] or hid),
+        SHED: Shed(
+            count=before["count"] + count,
+            hid_a_secret=before["hid_a_secret"] or hid,
+            file_versions=dict(list(versions.items())[-_MAX_FILE_VERSIONS:]),
+        ),
         **summary_without(state, count),
         **await _leave_full_archive(state, files),
     }

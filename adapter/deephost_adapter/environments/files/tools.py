@@ -19,6 +19,7 @@ from deepagents.backends.protocol import (
 from deephost_adapter.compat.media import is_media
 from deephost_adapter.environments.files.notes import add_notes, for_a_model
 from deephost_adapter.environments.files.replaced import current_replaced
+from deephost_adapter.environments.files.seen import Versions, current_seen
 from deephost_adapter.environments.guest.files.mounts import Mount
 from deephost_adapter.environments.threads import in_thread
 
@@ -47,6 +48,22 @@ class FileTools(BackendProtocol):
                 await asyncio.wait([running], timeout=CANCEL_SECONDS)
             raise
 
+    async def _aask_for_agent(self, request: Message) -> Message:
+        """Asks with the versions of the files that the calling agent has seen, and notes what it sees now."""
+        seen = current_seen(self)
+        if seen is None:
+            return await self._aask(request)
+        answer = await self._aask({**request, "seen": {} if request["tool"] == "read" else seen.known})
+        seen.learned |= answer.pop("seen", {})
+        return answer
+
+    async def aversions(self, paths: list[str]) -> Versions:
+        """The present version of each of these files that can be reached."""
+        if not paths:
+            return {}
+        answer = await self._aask(self._request("versions", None, paths=paths))
+        return dict(answer.get("versions", {}))
+
     def ls(self, path: str) -> LsResult:
         return self._listed(self._ask(self._request("ls", path)))
 
@@ -57,7 +74,7 @@ class FileTools(BackendProtocol):
         return ReadResult(**_noted(self._ask(self._read(file_path, offset, limit))))
 
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return ReadResult(**_noted(await self._aask(self._read(file_path, offset, limit))))
+        return ReadResult(**_noted(await self._aask_for_agent(self._read(file_path, offset, limit))))
 
     def write(self, file_path: str, content: str) -> WriteResult:
         return WriteResult(**_labelled(self._ask(self._request("write", file_path, content=content))))
@@ -65,7 +82,7 @@ class FileTools(BackendProtocol):
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         replaced = current_replaced()
         wanted = {"max_replaced": _MAX_REPLACED_BYTES * replaced.is_readable} if replaced.is_wanted else {}
-        answer = await self._aask(self._request("write", file_path, content=content, **wanted))
+        answer = await self._aask_for_agent(self._request("write", file_path, content=content, **wanted))
         replaced.text = answer.pop("replaced", None)
         return WriteResult(**_labelled(answer))
 
@@ -77,14 +94,14 @@ class FileTools(BackendProtocol):
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         request = self._request("edit", file_path, old=old_string, new=new_string, replace_all=replace_all)
-        return EditResult(**_labelled(await self._aask(request)))
+        return EditResult(**_labelled(_noted(await self._aask_for_agent(request))))
 
     def delete(self, file_path: str) -> DeleteResult:
         return DeleteResult(**_labelled(self._ask(self._request("delete", file_path, workspace=self._start))))
 
     async def adelete(self, file_path: str) -> DeleteResult:
         request = self._request("delete", file_path, workspace=self._start)
-        return DeleteResult(**_labelled(await self._aask(request)))
+        return DeleteResult(**_labelled(await self._aask_for_agent(request)))
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
         return _globbed(self._ask(self._request("glob", path, pattern=pattern)))

@@ -34,6 +34,32 @@ class Mirror:
             self._there = {path: mark for path, mark in self._there.items() if path not in deleted} | placed
         self._here, self._pushed = now, True
 
+    def refresh(self, path: str) -> None:
+        """Send the user's later changes to this file, or to the files known below this folder.
+
+        A file that has changed in the sandbox too is left for `pull`, which keeps both.
+        """
+        top = os.path.relpath(os.path.realpath(os.path.join(self._local, path)), self._local)
+        if top.split("/")[0] in (".", "..") or not self._comes_back(top):
+            return
+        known = [top]
+        if self._here.get(top) == FOLDER:
+            known = [each for each in self._here if each.startswith(f"{top}/")]
+        now = {each: signature(os.path.join(self._local, each)) for each in known}
+        changed = [each for each in known if now[each] not in (FOLDER, self._here.get(each))]
+        if not changed:
+            return
+        there = self._remote.scan().files
+        changed = [each for each in changed if there.get(each) == self._there.get(each)]
+        deleted = [each for each in changed if now[each] is None]
+        self._there |= self._remote.upload(self._local, set(changed) - set(deleted), deleted)
+        for each in changed:
+            if mark := now[each]:
+                self._here[each] = mark
+            else:
+                self._here.pop(each, None)
+                self._there.pop(each, None)
+
     def pull(self, conflicts: Path) -> list[str]:
         """Fetch what changed in the sandbox. Returns a warning for each change that was not made."""
         listing = self._remote.scan()

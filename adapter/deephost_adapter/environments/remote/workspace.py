@@ -1,10 +1,12 @@
 """When files move to and from a runtime's remote sandbox."""
 
 import asyncio
+import posixpath
 import tarfile
 import threading
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from deepagents.backends.protocol import ExecuteResponse
@@ -16,6 +18,9 @@ from deephost_adapter.environments.remote.handle import Handle
 from deephost_adapter.environments.remote.owned import OwnedSandbox
 from deephost_adapter.environments.threads import in_thread
 from deephost_adapter.environments.workspace import READING_TOOLS
+
+_TOOLS_OF_ONE_PATH = frozenset({"read_file", "write_file", "edit_file", "delete"})
+_NOT_PUSHED = "Local changes were not copied to the sandbox"
 
 
 class MirroredWorkspace(ShellWorkspace):
@@ -42,6 +47,12 @@ class MirroredWorkspace(ShellWorkspace):
 
     async def before_tool(self, name: str = "", path: object = None) -> None:
         await self._push_once()
+        if name in _TOOLS_OF_ONE_PATH and isinstance(path, str) and "\0" not in path:
+            # The user may have saved the file since the turn began, and a write must notice that.
+            refresh = partial(
+                self._sandbox.mirror.refresh, posixpath.relpath(self.workspace_path(path), self.root)
+            )
+            await in_thread(self._transfer, _NOT_PUSHED, refresh)
         await super().before_tool(name, path)
         self._may_have_changed |= name not in READING_TOOLS
 
@@ -76,8 +87,7 @@ class MirroredWorkspace(ShellWorkspace):
 
     async def _push_once(self) -> None:
         if self._push is None:
-            failure = "Local changes were not copied to the sandbox"
-            self._push = in_thread(self._transfer, failure, self._sandbox.mirror.push)
+            self._push = in_thread(self._transfer, _NOT_PUSHED, self._sandbox.mirror.push)
         await asyncio.shield(self._push)
 
     def _transfer(self, failure: str, move: Callable[[], None]) -> None:

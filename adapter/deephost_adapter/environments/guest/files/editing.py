@@ -6,23 +6,28 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
+from deephost_adapter.environments.guest.files.foreign import check_edit, is_foreign
 from deephost_adapter.environments.guest.files.storing import locked, replace
-from deephost_adapter.environments.guest.files.text import STRAY_BYTES, SURROGATE, Text, shown
+from deephost_adapter.environments.guest.files.text import Text, shown
+from deephost_adapter.environments.guest.files.versions import Expected
 
 CHUNK_BYTES = 1 << 20
-_AS_STRAY_BYTE = {character: byte for byte, character in STRAY_BYTES.items()}
 
 
-def edit(real: str, old: str, new: str, replace_all: bool) -> int:
-    """How many places were changed."""
+def edit(real: str, old: str, new: str, replace_all: bool, expected: Expected) -> tuple[int, bool]:
+    """Returns how many places were changed, and whether the file was as the agent expected.
+
+    An edit of one place loses nobody's work, so it is made even in a file that has changed.
+    """
     if not old:
         raise ValueError("old_string cannot be empty. Give the exact text to replace.")
     new.encode()  # Refuses a lone surrogate, which would be stored as a stray byte.
     with locked(real) as file:
         text = Text(file)
-        habits, count = _Habits(), 0
+        line_ends = _LineEnds()
+        count = 0
         for piece, found in _split(text, old):
-            habits.see(piece)
+            line_ends.see(piece)
             count += found
         if not count:
             raise ValueError(_not_found(text, old))
@@ -31,37 +36,41 @@ def edit(real: str, old: str, new: str, replace_all: bool) -> int:
                 f"old_string appears multiple times ({count}). "
                 "Add the text around it to pick one, or pass replace_all=true."
             )
-        legacy = text.encoding == "utf-8" and habits.stray > habits.utf8
+        if count > 1:
+            expected.check(file)
+        was_expected = expected.is_met_by(file)
+
+        def edited() -> Iterator[str]:
+            for piece, found in _split(text, old):
+                yield _replacement(piece, old, new, line_ends.usual) if found else piece
 
         def content() -> Iterator[bytes]:
             yield text.mark
-            for piece, found in _split(text, old):
-                written = _replacement(piece, old, new, habits.line_end, legacy) if found else piece
-                yield written.encode(text.encoding, text.errors)
+            for piece in edited():
+                yield piece.encode(text.encoding, text.errors)
             yield text.rest
 
+        if any(is_foreign(text, block) for block in text.blocks()):
+            cut = (f"\n{piece}\n" if found else piece for piece, found in _split(text, old))
+            check_edit(text.chunks(CHUNK_BYTES), cut, edited())
         replace(real, file, content)
-    return count
+    return count, was_expected
 
 
-class _Habits:
-    """How a file is mostly written, which new text follows."""
+class _LineEnds:
+    """Counts a file's line ends, as new lines get the commoner kind."""
 
     def __init__(self) -> None:
-        self.lines = self.crlf = self.stray = self.utf8 = 0
+        self.lines = self.crlf = 0
         self._last = ""
 
     def see(self, piece: str) -> None:
         self.lines += piece.count("\n")
         self.crlf += (self._last + piece).count("\r\n")
         self._last = piece[-1:] or self._last
-        if not piece.isascii():
-            stray = len(SURROGATE.findall(piece))
-            self.stray += stray
-            self.utf8 += len(piece) - len(piece.encode("ascii", "ignore")) - stray
 
     @property
-    def line_end(self) -> str:
+    def usual(self) -> str:
         return "\r\n" if 2 * self.crlf > self.lines else "\n"
 
 
@@ -95,9 +104,9 @@ def _spans(raw: str, old: str) -> Iterator[tuple[int, int]]:
         start = view.find(old, end)
 
 
-def _replacement(raw: str, old: str, new: str, line_end: str, legacy: bool) -> str:
+def _replacement(raw: str, old: str, new: str, line_end: str) -> str:
     """What takes the place of `raw`, the file's own spelling of `old`."""
-    if raw == old and line_end == "\n" and not legacy:
+    if raw == old and line_end == "\n":
         return new
     # An `old` that spells out CRLF is about line ends, so those of `new` are taken as given.
     exact = "\r\n" in old
@@ -114,7 +123,7 @@ def _replacement(raw: str, old: str, new: str, line_end: str, legacy: bool) -> s
     def spell(character: str) -> str:
         if character == "\n":
             return ends.pop() if ends else usual
-        return known.get(character) or (_legacy_byte(character) if legacy else character)
+        return known.get(character, character)
 
     return "".join([*spelled[:head], *map(spell, new[head : len(new) - tail]), *spelled[len(old) - tail :]])
 
@@ -122,17 +131,6 @@ def _replacement(raw: str, old: str, new: str, line_end: str, legacy: bool) -> s
 def _common_start(one: str, other: str) -> int:
     shorter = min(len(one), len(other))
     return next((index for index in range(shorter) if one[index] != other[index]), shorter)
-
-
-def _legacy_byte(character: str) -> str:
-    if character.isascii():
-        return character
-    if character not in _AS_STRAY_BYTE:
-        raise ValueError(
-            f"it is not UTF-8, and Windows-1252 has no {character!r}. "
-            "Leave that out, or write the whole file again, which makes it UTF-8."
-        )
-    return _AS_STRAY_BYTE[character]
 
 
 def _not_found(text: Text, old: str) -> str:

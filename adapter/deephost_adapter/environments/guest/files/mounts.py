@@ -58,6 +58,11 @@ class Mounts:
             raise PermissionError(errno.EACCES, "it is read-only")
         return real
 
+    def canonical(self, path: str, real: str) -> str:
+        """The agent's path, without symlinks, of the file that `locate` found for `path`."""
+        mount = self.mount_of(tidy(path))
+        return shown(tidy(f"{mount.at}/{real[len(mount.folder) :]}"))
+
 
 def tidy(path: str) -> str:
     """Absolute, with single slashes. `..` stays, as only the disk knows where it leads."""

@@ -15,20 +15,20 @@ from typing import BinaryIO
 from deephost_adapter.environments.guest.files.text import open_regular
 
 LOCK_SECONDS = 30
-# The folder is not writable, the file is another user's, or it is mounted by itself.
+# The folder is not writable, or the file is another user's or is mounted by itself.
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS, errno.EBUSY)
 
 
 def write(real: str, data: bytes) -> None:
     if not os.path.lexists(real):
-        return _create(real, data)
+        return create(real, data)
     with locked(real) as file:
         return replace(real, file, lambda: [data])
 
 
 @contextmanager
 def locked(real: str) -> Iterator[BinaryIO]:
-    """The lock is the system's, so it also binds other processes and the file's other names."""
+    """The lock is the system's, so it also binds other processes."""
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         with open_regular(real, os.O_RDWR) as file:
@@ -50,24 +50,27 @@ def _lock(file: BinaryIO) -> bool:
 
 
 def replace(real: str, old: BinaryIO, content: Callable[[], Iterable[bytes]]) -> None:
-    """Give the locked file `old` a new content, which may be read from it."""
+    """Give the locked file `old` a new content, which may be read from it. Its hard links keep the old one."""
     before = os.fstat(old.fileno())
-    if before.st_nlink == 1:
-        try:
-            with _staged(real, 0o600) as new:
-                new.writelines(content())
-                new.flush()
-                _copy_attributes(old.fileno(), new.fileno(), before)
-                os.fsync(new.fileno())
-                _check_unchanged(real, before)
-            return
-        except OSError as error:
-            if error.errno not in _CANNOT_REPLACE:
-                raise
-    _overwrite(old, content())
+    try:
+        with _staged(real, 0o600) as new:
+            new.writelines(content())
+            new.flush()
+            _copy_attributes(old.fileno(), new.fileno(), before)
+            os.fsync(new.fileno())
+            _check_unchanged(real, before)
+    except OSError as error:
+        if error.errno not in _CANNOT_REPLACE:
+            raise
+        if before.st_nlink > 1:
+            raise OSError(
+                error.errno,
+                f"no new file can take its place ({error.strerror}), and its hard links would change with it",
+            ) from None
+        _overwrite(old, content())
 
 
-def _create(real: str, data: bytes) -> None:
+def create(real: str, data: bytes) -> None:
     missing = [real]
     while not os.path.lexists(parent := os.path.dirname(missing[-1])):
         missing.append(parent)
@@ -100,7 +103,12 @@ def _staged(real: str, mode: int) -> Iterator[BinaryIO]:
 def _copy_attributes(old: int, new: int, before: os.stat_result) -> None:
     made = os.fstat(new)
     if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
-        os.fchown(new, before.st_uid, before.st_gid)
+        try:
+            os.fchown(new, before.st_uid, before.st_gid)
+        except OSError:
+            # Writing in place keeps the owner, but is no choice for a file with hard links.
+            if before.st_nlink == 1:
+                raise
     os.fchmod(new, stat.S_IMODE(before.st_mode))
     if sys.platform == "linux":
         with suppress(OSError):
@@ -117,7 +125,7 @@ def _check_unchanged(real: str, before: os.stat_result) -> None:
 
 
 def _overwrite(file: BinaryIO, content: Iterable[bytes]) -> None:
-    """For a file that must stay the same file, as one with hard links. A failure puts the old bytes back."""
+    """For a file that cannot be swapped for a new one. A failure puts the old bytes back."""
     import tempfile
 
     with tempfile.TemporaryFile() as new, tempfile.TemporaryFile() as backup:

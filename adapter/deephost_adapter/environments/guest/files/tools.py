@@ -20,19 +20,37 @@ from deephost_adapter.environments.guest.files.folders import delete, entries
 from deephost_adapter.environments.guest.files.mounts import Mount, Mounts
 from deephost_adapter.environments.guest.files.reading import TooLarge, read
 from deephost_adapter.environments.guest.files.searching import GREP_SECONDS, glob, grep
-from deephost_adapter.environments.guest.files.storing import write
 from deephost_adapter.environments.guest.files.text import open_regular
+from deephost_adapter.environments.guest.files.versions import (
+    NO_FILE,
+    Expected,
+    check_unchanged_below,
+    current_versions,
+    version_at,
+)
 from deephost_adapter.environments.guest.files.walking import OutOfTime
+from deephost_adapter.environments.guest.files.writing import write
 
 ANSWER = "file-tool-answer:"
+CHANGED_BY_OTHERS = "Someone else has changed this file since it was read. The rest of their change was kept."
 _VERBS = {"ls": "list", "glob": "search", "grep": "search"}
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Every refusal is an answer with an `error`."""
+    """Every refusal is an answer with an `error`.
+
+    If the request has `seen`, the versions of the files that the agent has seen, so has the answer: those that
+    this call showed or made.
+    """
+    learned: dict[str, str] = {}
+    result = _attempt(request, learned)
+    return {**result, "seen": learned} if "seen" in request else result
+
+
+def _attempt(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
     tool, path = request["tool"], request["path"]
     try:
-        return _run(Mounts(Mount(*mount) for mount in request["mounts"]), tool, path, request["arguments"])
+        return _run(request, learned)
     except TooLarge as error:
         return {"error": f"File '{path}': {error}"}
     except (OSError, ValueError) as error:
@@ -45,24 +63,46 @@ def failure(request: dict[str, Any], cause: str) -> dict[str, Any]:
     return {"error": f"Cannot {_VERBS.get(request['tool'], request['tool'])} {request['path']!r}: {cause}"}
 
 
-def _run(mounts: Mounts, tool: str, path: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _run(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
+    tool, path, arguments = request["tool"], request["path"], request["arguments"]
+    mounts = Mounts(Mount(*mount) for mount in request["mounts"])
     if tool == "ls":
         return {"entries": entries(mounts, path)}
-    if tool == "read":
-        return read(mounts.locate(path), **arguments)
     if tool == "glob":
         return glob(mounts, path=path, **arguments)
     if tool == "grep":
         return grep(mounts, path=path, **arguments)
-    if tool == "edit":
-        return {"path": path, "occurrences": edit(mounts.locate(path, write=True), **arguments)}
+    if tool == "versions":
+        return {"versions": current_versions(mounts, **arguments)}
+
+    real = mounts.locate(path, write=tool != "read", follow=tool != "delete")
+    name = mounts.canonical(path, real)
+    seen = request.get("seen", {})
+    if tool == "read":
+        # Taken first, so that a change during the read makes the version stale.
+        version = version_at(real) if "seen" in request else NO_FILE
+        if version == NO_FILE:
+            learned[name] = version
+        shown = read(real, **arguments)
+        learned[name] = version
+        return shown
+    if tool == "delete":
+        removed = check_unchanged_below(mounts, name, seen)
+        delete(mounts, path, **arguments)
+        learned.update(dict.fromkeys(removed, NO_FILE))
+        return {"path": path}
+
+    expected = Expected(seen.get(name))
     if tool == "write":
-        real = mounts.locate(path, write=True)
         replaced = _text_of(real, arguments["max_replaced"]) if "max_replaced" in arguments else {}
-        write(real, arguments["content"].encode())
+        write(real, arguments["content"], expected)
+        learned[name] = version_at(real)
         return {"path": path, **replaced}
-    delete(mounts, path, **arguments)
-    return {"path": path}
+    count, was_expected = edit(real, **arguments, expected=expected)
+    if not was_expected:
+        return {"path": path, "occurrences": count, "notes": [CHANGED_BY_OTHERS]}
+    learned[name] = version_at(real)
+    return {"path": path, "occurrences": count}
 
 
 def _text_of(real: str, max_bytes: int) -> dict[str, str]:
