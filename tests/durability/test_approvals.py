@@ -142,7 +142,7 @@ async def test_cancel_drops_the_approvals(fabric, config, model, workspace):
 
 async def test_the_model_is_told_whether_a_dropped_call_had_begun(fabric, config, model):
     model.will(
-        [write("a"), call("ls", path="/")],
+        [call("ls", path="/"), write("a")],
         call("task", description="Write.", subagent_type="general-purpose"),
         write("b"),
     )

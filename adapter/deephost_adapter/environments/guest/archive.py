@@ -28,7 +28,7 @@ def signature(path: str) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
-        return f"{info.st_size}:{info.st_mode}:{info.st_ino}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+        return f"{info.st_size}:{info.st_mode}:{info.st_ino}:{info.st_mtime_ns}:{info.st_ctime_ns}:{info.st_nlink}"
     return FOLDER if stat.S_ISDIR(info.st_mode) else None
 
 

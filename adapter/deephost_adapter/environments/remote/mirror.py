@@ -27,7 +27,7 @@ class Mirror:
     def push(self) -> None:
         """Send what changed locally."""
         now = scan(self._local, self._hidden.covers, [])
-        changed = [path for path, mark in now.items() if _differs(path, self._here.get(path), mark)]
+        changed = [path for path, mark in now.items() if _needs_sending(path, self._here.get(path), mark)]
         deleted = self._here.keys() - now.keys()
         if changed or deleted or not self._pushed:
             placed = self._remote.upload(self._local, changed, deleted)
@@ -46,7 +46,9 @@ class Mirror:
         if self._here.get(top) == FOLDER:
             known = [each for each in self._here if each.startswith(f"{top}/")]
         now = {each: signature(os.path.join(self._local, each)) for each in known}
-        changed = [each for each in known if now[each] not in (FOLDER, self._here.get(each))]
+        changed = [
+            each for each in known if now[each] != FOLDER and _differs(self._here.get(each), now[each])
+        ]
         if not changed:
             return
         there = self._remote.scan().files
@@ -93,7 +95,7 @@ class Mirror:
         try:
             full = inside(self._local, path)
             mark = signature(full)
-            if mark is not None and mark != self._here.get(path):
+            if mark is not None and _differs(self._here.get(path), mark):
                 return [f"The agent deleted {path!r}, but it changed here meanwhile, so it was kept."]
             if mark == FOLDER:
                 with suppress(OSError):  # It still holds something that the sandbox never had.
@@ -111,7 +113,7 @@ class Mirror:
         if member.size > shutil.disk_usage(self._local).free:
             raise OSError("it is larger than the free space here")
         mark = signature(full)
-        if mark == self._here.get(path) or (member.isdir() and mark in (FOLDER, None)):
+        if not _differs(self._here.get(path), mark) or (member.isdir() and mark in (FOLDER, None)):
             place(archive, member, full)
             self._here[path] = signature(full) or ""
             return []
@@ -122,8 +124,19 @@ class Mirror:
         return [f"{path!r} changed both here and in the sandbox. Yours was kept; the agent's is at {theirs}"]
 
 
-def _differs(path: str, before: str | None, now: str) -> bool:
+def _needs_sending(path: str, before: str | None, now: str) -> bool:
     # Git touches an object, or its whole pack, whenever it would have stored it again.
     if before and _GIT_OBJECT.search(path):
         return False
-    return before != now
+    return _differs(before, now)
+
+
+def _differs(before: str | None, now: str | None) -> bool:
+    """Compares two signatures. Gaining or losing a hard link moves a file's time of change, and is no change."""
+    if before == now:
+        return False
+    if before in (None, FOLDER) or now in (None, FOLDER):
+        return True
+    *old, _, old_links = str(before).split(":")
+    *new, _, new_links = str(now).split(":")
+    return old != new or old_links == new_links
