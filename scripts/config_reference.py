@@ -9,10 +9,25 @@ INTRODUCTION = """\
 
 <!-- Generated from the config model by `make docs`. Edit the model's docstrings, not this page. -->
 
-A config is one JSON object, in UTF-8 or UTF-16, of at most 1 MiB and 64 levels. Only `models` is required.
+A config is JSON, with comments and trailing commas if you like, or YAML in a file that ends in `.yaml` or `.yml`.
+It is UTF-8 or UTF-16, of at most 1 MiB and 64 levels, and in YAML of 100,000 values. Only `models` is required.
 Relative paths start at the base folder: `base_dir`, or else the file's folder, or else the current one. An
 unknown key is an error, and `null` means "not set". `deephost schema` prints the JSON Schema, which editors
 use if the config names it in `$schema`.
+
+## Variables
+
+These are expanded in `environment.env`, `runtime.store`, MCP entries, a model's `base_url` and `settings`, a remote
+subagent's `url` and `headers`, and telemetry's `headers`. What is stored keeps them as written.
+
+| Form | Value |
+|-|-|
+| `${NAME}`, `${env:NAME}` | The environment variable |
+| `$NAME` | The same, if it is in capitals and starts a word |
+| `${NAME:-text}` | The same, or `text` if it is empty or not set |
+| `$${NAME}`, `$$NAME` | Plain `${NAME}` and `$NAME` |
+
+A variable that is not set fails `doctor` and the start, as does any other form, such as `${process.env.NAME}`.
 """
 
 
