@@ -77,7 +77,8 @@ def parse_address(text: str) -> Address | None:
     return address
 
 
-def _valid_entry(text: str) -> str:
+def check_entry(text: str) -> str:
+    """Raises `ValueError` if an allow list cannot hold it."""
     pattern = HostPattern.parse(text)
     if pattern.address and pattern.address.is_loopback and pattern.port is None:
         raise ValueError('must have a port, as in "127.0.0.1:8080", since it names this machine')
@@ -87,7 +88,7 @@ def _valid_entry(text: str) -> str:
 class NetworkConfig(FabricBaseModel):
     """`environment.settings.network`, when commands may reach some hosts only."""
 
-    allow: list[Annotated[Text, AfterValidator(_valid_entry)]] = Field(default_factory=list)
+    allow: list[Annotated[Text, AfterValidator(check_entry)]] = Field(default_factory=list)
     """Names, `*.` patterns and addresses, each with an optional port. On a terminal you are asked about others."""
 
 

@@ -26,7 +26,7 @@ def test_the_agent_works_on_the_repository(cli, written, tmp_path):
     assert config["environment"] == {
         "provider": "bubblewrap",
         "workspace": ".",
-        "settings": {"real_path": True},
+        "settings": {"real_path": True, "network": {"allow": []}},
     }
     assert config["mcp"] == {"files": [".mcp.json"]} and (tmp_path / config["$schema"]).is_file()
     assert config["harness"]["settings"]["deepagents"]["memory"] == ["AGENTS.md"]

@@ -29,7 +29,8 @@ def repository_sections(folder: Path, sandbox: str | None) -> dict[str, Any]:
     provider = sandbox or _working_sandbox(folder)
     environment: dict[str, Any] = {"provider": provider, "workspace": "."}
     if provider == "bubblewrap":
-        environment["settings"] = {"real_path": True}
+        # With a list, even an empty one, the user is asked about each host.
+        environment["settings"] = {"real_path": True, "network": {"allow": []}}
     memory = {"memory": ["AGENTS.md"]} if (folder / "AGENTS.md").is_file() else {}
     return {
         "instructions": {

@@ -1,10 +1,12 @@
 """The two output streams, and the rule that text from outside stays text on them."""
 
+import asyncio
 import json
 import re
 import sys
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from typing import Any, Protocol
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
@@ -64,7 +66,45 @@ def waiting(what: str) -> AbstractContextManager[object]:
     """A spinner, if anyone is watching."""
     if not stderr.file.isatty():
         return nullcontext()
-    return stderr.status(styled((what, "dim")), spinner_style="cyan")
+    return showing(stderr.status(styled((what, "dim")), spinner_style="cyan"))
+
+
+class Display(Protocol):
+    """Something that is redrawn in place, such as a spinner."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+_displays: list[Display] = []
+screen = asyncio.Lock()
+"""A question holds it. So must whoever draws while a question may be open."""
+
+
+@contextmanager
+def showing(display: Display) -> Iterator[None]:
+    """Run a display, which makes way for any question."""
+    display.start()
+    _displays.append(display)
+    try:
+        yield
+    finally:
+        _displays.remove(display)
+        display.stop()
+
+
+@asynccontextmanager
+async def question() -> AsyncIterator[None]:
+    """Have the terminal for a question in the middle of other work. Questions take turns."""
+    async with screen:
+        for display in _displays:
+            display.stop()
+        try:
+            yield
+        finally:
+            for display in _displays:
+                display.start()
 
 
 def print_unpadded(renderable: RenderableType) -> None:

@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from deephost import Fabric, FabricConfig, Runtime, RuntimeInfo
+from deephost.frontends.cli.conversation.network import AllowedHosts
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.stored.lookup import find_runtime, latest_runtime
-from deephost.frontends.cli.terminal import waiting, warn
+from deephost.frontends.cli.terminal import can_ask, waiting, warn
 
 
 async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bool) -> RuntimeInfo | None:
@@ -18,8 +19,11 @@ async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bo
 
 
 async def start(config: FabricConfig, resume: str | None) -> Runtime:
+    hosts = AllowedHosts(Fabric().plan(config))
     with waiting("starting the agent"):
-        return await Fabric().start_runtime(config, resume=resume)
+        return await Fabric().start_runtime(
+            hosts.added_to(config), resume=resume, on_network_request=hosts.ask if can_ask() else None
+        )
 
 
 async def stop(runtime: Runtime) -> None:

@@ -15,12 +15,19 @@ from deephost.frontends.cli.conversation.activity import RunningCall, todo_lines
 from deephost.frontends.cli.conversation.diffs import Edits
 from deephost.frontends.cli.conversation.keyboard import no_echo
 from deephost.frontends.cli.markdown import TerminalMarkdown, split_finished
-from deephost.frontends.cli.terminal import Clipped, stderr, styled
+from deephost.frontends.cli.terminal import Clipped, screen, showing, stderr, styled
 from deephost.frontends.cli.wording import MARKS, counted, duration, one_line
 
 _FRAME_SECONDS = 0.1
 _MOST_RUNNING_SHOWN = 6
 _MOST_DIFF_LINES = 40
+
+
+class _RestartableLive(Live):
+    def stop(self) -> None:
+        """Ends empty, since a new start erases as many lines as were drawn last."""
+        self.update("")
+        super().stop()
 
 
 class Progress:
@@ -46,19 +53,19 @@ class Progress:
         """The text of the main agent's latest reply, unless a tool call has followed."""
 
     async def follow(self, stream: InvokeStream) -> None:
-        self._live = Live(
+        self._live = _RestartableLive(
             console=stderr, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self._running.clear()
         self.reply = ""
-        with no_echo(), self._live:
+        with no_echo(), showing(self._live):
             redrawing = asyncio.create_task(self._keep_redrawing())
             try:
                 async for event in stream:
-                    self._take(event)
+                    async with screen:
+                        self._take(event)
             finally:
                 redrawing.cancel()
-                self._live.update("")
         result = await stream.result()
         if not self._hold_answer or result.status != "succeeded":
             self._print_reply()
@@ -151,15 +158,19 @@ class Progress:
 
     async def _keep_redrawing(self) -> None:
         while True:
-            finished, self._draft = split_finished(self._draft)
-            if finished:
-                self._held.append(finished)
-            if not self._hold_answer:
-                self._print_held()
-            # What is taller than the screen could not be redrawn.
-            below = [*self._under_way(), *self._foot()][-max(1, stderr.height - 2) :]
-            self._live.update(Group(*self._preview(stderr.height - 3 - len(below)), *below), refresh=True)
+            async with screen:
+                self._redraw()
             await asyncio.sleep(_FRAME_SECONDS)
+
+    def _redraw(self) -> None:
+        finished, self._draft = split_finished(self._draft)
+        if finished:
+            self._held.append(finished)
+        if not self._hold_answer:
+            self._print_held()
+        # What is taller than the screen could not be redrawn.
+        below = [*self._under_way(), *self._foot()][-max(1, stderr.height - 2) :]
+        self._live.update(Group(*self._preview(stderr.height - 3 - len(below)), *below), refresh=True)
 
     def _preview(self, room: int) -> list[RenderableType]:
         """The end of the reply."""
