@@ -13,6 +13,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deephost.frontends.server.accounts import is_own_connection
 from deephost.frontends.server.errors import Refusal
 from deephost.frontends.server.settings import MIB, Settings
 from deephost.frontends.server.users import ANYONE, AuthHook, User
@@ -49,6 +50,7 @@ class Guard:
             if scope["path"] != "/ok":
                 headers = Headers(scope=scope)
                 self._check_browser(headers)
+                self._check_account(scope)
                 self._check_key(headers)
                 scope["user"] = await self._identify(scope)
                 if self._auth:
@@ -80,6 +82,15 @@ class Guard:
             raise Refusal(
                 403, "forbidden", "A web page may call this server only if --cors names its origin."
             )
+
+    def _check_account(self, scope: Scope) -> None:
+        if self._settings.api_key or self._auth:
+            return
+        if not (scope["client"] and is_own_connection(scope["client"], scope["server"])):
+            message = (
+                "Without DEEPHOST_API_KEY or --auth, the server answers only the account that started it."
+            )
+            raise Refusal(403, "forbidden", message)
 
     def _check_key(self, headers: Headers) -> None:
         if key := self._settings.api_key:

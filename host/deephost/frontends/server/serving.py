@@ -108,6 +108,8 @@ def serve(
             ws="none",
             log_config=None,
             access_log=False,
+            # A client's account is found by its address, which no header may then replace.
+            proxy_headers=bool(settings.api_key or auth),
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
