@@ -25,6 +25,9 @@ def write(folder, text, encoding="utf-8"):
         ("description: [beta] Tidies", "folder", "[beta] Tidies"),
         ("description: `ruff` wrapper\ncreated: 2026-13-45", "folder", "`ruff` wrapper"),
         ("description: |\n\tIndented by a tab", "folder", "Indented by a tab"),
+        ("description: Fixes issue #12 in C#\n# A comment\nname: t # Too", "t", "Fixes issue #12 in C#"),
+        ("description: #1 tool for\n  bugs like #12", "folder", "#1 tool for bugs like #12"),
+        ("description: 'Fixes #12' # A comment", "folder", "Fixes #12"),
         ("name: t", "t", "The first paragraph."),
     ],
 )
@@ -67,3 +70,12 @@ async def test_the_later_of_two_skills_wins_unless_the_agents_would_differ(fabri
     config |= {"skills": {"paths": [mine]}, "harness": deepagents(subagents=[subagent("a", skills=[ours])])}
     with pytest.raises(FabricError, match="Two skills are named 'review'"):
         await fabric.start_runtime(config)
+
+
+async def test_a_folder_whose_only_skill_is_broken_gives_a_warning(fabric, config, tmp_path):
+    broken = write(tmp_path / "shelf" / "bare", "name: bare\n---\n")
+    result = await fabric.run({**config, "skills": {"paths": [str(broken.parent)]}}, input="go")
+    assert result.status == "succeeded"
+    assert "bare/SKILL.md does not start" in result.warnings[0]
+    with pytest.raises(FabricError, match="does not start"):
+        await fabric.start_runtime({**config, "skills": {"paths": [str(broken)]}})

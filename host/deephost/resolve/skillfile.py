@@ -81,6 +81,11 @@ def _parse(front_matter: str) -> dict[str, Any]:
     for key in ("name", "description", "when_to_use"):
         if not isinstance(fields.get(key, ""), str):
             fields[key] = _as_text(written.get(key, ""))
+    for key in ("description", "when_to_use"):
+        # To YAML, "#12" in an unquoted sentence starts a comment. Only a line that starts with # is one here.
+        prose = re.sub(r"\n#.*", "", written.get(key, ""))
+        if "#" in prose and not prose.lstrip().startswith(("'", '"', "|", ">")):
+            fields[key] = _as_text(prose)
     return fields
 
 

@@ -18,7 +18,8 @@ class _Search:
     skills: dict[str, Skill] = field(default_factory=dict)
     names_by_path: dict[str, list[str]] = field(default_factory=dict)
     bad_paths: list[str] = field(default_factory=list)
-    bad_files: list[str] = field(default_factory=list)
+    bad_files: dict[Path, str] = field(default_factory=dict)
+    """Why each skill does not load, by its folder."""
     shadowed: list[str] = field(default_factory=list)
 
 
@@ -53,7 +54,7 @@ def _add(found: _Search, file: Path) -> bool:
     try:
         skill = read_skill(file)
     except ValueError as error:
-        found.bad_files.append(str(error))
+        found.bad_files[file.parent] = str(error)
         return False
     folder = file.parent
     if (earlier := found.skills.get(folder.name, skill)).folder != skill.folder:
@@ -75,19 +76,21 @@ def _skill_files(path: Path, depth: int) -> Iterator[Path]:
 def check_skills(plan: RunPlan) -> Iterator[DoctorCheck]:
     found = _search(plan.base_dir, skill_paths(plan))
     fix = "Each skill path must be a skill's folder, with a valid SKILL.md, or a folder of those."
-    for cause in [*found.bad_paths, *(() if found.skills else found.bad_files)]:
+    for cause in found.bad_paths:
         yield DoctorCheck.failed("skills", "config_invalid", cause, fix)
-    if not found.skills:
-        return
-    where = {
-        "folders": {name: str(skill.folder) for name, skill in found.skills.items()},
-        "names_by_path": found.names_by_path,
-    }
-    yield DoctorCheck(
-        name="skills", status="pass", message=f"Found {', '.join(found.skills)}.", metadata=where
-    )
-    for cause in found.bad_files:
-        yield DoctorCheck.warned("skills", cause, "That skill is left out.")
+    if found.skills:
+        where = {
+            "folders": {name: str(skill.folder) for name, skill in found.skills.items()},
+            "names_by_path": found.names_by_path,
+        }
+        message = f"Found {', '.join(found.skills)}."
+        yield DoctorCheck(name="skills", status="pass", message=message, metadata=where)
+    named = {resolve(plan.base_dir, path) for path in skill_paths(plan)}
+    for folder, cause in found.bad_files.items():
+        if folder in named and not found.skills:
+            yield DoctorCheck.failed("skills", "config_invalid", cause, fix)
+        else:
+            yield DoctorCheck.warned("skills", cause, "That skill is left out.")
     for cause in found.shadowed:
         if _agents_agree(plan, found.skills):
             yield DoctorCheck.warned("skills", cause, "The second is used.")
