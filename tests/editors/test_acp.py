@@ -254,3 +254,16 @@ async def test_a_write_shows_what_it_replaced(start_editor, config, model, proje
     *replaced, keys = [each.content[0].old_text for each in editor.calls]
     assert replaced == [None, "one", "two", "", ""]
     assert keys.startswith("key=") and KEY not in keys
+
+
+async def test_a_refused_prompt_is_left_out_of_the_next(start_editor, config, model):
+    config["harness"] = deepagents(interrupt_on={"ls": True})
+    refusal = Reply("No.", finish_reason="content_filter")
+    model.will(refusal, "Hello.", call("ls", path="/"), refusal, refusal, "Fine.")
+    async with start_editor() as editor:
+        await editor.open()
+        editor.choices = ["allow_once"]
+        endings = [await editor.say(text) for text in ("Bad.", "Hi.", "Worse.", "Worst.", "Go on.")]
+    assert endings == ["refusal", "end_turn", "refusal", "refusal", "end_turn"]
+    assert model.requests[-1].inputs == ["Hi.", "Go on."]
+    assert "No." not in str(model.requests[-1].messages)

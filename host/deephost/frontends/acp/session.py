@@ -86,6 +86,7 @@ class Session:
             if self.runtime.approvals:  # The editor was closed on the question, and the user has moved on.
                 await self.runtime.cancel()
             result = await self._show(self.runtime.stream(input=text, attachments=attachments), updates)
+            first_turn = result.metadata["turn"]
             while result.status == "awaiting_approval":
                 decisions = {}
                 for approval in result.approvals:
@@ -93,11 +94,20 @@ class Session:
                         return schema.PromptResponse(stop_reason="cancelled")
                     decisions[approval.id] = decision
                 result = await self._show(self.runtime.stream(decisions=decisions), updates)
-            return _response_to(result)
+            response = _response_to(result)
+            if response.stop_reason == "refusal":
+                await self._undo_from(first_turn)
+            return response
         finally:
             await self.runtime.cancel()  # However the prompt ends, nothing of it runs or waits on.
             with suppress(ConnectionError):
                 await self._send(updates.unfinished())
+
+    async def _undo_from(self, first_turn: int) -> None:
+        """Takes turns out of the conversation, as the protocol demands for a refused prompt. Files stay."""
+        transcript = await Fabric().read_runtime(self._config, self.runtime.runtime_id)
+        before = max((turn.number for turn in transcript.turns if turn.number < first_turn), default=0)
+        await self.runtime.rewind(to_turn=before, files=False)
 
     async def _show(self, stream: InvokeStream, updates: Updates) -> RunResult:
         async for event in stream:
