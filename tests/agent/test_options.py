@@ -4,7 +4,7 @@ import pytest
 
 from deephost import FabricConfigError
 from tests.support.configs import deepagents, subagent, tool_results, write_skill
-from tests.support.model_server import call
+from tests.support.model_server import Reply, call
 
 SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
 
@@ -127,3 +127,33 @@ async def test_loop_detection_can_be_tuned_or_turned_off(fabric, config, model, 
     model.otherwise = call("ls", path="/")
     config["runtime"].update(loop_detection=setting, max_turns=9)
     assert ((await fabric.run(config, input="go")).error.code, len(model.requests)) == (code, calls)
+
+
+@pytest.mark.parametrize(
+    ("command", "code"), [("sleep 0; echo running", None), ("ls sleep", "loop_detected")]
+)
+async def test_waiting_for_a_job_is_no_loop(fabric, config, model, command, code):
+    config["environment"]["provider"] = "shell"
+    model.will(*[call("execute", command=command)] * 8, "done")
+    result = await fabric.run(config, input="go")
+    assert (result.error and result.error.code) == code
+    assert any("repeating yourself" in request.last for request in model.requests) == bool(code)
+
+
+@pytest.mark.slow
+async def test_waiting_for_ever_is_a_loop(fabric, config, model):
+    config["environment"]["provider"] = "shell"
+    config["runtime"]["loop_detection"] = {"warn_after": 2, "stop_after": 3}
+    model.otherwise = call("execute", command="sleep 0")
+    assert ((await fabric.run(config, input="go")).error.code, len(model.requests)) == ("loop_detected", 60)
+    assert "wait longer" in model.requests[40].last
+
+
+async def test_the_parent_is_told_of_a_report_that_was_cut_off(fabric, config, model):
+    task = call("task", description="Look.", subagent_type="general-purpose")
+    model.will(task, Reply("The causes: one,", finish_reason="length"))
+    model.will(task, Reply("Let me look.", [call("ls", path="/")]), Reply(finish_reason="length"))
+    model.will(task, "Whole.", "done")
+    cut, _, whole = results = tool_results(await fabric.run(config, input="go"))
+    assert (cut.startswith("The causes: one,"), whole) == (True, "Whole.")
+    assert ["output limit" in text for text in results] == [True, True, False]

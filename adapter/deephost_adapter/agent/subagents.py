@@ -9,10 +9,17 @@ from typing import Any
 from deepagents import CompiledSubAgent, create_deep_agent
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from deephost_adapter.agent.guards import Guards
 from deephost_adapter.compat import stack
+from deephost_adapter.models.endings import ending_of
+
+_REPORT_NOTES = {
+    "length": "[This report is incomplete: it was cut off at the subagent's output limit.]",
+    "other": "[This report may be incomplete: the subagent's reply ended for an unknown reason.]",
+}
 
 
 class _NoSubagents(AgentMiddleware[Any, Any, Any]):
@@ -37,10 +44,19 @@ class _Deferred(Runnable[Any, Any]):
         return self
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return self._graph.invoke(input, config, **kwargs)
+        return _with_cut_marked(self._graph.invoke(input, config, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await self._graph.ainvoke(input, config, **kwargs)
+        return _with_cut_marked(await self._graph.ainvoke(input, config, **kwargs))
+
+
+def _with_cut_marked(state: dict[str, Any]) -> dict[str, Any]:
+    """Adds a note to a report that is not whole. The parent gets only the text of the last reply."""
+    *earlier, report = state["messages"]
+    if not isinstance(report, AIMessage) or ending_of(report) not in _REPORT_NOTES:
+        return state
+    marked = f"{report.text}\n\n{_REPORT_NOTES[ending_of(report)]}".lstrip()
+    return {**state, "messages": [*earlier, AIMessage(marked, id=report.id)]}
 
 
 def deferred(spec: dict[str, Any], shared: dict[str, Any], guards: Guards) -> CompiledSubAgent:

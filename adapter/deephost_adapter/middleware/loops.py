@@ -1,7 +1,8 @@
 """Notices an agent that keeps making the same tool calls and getting the same results."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
@@ -15,27 +16,44 @@ from deephost_config.runtime import LoopDetectionConfig
 Round = list[tuple[str, dict[str, Any], Any]]
 """The calls of one reply: each one's tool, arguments and result."""
 
+_PATIENCE_WITH_WAITS = 20
+"""An agent that waits for a job may repeat itself this many times as often. The job may never end, too."""
+_WAITING_COMMAND = re.compile(r"(?<![\w.-])(sleep[ (]+[\d.$\"]|wait\b(?![\w./-]))")
+_WAITING_TOOL = re.compile(r"(^|[_-])(sleep|wait|poll)([_-]|$)|^(check_async_task|list_async_tasks)$")
+
 
 class LoopDetector(AgentMiddleware[Any, Any, Any]):
     def __init__(self, config: LoopDetectionConfig) -> None:
         self._config = config
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
-        rounds = list(islice(_latest_rounds(request.state["messages"]), self._config.stop_after))
-        repeats = len(list(takewhile(lambda earlier: earlier == rounds[0], rounds)))
-        if repeats < self._config.warn_after:
+        rounds = _latest_rounds(request.state["messages"])
+        latest = next(rounds, [])
+        repeats = 1 + sum(1 for _ in takewhile(lambda earlier: earlier == latest, rounds))
+        is_waiting = any(_waits(tool, args) for tool, args, _ in latest)
+        patience = _PATIENCE_WITH_WAITS if is_waiting else 1
+        warn_after, stop_after = self._config.warn_after * patience, self._config.stop_after * patience
+        if repeats < warn_after:
             return await handler(request)
-        scope, tools = current_scope(), ", ".join(dict.fromkeys(tool for tool, _, _ in rounds[0]))
+        scope, tools = current_scope(), ", ".join(dict.fromkeys(tool for tool, _, _ in latest))
         finding = f"called {tools} {repeats} times in a row with the same arguments and the same result"
-        if repeats >= self._config.stop_after:
+        if repeats >= stop_after:
             message = f"Agent {scope.agent!r} {finding}. If it is meant to poll, tune runtime.loop_detection."
             raise TurnFailure("loop_detected", message, tool=tools)
-        if repeats == self._config.warn_after:
+        if repeats == warn_after:
             scope.turn.warn(f"Agent {scope.agent!r} {finding}, and was told so.", scope.agent)
         *earlier_messages, last = request.messages
-        note = f"[You are repeating yourself: you have {finding}. Try something else, or give your answer.]"
+        advice = "Check that the job is alive, and wait longer" if is_waiting else "Try something else"
+        note = f"[You are repeating yourself: you have {finding}. {advice}, or give your answer.]"
         told = last.model_copy(update={"content": f"{last.text}\n\n{note}"})
         return await handler(request.override(messages=[*earlier_messages, told]))
+
+
+def _waits(tool: str, args: dict[str, Any]) -> bool:
+    """Whether the call is meant to let time pass. One that is merely slow, such as a test run, is not."""
+    if tool == "execute":
+        return bool(_WAITING_COMMAND.search(str(args.get("command"))))
+    return bool(_WAITING_TOOL.search(tool))
 
 
 def _latest_rounds(messages: Sequence[AnyMessage]) -> Iterator[Round]:
