@@ -1,6 +1,7 @@
 """Compile a config into one Deep Agents graph."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, Required
 
@@ -12,7 +13,6 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from deephost.resolve.prompts import memory_path, outside_memory
 from deephost.resolve.skills import find_skills
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.guards import Guards
@@ -23,9 +23,10 @@ from deephost_adapter.compat.stack import Graph, Middleware
 from deephost_adapter.compat.state import messages_reducer
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.middleware.call_order import CallOrder, CallTracker
-from deephost_adapter.middleware.knowledge import FreshMemory, KnownSkills
+from deephost_adapter.middleware.knowledge import KnownSkills
 from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.mcp import CurrentServerTools, ServerInstructions
+from deephost_adapter.middleware.memory import FreshMemory
 from deephost_adapter.middleware.model_calls import ModelCalls
 from deephost_adapter.middleware.redacted import KeepHiddenText
 from deephost_adapter.middleware.rendering import Rendering
@@ -76,11 +77,8 @@ class GraphBuilder:
         del arguments["description"]
         arguments["middleware"][:0] = [Steering(), *([TodoListMiddleware()] if self._settings.todos else ())]
         if self._settings.memory:
-            inside = filter(None, (memory_path(self._plan, path) for path in self._settings.memory))
-            sources = [self._environment.workspace_path(path) for path in inside]
-            arguments["middleware"].append(
-                FreshMemory(self._environment.backend, sources, outside_memory(self._plan))
-            )
+            can_read = partial(guards[MAIN_AGENT].can_read, self._environment.backend)
+            arguments["middleware"].append(FreshMemory(self._plan, self._environment, can_read))
         arguments["subagents"] = [
             self._remote(spec) if spec.graph_id else self._agent(spec, guards[spec.name])
             for spec in subagents

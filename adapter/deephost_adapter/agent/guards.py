@@ -29,7 +29,7 @@ class Guards:
         permissions = [rules for rules in (settings.permissions, spec.permissions) if rules]
         self._paths = PathRules(permissions, workspace) if permissions else None
         policy, approvals = ToolPolicy(policies, names_of), Approvals(interrupt_on, names_of, self._paths)
-        self._approvals = approvals
+        self._policy, self._approvals = policy, approvals
         # A barred call is refused before anyone is asked to approve it.
         self._first: list[Middleware] = [policy, approvals] if policies else [approvals]
         in_force = policies or permissions or any(interrupt_on.values())
@@ -44,6 +44,13 @@ class Guards:
 
     def backend(self, backend: BackendProtocol) -> BackendProtocol:
         return self._paths.guard(backend) if self._paths else backend
+
+    async def can_read(self, backend: BackendProtocol, path: str) -> bool:
+        """Whether the agent's `read_file` would get this file, with no approval."""
+        call = ToolCall(name="read_file", args={"file_path": path}, id=None)
+        if not self._policy.allows("read_file") or await self.needs_approval(call):
+            return False
+        return (await self.backend(backend).aread(path, limit=1)).error is None
 
     def check(self, graph: Graph, subagents: Collection[str] = ()) -> None:
         """Raises `FabricError` if the compiled graph would let a call past them."""

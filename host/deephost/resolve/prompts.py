@@ -16,32 +16,35 @@ def read_prompt_file(path: Path) -> str:
     try:
         if not path.is_file():
             raise ValueError(f"{path} is not a file.")
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB.")
-        return decode_text(path.read_bytes()).replace("\r\n", "\n")
+        with path.open("rb") as file:
+            return decode_prompt(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def decode_prompt(content: bytes, name: str) -> str:
+    """The text of the file `name`. Raises `ValueError` with the cause."""
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB.")
+    try:
+        return decode_text(content).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path}, {explain_undecodable(error)}.") from None
+        raise ValueError(f"{name}, {explain_undecodable(error)}.") from None
 
 
 def inline_system_prompt(plan: RunPlan) -> None:
     """Put the file's text in the plan's config, so that the plan holds all of the agent wherever it goes."""
     if (system := plan.config.instructions.system) and system.file is not None:
         try:
-            system.content, system.file = read_prompt_file(_unlinked(plan, system.file)), None
+            system.content, system.file = read_prompt_file(resolve_unlinked(plan, system.file)), None
         except ValueError as error:
             raise FabricConfigError.from_faults(
                 [Fault(("instructions", "system", "file"), str(error))]
             ) from None
 
 
-def outside_memory(plan: RunPlan) -> list[Path]:
-    paths = plan.config.harness.read_settings().memory
-    return [_unlinked(plan, path) for path in paths if memory_path(plan, path) is None]
-
-
-def _unlinked(plan: RunPlan, path: str) -> Path:
+def resolve_unlinked(plan: RunPlan, path: str) -> Path:
+    """A config's path. Raises `ValueError` if it follows a symlink that the agent could have made."""
     if link := agents_link(plan, path):
         raise ValueError(link)
     return resolve(plan.base_dir, path)
@@ -69,7 +72,7 @@ def check_memory(plan: RunPlan) -> Iterator[DoctorCheck]:
 def _check_memory(plan: RunPlan, path: str) -> DoctorCheck:
     if (inside := memory_path(plan, path)) is None:
         try:
-            read_prompt_file(_unlinked(plan, path))
+            read_prompt_file(resolve_unlinked(plan, path))
         except ValueError as error:
             return DoctorCheck.failed("memory", "config_invalid", str(error), "Correct or remove the path.")
         return DoctorCheck.passed(
