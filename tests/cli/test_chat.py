@@ -29,6 +29,7 @@ def test_commands(cli, agent, model, workspace, tmp_path):
         assert "Take back" in ask(chat, "/help")
         assert "Did you mean /undo?" in ask(chat, "/undoo")
         assert "nothing to undo" in ask(chat, "/undo")
+        assert "nothing to redo" in ask(chat, "/redo")
         assert "no shell" in ask(chat, "!ls")
         listed = set(re.findall(r"^(\w+)  ", ask(chat, f"/too{TAB}"), re.MULTILINE))
         assert not model.requests
@@ -38,6 +39,10 @@ def test_commands(cli, agent, model, workspace, tmp_path):
         assert re.search(r" keep\s+-old\s+\+new", ask(chat, "edit"))
         assert re.search(r"a\.txt\s+@@.*\s+keep\s+-old\s+\+new", ask(chat, "/diff"))
         assert "restored a.txt" in ask(chat, "/undo")
+        ask(chat, "/undo")
+        assert "Brought back: /etc/hosts is a path" in ask(chat, "/redo")
+        assert "Brought back: edit" in ask(chat, "/redo")
+        ask(chat, "/undo")
         assert (workspace / "a.txt").read_text() == "keep\nold\n"
         assert "45 tokens in 3 model calls" in ask(chat, "/cost")
 

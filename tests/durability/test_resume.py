@@ -105,7 +105,7 @@ async def test_a_fork_can_decide_otherwise(fabric, config, model):
 
 
 DAMAGES = {
-    "newer": ("runtime.json", lambda data: json.dumps({**json.loads(data), "format_version": 3}).encode()),
+    "newer": ("runtime.json", lambda data: json.dumps({**json.loads(data), "format_version": 99}).encode()),
     "record": ("runtime.json", lambda data: data[:20]),
     "journal": ("turns.jsonl", lambda data: b"?" + data),
     "journal garbage": ("turns.jsonl", lambda data: b"garbage"),

@@ -115,7 +115,7 @@ def test_processes_that_start_together_make_the_tables_once(cluster, database, s
         "UPDATE deephost_lines SET line = '?' WHERE position = 1",
         "DELETE FROM deephost_lines WHERE position < 2",
         "DELETE FROM deephost_checkpoints",
-        "UPDATE deephost_runtimes SET record = replace(record, ': 2,', ': 99,')",
+        "UPDATE deephost_runtimes SET record = replace(record, ': 3,', ': 99,')",
     ],
 )
 async def test_a_damaged_or_newer_runtime_is_refused_and_can_be_removed(

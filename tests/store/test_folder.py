@@ -57,7 +57,7 @@ def test_a_stale_or_damaged_summary_is_made_anew(store, summary):
     assert [info.state for info in store.list(Query())] == ["unreadable"]
 
 
-async def test_format_1_is_read_as_it_is_and_becomes_2_when_written_to(fabric, config, model, format_1):
+async def test_format_1_is_read_as_it_is_and_becomes_3_when_written_to(fabric, config, model, format_1):
     config["harness"] = deepagents(interrupt_on={"write_file": True})
     journal = (format_1 / "turns.jsonl").read_bytes()
     await fabric.label_runtime(config, format_1.name, labels={"a": "b"})
@@ -68,9 +68,14 @@ async def test_format_1_is_read_as_it_is_and_becomes_2_when_written_to(fabric, c
         await runtime.rewind(to_turn=2)
         await runtime.invoke(input="new")
     assert model.requests[-1].inputs == ["Remember 42.", "List the files.", "new"]
-    assert format_of(format_1) == 2 and (format_1 / "turns.jsonl").read_bytes().startswith(journal)
+    assert format_of(format_1) == 3 and (format_1 / "turns.jsonl").read_bytes().startswith(journal)
     after = await fabric.read_runtime(config, format_1.name)
     assert ([*after.turns[:2], *after.undone], after.info.labels) == (transcript.turns, {"a": "b"})
+    async with fabric.start_runtime(config, resume=format_1.name) as runtime:
+        await runtime.rewind(to_turn=3)
+        assert runtime.approvals == transcript.turns[2].approvals != []
+        result = await runtime.decide({runtime.approvals[0].id: {"type": "respond", "message": "Kept."}})
+    assert result.output.response == "echo: echo: Kept."
 
 
 def test_a_copy_under_another_id_has_no_name(store):

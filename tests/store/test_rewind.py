@@ -31,7 +31,7 @@ async def test_a_rewind_takes_back_turns_and_files_and_keeps_them_readable(fabri
         assert (await runtime.rewind(to_turn=1)).undone_turns == []
         assert (await runtime.invoke(input="d")).metadata["turn"] == 4
         assert model.requests[-1].inputs == ["a", "d"]
-        for bad in (2, 5, -1, "1", True):
+        for bad in (5, -1, "1", True):
             assert (await error_of(runtime.rewind(to_turn=bad))).code == "config_invalid"
     transcript = await fabric.read_runtime(config, name="n")
     assert [(turn.number, turn.input) for turn in transcript.turns] == [(1, "a"), (4, "d")]

@@ -76,7 +76,7 @@ class Checkpointer(AsyncSqliteSaver):
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Without the usual random part, which tells branches apart and does not compress.
 
-        There are no branches: a fork is a copy, and a rewind deletes what it undoes.
+        The file holds one branch: a fork is a copy, and a rewind moves out what it undoes.
         """
         return f"{int(current or 0) + 1:010}"
 

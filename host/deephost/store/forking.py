@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from deephost.store.blobs import BLOBS_FOLDER
-from deephost.store.journal import Entry, Journal
+from deephost.store.journal import Entry, Journal, Route
 from deephost.types.stored import Cursor
 
 
 @dataclass(frozen=True)
 class ForkPoint:
-    entries: list[Entry]
+    route: Route
+    """Its shared turns have their checkpoints in the source's tables. Those of the others are saved apart."""
     beyond: bool
     """The checkpoints past `cursor` belong to it too."""
 
@@ -21,11 +22,16 @@ class ForkPoint:
         last = entries[-1] if entries else None
         # A host that died could not tell how far its turn had come, so all that it stored is that turn's.
         was_cut_short = last is not None and last is journal.last and last.status in ("failed", "cancelled")
-        return cls(entries, beyond=was_cut_short and not journal.unfinished_rewind)
+        settled = journal.unfinished_route.shared if journal.unfinished_route else journal.kept
+        return cls(Route.between(settled, entries), beyond=was_cut_short and not journal.unfinished_rewind)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.route.shared, *self.route.entering]
 
     @property
     def cursor(self) -> Cursor | None:
-        return self.entries[-1].cursor if self.entries else None
+        return self.route.shared_cursor
 
     @property
     def folders(self) -> list[str]:

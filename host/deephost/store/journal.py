@@ -50,9 +50,7 @@ class Entry(StoredTurn):
     keep: int
     cursor: Cursor | None
     finished: bool
-    follows: int | None = None
-    """The turn before it, if a rewind made that another than `number - 1`."""
-    revision: str = ""
+    revision: str = Field(default="", pattern="^[0-9a-f]*$")
     """Set anew when checkpoints are added to a turn after its end. A branch keeps the revision it grew from."""
     place: ApprovalSite | None = None
     receipt: Receipt | None = None
@@ -77,10 +75,6 @@ class Entry(StoredTurn):
         }
         return cls(**unrun, number=0, messages=messages, keep=0, cursor=None, finished=True)
 
-    @property
-    def previous(self) -> int:
-        return self.number - 1 if self.follows is None else self.follows
-
 
 class Rewind(Record):
     """Written twice: as a rewind begins, which changes the branch, and when files and checkpoints agree."""
@@ -90,6 +84,8 @@ class Rewind(Record):
     """The turns that leave the conversation, oldest first."""
     redone: list[int] = Field(default_factory=list)
     """The undone turns that come back, oldest first."""
+    saved: bool = False
+    """The store has saved the checkpoints of the turns that leave. Format 2 deleted them."""
     files: bool
     workspace: str | None = None
     """The configured workspace whose files go back."""
@@ -135,6 +131,10 @@ def _numbers_only_in(entries: list[Entry], others: list[Entry]) -> list[int]:
     return sorted({entry.number for entry in entries} - {entry.number for entry in others})
 
 
+def _call_ids_in(messages: Iterable[Message]) -> set[str]:
+    return {call["id"] for message in messages for call in message.get("tool_calls", ())}
+
+
 def encode_line(line: Line) -> bytes:
     return line.model_dump_json(exclude_defaults=True).encode()
 
@@ -165,6 +165,7 @@ class Snapshot(BaseModel):
     last_used_at: float
     number_of_key: dict[str, int]
     recording: Recording
+    undone_call_ids: set[str] = set()
     history: SkipValidation[list[Message]]
 
 
@@ -181,6 +182,8 @@ class Journal:
         self.last_used_at = 0.0
         self.unfinished_rewind: Rewind | None = None
         self.unfinished_route: Route | None = None
+        self._lost: set[int] = set()
+        self._undone_call_ids: set[str] = set()
         self._number_of_key: dict[str, int] = {}
         self._parents: dict[int, Entry | None] = {}
         self._entries: dict[int, Entry] = {}
@@ -196,6 +199,7 @@ class Journal:
         journal.usage, journal.last_used_at = snapshot.usage, snapshot.last_used_at
         journal.history = list(map(freeze, snapshot.history))
         journal.recordings.add(snapshot.recording)
+        journal._undone_call_ids = snapshot.undone_call_ids
         last = last.model_copy(update={"messages": journal.history[last.keep :]})
         journal._entries, journal._kept = {last.number: last}, [last]
         journal._number_of_key, journal._skipped_lines = snapshot.number_of_key, lines
@@ -212,6 +216,7 @@ class Journal:
             last_used_at=self.last_used_at,
             number_of_key=self._number_of_key,
             recording=self.recordings.whole,
+            undone_call_ids=self._undone_call_ids,
             history=self.history,
         )
 
@@ -223,7 +228,7 @@ class Journal:
             for line in self._skipped_lines():
                 earlier.apply(line)
             self._entries, self._kept = earlier._entries | self._entries, earlier._kept[:-1] + self._kept
-            self._parents = earlier._parents | self._parents
+            self._parents, self._lost = earlier._parents | self._parents, earlier._lost
             self._skipped_lines = None
 
     @property
@@ -239,6 +244,12 @@ class Journal:
         return self._kept
 
     @property
+    def lost(self) -> set[int]:
+        """The undone turns that cannot come back."""
+        self._replay_skipped()
+        return self._lost
+
+    @property
     def last(self) -> Entry | None:
         return self._kept[-1] if self._kept else None
 
@@ -249,6 +260,16 @@ class Journal:
     @property
     def cursor(self) -> Cursor | None:
         return self.last.cursor if self.last else None
+
+    @property
+    def settled_cursor(self) -> Cursor | None:
+        """How far the checkpoints are sure to reach. During a rewind, that is where the two branches part."""
+        return self.unfinished_route.shared_cursor if self.unfinished_route else self.cursor
+
+    @property
+    def call_ids(self) -> list[str]:
+        """The ids of the tool calls of every branch. None may be used again."""
+        return list(self._undone_call_ids | _call_ids_in(self.history))
 
     def with_key(self, key: str) -> Entry | None:
         return self.entries[self._number_of_key[key]] if key in self._number_of_key else None
@@ -277,13 +298,10 @@ class Journal:
         return history
 
     def require_turn(self, number: object, argument: str, runtime_id: str) -> int:
-        """`number`, if it is 0 or a turn of the conversation."""
-        if type(number) is int and (number == 0 or any(entry.number == number for entry in self.kept)):
+        """`number`, if it is 0 or a turn of any branch."""
+        if type(number) is int and (number == 0 or number in self.entries):
             return number
-        if type(number) is int and number in self.entries:
-            reason = f"a rewind of {runtime_id} undid that turn"
-        else:
-            reason = f"{runtime_id} has {self.turn_count} turns, and the last is number {self.last_number}"
+        reason = f"{runtime_id} has {self.turn_count} turns, and the last is number {self.last_number}"
         raise error_for("config_invalid", f"{argument} is {number!r:.40}, but {reason}.")
 
     def can_follow(self, line: Line) -> bool:
@@ -315,6 +333,10 @@ class Journal:
         if isinstance(line, Rewind):
             route = self.route_to(line.to_turn)
             self.unfinished_route = None if line.finished else route
+            if not line.saved:
+                self._lost = self._lost.union(route.undone)
+            left = (message for entry in route.leaving for message in entry.messages)
+            self._undone_call_ids = self._undone_call_ids | _call_ids_in(left)
             self._kept = [*route.shared, *route.entering]
             self._entries.update((entry.number, entry) for entry in route.entering)
             self.turn_count = len(self._kept) - (0 in self._entries)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from deephost.store.journal import Entry, Journal
 from deephost.types.content import text_of
-from deephost.types.results import ArtifactRef, RunUsage
+from deephost.types.results import ArtifactRef, Message, RunUsage
 from deephost.types.stored import RuntimeInfo, StoredTurn, Transcript
 
 
@@ -47,8 +47,12 @@ def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcri
         start, end = _length_after(journal.parent_of(entry)), _length_after(entry)
         # A later turn may have cut a message short, so the conversation's own are read from its history.
         added = journal.history[start:end] if number in kept else entry.messages[max(start - entry.keep, 0) :]
+        if _has_other_parent(journal, entry):
+            whole = journal.history_at(number)
+            start = min(start, _shared_length(whole, journal.history_at(entry.previous)))
+            added = whole[start:]
         fields = {name: entry[name] for name in StoredTurn.model_fields}
-        fields.update(messages=added, artifacts=located_in(folder, entry.artifacts))
+        fields.update(messages=added, first_message=start, artifacts=located_in(folder, entry.artifacts))
         if entry.input is None and added and added[0]["role"] == "human":  # Format 1 stored no input.
             fields["input"] = text_of(added[0])
         if info.state == "open" and not entry.finished and entry is journal.last:
@@ -57,7 +61,12 @@ def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcri
             (turns if number in kept else undone).append(StoredTurn(**fields))
     history = journal.history[: _length_after(journal.entries.get(0))]
     return Transcript(
-        info=info, turns=turns, undone=undone, history=history, recording=journal.recordings.whole
+        info=info,
+        turns=turns,
+        undone=undone,
+        lost=sorted(journal.lost),
+        history=history,
+        recording=journal.recordings.whole,
     )
 
 
@@ -73,6 +82,17 @@ def relative_to(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]
 
 def located_in(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]:
     return [artifact.model_copy(update={"path": folder / artifact.path}) for artifact in artifacts]
+
+
+def _has_other_parent(journal: Journal, entry: Entry) -> bool:
+    """Whether the turn grew from another revision of the turn before it than the one that is listed."""
+    parent = journal.parent_of(entry)
+    return parent is not None and parent.revision != journal.entries[parent.number].revision
+
+
+def _shared_length(one: list[Message], other: list[Message]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def _length_after(entry: Entry | None) -> int:

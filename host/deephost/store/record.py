@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from deephost.store.protocol import NewRuntime
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUNTIME_ID = re.compile(r"runtime-[0-9a-f]{16}")
 
 

@@ -28,7 +28,16 @@ class StoredTurn(Record, TurnOutcome):
     attachments: list[Attachment] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)
     """The messages that this turn added."""
+    first_message: int = 0
+    """How many messages come before those, on its branch."""
     artifacts: list[ArtifactRef] = Field(default_factory=list)
+    follows: int | None = None
+    """The turn before it, if a rewind made that another than `number - 1`."""
+
+    @property
+    def previous(self) -> int:
+        """The turn that this one went on from, or 0 for the start."""
+        return self.number - 1 if self.follows is None else self.follows
 
 
 class RuntimeInfo(Record):
@@ -54,6 +63,8 @@ class Transcript(Record):
     """Those that make up the conversation."""
     undone: list[StoredTurn] = Field(default_factory=list)
     """Those that a rewind took back. A rewind to one of them brings its branch back."""
+    lost: list[int] = Field(default_factory=list)
+    """The numbers of those that cannot come back, as deephost 0.2.0 undid them."""
     history: list[Message] = Field(default_factory=list)
     """The messages that the runtime was created with."""
     recording: Recording = Field(default_factory=Recording)

@@ -17,6 +17,7 @@ from deephost.types.stored import Cursor
 CHECKPOINTS_FILE = "checkpoints.sqlite"
 _TABLES = ("checkpoints", "writes")
 _FEW_PAGES = 512
+ALL_ROWS: Cursor = f"{sys.maxsize},{sys.maxsize}"
 LAST_ROWS_QUERY = "SELECT " + ", ".join(f"(SELECT coalesce(max(rowid), 0) FROM {table})" for table in _TABLES)
 
 
@@ -51,22 +52,39 @@ def copy_checkpoints(
     elif not (beyond and (source / CHECKPOINTS_FILE).exists()):
         return
     with closing(sqlite3.connect((target / CHECKPOINTS_FILE).as_uri(), uri=True)) as connection:
-        connection.execute("ATTACH ? AS source", [read_only(source)])
-        connection.execute("BEGIN")
-        for table, mark in _tables(connection, "source", cursor):
+        copy_rows(connection, read_only(source), thread_id, None, ALL_ROWS if beyond else cursor, cursor)
+
+
+def copy_rows(
+    connection: sqlite3.Connection,
+    source_uri: str,
+    thread_id: str,
+    after: Cursor | None,
+    up_to: Cursor | None,
+    cursor: Cursor | None = None,
+) -> None:
+    """Copy the rows between two cursors into `connection`, in one transaction. It then reaches `cursor`."""
+    connection.execute("ATTACH ? AS source", [source_uri])
+    connection.execute("BEGIN")
+    present = dict(_tables(connection, "main", None))
+    starts = dict(_tables(connection, "source", after))
+    for table, end in _tables(connection, "source", up_to):
+        if table not in present:
             query = "SELECT sql FROM source.sqlite_master WHERE name = ?"
             connection.execute(connection.execute(query, [table]).fetchone()[0])
-            described = connection.execute(f"PRAGMA source.table_info({table})").fetchall()
-            columns = ", ".join(
-                f'"{row[1]}"' for row in described if row[1].isidentifier() and row[1] != "thread_id"
-            )
-            connection.execute(
-                f"INSERT INTO main.{table} (rowid, thread_id, {columns}) "
-                f"SELECT rowid, ?, {columns} FROM source.{table} WHERE rowid <= ?",
-                [thread_id, sys.maxsize if beyond else mark],
-            )
-        hold_last_write(connection, cursor)
-        connection.commit()
+        described = connection.execute(f"PRAGMA source.table_info({table})").fetchall()
+        columns = ", ".join(
+            f'"{row[1]}"' for row in described if row[1].isidentifier() and row[1] != "thread_id"
+        )
+        # A task that paused again replaced its earlier row there, and so it does here.
+        connection.execute(
+            f"INSERT OR REPLACE INTO main.{table} (rowid, thread_id, {columns}) "
+            f"SELECT rowid, ?, {columns} FROM source.{table} WHERE rowid > ? AND rowid <= ? AND thread_id != ''",
+            [thread_id, starts[table], end],
+        )
+    hold_last_write(connection, cursor)
+    connection.commit()
+    connection.execute("DETACH source")
 
 
 def cut_checkpoints(folder: Path, cursor: Cursor | None) -> None:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from deephost.store.folder.branches import add_saved, require_saved
 from deephost.store.folder.checkpoints import CHECKPOINTS_FILE, copy_checkpoints
 from deephost.store.folder.journal_file import JournalFile
 from deephost.store.folder.layout import RuntimeFolder
@@ -25,7 +26,9 @@ def _copy_conversation(source: RuntimeFolder, at_turn: int | None, target: Path,
         file.read_on(source.path)
     while True:
         point = ForkPoint.of(file.journal, at_turn, source.runtime_id)
+        require_saved(source.path, point.route)
         copy_checkpoints(source.path, target, thread_id, point.cursor, beyond=point.beyond)
+        add_saved(source.path, target, point.route, thread_id)
         # A turn or a rewind is in the journal before it touches a checkpoint.
         with source.reading():
             meanwhile = file.read_on(source.path)

@@ -9,7 +9,7 @@ from typing import IO
 
 from deephost.store.blobs import BLOBS_FOLDER
 from deephost.store.errors import storing
-from deephost.store.folder.checkpoints import cut_checkpoints, verify_checkpoints
+from deephost.store.folder.branches import prepare_switch, switch_branch
 from deephost.store.folder.files import replace_file, sync_paths, try_lock
 from deephost.store.folder.journal_file import JOURNAL_FILE, JournalFile
 from deephost.store.folder.layout import RECORD_FILE, RuntimeFolder
@@ -60,10 +60,12 @@ class OwnedFolder:
 
     def append(self, line: Line, *, sync: bool) -> None:
         with self._writing():
-            if isinstance(line, Rewind) and not line.finished and (cursor := self.journal.cursor):
-                verify_checkpoints(self.folder, cursor)  # It goes back to rows that no start has checked.
+            if isinstance(line, Rewind) and not line.finished:
+                with self._without_host():
+                    prepare_switch(self.folder, self.journal.route_to(line.to_turn))
+                line = line.model_copy(update={"saved": True})
             if self._record.format_version < FORMAT_VERSION:
-                # The whole migration: format 1's lines are read as they are, but its readers must keep out.
+                # The whole migration: older lines are read as they are, but older readers must keep out.
                 self._record = self._folder.change_record(lambda _: {"format_version": FORMAT_VERSION})
             self._file.append(self.folder, line, sync=sync)
         self._has_appended = True
@@ -79,11 +81,19 @@ class OwnedFolder:
             sync_paths(self.folder / RECORD_FILE, self.folder / JOURNAL_FILE, self.folder, self.folder.parent)
 
     def switch_checkpoints(self) -> None:
-        with self._writing(), (self.folder / "host.log").open("ab") as log:
+        assert self.journal.unfinished_route
+        with self._writing(), self._without_host():
+            switch_branch(self.folder, self.journal.unfinished_route, self.thread_id)
+
+    @contextmanager
+    def _without_host(self) -> Iterator[None]:
+        with (self.folder / "host.log").open("ab") as log:
             if not try_lock(log, fcntl.LOCK_EX, _HOST_END_SECONDS):  # Its keeper holds that to the end.
                 raise StorageError(f"An earlier host of {self.runtime_id} is still running.")
-            cut_checkpoints(self.folder, self.journal.cursor)
-            fcntl.flock(log, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+            try:
+                yield
+            finally:
+                fcntl.flock(log, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
 
     def write_blob(self, data: bytes) -> str:
         path = self.folder / BLOBS_FOLDER / hashlib.sha256(data).hexdigest()

@@ -44,8 +44,8 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
         lines = file.read_on(folder.path)
     if _is_there(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
         return "present"
-    if file.journal.cursor:
-        verify_checkpoints(folder.path, file.journal.cursor)
+    if file.journal.settled_cursor:
+        verify_checkpoints(folder.path, file.journal.settled_cursor)
 
     def copy() -> None:
         with tempfile.TemporaryDirectory() as scratch:

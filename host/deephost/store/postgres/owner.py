@@ -13,17 +13,19 @@ from deephost.postgres.database import Database
 from deephost.postgres.presence import LEASE_SECONDS
 from deephost.store.blobs import BLOBS_FOLDER
 from deephost.store.errors import storing
-from deephost.store.folder.checkpoints import cursor_at, cut_checkpoints, marks_of, verify_checkpoints
+from deephost.store.folder.branches import prepare_switch, switch_branch
+from deephost.store.folder.checkpoints import cursor_at, marks_of, verify_checkpoints
 from deephost.store.folder.layout import RuntimeFolder
-from deephost.store.journal import Line
+from deephost.store.journal import Line, Rewind
 from deephost.store.postgres import checkpoints, files
 from deephost.store.postgres.copies import discard
 from deephost.store.postgres.filling import Agreement, Label, checksum_of, fetch_files, take_over_copy
 from deephost.store.postgres.leases import Lease
-from deephost.store.postgres.rows import Row, put_lines, text_of
+from deephost.store.postgres.rows import Row, put_lines, raise_format, text_of
 from deephost.store.postgres.scanning import WORKSPACE, Scanner, area_of, areas_in
 from deephost.store.postgres.sending import Sender
 from deephost.store.reading import Summary
+from deephost.store.record import FORMAT_VERSION
 from deephost.types.errors import StorageError
 
 
@@ -52,7 +54,7 @@ class OwnedRow:
 
     def fill(self) -> None:
         """Fetch what the working copy lacks."""
-        database, key, cursor = self._database, self._lease.key, self.journal.cursor
+        database, key, cursor = self._database, self._lease.key, self.journal.settled_cursor
         self._sent = checkpoints.fetch_rows(database, key, self.folder, self.thread_id, cursor)
         if cursor:
             verify_checkpoints(self.folder, cursor, quickly=True)
@@ -83,21 +85,32 @@ class OwnedRow:
         self._write()
 
     def append(self, line: Line, *, sync: bool) -> None:
-        self._write(line)
+        with self._sending:
+            if isinstance(line, Rewind) and not line.finished:
+                self.confirm()
+                with storing(f"{self.folder} cannot be written", sqlite3.Error):
+                    saved = prepare_switch(self.folder, self.journal.route_to(line.to_turn))
+                self._changed_areas.update(map(area_of, saved))
+                line = line.model_copy(update={"saved": True})
+            self._write(line)
 
     def sync(self) -> None:
         """Its creation was a commit."""
 
     def switch_checkpoints(self) -> None:
-        with self._sending:
+        route, lease = self.journal.unfinished_route, self._lease
+        assert route
+        with self._sending, storing(f"{self.folder} cannot be written", sqlite3.Error):
             self.confirm()
-            with storing(f"{self.folder} cannot be written", sqlite3.Error):
-                cut_checkpoints(self.folder, self.journal.cursor)
+            switch_branch(self.folder, route, self.thread_id)
             with self._database.transaction() as connection:
-                self._lease.fence(connection, None)
-                checkpoints.cut_rows(connection, self._lease.key, self.journal.cursor)
-            self._lease.version += 1
-            self._sent = marks_of(self.journal.cursor)
+                lease.fence(connection, None)
+                checkpoints.cut_rows(connection, lease.key, route.shared_cursor)
+                sent = checkpoints.send_rows(
+                    connection, lease.key, self.folder, marks_of(route.shared_cursor)
+                )
+                lease.outlast_commit(connection)
+            lease.version, self._sent = lease.version + 1, sent
 
     def write_blob(self, data: bytes) -> str:
         path = self.folder / BLOBS_FOLDER / hashlib.sha256(data).hexdigest()
@@ -167,11 +180,14 @@ class OwnedRow:
             sent = checkpoints.send_rows(connection, lease.key, self.folder, self._sent)
             dropped = files.put_files(connection, lease.key, lease.version + 1, changes.files)
             put_lines(connection, lease.key, self._line_count, texts)
+            if line and self._record.format_version < FORMAT_VERSION:
+                raise_format(connection, lease.key)
             lease.outlast_commit(connection)
         lease.version, self._sent = lease.version + 1, sent
         self._sender.note_stored(changes.files, changes.stamps)
         self.left_behind.update(changes.left_behind)
         if line:
+            self._record.format_version = FORMAT_VERSION
             self.journal.apply(line)
             self._line_count, self._checksum = self._line_count + 1, checksum_of(texts, self._checksum)
         self._note_left_behind(areas, changes.left_behind)

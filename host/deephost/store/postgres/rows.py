@@ -12,7 +12,7 @@ from deephost.postgres.presence import IS_HELD
 from deephost.store.errors import locked, unreadable
 from deephost.store.journal import Journal, Line, decode_line, encode_line
 from deephost.store.reading import Summary
-from deephost.store.record import RuntimeRecord
+from deephost.store.record import FORMAT_VERSION, RuntimeRecord
 
 COLUMNS = f"key, runtime_id, record, summary, last_used_at, version, {IS_HELD}"
 SIZE = """(
@@ -81,6 +81,17 @@ def insert_runtime(
     row = Row(*inserted)
     put_lines(connection, row.key, 0, [text_of(line) for line in lines])
     return row
+
+
+def raise_format(connection: Connection, key: int) -> None:
+    """Mark a runtime as being of today's format, so that older releases keep out. Its row must be locked."""
+    for (text,) in connection.execute(
+        "SELECT record FROM deephost_runtimes WHERE key = %s", [key]
+    ).fetchall():
+        record = RuntimeRecord.decode(text.encode()).model_copy(update={"format_version": FORMAT_VERSION})
+        connection.execute(
+            "UPDATE deephost_runtimes SET record = %s WHERE key = %s", [record.encode().decode(), key]
+        )
 
 
 def text_of(line: Line) -> str:

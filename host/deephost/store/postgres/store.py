@@ -12,8 +12,10 @@ from deephost.postgres.connecting import Connection
 from deephost.postgres.database import Database
 from deephost.store.blobs import blob_path, read_blob
 from deephost.store.errors import locked, storing
+from deephost.store.folder.branches import add_saved, require_saved, saved_path
+from deephost.store.folder.checkpoints import marks_of
 from deephost.store.forking import ForkPoint
-from deephost.store.journal import Line
+from deephost.store.journal import Line, Route
 from deephost.store.labels import changed_labels
 from deephost.store.postgres import checkpoints, files, leases, rows, tables
 from deephost.store.postgres.copies import Copies
@@ -51,6 +53,8 @@ class PostgresStore:
             row = rows.insert_runtime(connection, runtime_id, record, point.entries)
             checkpoints.copy_rows(connection, source.key, row.key, point.cursor, beyond=point.beyond)
             files.copy_files(connection, source.key, row.key, point.folders)
+            if point.route.entering:
+                _add_saved_rows(connection, row.key, point.route)
             return row
 
         return self._make(runtime_id, insert, True)
@@ -200,3 +204,17 @@ class PostgresStore:
             f"There is no runtime {runtime_id!r:.80} in {self._database.where}. "
             "Give a whole id, which starts with 'runtime-'.",
         )
+
+
+def _add_saved_rows(connection: Connection, key: int, route: Route) -> None:
+    """Give a new fork the checkpoints of the undone turns that it has, from their folders."""
+    found = files.list_near(connection, key, [saved_path(entry) for entry in route.entering])
+    with (
+        storing("A temporary folder cannot be written", sqlite3.Error),
+        tempfile.TemporaryDirectory() as name,
+    ):
+        folder = Path(name)
+        write_view(folder, found, partial(files.get_contents, connection), None)
+        require_saved(folder, route)
+        add_saved(folder, folder, route, "fork")
+        checkpoints.send_rows(connection, key, folder, marks_of(route.shared_cursor))

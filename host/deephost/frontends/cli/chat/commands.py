@@ -2,9 +2,10 @@
 
 import difflib
 import re
+import time
 from collections.abc import Awaitable, Callable
 
-from deephost import RunUsage
+from deephost import RunUsage, StoredTurn
 from deephost.frontends.cli.chat.session import Session
 from deephost.frontends.cli.conversation.diffs import patch_lines
 from deephost.frontends.cli.conversation.keyboard import no_echo
@@ -80,11 +81,32 @@ async def _undo(session: Session, argument: str) -> None:
     last = next((turn for turn in reversed(turns) if turn.input is not None), None)
     if last is None:
         raise CommandError("There is nothing to undo.")
-    before = max((turn.number for turn in turns if turn.number < last.number), default=0)
     with no_echo(), waiting("undoing"):
-        result = await session.runtime.rewind(to_turn=before)
+        result = await session.runtime.rewind(to_turn=last.previous)
+    session.undone_at.update(dict.fromkeys(result.undone_turns, time.monotonic()))
     tell_restored(result)
     note(f"Took back: {one_line(last.input or '')}")
+
+
+async def _redo(session: Session, argument: str) -> None:
+    """Bring back the message that /undo took back, and its changes to files."""
+    transcript = await session.transcript()
+
+    def undone_after(number: int) -> StoredTurn | None:
+        """Of several branches, the one that was left last."""
+        turns = (turn for turn in transcript.undone if turn.previous == number)
+        return max(turns, key=lambda turn: (session.undone_at.get(turn.number, 0), turn.number), default=None)
+
+    first = undone_after(transcript.turns[-1].number if transcript.turns else 0)
+    if first is None:
+        raise CommandError("There is nothing to redo.")
+    last, following = first, undone_after(first.number)
+    while following and following.input is None:  # Decisions belong to the message before them.
+        last, following = following, undone_after(following.number)
+    with no_echo(), waiting("redoing"):
+        result = await session.runtime.rewind(to_turn=last.number)
+    tell_restored(result)
+    note(f"Brought back: {one_line(first.input or f'turn {first.number}')}")
 
 
 async def _cost(session: Session, argument: str) -> None:
@@ -125,6 +147,7 @@ COMMANDS: dict[str, Command] = {
     "compact": _compact,
     "diff": _diff,
     "undo": _undo,
+    "redo": _redo,
     "cost": _cost,
     "tools": _tools,
     "exit": _exit,

@@ -22,6 +22,8 @@ class Session:
         """The tools whose calls are approved without a question."""
         self.attachments: list[Path | dict[str, Any]] = []
         """What goes with the next message."""
+        self.undone_at: dict[int, float] = {}
+        """When `/undo` last took each turn back."""
 
     @property
     def folder(self) -> Path:
@@ -53,6 +55,7 @@ class Session:
         self.agent, self.plan, self.runtime, self._is_new = agent, Fabric().plan(agent), runtime, True
         self.always.clear()
         self.attachments.clear()
+        self.undone_at.clear()
 
     async def change_model(self, model: str) -> None:
         """If the new one cannot start, the conversation goes on as it was."""

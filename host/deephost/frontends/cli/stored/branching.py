@@ -18,7 +18,8 @@ def rewind(
     config: options.Config,
     runtime_id: RuntimeId,
     to_turn: Annotated[
-        int, typer.Option("--to-turn", metavar="N", help="The last turn to keep. 0 undoes them all.")
+        int,
+        typer.Option("--to-turn", metavar="N", help="The turn to go on from, undone or not. 0 is the start."),
     ],
     keep_files: Annotated[
         bool, typer.Option("--keep-files", help="Take back only the conversation.")
@@ -35,9 +36,10 @@ def rewind(
         print_json(result.to_mapping())
         return
     tell_restored(result)
-    say(
-        f"Undid {counted(len(result.undone_turns), 'turn')} and restored {counted(len(result.restored), 'file')}."
-    )
+    turns = counted(len(result.undone_turns), "turn")
+    if result.redone_turns:
+        turns += f", brought back {counted(len(result.redone_turns), 'turn')}"
+    say(f"Undid {turns} and restored {counted(len(result.restored), 'file')}.")
 
 
 def tell_restored(result: RewindResult) -> None:
