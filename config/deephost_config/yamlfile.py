@@ -122,5 +122,7 @@ def _text(node: yaml.ScalarNode) -> str:
     text: str = node.value
     if node.style is None and re.fullmatch("[\u201c\u2018\u201e][^\u201c\u2018]*[\u201d\u2019\u201c]", text):
         raise _fault(node, 'curly quotes; replace them with straight ones (")')
+    if node.style is None and re.match(r"[\w.-]+:\u00a0|\u00a0", text):
+        raise _fault(node, "an invisible character (U+00A0); replace it with a space")
     # A character that a JSON writer gave as two \u escapes.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

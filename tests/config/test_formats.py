@@ -69,6 +69,7 @@ environment:
         ("a: {{ hunter2 }}", "quote a value that starts with {"),
         ("a: “hunter2”", "curly quotes"),
         ("a: 1\n---\nb: 2", "a single document"),
+        ("a:\n  b:\u00a01", "line 2, column 3: an invisible character"),
         ("a: \x1b", "U\\+001B"),
         ("```yaml\na: 1\n```", "a Markdown code fence"),
         ("# nothing", "it is empty"),

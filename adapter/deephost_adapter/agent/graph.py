@@ -1,5 +1,6 @@
 """Compile a config into one Deep Agents graph."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,7 @@ from deephost_adapter.middleware.tool_calls import ToolCalls
 from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import Observer
 from deephost_config.harness import MAIN_AGENT, SubagentConfig
+from deephost_config.variables import expand_values
 
 
 class State(DeepAgentState):
@@ -113,8 +115,9 @@ class GraphBuilder:
 
     @staticmethod
     def _remote(spec: SubagentConfig) -> dict[str, Any]:
-        return spec.model_dump(
-            include={"name", "description", "graph_id", "url", "headers"}, exclude_defaults=True
+        address = spec.model_dump(include={"url", "headers"}, exclude_defaults=True)
+        return spec.model_dump(include={"name", "description", "graph_id"}) | dict(
+            expand_values(address, os.environ)
         )
 
     def _agent(self, spec: SubagentConfig, guards: Guards) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 
 from deephost.resolve.environment import withheld_variables
+from deephost.types.environ import expanded_env
 from deephost.types.errors import error_for
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
@@ -162,4 +163,8 @@ def _variables(spec: EnvironmentSpec) -> dict[str, str]:
     config = spec.plan.config
     passed = set(config.environment.env_names) - withheld_variables(config)
     author = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG} if config.sandbox_provider.confined else {}
-    return author | {name: os.environ[name] for name in passed if name in os.environ} | config.environment.env
+    return (
+        author
+        | {name: os.environ[name] for name in passed if name in os.environ}
+        | expanded_env(config, os.environ)
+    )

@@ -28,7 +28,7 @@ class Engine(StrEnum):
 def batch(
     config: options.Config,
     tasks: Annotated[
-        Path, typer.Argument(metavar="TASKS", help="A JSON Lines file with a task on each line.")
+        Path, typer.Argument(metavar="TASKS", help="JSON Lines or a JSON array, gzipped or not.")
     ],
     out: Annotated[
         Path,
