@@ -12,12 +12,24 @@ RECORD = {"record", "fs_record", "mcp__fs__record"}
 
 
 @pytest.mark.parametrize(
-    "entry", ["fs_*", "mcp__fs__record", "mcp__fs__*", "mcp__fs", "mcp__*", "*cord", "*"]
+    "entry",
+    [
+        "fs_*",
+        "mcp__fs__record",
+        "mcp__fs__*",
+        "mcp__fs",
+        "mcp__*",
+        "*cord",
+        "*",
+        "record?",
+        "mcp__fs?",
+        "rec*?",
+    ],
 )
 def test_an_entry_stands_for_a_tool_by_any_of_its_names(entry):
     assert not ToolsConfig(blocked=[entry]).allows(*RECORD)
     assert ToolsConfig(enabled=[entry]).allows(*RECORD)
-    assert not list(check_names("tools.blocked", [entry], RECORD))
+    assert not list(check_names("tools.blocked", [entry], RECORD, is_guard=True))
 
 
 @pytest.mark.parametrize("entry", ["fs", "mcp__f", "mcp__fsx__*", "rec?r*", "[r]ec*", "Rec*"])
@@ -34,6 +46,7 @@ def test_an_entry_enables_no_more_than_it_says(entry):
         (["mcp__fs__*", "rec*"], ["mcp__fs__*", "rec*"]),
         (["*", "**"], ["*", "**"]),
         (["ls"], []),
+        (["record?", "rec*"], ["record?"]),
     ],
 )
 def test_a_name_beats_a_pattern_and_a_pattern_beats_one_that_holds_it(entries, deciding):
@@ -52,7 +65,8 @@ def test_a_name_beats_a_pattern_and_a_pattern_beats_one_that_holds_it(entries, d
     ],
 )
 def test_a_slip_fails_and_any_other_stranger_is_a_warning(entry, meant):
-    (check,) = check_names("tools.blocked", [entry], {*BUILT_IN_TOOLS, "mcp__github__record"})
+    known = {*BUILT_IN_TOOLS, "mcp__github__record"}
+    (check,) = check_names("tools.enabled", [entry], known, is_guard=False)
     assert check.status == ("fail" if meant else "warn")
     assert not meant or f"did you mean {meant!r}" in check.message
 

@@ -65,8 +65,8 @@ async def test_a_near_miss_fails_the_start(fabric, config, slip, meant):
         await fabric.start_runtime({**config, "tools": {"blocked": [slip]}})
 
 
-async def test_a_name_like_no_tool_is_a_warning(fabric, config):
-    result = await fabric.run({**config, "tools": {"blocked": ["web_search", "execute"]}}, input="go")
+async def test_an_enabled_name_like_no_tool_is_a_warning(fabric, config):
+    result = await fabric.run({**config, "tools": {"enabled": ["web_search", "ls"]}}, input="go")
     assert (result.status, len(result.warnings)) == ("succeeded", 1)
     assert "'web_search', which matches no tool" in result.warnings[0]
 

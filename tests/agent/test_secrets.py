@@ -83,19 +83,19 @@ def test_awkward_credentials(text, hidden):
     ["http://host:8080/users?email=ada@example.com", "git@git.example:a/b.git", "ssh://git@host/a", "key=id"],
 )
 def test_a_string_without_a_credential_is_left_alone(text):
-    assert redactor_of(environment={"env": {"A": text}}).secrets == []
+    assert redactor_of(environment={"env": {"A": text}}).config_secrets == []
 
 
 def test_the_argument_after_a_flag_is_known_by_that_flag():
     server = {"command": "server", "args": ["--password", PASSWORD, "--table", GUESSED]}
-    assert redactor_of(mcp={"servers": {"a": server}}).secrets == [PASSWORD]
+    assert redactor_of(mcp={"servers": {"a": server}}).config_secrets == [PASSWORD]
 
 
 def test_the_lists_overrule_the_guess():
     env = {"PARTITION_KEY": GUESSED, "LICENCE": "opensesame", "PIN": "4711"}
     environment = {"env": env, "secrets": ["LICENCE", "PIN", "AMBIENT"], "not_secrets": ["PARTITION_KEY"]}
     redactor = redactor_of({"AMBIENT": PASSWORD}, environment=environment)
-    assert set(redactor.secrets) == {"opensesame", "4711", PASSWORD}
+    assert set(redactor.config_secrets) == {"opensesame", "4711", PASSWORD}
 
 
 async def test_a_models_key_cannot_be_overruled_and_an_unset_secret_is_reported(fabric, config):

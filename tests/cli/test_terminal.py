@@ -51,7 +51,7 @@ def test_a_chat_streams_edits_cancels_and_is_picked_up(cli, agent, model, worksp
     [info] = cli("list", ".", "--json").json
     assert info["state"] == "awaiting_approval"
     assert f"deephost chat agent.json --resume {info['runtime_id'][8:16]}" in drawn
-    assert (tmp_path / "artifacts/chat-history").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "artifacts" / info["runtime_id"] / "chat-history").stat().st_mode & 0o077 == 0
 
     with terminal(tmp_path, "chat", ".", "--continue") as chat:
         drawn = chat.answer(f"y{ENTER}")

@@ -12,6 +12,7 @@ from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, LLMResult
 
+from deephost.resolve.redactor import RedactedStream
 from deephost.types.events import ReasoningEvent, RetryEvent, TextEvent, UsageEvent
 from deephost.types.results import Call, RunUsage
 from deephost_adapter.agent.failures import TurnFailure
@@ -38,6 +39,8 @@ class Meter(AsyncCallbackHandler):
         self._turn, self._limits = turn, limits
         self._open: dict[UUID, tuple[Scope, float]] = {}
         self._streaming: dict[UUID, StreamedReply] = {}
+        self._redacting: dict[UUID, tuple[RedactedStream, RedactedStream]] = {}
+        """Each open call's reasoning and text."""
         self._tried: dict[str, str] = {}
         """By a message's id, why the last try at it will not do if there is another."""
         self._unpriced: str | None = None
@@ -87,15 +90,26 @@ class Meter(AsyncCallbackHandler):
         message = getattr(chunk, "message", None)
         if isinstance(message, AIMessageChunk) and run_id in self._open:
             streamed = self._streaming.setdefault(run_id, StreamedReply())
-            self._emit_text(self._open[run_id][0], *streamed.add(message))
+            self._emit_text(run_id, *streamed.add(message))
 
-    def _emit_text(self, scope: Scope, reasoning: str, text: str) -> None:
-        turn, redactor = self._turn, self._turn.redactor.conversation.text
+    def _emit_text(self, run_id: UUID, reasoning: str, text: str, *, is_last: bool = False) -> None:
+        """Send a reply's next piece. What may be the start of a secret waits for the piece after it."""
+        turn, scope = self._turn, self._open[run_id][0]
         if not scope.replying:
             return
+        if run_id not in self._redacting:
+            redactor = turn.redactor.conversation
+            self._redacting[run_id] = RedactedStream(redactor), RedactedStream(redactor)
+        reasoning_stream, text_stream = self._redacting[run_id]
+        reasoning = reasoning_stream.feed(reasoning)
+        if text or is_last:
+            reasoning += reasoning_stream.flush()
+        text = text_stream.feed(text)
+        if is_last:
+            text += text_stream.flush()
         if reasoning:
-            scope.emit(ReasoningEvent, message_id=scope.message_id, text=redactor(reasoning))
-        if text := redactor(text):
+            scope.emit(ReasoningEvent, message_id=scope.message_id, text=reasoning)
+        if text:
             scope.emit(TextEvent, message_id=scope.message_id, text=text)
             if scope.agent == MAIN_AGENT and turn.request.stream:
                 turn.streamed.append(text)
@@ -110,8 +124,9 @@ class Meter(AsyncCallbackHandler):
         move_tagged_reasoning(message)
         if streamed := self._streaming.pop(run_id, None):
             streamed.mark_what_was_cut(message, signals_end=scope.model.traits.signals_end)
+            self._emit_text(run_id, "", "", is_last=True)
         else:  # A model that cannot stream gives its text in one piece.
-            self._emit_text(scope, reasoning_of(message), str(message.text))
+            self._emit_text(run_id, reasoning_of(message), str(message.text), is_last=True)
         usage = usage_of(message, scope.model.price)
         self.usage = RunUsage.total([self.usage, usage])
         self._close(run_id, "succeeded", str(message.text), usage)
@@ -143,6 +158,7 @@ class Meter(AsyncCallbackHandler):
     ) -> None:
         scope, started_at = self._open.pop(run_id)
         self._streaming.pop(run_id, None)
+        self._redacting.pop(run_id, None)
         output = preview(self._turn.redactor.text(output))
         if scope.replying:
             self._tried[scope.message_id] = output if status == "failed" else "The reply could not be used."

@@ -58,7 +58,7 @@ def recording_of(notes: dict[str, ThreadNotes], redactor: Redactor) -> Recording
     def prompt(position: int, system: str, tools: list[Any]) -> Prompt:
         as_json = json.dumps(tools, default=str)
         # Tools seldom hold a secret, and the template has packed the usual ones.
-        holds_secret = any(json.dumps(secret)[1:-1] in as_json for secret in redactor.secrets)
+        holds_secret = bool(redactor.secrets_in(as_json))
         packed = (
             pack(redactor.text(system)),
             _packed_tools(as_json, redactor if holds_secret else _NO_SECRETS),

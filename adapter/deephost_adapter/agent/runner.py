@@ -14,6 +14,7 @@ from langgraph.types import Command, StreamMode
 from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, Start, Turn
 from deephost.resolve.redactor import Redactor
+from deephost.resolve.secret_values import secrets_in_fields
 from deephost.store.blobs import read_blob
 from deephost.types.errors import StorageError
 from deephost.types.events import TodosEvent
@@ -76,6 +77,8 @@ class DeepAgent:
         turn = RunningTurn(
             request, halt, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
         )
+        self._redactor.add(secrets_in_fields(request.context))
+        self._redactor.refresh(request.message.text)
         meter = Meter(turn, limits)
         observed = self._observed(request)
         earlier = history.messages
@@ -106,7 +109,7 @@ class DeepAgent:
                 raise TurnFailure("sandbox_lost", f"The command gave no exit status: {response.output}")
         except Exception as error:
             return Failed(error=self._explain(error))
-        output = self._redactor.text(response.output)
+        output = self._redactor.refresh(response.output).text(response.output)
         return Executed(
             result=CommandResult(exit_code=response.exit_code, output=output, truncated=response.truncated)
         )

@@ -53,7 +53,12 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         for model in models.values():
             await ask_endpoint_for_window(model)
         toolbox = await open_toolbox(plan, models.values(), stack, start.functions)
-        checks = [*check_skills(plan), *toolbox.problems, *check_tools(plan.config, toolbox.known_names)]
+        all_started = len(toolbox.servers) == len(plan.config.mcp.servers)
+        checks = [
+            *check_skills(plan),
+            *toolbox.problems,
+            *check_tools(plan.config, toolbox.known_names, complete=all_started),
+        ]
         raise_failures(checks)
 
         skills = find_skills(plan.base_dir, skill_paths(plan))

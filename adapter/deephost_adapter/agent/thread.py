@@ -63,6 +63,9 @@ class Thread:
     async def load(self) -> None:
         state = await self._graph.aget_state(self.config)
         self.take_state(state.values)
+        for message in state.values.get("messages", ()):
+            for call in getattr(message, "tool_calls", ()):
+                self._redactor.note_tool_call(call["id"], call["args"])
         self._has_pending_step = any(task.result is not None for task in state.tasks)
 
     def take_state(self, state: Mapping[str, Any]) -> None:

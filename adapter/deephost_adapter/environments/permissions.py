@@ -99,7 +99,8 @@ class PathRules:
 
 def _compile(rule: PermissionConfig) -> wildcards.WcMatcher[str]:
     """A folder that is guarded by its name alone is guarded with all that is in it."""
-    folders = [f"{path.rstrip('/')}/**" for path in rule.paths if "*" not in path and rule.mode != "allow"]
+    named = [path.rstrip("/") for path in rule.paths if rule.mode != "allow"]
+    folders = [f"{path}/**" for path in named if "*" not in posixpath.basename(path)]
     return wildcards.compile([*rule.paths, *folders], flags=_FLAGS)
 
 

@@ -34,8 +34,12 @@ class Server:
         self.instructions = instructions[:MAX_INSTRUCTIONS_LENGTH]
         self._has_resources = greeting.capabilities.resources is not None
         listed = await self._list()
-        named = [*(self._config.allowed_tools or ()), *self._config.blocked_tools]
-        problems = [*check_names(f"mcp.servers.{self.name}", named, listed.keys()), *self._offer(listed)]
+        where, allowed = f"mcp.servers.{self.name}", self._config.allowed_tools or ()
+        problems = [
+            *check_names(f"{where}.allowed_tools", allowed, listed.keys(), is_guard=False),
+            *check_names(f"{where}.blocked_tools", self._config.blocked_tools, listed.keys(), is_guard=True),
+            *self._offer(listed),
+        ]
         if instructions != self.instructions:
             problems.append(
                 self._warning(f"Its instructions are cut to {MAX_INSTRUCTIONS_LENGTH:,} characters.")

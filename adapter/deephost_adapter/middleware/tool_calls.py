@@ -88,6 +88,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         turn = current_scope().turn
         turn.check_halt()
+        turn.redactor.note_tool_call(request.tool_call["id"] or "", request.tool_call["args"])
         report = _Report(request)
         try:
             with noting(report.replaced):
@@ -103,6 +104,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             logger.warning("The tool %s failed", request.tool_call["name"], exc_info=error)
             result = answer(request, f"Error: {text}")
         messages = messages_in(result)
+        await asyncio.to_thread(turn.redactor.refresh, "\n".join(message.text for message in messages))
         for message in messages:
             message.content, message.artifact = turn.redactor.conversation(
                 (message.content, message.artifact)

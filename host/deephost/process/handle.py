@@ -16,7 +16,7 @@ from deephost.process.channel import Channel
 from deephost.process.child import Child, current_folder
 from deephost.process.launcher import start_keeper, start_method
 from deephost.resolve.redactor import Redactor
-from deephost.resolve.secrets import find_secrets
+from deephost.resolve.secrets import find_secrets, redactor_for
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
 
@@ -51,11 +51,21 @@ class HostProcess:
         self.redactor = Redactor()
 
     @classmethod
-    async def launch(cls, plan: RunPlan, features: Sequence[str], log: Path | None) -> Self:
-        """A host with the runtime's own environment, in the caller's current folder."""
-        environ = dict(plan.environ)
-        secrets = find_secrets(plan)
-        launch = {"environ": environ, "cwd": current_folder(), "log": log and str(log), "secrets": secrets}
+    async def launch(cls, plan: RunPlan, features: Sequence[str], folder: Path | None) -> Self:
+        """Start a host with the runtime's own environment, in the caller's current folder.
+
+        `folder` is the runtime's. A host that only inspects a config has none.
+        """
+        workspace = plan.workspace or (folder and folder / "workspace")
+        launch = {
+            "environ": dict(plan.environ),
+            "cwd": current_folder(),
+            "log": folder and str(folder / "host.log"),
+            "secrets": find_secrets(plan),
+            "workspace": workspace and str(workspace),
+            "declared_secrets": plan.config.environment.secrets,
+            "not_secrets": plan.config.environment.not_secrets,
+        }
         # A template that dies takes its waiting requests with it, and a second try gets a new one.
         # A resident one ends when it finds its code stale. If the next refuses too, the caller starts its own.
         for may_share in (True, True, False, False) if start_method() == "resident" else (False, False):
@@ -77,7 +87,8 @@ class HostProcess:
                 host.abandon()
                 raise
             if "pid" in report:
-                host.pid, host.redactor = report["pid"], Redactor(secrets)
+                host.pid = report["pid"]
+                host.redactor = await asyncio.to_thread(redactor_for, plan, workspace)
                 return host
             host.abandon()
         raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")

@@ -15,6 +15,7 @@ from deephost.process import wire
 from deephost.process.adapter import ADAPTER_MODULE, Adapter, Agent, Halt, HaltReason
 from deephost.process.channel import Channel
 from deephost.process.countdown import Countdown
+from deephost.process.hostlog import set_up_logging
 from deephost.resolve.redactor import Redactor
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for, root_cause
@@ -34,7 +35,7 @@ def load_adapter() -> Adapter:
 
 
 def serve(sock: socket.socket, redactor: Redactor) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", force=True)
+    set_up_logging(redactor)
 
     async def main() -> None:
         channel = Channel(sock)

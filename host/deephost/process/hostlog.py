@@ -1,22 +1,43 @@
 """`host.log`: whatever the host and its children print, without secrets."""
 
+import codecs
 import fcntl
+import logging
 import os
 import time
+import warnings
 from contextlib import suppress
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redactor import RedactedStream, Redactor
 
 _MAX_FILE = 16 * 1024 * 1024
-_MAX_LINE = 64 * 1024
 _TAIL_LENGTH = 2000
 _LOCK_SECONDS = 10
+
+
+def set_up_logging(redactor: Redactor) -> None:
+    """Send the host's own records to its log. They are redacted here too, as only the host knows a turn's context."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_RedactingFormatter(redactor))
+    logging.basicConfig(handlers=[handler], force=True)
+    # LangChain serializes a tool's `ToolRuntime`, and pydantic's warning about that quotes the context.
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings")
+
+
+class _RedactingFormatter(logging.Formatter):
+    def __init__(self, redactor: Redactor) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+        self._redactor = redactor
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._redactor.text(super().format(record))
 
 
 class HostLog:
     def __init__(self, path: str | None, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._unfinished = ""
+        self._stream = RedactedStream(redactor)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.tail = ""
         self.descriptor = os.open(path or os.devnull, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         if path:
@@ -34,14 +55,12 @@ class HostLog:
                 time.sleep(0.02)
 
     def write(self, data: bytes) -> None:
-        # The last line is held back, as a secret may be split between two reads.
-        text = self._redactor.text(self._unfinished + data.decode(errors="replace"))
-        cut = max(text.rfind("\n") + 1, len(text) - _MAX_LINE)
-        self._unfinished = text[cut:]
-        self._append(text[:cut])
+        text = self._decoder.decode(data)
+        self._redactor.refresh()
+        self._append(self._stream.feed(text))
 
     def close(self) -> None:
-        self._append(self._unfinished)
+        self._append(self._stream.flush())
         os.close(self.descriptor)
 
     def _append(self, text: str) -> None:

@@ -16,6 +16,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, TypedDict
 
 import psutil
@@ -23,6 +24,7 @@ import psutil
 from deephost.process.host import serve
 from deephost.process.hostlog import HostLog
 from deephost.resolve.redactor import Redactor, Secret
+from deephost.resolve.workspace_secrets import WorkspaceSecrets
 
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -36,6 +38,9 @@ class Launch(TypedDict):
     cwd: str
     log: str | None
     secrets: dict[str, Secret]
+    workspace: str | None
+    declared_secrets: list[str]
+    not_secrets: list[str]
 
 
 def run_and_exit(function: Callable[[], object]) -> NoReturn:
@@ -57,7 +62,7 @@ def keep(lifeline_fd: int, channel_fd: int) -> None:
     if not line.endswith(b"\n"):
         return None
     launch: Launch = json.loads(line)
-    redactor = Redactor(launch["secrets"])
+    redactor = _redactor_of(launch)
     try:
         log = HostLog(launch["log"], redactor)
         output, host_output = os.pipe()
@@ -78,6 +83,13 @@ def keep(lifeline_fd: int, channel_fd: int) -> None:
     status = Keeper(host, lifeline, output, log).watch()
     log.close()
     return _report(lifeline, status=status, log=log.tail)
+
+
+def _redactor_of(launch: Launch) -> Redactor:
+    if launch["workspace"] is None:
+        return Redactor(launch["secrets"])
+    env_files = WorkspaceSecrets(Path(launch["workspace"]), launch["declared_secrets"], launch["not_secrets"])
+    return Redactor(launch["secrets"], env_files)
 
 
 def _report(lifeline: socket.socket, **fields: object) -> None:

@@ -7,6 +7,7 @@ from deephost.resolve.code import check_extensions
 from deephost.resolve.environment import check_environment
 from deephost.resolve.mcp import check_mcp
 from deephost.resolve.models import check_models
+from deephost.resolve.permissions import check_permissions
 from deephost.resolve.prompts import check_memory
 from deephost.resolve.secrets import check_secrets
 from deephost.resolve.skills import check_skills
@@ -26,6 +27,7 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
         check_environment,
         check_variables,
         check_secrets,
+        check_permissions,
         check_skills,
         check_memory,
         check_mcp,

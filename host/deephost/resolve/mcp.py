@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from deephost.types.reports import DoctorCheck, RunPlan
+from deephost_config.base import nearest
 from deephost_config.envfile import parse_env_file
 from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig
 from deephost_config.text import decode_text, explain_undecodable
@@ -131,10 +132,23 @@ def mcp_failure(name: str, server: McpServerConfig, cause: str) -> DoctorCheck:
 
 
 def check_keys(name: str, server: McpServerConfig) -> Iterator[DoctorCheck]:
-    if keys := server.ignored_keys:
+    """Report the keys of an entry that have no effect. One that was meant to limit the tools fails the start."""
+    limits = [key for key in server.ignored_keys if _looks_like_a_tool_list(key)]
+    if limits:
+        message = f"MCP server {name!r} has {', '.join(limits)}, which would not limit its tools."
+        advice = "Write allowed_tools or blocked_tools, with a list of names."
+        yield DoctorCheck.failed(f"mcp.{name}.keys", "config_invalid", message, advice)
+    keys = [key for key in server.ignored_keys if key not in limits]
+    if keys:
         asks = any(key in APPROVAL_KEYS for key in keys)
         fix = "Tools run unasked, but for those that interrupt_on names." if asks else None
         yield DoctorCheck.warned(f"mcp.{name}.keys", f"Ignored in this entry: {', '.join(keys)}.", fix)
+
+
+def _looks_like_a_tool_list(key: str) -> bool:
+    words = r"tools|tool.?(filter|list)|block|deny|denied|exclude|(allow|white|black).?list"
+    spellings = ("allowed_tools", "blocked_tools", "disabledTools", "includeTools")
+    return bool(re.search(words, key.lower()) or nearest(key, spellings, 0.8))
 
 
 def check_mcp(plan: RunPlan) -> Iterator[DoctorCheck]:

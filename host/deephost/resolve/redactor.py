@@ -1,17 +1,23 @@
 """Make text safe to store and send: no secret, and nothing that UTF-8 cannot encode."""
 
+import html
+import json
 import re
-from collections.abc import Mapping
-from functools import cached_property
+import threading
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar, cast
+from urllib.parse import quote, quote_plus
 
 T = TypeVar("T")
 
 REDACTED = "[redacted]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_-]*")
 
 
 class Secret(NamedTuple):
+    """What is known of a text that must be hidden."""
+
     source: str
     """The variable, header or key of the config that holds it."""
     shown: str = REDACTED
@@ -19,7 +25,7 @@ class Secret(NamedTuple):
     """False for a password such as "postgres", which is far more often a word there."""
     can_be_overruled: bool = True
     in_config: bool = True
-    """Whether the config or the environment hands it on."""
+    """Whether the config hands it on."""
     in_workspace: bool = False
     """Whether an env file in the workspace holds it."""
 
@@ -34,19 +40,35 @@ class Secret(NamedTuple):
         )
 
 
+SecretSource = Callable[[str], Mapping[str, Secret]]
+"""Takes a text that is about to be redacted, and returns the secrets that have appeared since its last call."""
+
+
 class Redactor:
-    def __init__(self, secrets: Mapping[str, Secret] | None = None) -> None:
-        """`secrets` may have been through JSON."""
-        longest_first = sorted((secrets or {}).items(), key=lambda item: len(item[0]), reverse=True)
-        self._secrets = {text: Secret(*secret) for text, secret in longest_first}
-        self.secrets = list(self._secrets)
+    """Replaces secrets by a marker, also where they are escaped. It never forgets one."""
+
+    def __init__(
+        self, secrets: Mapping[str, Secret] | None = None, source: SecretSource | None = None
+    ) -> None:
+        """`secrets` may have been through JSON. `refresh` asks `source` for more."""
         self.has_hidden = False
-        self._untold: dict[str, Secret] = {}
-        self._told: set[str] = set()
+        self._source = source
+        self._secrets: dict[str, Secret] = {}
+        self._spellings: dict[str, Secret] = {}
+        self._conversation: Redactor | None = None
+        self._model_calls: dict[str, object] = {}
+        self._refreshing = threading.Lock()
+        self._hidden: dict[str, Secret] = {}
+        self._reported: set[str] = set()
+        self.add({text: Secret(*secret) for text, secret in (secrets or {}).items()})
+
+    @property
+    def secrets(self) -> list[str]:
+        return list(self._secrets)
 
     @property
     def config_secrets(self) -> list[str]:
-        """The secrets that the config and the environment hand on."""
+        """The secrets that the config hands on."""
         return [text for text, secret in self._secrets.items() if secret.in_config]
 
     @property
@@ -54,26 +76,58 @@ class Redactor:
         """The secrets that env files in the workspace hold. One may be in `config_secrets` too."""
         return [text for text, secret in self._secrets.items() if secret.in_workspace]
 
-    @cached_property
+    @property
     def conversation(self) -> "Redactor":
-        """For inputs, replies and tool results."""
-        return Redactor({text: secret for text, secret in self._secrets.items() if secret.in_conversation})
+        """The redactor for inputs, replies and tool results, which leaves plain words alone."""
+        if self._conversation is None:
+            self._conversation = Redactor(_in_conversation(self._secrets))
+        return self._conversation
+
+    def add(self, secrets: Mapping[str, Secret]) -> None:
+        """Hide these too, from now on."""
+        if secrets.items() <= self._secrets.items():
+            return
+        merged = dict(self._secrets)
+        for text, secret in secrets.items():
+            known = merged.get(text, secret)
+            merged[text] = known._replace(in_workspace=known.in_workspace or secret.in_workspace)
+        spellings = {spelling: secret for text, secret in merged.items() for spelling in _spellings_of(text)}
+        # New objects, as another thread may be reading the old ones.
+        self._secrets = _longest_first(merged)
+        self._spellings = _longest_first(spellings | merged)
+        if self._conversation:
+            self._conversation.add(_in_conversation(secrets))
+
+    def refresh(self, text: str = "") -> "Redactor":
+        """Learn the secrets of env files that are new or changed. `text` is what will be redacted next."""
+        if self._source is None:
+            return self
+        with self._refreshing:
+            found = self._source(text)
+            written = json.dumps(list(self._model_calls.values()), default=str) if found else ""
+            self.add(
+                {
+                    value: secret
+                    for value, secret in found.items()
+                    if value in self._secrets or json.dumps(value)[1:-1] not in written
+                }
+            )
+        return self
+
+    def note_tool_call(self, call_id: str, arguments: object) -> None:
+        """Remember what the model wrote. A value that it put in an env file itself is not hidden from it."""
+        self._model_calls[call_id] = arguments
 
     def text(self, text: str) -> str:
-        for value, secret in self._secrets.items():
-            if value in text:
-                text = text.replace(value, secret.shown)
-                self.has_hidden, self._untold[secret.source] = True, secret
+        text = self._replace(text)
         if not text.isascii() and _SURROGATE.search(text):
             # The round trip joins halves that belong together and replaces the rest.
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return text
 
-    def take_notices(self) -> list[str]:
-        """One for each source whose value has now been hidden for the first time."""
-        new = [secret for source, secret in self._untold.items() if source not in self._told]
-        self._told.update(self._untold)
-        return [secret.notice for secret in new]
+    def data(self, data: bytes) -> bytes:
+        """A file's bytes without secrets. All other bytes stay as they are."""
+        return self._replace(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def __call__(self, value: T) -> T:
         """A copy of a JSON-like value with every string redacted."""
@@ -86,3 +140,100 @@ class Redactor:
         if isinstance(value, int) and value.bit_length() > 63:
             return cast(T, str(value))  # A checkpoint holds 64-bit numbers only.
         return value
+
+    def secrets_in(self, text: str) -> set[str]:
+        """The secrets that a text holds, as they are spelled there."""
+        return {spelling for spelling in self._spellings if spelling in text}
+
+    def safe_length(self, text: str) -> int:
+        """How much of a text can be redacted without cutting a secret in two, whatever comes next."""
+        length = len(text)
+        while True:
+            shorter = min((_start_across(each, text, length) for each in self._spellings), default=length)
+            if shorter == length:
+                return length
+            length = shorter
+
+    def take_notices(self) -> list[str]:
+        """One notice for each source whose value has now been hidden for the first time."""
+        new = [secret for source, secret in self._hidden.items() if source not in self._reported]
+        self._reported.update(self._hidden)
+        return [secret.notice for secret in new]
+
+    def _replace(self, text: str) -> str:
+        for spelling, secret in self._spellings.items():
+            if spelling in text:
+                text = text.replace(spelling, secret.shown)
+                self.has_hidden = True
+                self._hidden[secret.source] = secret
+        return text
+
+
+class RedactedStream:
+    """Redacts a text that comes in pieces. It holds back an end that may be the start of a secret."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._held = ""
+
+    def feed(self, piece: str) -> str:
+        """What can be shown now."""
+        text = self._held + piece
+        length = self._redactor.safe_length(text)
+        self._held = text[length:]
+        return self._redactor.text(text[:length])
+
+    def flush(self) -> str:
+        """The rest, once the text is complete."""
+        text, self._held = self._held, ""
+        return self._redactor.text(text)
+
+
+def _in_conversation(secrets: Mapping[str, Secret]) -> dict[str, Secret]:
+    return {text: secret for text, secret in secrets.items() if secret.in_conversation}
+
+
+def _longest_first(secrets: Mapping[str, Secret]) -> dict[str, Secret]:
+    return dict(sorted(secrets.items(), key=lambda item: len(item[0]), reverse=True))
+
+
+def _spellings_of(secret: str) -> set[str]:
+    """A secret as JSON, Python, shells, URLs and HTML write it."""
+    if _NEVER_ESCAPED.fullmatch(secret):
+        return {secret}
+    in_json = json.dumps(secret)[1:-1]
+    in_url = quote(secret, safe="", errors="replace")
+    in_html = html.escape(secret)
+    return {
+        secret,
+        in_json,
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+        json.dumps(in_json)[1:-1],  # JSON in a JSON string
+        in_json.replace("/", "\\/"),  # PHP
+        re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", in_json),  # Go
+        repr(secret)[1:-1],
+        repr(secret + '"')[1:-2],  # With its single quotes escaped
+        repr(secret.encode(errors="replace"))[2:-1],
+        secret.replace("'", "'\\''"),  # bash's `set`
+        secret.replace("'", "'\"'\"'"),  # dash's `set`, and shlex
+        re.sub(r'["$`\\]', r"\\\g<0>", secret),  # `export -p`
+        re.sub(r"[^\w@%+=:./#~-]", r"\\\g<0>", secret),  # `printf %q`
+        in_url,
+        re.sub("%..", lambda found: found[0].lower(), in_url),
+        quote(secret, errors="replace"),
+        quote(secret, safe="!*'()", errors="replace"),  # JavaScript
+        quote_plus(secret, errors="replace"),
+        in_html,
+        in_html.replace("&#x27;", "&#39;"),
+        html.escape(secret, quote=False),
+    }
+
+
+def _start_across(secret: str, text: str, position: int) -> int:
+    """Where a secret starts that reaches, or may yet reach, past `position`. `position` if none does."""
+    start = text.find(secret[0], max(position - len(secret) + 1, 0), position)
+    while start >= 0:
+        if secret.startswith(text[start : start + len(secret)]):
+            return start
+        start = text.find(secret[0], start + 1, position)
+    return position

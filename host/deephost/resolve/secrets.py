@@ -1,20 +1,25 @@
 """Find the secrets of a runtime."""
 
-import re
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from deephost.resolve.credentials import credentials_in, looks_secret
+from deephost.resolve.credentials import looks_secret
 from deephost.resolve.environment import withheld_variables
 from deephost.resolve.mcp import server_environments
 from deephost.resolve.redactor import REDACTED, Redactor, Secret
+from deephost.resolve.secret_values import (
+    MIN_DECLARED_LENGTH,
+    MIN_SECRET_LENGTH,
+    is_plain_word,
+    secrets_among,
+    secrets_of,
+)
+from deephost.resolve.workspace_secrets import WorkspaceSecrets
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_config.variables import all_variables_in, expand_variables
 
-# Shorter values are stand-ins such as "none" or "x"; hiding them would garble ordinary text.
-MIN_SECRET_LENGTH = 8
-MIN_DECLARED_LENGTH = 4
-_WORDS = re.compile(r"(?=.{,15}$)[A-Za-z][a-z]*([_-][a-z]+)?|[A-Z]{,15}")
 # Keys of the config whose values are meant for the model or for people.
 _PROSE = (
     "script",
@@ -28,31 +33,29 @@ _PROSE = (
 _NAMED_VALUES = ("env", "headers", "custom_headers")
 
 
-def redactor_for(plan: RunPlan) -> Redactor:
-    """The redactor for a runtime of this plan."""
-    return Redactor(find_secrets(plan))
+def redactor_for(plan: RunPlan, workspace: Path | None = None) -> Redactor:
+    """The redactor for a runtime of this plan. `workspace` is the runtime's own, if the plan names none."""
+    environment = plan.config.environment
+    folder = workspace or plan.workspace
+    env_files = WorkspaceSecrets(folder, environment.secrets, environment.not_secrets) if folder else None
+    return Redactor(find_secrets(plan), env_files).refresh()
 
 
 def find_secrets(plan: RunPlan) -> dict[str, Secret]:
-    """Each text to hide: the keys, the variables declared secret, and what else the config hands on that looks so."""
+    """Each text to hide: the keys, the variables declared secret, and the other values that look like secrets."""
     found: dict[str, Secret] = {}
     declared, exempt = plan.config.environment.secrets, plan.config.environment.not_secrets
-    for source, value, is_secret in _handed_on(plan):
-        if source in exempt:
-            continue
-        if source in declared and len(value) >= MIN_DECLARED_LENGTH:
-            found[value] = Secret(source, can_be_overruled=False)
-        # A header's value, and the same without a scheme such as `Bearer`.
-        whole = [("", text, "") for text in (value, value.rpartition(" ")[2])] if is_secret else []
-        for before, text, after in (*whole, *credentials_in(value)):
-            is_plain = len(text) < MIN_SECRET_LENGTH or bool(_WORDS.fullmatch(text))
-            if len(text) >= MIN_SECRET_LENGTH:
-                found.setdefault(text, Secret(source, in_conversation=not is_plain))
-            if is_plain and before:
-                found.setdefault(before + text + after, Secret(source, before + REDACTED + after))
+    for source, value, is_named_so in _handed_on(plan):
+        if source not in exempt:
+            secrets = secrets_of(source, value, is_named_so=is_named_so, is_declared=source in declared)
+            found = found | secrets if source in declared else secrets | found
     for name in withheld_variables(plan.config):
-        if len(key := plan.environ.get(name, "").strip()) >= MIN_SECRET_LENGTH:
-            found[key] = Secret(name, REDACTED, name in declared or not _WORDS.fullmatch(key), False)
+        key = plan.environ.get(name, "").strip()
+        if len(key) >= MIN_SECRET_LENGTH:
+            found[key] = Secret(name, REDACTED, name in declared or not is_plain_word(key), False)
+    # The variables that are not handed on, among them those of `--env-file`.
+    for variables in (plan.environ, os.environ):
+        found = secrets_among(variables, exempt=exempt) | found
     return found
 
 

@@ -111,7 +111,7 @@ class HostConnection:
     @classmethod
     async def start(cls, start: wire.Start, stored: OwnedRuntime, questions: QuestionHandlers) -> Self:
         """The host tells only the end of the conversation. The rest is taken from what is `stored`."""
-        host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder / "host.log")
+        host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder)
         history = list(stored.journal.history)
         try:
             host.send(start)

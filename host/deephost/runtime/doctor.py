@@ -52,10 +52,12 @@ async def examine(
             tools = inspection.tools
         except FabricError as error:
             checks += checks_for_error("host", error)
-    complete = (live and inspected) or not plan.config.mcp.servers
+    started = {check.name for check in checks if check.name.endswith(".live")}
+    complete = all(f"mcp.{server}.live" in started for server in plan.config.mcp.servers)
     problems = list(check_tools(plan.config, tools, complete=complete))
     if not problems and checks[0].status == "pass" and all(check.name != "tools" for check in checks):
-        problems = [DoctorCheck.passed("tools", "No tool name is misspelled.")]
+        unchecked = "" if complete else " Only a live check can tell for the MCP servers' tools."
+        problems = [DoctorCheck.passed("tools", f"No tool name is misspelled.{unchecked}")]
     return report_of(plan.agent_name, checks + problems)
 
 

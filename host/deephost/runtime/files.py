@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from deephost.resolve.redactor import REDACTED
 from deephost.resolve.secrets import redactor_for
 from deephost.store.errors import storing
 from deephost.store.protocol import Store
@@ -69,6 +68,5 @@ def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
     view = store.view(runtime_id, [f"{_OWN}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
     with _reaching(plan, view, path) as (root, _):
         data = files.read(root, path, stat.S_IFREG)
-    for secret in redactor_for(plan).conversation.secrets:
-        data = data.replace(os.fsencode(secret), REDACTED.encode())
-    return data
+        redactor = redactor_for(plan, Path(root)).refresh(data.decode(errors="replace"))
+    return redactor.conversation.data(data)

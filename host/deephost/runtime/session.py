@@ -209,7 +209,7 @@ class Session:
         turn.wire.spent = already_spent(self.plan, self._journal, turn)
         turn.wire.unread = not_yet_in(self.history, self._journal.last.unread if self._journal.last else [])
         redactor, takes_input = (
-            connection.redactor.conversation,
+            connection.redactor.refresh().conversation,
             turn.asked.decisions is None and not turn.asked.compact,
         )
         number, previous = self._journal.next_number, self._journal.last_number

@@ -2,8 +2,8 @@
 
 import base64
 import codecs
-from collections.abc import Sequence
 
+from deephost.resolve.redactor import RedactedStream
 from deephost_adapter.agent.turn import Scope, current_scope
 from deephost_adapter.environments.guest.runner import MAX_PROGRESS_BYTES
 
@@ -12,9 +12,9 @@ CUT = "\n[The command goes on. The rest of its output comes with its result.]\n"
 
 class OutputProgress:
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._secrets = scope, scope.turn.redactor.conversation.secrets
+        self._scope = scope
         self._decoders = [codecs.getincrementaldecoder("utf-8")("backslashreplace") for _ in range(2)]
-        self._held = ["", ""]
+        self._streams = [RedactedStream(scope.turn.redactor.conversation) for _ in range(2)]
         self._room = MAX_PROGRESS_BYTES
 
     @classmethod
@@ -32,28 +32,12 @@ class OutputProgress:
         except ValueError:  # Commands can write to the file that the lines come through.
             return
         self._room -= len(data)
-        text = self._held[stream] + self._decoders[stream].decode(data)
-        safe = _safe_length(text, self._secrets)
-        self._held[stream] = text[safe:]
-        if shown := text[:safe] + CUT * bool(data and not self._room):
+        text = self._decoders[stream].decode(data)
+        if "=" in text:  # The command may be printing an env file that it has just made.
+            self._scope.turn.redactor.refresh(text)
+        shown = self._streams[stream].feed(text) + CUT * bool(data and not self._room)
+        if shown:
             self._scope.report_progress(shown)
 
     def close(self) -> None:
         self._room = 0
-
-
-def _safe_length(text: str, secrets: Sequence[str]) -> int:
-    """How much can be sent without cutting a secret in two, whatever comes next."""
-    for position in range(len(text), 0, -1):
-        if not any(_lies_across(secret, text, position) for secret in secrets):
-            return position
-    return 0
-
-
-def _lies_across(secret: str, text: str, position: int) -> bool:
-    start = max(position - len(secret) + 1, 0)
-    while (start := text.find(secret[0], start, position)) >= 0:
-        if secret.startswith(text[start : start + len(secret)]):
-            return True
-        start += 1
-    return False

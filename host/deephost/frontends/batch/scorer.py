@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import os
 import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -13,9 +12,9 @@ from deephost.blocking import finish_in_thread
 from deephost.frontends.batch.results import TaskResult
 from deephost.frontends.batch.rewards import Rewards, as_rewards
 from deephost.frontends.batch.tasks import Task
+from deephost.sdk import Redactor
 from deephost.types.errors import error_for, root_cause
 from deephost.types.record import Record
-from deephost_config.root import FabricConfig
 
 Scorer = Callable[[Any, TaskResult, Path], Any]
 """Takes the task, its result and its final workspace. Gives a number or numbers by name, and may be async."""
@@ -51,7 +50,7 @@ def _import(reference: str, folders: Sequence[Path]) -> Scorer:
 
 
 async def run_scorer(
-    scorer: Scorer, task: Task, result: TaskResult, workspace: Path, config: FabricConfig
+    scorer: Scorer, task: Task, result: TaskResult, workspace: Path, redactor: Redactor
 ) -> Rewards:
     """Raises `scorer_failed`."""
     row = task.model_dump(mode="json", warnings=False)
@@ -68,10 +67,7 @@ async def run_scorer(
         if inspect.isawaitable(value):
             value = await value
     except (Exception, SystemExit) as error:
-        said = root_cause(error)
-        for model in config.models.values():  # A scorer that asks a model may quote its key.
-            if key := os.environ.get(model.key_variable or "", "").strip():
-                said = said.replace(key, "[redacted]")
+        said = redactor.text(root_cause(error))
         raise error_for("scorer_failed", f"The scorer raised {said:.2000}", stage="score") from None
     try:
         return as_rewards(value)

@@ -20,7 +20,7 @@ from deephost.frontends.batch.rewards import graded
 from deephost.frontends.batch.scorer import Scorer, run_scorer
 from deephost.frontends.batch.scratch import Scratch
 from deephost.frontends.batch.tasks import Check, Task
-from deephost.sdk import Fabric, Runtime
+from deephost.sdk import Fabric, Runtime, redactor_for
 from deephost.types.errors import error_for
 from deephost.types.gate import ModelGate
 from deephost.types.reports import raise_failures
@@ -137,7 +137,9 @@ class Worker:
                 result = result.model_copy(update={"check": checked})
             stage, result = "score", graded(result, written)
             if self._scorer:
-                result = graded(result, await run_scorer(self._scorer, task, result, workspace, config))
+                plan = Fabric().plan(config, base_dir=self._base_dir)
+                redactor = await finish_in_thread(lambda: redactor_for(plan, workspace))
+                result = graded(result, await run_scorer(self._scorer, task, result, workspace, redactor))
         except (FabricError, OSError) as error:
             return unscored(result, explain(error).model_copy(update={"stage": stage}))
         return result

@@ -8,6 +8,7 @@ from prompt_toolkit.completion import ThreadedCompleter
 from deephost import FabricError, InvokeStream, RunResult, RuntimeInfo, Transcript
 from deephost.frontends.cli.chat.commands import COMMAND_LINE, run_command, run_in_sandbox
 from deephost.frontends.cli.chat.completion import COMPLETABLE, ChatCompleter
+from deephost.frontends.cli.chat.history import ChatHistory
 from deephost.frontends.cli.chat.mentions import mentioned_files
 from deephost.frontends.cli.chat.session import Session
 from deephost.frontends.cli.chat.steering import Steering
@@ -55,7 +56,7 @@ class Dialogue:
     def __init__(self, session: Session) -> None:
         self._session, self._steering = session, Steering(session)
         completer = ThreadedCompleter(ChatCompleter(session))
-        self._prompt = Prompt(session.plan.artifacts / "chat-history", completer, COMPLETABLE)
+        self._prompt = Prompt(ChatHistory(session), completer, COMPLETABLE)
 
     async def hold(self) -> None:
         while True:

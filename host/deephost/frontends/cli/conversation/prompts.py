@@ -1,28 +1,18 @@
 """Line editing. Slow to import, so it is loaded only when there is something to ask."""
 
-import os
 import re
 import sys
 import termios
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app
 from prompt_toolkit.completion import CompleteEvent, Completer
 from prompt_toolkit.filters import Condition, has_completions
-from prompt_toolkit.history import FileHistory
+from prompt_toolkit.history import History
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
-
-
-class _PrivateHistory(FileHistory):
-    def store_string(self, string: str) -> None:
-        with suppress(OSError, UnicodeError):  # A line that cannot be kept is still sent.
-            os.close(os.open(self.filename, os.O_CREAT, 0o600))
-            super().store_string(string)
 
 
 class Prompt:
@@ -30,7 +20,7 @@ class Prompt:
 
     def __init__(
         self,
-        history: Path | None = None,
+        history: History | None = None,
         completer: Completer | None = None,
         completable: re.Pattern[str] | None = None,
     ) -> None:
@@ -67,7 +57,7 @@ class Prompt:
                 buffer.apply_completion(offer)
 
         self._session = PromptSession[str](
-            history=_PrivateHistory(history) if history else None,
+            history=history,
             key_bindings=keys,
             completer=completer,
             complete_while_typing=wants_menu,

@@ -51,6 +51,9 @@ def remove(
                 chosen.append(info.runtime_id)
         if not chosen:
             say("Nothing to remove.")
+    # The one history that all chats of 0.2.0 shared does not say whose each line is.
+    if chosen:
+        (Fabric().plan(agent).artifacts / "chat-history").unlink(missing_ok=True)
     raise typer.Exit(asyncio.run(_remove_each(agent, list(dict.fromkeys(chosen)))))
 
 

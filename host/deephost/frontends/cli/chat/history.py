@@ -1,0 +1,36 @@
+"""The earlier inputs that Up and Ctrl-R recall."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from prompt_toolkit.history import FileHistory, History
+
+from deephost.frontends.cli.chat.session import Session
+from deephost.sdk import redactor_for
+
+_FILE = "chat-history"
+_RECALLED_CHATS = 100
+
+
+class ChatHistory(History):
+    """Keeps each input, without secrets, in the folder of its runtime, so that it is removed with the runtime."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+
+    def load_history_strings(self) -> Iterator[str]:
+        """The inputs of the latest chats, newest first."""
+        with suppress(OSError):
+            files = sorted(self._session.plan.artifacts.glob(f"runtime-*/{_FILE}"), key=os.path.getmtime)
+            for file in reversed(files[-_RECALLED_CHATS:]):
+                yield from FileHistory(file).load_history_strings()
+
+    def store_string(self, string: str) -> None:
+        plan = self._session.plan
+        file = plan.artifacts / self._session.runtime.runtime_id / _FILE
+        # A line that cannot be kept is still sent. A runtime in Postgres has no such folder.
+        with suppress(OSError):
+            file.touch(0o600)
+            FileHistory(file).store_string(redactor_for(plan).conversation.text(string))
