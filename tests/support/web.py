@@ -105,7 +105,9 @@ class _CompanyProxy(BaseHTTPRequestHandler):
     def do_GET(self):
         if self._is_admitted():
             _, _, authority, path = self.path.split("/", 3)
-            self._join(authority, f"GET /{path} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+            self._join(authority, f"{self.command} /{path} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+
+    do_HEAD = do_GET
 
     def _is_admitted(self):
         self.server.seen.append(f"{self.command} {self.path}")
