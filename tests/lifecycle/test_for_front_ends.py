@@ -62,3 +62,13 @@ async def test_an_own_workspace_is_seeded_once(fabric, config, workspace):
     with pytest.raises(FabricError) as raised:
         await fabric.list_files(shared, name="n", folder="state")
     assert raised.value.code == "file_not_found"
+
+
+async def test_a_runtimes_size_leaves_out_its_scratch_folder(fabric, config):
+    await fabric.run(config, input="Hello.")
+    [before] = await fabric.list_runtimes(config)
+    for folder in ("scratch", "workspace/scratch"):
+        (before.path / folder).mkdir(parents=True, exist_ok=True)
+        (before.path / folder / "file").write_bytes(bytes(1 << 20))
+    [after] = await fabric.list_runtimes(config)
+    assert round((after.size_bytes - before.size_bytes) / (1 << 20)) == 1

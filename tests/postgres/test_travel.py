@@ -1,5 +1,6 @@
 """All of a runtime reaches a machine that shares nothing but the database."""
 
+import json
 import os
 import random
 import shutil
@@ -14,6 +15,7 @@ from deephost.store.postgres import checkpoints, scanning
 from deephost.store.postgres.copies import KEPT_SECONDS
 from deephost.store.protocol import NewRuntime
 from deephost.workspace import files
+from deephost.workspace import tree as trees
 from tests.store.support import error_of, folder_of, texts
 from tests.support.configs import deepagents
 from tests.support.model_server import call
@@ -43,62 +45,116 @@ def tree(root):
     return found
 
 
-async def test_a_workspace_travels_less_what_is_ignored(fabric, config, elsewhere, tmp_path):
+async def test_a_workspace_travels_less_what_tools_rebuild(fabric, config, elsewhere, tmp_path):
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute(PROJECT)).exit_code == 0
     here = tree(folder_of(tmp_path, runtime.runtime_id) / "workspace")
     other = elsewhere("b")
-    other["environment"]["settings"] = {"setup": "test -e build/out || echo again > build/out"}
+    other["environment"]["settings"] = {
+        "setup": "test -d node_modules || { mkdir node_modules; echo again > node_modules/y; }"
+    }
     async with fabric.start_runtime(other, name="n") as runtime:
         there = tree(next((tmp_path / "b").rglob("workspace")))
-        done = await runtime.execute("./run && git log --format=%s && git fsck && cat build/out && rm run")
-    assert done.output.split() == ["ran", "first", "again"]
-    assert here.keys() - there.keys() == {"a.log", "node_modules", "node_modules/x", "pipe"}
-    assert {path for path in there if there[path] != here[path]} == {"build/out"}
-    async with fabric.start_runtime(config, name="n") as runtime:  # Its copy still has what was ignored.
-        assert (await runtime.execute("cat a.log build/out; test -e run")).output.split()[:2] == [
-            "noise",
-            "made",
-        ]
+        done = await runtime.execute(
+            "./run && git log --format=%s && git fsck && cat build/out node_modules/* && rm run"
+        )
+    assert done.output.split() == ["ran", "first", "made", "again"]
+    del there["node_modules/y"]
+    assert here.keys() - there.keys() == {"node_modules/x", "pipe"}
+    assert {path for path in there if there[path] != here[path]} == set()
+    async with fabric.start_runtime(config, name="n") as runtime:  # Its copy still has its dependencies.
+        assert (await runtime.execute("cat a.log node_modules/*")).output.split() == ["noise", "x"]
     third = elsewhere("c")
-    assert await fabric.list_files(third, name="n", folder="build") == ["forced"]
+    assert await fabric.list_files(third, name="n", folder="build") == ["forced", "out"]
+    assert await fabric.read_file(third, name="n", path="a.log") == b"noise\n"
     assert {"large", "empty/"} <= set(
         names := await fabric.list_files(third, name="n")
     ) and "run" not in names
     assert len(await fabric.read_file(third, name="n", path="large")) == 9_000_000
-    for path in ("outside/passwd", "outside", "../lock", "a.log", "build", "", "a\0b", "\ud800"):
+    for path in ("outside/passwd", "outside", "../lock", "node_modules/x", "build", "", "a\0b", "\ud800"):
         assert (await error_of(fabric.read_file(third, name="n", path=path))).code == "file_not_found"
 
 
-async def test_a_folder_whose_content_is_all_ignored_does_not_arrive_empty(fabric, config, elsewhere):
+async def test_a_folder_that_tools_rebuild_travels_only_if_git_tracks_it(fabric, config, elsewhere):
     project = r"""
-    git init -q . && printf 'vendor/*\nout/**\nheld/*\n*.log\n' > .gitignore
-    mkdir -p env/bin vendor out/deep held logs uploads && echo '*' > env/.gitignore
-    touch env/bin/python vendor/a out/deep/a held/a held/b logs/a.log && git add -f held/a
-    printf '*\n!.gitignore\n' > uploads/.gitignore
+    git init -q . && mkdir -p env/bin target vendor/node_modules odd/.venv && touch vendor/node_modules/a odd/.venv/a
+    touch env/pyvenv.cfg env/bin/python target/CACHEDIR.TAG && git add vendor
+    mkdir odd/.git && echo damaged > odd/.git/index
     """
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute(project)).exit_code == 0
-    other = elsewhere("b")
-    other["environment"]["settings"] = {"setup": "test -d env || { mkdir env && echo '*' > env/.gitignore; }"}
-    async with fabric.start_runtime(other, name="n") as runtime:
-        found = (await runtime.execute("find * | LC_ALL=C sort")).output.split()
-    assert found == ["env", "env/.gitignore", "held", "held/a", "logs", "uploads", "uploads/.gitignore"]
+    async with fabric.start_runtime(elsewhere("b"), name="n") as runtime:
+        found = (await runtime.execute("ls; ls vendor/node_modules/* odd/.venv/*")).output.split()
+    assert found == ["odd", "vendor", "odd/.venv/a", "vendor/node_modules/a"]
     async with fabric.start_runtime(config, name="n") as runtime:
-        assert (await runtime.execute("ls env/bin/python vendor/a out/deep/a")).exit_code == 0
+        assert (await runtime.execute("ls env/bin/python target/CACHEDIR.TAG")).exit_code == 0
 
 
-async def test_a_file_that_was_deleted_elsewhere_goes_though_it_is_ignored(fabric, config, elsewhere):
+async def test_an_ignored_file_that_the_agent_writes_is_served(fabric, config, elsewhere, model):
+    model.will(
+        call("execute", command="git init -q . && echo '*.csv' > .gitignore && echo 1,2 > results.csv")
+    )
+    await fabric.run(config, name="n", input="Go.")
+    assert await fabric.read_file(elsewhere("b"), name="n", path="results.csv") == b"1,2\n"
+
+
+async def test_ignored_files_in_a_copy_of_the_last_release_are_sent_and_not_deleted(
+    fabric, config, elsewhere, tmp_path
+):
+    async with fabric.start_runtime(config, name="n") as runtime:
+        await runtime.execute("echo .env > .gitignore; touch gone")
+    folder = folder_of(tmp_path, runtime.runtime_id)
+    label = json.loads((folder / "copy.json").read_text())
+    del label["has_sent_ignored_files"]
+    (folder / "copy.json").write_text(json.dumps(label))
+    (folder / "workspace/.env").write_text("A=1")
+    async with fabric.start_runtime(elsewhere("b"), name="n") as runtime:
+        await runtime.execute("rm gone")
+    async with fabric.start_runtime(config, name="n"):
+        pass
+    assert await fabric.list_files(elsewhere("b"), name="n") == [".env", ".gitignore"]
+
+
+async def test_past_the_most_files_the_fullest_folder_stays_and_is_named(
+    fabric, config, elsewhere, model, monkeypatch
+):
+    monkeypatch.setattr(trees, "MAX_ENTRIES", 50)
+    model.will(call("execute", command="mkdir data src; touch src/a b; cd data; touch $(seq 60)"))
+    result = await fabric.run(config, name="n", input="Go.")
+    assert "'workspace/data' (with it, there are over 50 files)" in " ".join(result.warnings)
+    assert await fabric.list_files(elsewhere("b"), name="n") == ["b", "src/"]
+    async with fabric.start_runtime(config, name="n") as runtime:
+        assert (await runtime.execute("rm data/??")).exit_code == 0
+    assert len(await fabric.list_files(elsewhere("b"), name="n", folder="data")) == 9
+
+
+def test_what_rewinds_kept_travels(fabric, config, elsewhere):
+    here, there = (store_for(fabric.plan(each)) for each in (config, elsewhere("b")))
+    runtime = here.create(NewRuntime("agent"))
+    (runtime.folder / "kept/node_modules").mkdir(parents=True)
+    (runtime.folder / "kept/node_modules/a").write_text("1")
+    runtime.workspace_changed()
+    runtime.save()
+    with there.view(runtime.runtime_id, ["kept/node_modules/a"]) as folder:
+        assert (folder / "kept/node_modules/a").read_text() == "1"
+    (runtime.folder / "kept/b").write_text("2")
+    runtime.release()
+    moved = there.own(runtime.runtime_id)
+    assert tree(moved.folder / "kept") == tree(runtime.folder / "kept")
+    moved.release()
+
+
+async def test_a_file_that_was_deleted_elsewhere_goes_here_too(fabric, config, elsewhere):
     async def run(where, command):
         async with fabric.start_runtime(where, name="n") as runtime:
             done = await runtime.execute(command)
         assert done.exit_code == 0, done.output
         return done.output.split()
 
-    await run(config, "git init -q . && echo 'dist/' > .gitignore && touch local && mkdir dist node_modules")
-    await run(config, "touch dist/app && git add -f dist/app")
-    await run(elsewhere("b"), "git rm -qrf dist && rm local && echo local >> .gitignore")
-    assert await run(config, "ls") == ["node_modules"]
+    await run(config, "git init -q . && touch local && mkdir .next node_modules")
+    await run(config, "touch .next/app && git add .next/app")
+    await run(elsewhere("b"), "git rm -qrf .next && rm local")
+    assert await run(config, "ls -A") == [".git", "node_modules"]
 
 
 async def test_a_conversation_goes_on_anywhere(fabric, config, elsewhere, model):
@@ -244,9 +300,9 @@ def test_the_columns_are_those_that_langgraph_makes():
 
 SUBMODULE = r"""
 alias git='git -c user.name=a -c user.email=a@b.c -c protocol.file.allow=always'; shopt -s expand_aliases
-git init -q library && cd library && echo dist > .gitignore && mkdir dist && echo 1 | tee dist/a.js b.log
-git add -f . && git commit -qm first && cd .. && git init -q . && echo '*.log' > .gitignore
-git submodule -q add ./library inner && echo 1 > inner/dist/made && mkdir odd && printf 'a\0b' > odd/.git
+git init -q library && cd library && mkdir node_modules && echo 1 > node_modules/a.js
+git add -f . && git commit -qm first && cd .. && git init -q .
+git submodule -q add ./library inner && mkdir -p inner/.venv odd/.venv && printf 'gitdir: a\0b' > odd/.git
 """
 
 
@@ -254,7 +310,9 @@ async def test_what_a_submodule_tracks_travels(fabric, config, elsewhere):
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute(SUBMODULE)).exit_code == 0
     async with fabric.start_runtime(elsewhere("b"), name="n") as runtime:
-        assert (await runtime.execute("cd inner; git status --short; ls dist")).output == "a.js\n"
+        assert (
+            await runtime.execute("cd inner; git status --short; ls -d .venv */* 2>/dev/null")
+        ).output == "node_modules/a.js\n"
 
 
 async def test_a_new_workspace_is_stored_before_any_turn(fabric, config, elsewhere, tmp_path):

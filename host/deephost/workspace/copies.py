@@ -8,7 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from deephost.workspace import files, tree
+from deephost.workspace.files import MODE, MODIFIED_NS
+from deephost.workspace.git import read_pointer
+
 _STATE = ".deephost"
+_CHUNK_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -21,33 +26,39 @@ class Entry(NamedTuple):
     """A file's bytes or a link's target, or else the path where a file's bytes are."""
 
     def read(self) -> bytes:
-        return self.content if isinstance(self.content, bytes) else Path(self.content).read_bytes()
+        return b"".join(self.chunks())
+
+    def chunks(self) -> Iterator[bytes]:
+        if isinstance(self.content, bytes):
+            yield self.content
+            return
+        with open(self.content, "rb") as file:
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
 
 
-def list_folder(root: Path, leave_out: Collection[str] = ()) -> list[Entry]:
+def list_folder(folder: Path, leave_out: Collection[str] = ()) -> list[Entry]:
     """Parents come first. Left out too: runtimes' state, sockets, pipes and ties to outside repositories."""
-    return list(_walk(str(root), leave_out))
+    root = os.path.realpath(folder)
+    unwanted = set(map(os.path.realpath, leave_out))
+    entries = []
+    for listed in tree.walk(root):
+        if listed.error:
+            raise OSError(listed.error.errno, listed.error.strerror, os.path.join(root, listed.path))
+        for name, stamp in listed.entries.items():
+            path, mode = listed.path + name, stamp[MODE]
+            full = os.path.join(root, path)
+            if name == _STATE or full in unwanted or (name == ".git" and _leads_outside(full, mode, root)):
+                if stat.S_ISDIR(mode):
+                    listed.subfolders.remove(name)
+            elif files.is_recordable(mode):
+                entries.append(Entry(path, mode, stamp[MODIFIED_NS], _content(full, mode, root)))
+    return entries
 
 
-def _walk(root: str, leave_out: Collection[str]) -> Iterator[Entry]:
-    waiting = [(root, "")]
-    while waiting:
-        folder, prefix = waiting.pop()
-        with os.scandir(folder) as items:
-            for item in items:
-                if item.name == _STATE or item.path in leave_out or _leads_to_outside_repository(item, root):
-                    continue
-                info, path = item.stat(follow_symlinks=False), prefix + item.name
-                content: bytes | str = b""
-                if item.is_symlink():
-                    content = os.fsencode(_link_target(item.path, root))
-                elif item.is_dir():
-                    waiting.append((item.path, f"{path}/"))
-                elif item.is_file():
-                    content = item.path
-                else:
-                    continue
-                yield Entry(path, info.st_mode, info.st_mtime_ns, content)
+def _content(full: str, mode: int, root: str) -> bytes | str:
+    if stat.S_ISLNK(mode):
+        return os.fsencode(_link_target(full, root))
+    return full if stat.S_ISREG(mode) else b""
 
 
 def _link_target(link: str, root: str) -> str:
@@ -58,17 +69,13 @@ def _link_target(link: str, root: str) -> str:
     return target
 
 
-def _leads_to_outside_repository(item: os.DirEntry[str], root: str) -> bool:
+def _leads_outside(git: str, mode: int, root: str) -> bool:
     """As a linked work tree's `.git` does. Through it, git in a copy would change the original's index."""
-    if item.name != ".git" or item.is_dir(follow_symlinks=False):
-        return False
-    if item.is_symlink() or not item.is_file():
-        return True
-    with open(item.path, "rb") as file:
-        target = os.fsdecode(file.readline(4096)).removeprefix("gitdir:").strip()
-    return os.path.isabs(target) or not Path(
-        os.path.normpath(Path(item.path).parent / target)
-    ).is_relative_to(root)
+    if not stat.S_ISREG(mode):
+        return not stat.S_ISDIR(mode)
+    top = Path(git).parent
+    target = read_pointer(top)
+    return os.path.isabs(target) or not Path(os.path.normpath(top / target)).is_relative_to(root)
 
 
 def packed(entries: Iterable[Entry]) -> list[Entry]:
@@ -79,27 +86,20 @@ def packed(entries: Iterable[Entry]) -> list[Entry]:
 def write_folder(entries: Iterable[Entry], root: Path) -> None:
     root.mkdir(parents=True)
     for entry in entries:
-        path = os.path.join(root, entry.path)
         if stat.S_ISDIR(entry.mode):
-            os.mkdir(path)
-        elif stat.S_ISLNK(entry.mode):
-            os.symlink(os.fsdecode(entry.read()), path)
+            tree.make_folders(str(root), entry.path)
         else:
-            if isinstance(entry.content, bytes):
-                Path(path).write_bytes(entry.content)
-            else:
-                shutil.copyfile(entry.content, path)
-            os.chmod(path, entry.mode & 0o777)
-            os.utime(path, ns=(entry.modified_ns, entry.modified_ns))  # Build tools go by it.
+            # Build tools go by the time.
+            mode = entry.mode & ~tree.SPECIAL_BITS
+            tree.write_entry(str(root), entry.path, mode, entry.chunks(), modified_ns=entry.modified_ns)
 
 
 def remove_folder(folder: Path) -> None:
     """Also one in which a command made folders read-only."""
     with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
-        for parent, names, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
+        for listed in tree.walk(str(folder)):
+            for name in listed.subfolders:
                 with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
+                    tree.set_folder_mode(str(folder), listed.path + name, stat.S_IRWXU)
         shutil.rmtree(folder, ignore_errors=True)

@@ -38,12 +38,9 @@ class Checkout:
     @classmethod
     def at(cls, top: Path) -> Self | None:
         """The checkout whose `.git` lies in `top`. That may be a file, which names the real folder."""
-        git_dir = top / ".git"
-        if not os.path.exists(git_dir):
+        if not os.path.exists(top / ".git"):
             return None
-        pointer = read_text(top, ".git")
-        if pointer.startswith("gitdir:"):
-            git_dir = top / pointer.removeprefix("gitdir:").strip()
+        git_dir = top / (read_pointer(top) or ".git")
         common_dir = git_dir / read_text(git_dir, "commondir")
         return cls(top, Path(os.path.realpath(git_dir)), Path(os.path.realpath(common_dir)))
 
@@ -89,6 +86,14 @@ def run_git(
         said = " ".join(done.stderr.decode(errors="replace").split())
         raise GitError(f"git {arguments[0]} failed: {said}")
     return done.stdout
+
+
+def read_pointer(top: Path) -> str:
+    """The path that a `.git` file in `top` names, as it is written, or "" if there is no such file."""
+    text = read_text(top, ".git")
+    if not text.startswith("gitdir:") or "\0" in text:
+        return ""
+    return text.removeprefix("gitdir:").strip()
 
 
 def read_text(folder: Path, path: str) -> str:

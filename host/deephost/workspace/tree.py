@@ -10,6 +10,8 @@ from deephost.workspace import files
 from deephost.workspace.files import MODE, Stamp
 
 MAX_ENTRIES = 500_000
+SPECIAL_BITS = stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX
+"""A copy for another machine or user must not get these."""
 
 _REBUILDABLE_NAMES = frozenset(
     {
@@ -27,6 +29,11 @@ _REBUILDABLE_NAMES = frozenset(
 _VENV_CONTENT = frozenset(
     {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", "man", ".gitignore"}
 )
+
+
+class TooManyEntries(OSError):
+    def __init__(self) -> None:
+        super().__init__(f"it has over {MAX_ENTRIES:,} files, not counting dependencies and caches")
 
 
 @dataclass
@@ -48,16 +55,17 @@ def walk(root: str, start: str = "", *, keeps: Callable[[str], bool] | None = No
     """Yield `start` and each folder below it, parents first.
 
     With `keeps`, a folder that tools rebuild is not entered, unless `keeps(path)` says that it holds the
-    user's files after all. Such a walk raises `OSError` past `MAX_ENTRIES`.
+    user's files after all. Such a walk raises `TooManyEntries` past `MAX_ENTRIES`.
     """
     waiting, count = [f"{start}/" if start else ""], 0
     while waiting:
         path = waiting.pop()
         folder = _list(root, path, keeps if path.rstrip("/") != start else None)
         count += len(folder.entries)
-        if keeps and count > MAX_ENTRIES:
-            raise OSError(f"it has over {MAX_ENTRIES:,} files, not counting dependencies and caches")
         yield folder
+        # After the folder, so that the caller can tell where most of them are.
+        if keeps and count > MAX_ENTRIES:
+            raise TooManyEntries
         waiting += [f"{path}{name}/" for name in folder.subfolders]
 
 

@@ -1,6 +1,7 @@
 """List runtimes from their records and summaries. Only those on the page are looked at closely."""
 
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +15,8 @@ from deephost.store.protocol import Query
 from deephost.store.reading import Summary
 from deephost.store.record import RUNTIME_ID, RuntimeRecord
 from deephost.types.stored import RuntimeInfo
+from deephost.workspace import tree
+from deephost.workspace.files import MODE, SIZE
 from deephost_config.errors import FabricError
 
 
@@ -100,8 +103,9 @@ def _summarize(folder: RuntimeFolder) -> Summary:
 
 def _on_disk(folder: RuntimeFolder, measure: bool = True) -> dict[str, Any]:
     size = 0
-    for parent, _, names in os.walk(folder.path) if measure else ():
-        for name in names:
-            with suppress(OSError):
-                size += os.lstat(f"{parent}/{name}").st_size
+    for listed in tree.walk(os.path.realpath(folder.path)) if measure else ():
+        # It holds hard links to the workspace's files, and goes when the runtime stops.
+        if not listed.path and "scratch" in listed.subfolders:
+            listed.subfolders.remove("scratch")
+        size += sum(stamp[SIZE] for stamp in listed.entries.values() if not stat.S_ISDIR(stamp[MODE]))
     return {"runtime_id": folder.runtime_id, "path": folder.path, "size_bytes": size}

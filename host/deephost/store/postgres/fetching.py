@@ -4,11 +4,14 @@ import os
 import stat
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from deephost.store.postgres.files import BATCH_BYTES, File, Piece
 from deephost.types.errors import StorageError
+from deephost.workspace import files, tree
 from deephost.workspace.copies import remove_folder
+from deephost.workspace.files import CHANGED_NS, MODE
 
 Fetch = Callable[[list[bytes]], Mapping[bytes, bytes]]
 _MOST_PIECES = 2000
@@ -16,17 +19,19 @@ _MOST_PIECES = 2000
 
 def write_files(root: Path, stored: Mapping[str, File], fetch: Fetch, may_keep: Container[str] = ()) -> None:
     """`stored` has parents first. A file in `may_keep` is left alone if it looks right, as by rsync."""
-    wanted = {path: file for path, file in stored.items() if _make_way(root, path, file, path in may_keep)}
+    wanted = {}
+    for path, file in stored.items():
+        if stat.S_ISDIR(file.mode):
+            _write_folder(root, path, file)
+        elif _make_way(root, path, file, path in may_keep):
+            wanted[path] = file
     contents = _contents([piece for file in wanted.values() for piece in file.pieces], fetch)
     for path, file in wanted.items():
-        target, pieces = os.path.join(root, path), (next(contents) for _ in file.pieces)
-        if stat.S_ISLNK(file.mode):
-            os.symlink(os.fsdecode(b"".join(pieces)), target)
-            continue
-        with open(target, "xb") as written:
-            written.writelines(pieces)
-        os.chmod(target, file.mode & 0o777)
-        os.utime(target, ns=(file.modified_ns, file.modified_ns))  # Build tools go by it.
+        pieces = islice(contents, len(file.pieces))
+        # Build tools go by the time.
+        tree.write_entry(
+            str(root), path, file.mode & ~tree.SPECIAL_BITS, pieces, modified_ns=file.modified_ns
+        )
 
 
 def write_view(root: Path, stored: Mapping[str, File], fetch: Fetch, most_bytes: int | None) -> None:
@@ -45,7 +50,7 @@ def set_folder_modes(root: Path, stored: Mapping[str, File]) -> None:
     """Last, as a folder may be read-only."""
     for path, file in reversed(list(stored.items())):
         if stat.S_ISDIR(file.mode) and ~file.mode & stat.S_IRWXU:
-            os.chmod(os.path.join(root, path), file.mode & 0o777)
+            tree.set_folder_mode(str(root), path, file.mode & ~tree.SPECIAL_BITS)
 
 
 def remove(path: str) -> None:
@@ -57,29 +62,21 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
+def _write_folder(root: Path, path: str, file: File) -> None:
+    found = files.stamp_of(str(root), path)
+    if found and not stat.S_ISDIR(found[MODE]):
+        remove(f"{root}/{path}")
+    tree.write_entry(str(root), path, file.mode & ~tree.SPECIAL_BITS)
+
+
 def _make_way(root: Path, path: str, file: File, may_keep: bool) -> bool:
-    """True if its bytes are to be written. A link in a folder's place goes, so no write follows one."""
-    target = os.path.join(root, path)
-    try:
-        found = os.lstat(target)
-    except FileNotFoundError:
-        found = None
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-    if stat.S_ISDIR(file.mode):
-        if not (found and stat.S_ISDIR(found.st_mode)):
-            remove(target)
-            os.mkdir(target)
-        os.chmod(target, file.mode & 0o777 | stat.S_IRWXU)
-        return False
+    """Removes what is in the file's place. Returns False instead if that is the file already."""
+    found = files.stamp_of(str(root), path)
     if found is None:
         return True
-    if may_keep and (found.st_mode, found.st_size, found.st_mtime_ns) == (
-        file.mode,
-        file.size,
-        file.modified_ns,
-    ):
+    if may_keep and found[:CHANGED_NS] == (file.mode, file.size, file.modified_ns):
         return False
-    remove(target)
+    remove(f"{root}/{path}")
     return True
 
 

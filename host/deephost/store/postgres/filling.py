@@ -22,7 +22,7 @@ from deephost.store.folder.checkpoints import (
 from deephost.store.journal import Rewind, decode_line
 from deephost.store.postgres import files
 from deephost.store.postgres.fetching import remove, set_folder_modes, write_files
-from deephost.store.postgres.scanning import Scanner, areas_in
+from deephost.store.postgres.scanning import WORKSPACE, Scanner, areas_in
 from deephost.types.stored import Cursor
 from deephost.workspace.files import Stamp, stamp_of
 from deephost_config.errors import FabricError
@@ -41,7 +41,7 @@ class Agreement(BaseModel):
     booted_at: float
     """A copy is never synced to disk, so it is not trusted after a power cut."""
     paths: list[str] = []
-    """What had travelled. If another machine deletes one it goes here too, ignored or not."""
+    """What had travelled. If another machine deletes one it goes here too, even in a folder that tools rebuild."""
 
 
 class Label(BaseModel):
@@ -49,6 +49,8 @@ class Label(BaseModel):
     agreement: Agreement | None = None
     left_behind: dict[str, int] = {}
     """What only this copy has as it is, each with the runtime's version when that was last so."""
+    has_sent_ignored_files: bool = False
+    """False for a copy that 0.2 left. Its ignored files never travelled, so they must not pass for deleted."""
 
     def write(self, folder: Path) -> None:
         """Whole or not at all, as a copy without one is emptied. It marks the folder as used just now."""
@@ -64,15 +66,15 @@ def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
 
 
 def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> Label:
-    """Drop what cannot be built on. Ignored files stay, unless they were another runtime's of this name."""
+    """Drop what cannot be built on. Files that do not travel stay, unless they were another runtime's of this name."""
     label = None
     with suppress(OSError, ValueError):
         label = Label.model_validate(json.loads((folder / _LABEL_FILE).read_bytes()))
     if label is None or label.thread_id != thread_id:
-        label = Label(thread_id=thread_id)
+        label = Label(thread_id=thread_id, has_sent_ignored_files=True)
         for name in set(os.listdir(folder)) - {"lock"}:
             remove(f"{folder}/{name}")
-    Label(thread_id=thread_id, left_behind=label.left_behind).write(folder)
+    label.model_copy(update={"agreement": None}).write(folder)
     agreement = label.agreement if label.agreement and _holds(label.agreement, version, texts) else None
     if not (agreement and _has_its_checkpoints(folder, agreement, texts)):
         for path in folder.glob(f"{CHECKPOINTS_FILE}*"):
@@ -119,7 +121,8 @@ def fetch_files(
     known = {*stored, *(label.agreement.paths if label.agreement else ())}
     for area in areas_in(folder):
         for path in sorted(scanner.scan(area, known)[0].keys() - stored.keys()):
-            if not f"{path}/".startswith(spared):
+            may_be_unsent = area == WORKSPACE and not label.has_sent_ignored_files and path not in known
+            if not (may_be_unsent or f"{path}/".startswith(spared)):
                 remove(f"{folder}/{path}")
     set_folder_modes(folder, wanted)
     return stored, {path: stamp for path in wanted if (stamp := _stamp_in(folder, path))}

@@ -1,7 +1,6 @@
 """Copy the runtimes of a folder store into Postgres. The folder is left as it is."""
 
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -48,9 +47,8 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
         verify_checkpoints(folder.path, file.journal.settled_cursor)
 
     def copy() -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            sender = Sender(database, folder.path, Scanner(folder.path, Path(scratch)))
-            changes = sender.send_contents(areas_in(folder.path))
+        sender = Sender(database, folder.path, Scanner(folder.path))
+        changes = sender.send_contents(areas_in(folder.path))
         with database.transaction() as connection:
             key = rows.insert_runtime(connection, folder.runtime_id, record, lines).key
             checkpoints.send_rows(connection, key, folder.path, marks_of(None))

@@ -22,7 +22,7 @@ from deephost.store.postgres.copies import discard
 from deephost.store.postgres.filling import Agreement, Label, checksum_of, fetch_files, take_over_copy
 from deephost.store.postgres.leases import Lease
 from deephost.store.postgres.rows import Row, put_lines, raise_format, text_of
-from deephost.store.postgres.scanning import WORKSPACE, Scanner, area_of, areas_in
+from deephost.store.postgres.scanning import KEPT, WORKSPACE, Scanner, area_of, areas_in
 from deephost.store.postgres.sending import Sender
 from deephost.store.reading import Summary
 from deephost.store.record import FORMAT_VERSION
@@ -45,7 +45,7 @@ class OwnedRow:
         self.runtime_id, self.thread_id, self.folder = row.runtime_id, self._record.thread_id, self._copy.path
         self.left_behind: dict[str, str] = {}
         self._line_count, self._checksum = len(texts), checksum_of(texts)
-        self._scanner = Scanner(self.folder, self.folder / "scanning")
+        self._scanner = Scanner(self.folder)
         self._sender = Sender(database, self.folder, self._scanner)
         self._sent = marks_of(None)
         self._changed_areas = {WORKSPACE}
@@ -79,7 +79,7 @@ class OwnedRow:
         self._lease.on_request = on_request
 
     def workspace_changed(self) -> None:
-        self._changed_areas.add(WORKSPACE)
+        self._changed_areas |= {WORKSPACE, KEPT}
 
     def save(self) -> None:
         self._write()
@@ -197,8 +197,9 @@ class OwnedRow:
         """So that the next opening here does not put older bytes, or nothing, in their place."""
         noted = {path: at for path, at in self._label.left_behind.items() if area_of(path) not in areas}
         noted |= dict.fromkeys(paths, self._lease.version)
-        if noted != self._label.left_behind:
-            self._label = Label(thread_id=self.thread_id, left_behind=noted)
+        has_sent = self._label.has_sent_ignored_files or WORKSPACE in areas
+        if (noted, has_sent) != (self._label.left_behind, self._label.has_sent_ignored_files):
+            self._label = Label(thread_id=self.thread_id, left_behind=noted, has_sent_ignored_files=has_sent)
             with suppress(OSError):  # The write itself is committed.
                 self._label.write(self.folder)
 

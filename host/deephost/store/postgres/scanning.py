@@ -2,25 +2,21 @@
 
 import os
 import stat
-from collections.abc import Container
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 from deephost.store.blobs import BLOBS_FOLDER
-from deephost.workspace import files
+from deephost.workspace import files, tree
 from deephost.workspace.files import MODE, SIZE, Stamp
-from deephost.workspace.ignores import Ignores
-from deephost.workspace.repository import Repository
-from deephost.workspace.walker import MAX_ENTRIES
+from deephost.workspace.git import Checkout, GitError
 
 WORKSPACE = "workspace"
+KEPT = "kept"
+"""What rewinds took out of the workspace."""
 MAX_FILE_BYTES = 1 << 30
 MAX_PATH_BYTES = 2000
 """What an index of Postgres's takes."""
-_ANY_NAME = "\0"
-"""Only a rule for all that is in a folder covers it."""
-_BUILT_IN = Ignores().then("", b"node_modules/\n.venv/\n__pycache__/\n")
 
 
 def area_of(path: str) -> str:
@@ -30,94 +26,91 @@ def area_of(path: str) -> str:
 
 def areas_in(folder: Path) -> set[str]:
     turns = os.listdir(folder / "turns") if (folder / "turns").is_dir() else []
-    return {WORKSPACE, "offload", BLOBS_FOLDER, *(f"turns/{name}" for name in turns)}
-
-
-class _Checkout(NamedTuple):
-    top: str
-    git: str
+    return {WORKSPACE, KEPT, "offload", BLOBS_FOLDER, *(f"turns/{name}" for name in turns)}
 
 
 class Scanner:
-    def __init__(self, folder: Path, scratch: Path) -> None:
-        self._root, self._scratch = str(folder), scratch
-        self._tracked: dict[_Checkout, tuple[Stamp | None, set[str]]] = {}
+    def __init__(self, folder: Path) -> None:
+        self._root = str(folder)
+        self._tracked: dict[Checkout, tuple[Stamp, set[str]]] = {}
+        self._crowded: dict[str, Stamp] = {}
+        """Folders that were left out to stay within `MAX_ENTRIES`. Each is tried again when its stamp changes."""
 
-    def scan(self, area: str, known: Container[str]) -> tuple[dict[str, Stamp], dict[str, str]]:
-        """What travels, and why anything that should cannot. A `known` file goes on travelling, ignored or not."""
-        if (top := files.stamp_of(self._root, area)) is None or not stat.S_ISDIR(top[MODE]):
+    def scan(self, area: str, known: Collection[str]) -> tuple[dict[str, Stamp], dict[str, str]]:
+        """Returns what travels, and why anything that should travel cannot.
+
+        All travels but the workspace's folders that tools rebuild. Even one of those does if git tracks a file
+        in it, or if a file in it is `known` to have travelled before.
+        """
+        top = files.stamp_of(self._root, area)
+        if top is None or not stat.S_ISDIR(top[MODE]):
             return {}, {}
-        found, left_behind = {area: top}, {}
-        waiting: list[tuple[str, Ignores | None, _Checkout | None]]
-        waiting = [(area, _BUILT_IN if area == WORKSPACE else None, None)]
-        while waiting:
-            folder, ignores, repository = waiting.pop()
+        while True:
+            found, left_behind = {area: top}, dict[str, str]()
             try:
-                stamps = files.list_folder(self._root, folder)
-            except files.GONE:
-                continue
-            except OSError as error:
-                left_behind[folder] = files.reason_of(error)
-                continue
-            if len(found) + len(stamps) > MAX_ENTRIES:
-                raise OSError(f"{area} has over {MAX_ENTRIES:,} files that no .gitignore ignores")
-            if ignores and ".git" in stamps and (git := self._git_folder(folder, stamps[".git"])):
-                ignores = self._with_rules(_BUILT_IN, folder, f"{git}/info/exclude")
-                repository = _Checkout(folder, git)
-            if ignores and ".gitignore" in stamps:
-                ignores = self._with_rules(ignores, folder, f"{folder}/.gitignore")
-            count = len(found) + len(left_behind)
-            for name, stamp in stamps.items():
-                path, is_folder = f"{folder}/{name}", stat.S_ISDIR(stamp[MODE])
-                rules = None if name == ".git" else ignores
-                is_ignored = rules and (is_folder or path not in known) and rules.cover(path, is_folder)
-                if is_ignored and path not in known and not self._is_tracked(repository, path):
-                    continue
-                if reason := _too_large(path, stamp):
+                self._collect(area, known, found, left_behind)
+            except tree.TooManyEntries:
+                self._leave_out_fullest_folder(found)
+            else:
+                return found, left_behind
+
+    def _collect(
+        self, area: str, known: Collection[str], found: dict[str, Stamp], left_behind: dict[str, str]
+    ) -> None:
+        def holds_user_files(path: str) -> bool:
+            if path in known and any(each.startswith(f"{path}/") for each in known):
+                return True
+            return self._is_tracked(path)
+
+        for folder in tree.walk(self._root, area, keeps=holds_user_files if area == WORKSPACE else None):
+            if folder.is_rebuildable or isinstance(folder.error, files.GONE):
+                del found[folder.path[:-1]]
+            elif folder.error:
+                left_behind[folder.path[:-1]] = files.reason_of(folder.error)
+            for name, stamp in folder.entries.items():
+                path = folder.path + name
+                reason = _too_large(path, stamp)
+                if self._crowded.get(path) == stamp:
+                    reason = f"with it, there are over {tree.MAX_ENTRIES:,} files"
+                if reason:
                     left_behind[path] = reason
+                    if stat.S_ISDIR(stamp[MODE]):
+                        folder.subfolders.remove(name)
                 elif files.is_recordable(stamp[MODE]):
                     found[path] = stamp
-                    if is_folder:  # Of an ignored folder, only what is known or tracked travels.
-                        inside = rules.then(f"{path}/", b"*") if rules and is_ignored else rules
-                        waiting.append((path, inside, repository))
-            is_hollow = stamps and count == len(found) + len(left_behind) and folder != area
-            # As a virtual environment that ignores itself. Arriving empty, it would pass for made.
-            if (
-                is_hollow
-                and folder not in known
-                and ignores
-                and ignores.cover(f"{folder}/{_ANY_NAME}", False)
-            ):
-                del found[folder]
-        return found, left_behind
 
-    def _git_folder(self, folder: str, stamp: Stamp) -> str | None:
-        """A submodule's `.git` is a file that names it."""
-        if stat.S_ISDIR(stamp[MODE]):
-            return f"{folder}/.git"
-        with suppress(OSError, ValueError):
-            pointer = os.fsdecode(files.read(self._root, f"{folder}/.git", stat.S_IFREG))
-            path = os.path.normpath(os.path.join(folder, pointer.removeprefix("gitdir: ").strip()))
-            if path.startswith(f"{WORKSPACE}/") and files.stamp_of(self._root, f"{path}/HEAD"):
-                return path
-        return None
+    def _leave_out_fullest_folder(self, found: dict[str, Stamp]) -> None:
+        """Choose among the folders at the top of the workspace, so that the others can still travel."""
+        counts = Counter("/".join(path.split("/")[:2]) for path in found if path.count("/") > 1)
+        if not counts:
+            raise tree.TooManyEntries
+        [(fullest, _)] = counts.most_common(1)
+        self._crowded[fullest] = found[fullest]
 
-    def _with_rules(self, ignores: Ignores, folder: str, path: str) -> Ignores:
-        with suppress(OSError):
-            return ignores.then(f"{folder}/", files.read(self._root, path, stat.S_IFREG))
-        return ignores
-
-    def _is_tracked(self, repository: _Checkout | None, path: str) -> bool:
-        if repository is None:
-            return False
+    def _is_tracked(self, path: str) -> bool:
+        """Whether git tracks anything in this folder. If git cannot say, it is safer to think so."""
+        folder = Path(self._root, path)
         try:
-            index = files.stamp_of(self._root, f"{repository.git}/index")
-        except PermissionError:
-            return False
-        if repository not in self._tracked or self._tracked[repository][0] != index:
-            top = Path(self._root, repository.top)
-            self._tracked[repository] = index, Repository(top, top, self._scratch).tracked
-        return path[len(repository.top) + 1 :] in self._tracked[repository][1]
+            checkout = Checkout.around(folder.parent, ceiling=Path(self._root))
+            if checkout is None:
+                return False
+            return folder.relative_to(checkout.top).as_posix() in self._tracked_by(checkout)
+        except (GitError, PermissionError, ValueError):
+            return True
+
+    def _tracked_by(self, checkout: Checkout) -> set[str]:
+        """The tracked paths, and the folders above them."""
+        index = files.stamp_of(str(checkout.git_dir), "index")
+        if index is None:
+            return set()
+        if checkout not in self._tracked or self._tracked[checkout][0] != index:
+            paths: set[str] = set()
+            for path in os.fsdecode(checkout.run("ls-files", "-z")).split("\0"):
+                while path and path not in paths:
+                    paths.add(path)
+                    path = path.rpartition("/")[0]
+            self._tracked[checkout] = index, paths
+        return self._tracked[checkout][1]
 
 
 def _too_large(path: str, stamp: Stamp) -> str | None:
