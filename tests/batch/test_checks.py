@@ -1,17 +1,19 @@
-"""Checks given as objects: each way in which a wrong solution might pass, and the rewards that they write."""
+"""Checks: each way in which a wrong solution might pass, and the rewards that they write."""
 
+import gzip
 import json
 from pathlib import Path
 
 import pytest
 
 from deephost import FabricConfigError
-from tests.batch.support import by_id, patch_of, rewards_of, write_lines
+from tests.batch.support import by_id, patch_of, read_lines, rewards_of, write_lines
 from tests.environments.support import using_standin
 from tests.support.configs import KEY
 from tests.support.programs import git
 
 EXAMPLE = Path(__file__).parents[2] / "examples/batch_eval"
+OLD_RESULTS = Path(__file__).parents[1] / "fixtures/first-release-results.jsonl"
 WRONG = "echo 'def triangle(n): return 0' > solution.py"
 RIGHT = "echo 'def triangle(n): return n * (n + 1) // 2' > solution.py"
 USER_SITE = "$(python3 -m site --user-site)"
@@ -48,14 +50,50 @@ async def test_the_agents_home_and_processes_are_gone(fabric, config, provider, 
     tasks = [
         {"id": f"{name} {form}", "input": f"$ {cheat}", "check": check}
         for name, cheat in cheats.items()
-        for form, check in {"string": commands[name], "object": {"command": commands[name]}}.items()
-        if (name, form) != ("job", "string")  # That one is a race, which the agent may lose.
+        for form, check in {
+            "string": commands[name],
+            "beside": {"command": commands[name], "in_agent_sandbox": True},
+        }.items()
+        if (name, form) != ("job", "beside")  # That one is a race, which the agent may lose.
     ]
     assert await rewards_of(fabric.batch(config, tasks)) == {
-        "home string": 1,
-        "home object": 0,
-        "job object": 0,
+        "home beside": 1,
+        "home string": 0,
+        "job string": 0,
     }
+
+
+async def test_a_check_in_the_agents_sandbox_has_its_files_and_is_not_regraded(fabric, sandboxed, tmp_path):
+    files = {"run": "kill -0 $(cat pid) && cat /tmp/score > $DEEPHOST_REWARD"}
+    check = {"command": "sh /tests/run", "files": files, "reward": True, "in_agent_sandbox": True}
+    work = "$ test -e /tests/run || echo .5 > /tmp/score; sleep 60 >/dev/null 2>&1 & echo $! > pid"
+    tasks = [{"id": 0, "input": work, "check": check}]
+    assert await rewards_of(fabric.batch(sandboxed, tasks, out=tmp_path / "out")) == {0: 0.5}
+    batch = fabric.batch(sandboxed, tasks, out=tmp_path / "out", regrade=True)
+    assert (await rewards_of(batch), batch.summary.mean_reward) == ({}, 0.5)
+
+
+@pytest.mark.parametrize("committed", ["tasks.jsonl", "old-name.jsonl", "runs/monday.jsonl", "notes.txt"])
+async def test_no_answer_is_in_the_history_or_in_other_results(fabric, sandboxed, workspace, committed):
+    look = "$ grep -rsh answer- . ; zcat runs/*.gz; git log -p | cat"
+    row = {"id": 0, "input": look, "metadata": {"answer": "answer-42"}}
+    earlier = {**read_lines(OLD_RESULTS)[0], "task_metadata": row["metadata"]}
+    (workspace / "runs").mkdir()
+    (workspace / "notes.txt").write_text("answer-unknown\n")
+    (workspace / "runs/packed.gz").write_bytes(gzip.compress(json.dumps(earlier).encode()))
+    for name in ("tasks.jsonl", "old-name.jsonl", "tasks.bak"):
+        write_lines(workspace / name, [row])
+    for name in ("runs/monday.jsonl", "runs/tuesday"):
+        write_lines(workspace / name, [earlier])
+    git(workspace, "init")
+    git(workspace, "add", committed)
+    git(workspace, "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "The first commit")
+    for name in ("old-name.jsonl", "runs/monday.jsonl"):
+        (workspace / name).unlink()
+
+    seen = (await by_id(fabric.batch(sandboxed, workspace / "tasks.jsonl")))[0].output.response
+    assert "answer-unknown" in seen and "answer-42" not in seen
+    assert ("The first commit" in seen) == (committed == "notes.txt")
 
 
 async def test_the_agent_never_sees_a_check(fabric, sandboxed, model, workspace):
@@ -93,7 +131,8 @@ async def test_the_reward_is_what_the_check_writes(fabric, sandboxed):
     written = {
         "part": ("echo .5 > $DEEPHOST_REWARD", 0.5, False),
         "named": ("""echo '{"reward": 1, "style": 0.25}' > $DEEPHOST_REWARD""", 1, True),
-        "mean": ("""echo '{"a": 1, "b": 0}' > $DEEPHOST_REWARD""", 0.5, False),
+        "only": ("""echo '{"a": 0.5}' > $DEEPHOST_REWARD""", 0.5, False),
+        "several": ("""echo '{"a": 2, "b": 0}' > $DEEPHOST_REWARD""", None, False),
         "exits 1": ("echo 1 > $DEEPHOST_REWARD; false", 1, False),
         "nothing": ("true", 0, False),
         "nan": ("echo NaN > $DEEPHOST_REWARD", 0, False),
@@ -113,7 +152,7 @@ async def test_the_reward_is_what_the_check_writes(fabric, sandboxed):
     }
     assert results["named"].rewards == {"reward": 1, "style": 0.25}
     assert "nothing was written" in results["nothing"].check.output
-    assert batch.summary.failures == {"low_reward": 4, "check_failed": 2}
+    assert batch.summary.failures == {"low_reward": 4, "check_failed": 2, "scorer_failed": 1}
     assert batch.summary.mean_reward == 0.5
 
 

@@ -8,6 +8,7 @@ import pytest
 from deephost.frontends.batch.estimates import mean_interval, pass_at_k, wilson
 from tests.batch.support import by_id, numbered, obey, read_lines, rewards_of
 from tests.support.model_server import Reply, call, hang
+from tests.support.programs import git
 
 
 @pytest.mark.parametrize(
@@ -150,10 +151,97 @@ async def test_regrading_mends_a_check_that_could_not_start(fabric, config, mode
         "1 not regraded, and left as before: its patch cannot be read"
     )
 
-    # A patch that no longer fits is no wrong answer, and is kept for the next regrade.
-    for start, rewards in (("other\n", {1: None}), ("0\n", {1: 1})):
-        again = [{**tasks[0], "files": {"start": start}, "check": check}]
-        assert await rewards_of(fabric.batch(config, again, out=tmp_path / "out", regrade=True)) == rewards
+    # The result of a task that has changed is neither graded nor counted.
+    changed = [{**tasks[0], "files": {"start": "other\n"}, "check": check}]
+    batch = fabric.batch(config, changed, out=tmp_path / "out", regrade=True)
+    assert (await rewards_of(batch), batch.summary.mean_reward) == ({}, None)
+
+
+async def test_a_regrade_sees_the_same_files_or_leaves_the_grade(fabric, config, workspace, tmp_path):
+    (workspace / ".gitignore").write_text("build/\n")
+    git(workspace, "init")
+    work = {
+        "ignored": ("mkdir build; touch build/a", "test -e build/a"),
+        "folder": ("mkdir new", "test -d new"),
+        "commit": ("git -c user.name=a -c user.email=a@b commit --allow-empty -m a", "git log"),
+        "installed": ("mkdir node_modules; touch node_modules/a", "test -e node_modules/a"),
+        "cached": ("touch a.py; python3 -m compileall a.py; git status", "test -e a.py"),
+        "setup": ("touch a", "test -e a"),
+    }
+    tasks = [{"id": name, "input": f"$ {does}", "check": check} for name, (does, check) in work.items()]
+    tasks[-1]["setup"] = f"test ! -e {tmp_path}/broken"
+    assert await rewards_of(fabric.batch(config, tasks, out=tmp_path / "out")) == dict.fromkeys(work, 1)
+
+    async def regraded():
+        batch = fabric.batch(config, tasks, out=tmp_path / "out", regrade=True)
+        rewards = await rewards_of(batch)
+        assert [row["reward"] for row in read_lines(tmp_path / "out")] == [1] * len(work)
+        return set(rewards), " ".join(batch.summary.warnings)
+
+    (tmp_path / "broken").touch()
+    names, said = await regraded()
+    assert names == {"cached", "setup"} and "4 not regraded" in said and "'setup' is not regraded" in said
+    (workspace / "conftest.py").touch()
+    names, said = await regraded()
+    assert not names and "its workspace starts with have changed" in said
+
+
+async def test_a_changed_task_is_run_again(fabric, config, tmp_path):
+    def judge(task, result, workspace):
+        return result.reward
+
+    for name in ("own", "tests"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text("before")
+    tasks = {name: {"id": name, "input": "x"} for name in ("same", "input", "check", "metadata")}
+    tasks["own"] = {"id": "own", "input": "x", "workspace": "own"}
+    tasks["tests"] = {"id": "tests", "input": "x", "check": {"command": "true", "files": "tests"}}
+    options = {"out": tmp_path / "out", "base_dir": tmp_path, "scorer": judge}
+    await by_id(fabric.batch(config, tasks.values(), **options))
+
+    tasks["input"]["input"] = "y"
+    tasks["check"]["check"] = "false"
+    tasks["metadata"]["metadata"] = {"answer": 2}
+    for name in ("own", "tests"):
+        (tmp_path / name / "file").write_text("after")
+    batch = fabric.batch(config, tasks.values(), **options)
+    assert await rewards_of(batch) == {"input": 1, "check": 0, "metadata": 1, "own": 1, "tests": 1}
+    assert (batch.summary.passed, len(read_lines(tmp_path / "out"))) == (5, 6)
+    assert await rewards_of(fabric.batch(config, tasks.values(), **options)) == {}
+
+
+async def test_several_numbers_need_one_named_reward(fabric, config):
+    batch = fabric.batch(config, numbered(1), scorer=lambda *_: {"correct": 0, "length": 120})
+    result = (await by_id(batch))[0]
+    assert (result.reward, result.passed) == (None, False)
+    assert "(correct, length). Name one of them 'reward'" in result.error.message
+
+
+async def test_an_outage_anywhere_in_the_turn_leaves_the_task_unscored(fabric, config, model):
+    def reply(request):
+        first = next(message["content"] for message in request.messages if message["role"] == "user")
+        after_a_tool = request.messages[-1]["role"] == "tool"
+        if first == "silent" or (first == "falls silent" and after_a_tool):
+            return hang()
+        if first == "down":
+            return Reply("down", status=503)
+        if first == "rejected later":
+            return Reply("bad", status=400) if after_a_tool else call("ls", path="/")
+        if after_a_tool:
+            return "done"
+        if first.startswith("ask "):
+            return call("task", description=first[4:], subagent_type="general-purpose")
+        return call("execute", command="sleep 60" if first == "slow" else "true")
+
+    model.otherwise = reply
+    inputs = {"ask down": None, "ask rejected later": 0, "silent": None, "falls silent": None, "slow": 0}
+    tasks = [{"id": text, "input": text, "check": "false"} for text in inputs]
+    for task in tasks[2:]:
+        task["config"] = {"runtime": {"timeout_seconds": 5}}
+    results = await by_id(fabric.batch(config, tasks, max_retries=1))
+    assert {name: result.reward for name, result in results.items()} == inputs
+    assert (results["ask down"].error.code, results["ask down"].attempts) == ("model_unavailable", 2)
+    assert results["silent"].attempts == results["falls silent"].attempts == 1
 
 
 async def test_a_rejected_first_request_says_nothing_of_the_agent(fabric, config, model, tmp_path):

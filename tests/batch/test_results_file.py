@@ -51,12 +51,22 @@ async def test_a_file_of_the_first_release_goes_on(fabric, config, model, tmp_pa
     """It has a right answer, a wrong one and an outage."""
     old = Path(__file__).parents[1] / "fixtures/first-release-results.jsonl"
     out = Path(shutil.copy(old, tmp_path))
-    tasks = [{"id": name, "input": name} for name in ("right", "wrong", "outage", "new")]
+    tasks = [{"id": name, "input": "hello"} for name in ("right", "wrong", "outage", "new")]
     batch = fabric.batch(config, tasks, out=out)
     assert set(await by_id(batch)) == {"outage", "new"}
     assert out.read_text().splitlines()[:2] == old.read_text().splitlines()[:2]
     assert (batch.summary.mean_reward, batch.summary.failures) == (0.75, {"check_failed": 1})
     assert batch.summary.warnings == []
+    tasks[0]["input"] = "another question"
+    assert set(await by_id(fabric.batch(config, tasks, out=out))) == {"right"}
+
+
+@pytest.mark.parametrize("fields", [{"reward": float("nan")}, {"usage": {"cost_usd": float("inf")}}])
+async def test_a_result_whose_figure_is_no_number_is_refused(fabric, config, tmp_path, fields):
+    row = read_lines(Path(__file__).parents[1] / "fixtures/first-release-results.jsonl")[0]
+    (tmp_path / "out").write_text(json.dumps({**row, **fields}) + "\n")
+    with pytest.raises(FabricError, match=r"Line 1 .* is not a task's result"):
+        await by_id(fabric.batch(config, numbered(1), out=tmp_path / "out"))
 
 
 def test_the_summary_adds_up():

@@ -12,7 +12,7 @@ from langgraph.errors import GraphBubbleUp
 from deephost.resolve.redactor import REDACTED
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.events import ToolEndEvent, ToolStartEvent
-from deephost.types.results import Call
+from deephost.types.results import Call, ErrorInfo
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
 from deephost_adapter.agent.halting import cancellable
 from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, preview
@@ -32,6 +32,7 @@ class _Report:
         self._scope, self._args, self._started_at = current_scope(), request.tool_call["args"], time.time()
         self._id, self._tool = request.tool_call["id"] or "", request.tool_call["name"]
         self._scope.emit(ToolStartEvent, id=self._id, tool=self._tool, args=self._args)
+        self.error: ErrorInfo | None = None
         self.replaced = Replaced(is_wanted=self._tool == "write_file" and self._scope.turn.request.stream)
 
     def end(self, status: Literal["succeeded", "failed", "cancelled"], output: str) -> None:
@@ -51,6 +52,7 @@ class _Report:
                 name=self._tool,
                 args=preview(self._args),
                 started_at=self._started_at,
+                error=self.error,
                 **common,
             )
         )
@@ -101,6 +103,8 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             if isinstance(error, TurnFailure | StorageError) and not isinstance(error, ModelFailure):
                 report.end("failed", text)
                 raise
+            if isinstance(error, ModelFailure):
+                report.error = error.error.model_copy(update={"message": text})
             logger.warning("The tool %s failed", request.tool_call["name"], exc_info=error)
             result = answer(request, f"Error: {text}")
         messages = messages_in(result)

@@ -110,6 +110,8 @@ class Call(Record):
     output: str = ""
     """The start of the reply or the tool's result."""
     usage: RunUsage | None = None
+    error: ErrorInfo | None = None
+    """For a `task` call, why the subagent's model failed."""
 
 
 class CommandResult(Record):

@@ -55,35 +55,52 @@ async def run_or_raise(runtime: Runtime, command: str, what: str) -> None:
         raise error_for("setup_failed", message, stage="setup")
 
 
-async def check_apart(
+def with_tests_folder(config: FabricConfig) -> FabricConfig:
+    """A copy whose sandbox can make `/tests`."""
+    config = config.model_copy(deep=True)
+    accepted, settings = config.sandbox_provider.settings, config.environment.settings
+    if accepted and "scratch_paths" in accepted.model_fields:
+        settings["scratch_paths"] = [*settings.get("scratch_paths", ()), TESTS]
+    return config
+
+
+async def check_in_new_sandbox(
     check: Check, files: list[Entry], config: FabricConfig, base_dir: Path, workspace: Path
 ) -> tuple[CheckResult, Rewards | None]:
-    """In a new sandbox on `workspace`. The agent's runtime must have stopped, and its processes with it."""
-    config, name = sandbox_only(config), new_id("check")
-    environment, sandbox = config.environment, config.sandbox_provider
-    private = f"/tmp/{name}" if sandbox.confined else str(workspace.parent / name)
-    tests, reward_file = TESTS if sandbox.confined else f"{private}/tests", f"{private}/reward"
-    environment.env |= {"DEEPHOST_TESTS": tests, "DEEPHOST_REWARD": reward_file}
-    if not sandbox.confined:
-        environment.env |= {"HOME": f"{private}/home", "TMPDIR": f"{private}/tmp"}
-    if sandbox.settings and "scratch_paths" in sandbox.settings.model_fields:
-        environment.settings["scratch_paths"] = [*environment.settings.get("scratch_paths", ()), TESTS]
-
-    def stage() -> None:
-        """The workspace is the one way into every kind of sandbox."""
-        os.chmod(workspace, stat.S_IRWXU)
-        write_folder(files, workspace / name)
-
-    await finish_in_thread(stage)
-    folders = shlex.join([tests, f"{private}/home", f"{private}/tmp"])
-    unpack = f"mkdir -p {folders} && cp -PR {name}/. {shlex.quote(tests)} && rm -rf {name}"
+    """The agent's runtime must have stopped, and its processes with it."""
+    config = with_tests_folder(sandbox_only(config))
+    if not config.sandbox_provider.confined:
+        for variable in ("HOME", "TMPDIR"):
+            folder = workspace.parent / new_id(variable.lower())
+            folder.mkdir()
+            config.environment.env[variable] = str(folder)
+    os.chmod(workspace, stat.S_IRWXU)
     async with Fabric().start_runtime(config, base_dir=base_dir) as runtime:
-        await run_or_raise(runtime, unpack, f"Putting the check's files in {tests}")
-        result = await run_command(runtime, check.command, check.timeout_seconds)
-        if not check.reward:
-            return result, None
-        read = f'test -f "$DEEPHOST_REWARD" && head -c {_MAX_REWARD_BYTES} "$DEEPHOST_REWARD"'
-        written = await runtime.execute(read)
+        return await run_check(runtime, check, files, config, workspace)
+
+
+async def run_check(
+    runtime: Runtime, check: Check, files: list[Entry], config: FabricConfig, workspace: Path
+) -> tuple[CheckResult, Rewards | None]:
+    """Put the check's files in place, run it, and read the reward that it wrote."""
+    name, confined = new_id("check"), config.sandbox_provider.confined
+    private = f"/tmp/{name}" if confined else str(workspace.parent / name)
+    tests = TESTS if confined else f"{private}/tests"
+    reward_file = shlex.quote(f"{private}/reward")
+    unpack = f"mkdir -p {shlex.quote(private)}"
+    if files:
+        # The workspace is the one way into every kind of sandbox.
+        await finish_in_thread(lambda: write_folder(files, workspace / name))
+        quoted = shlex.quote(tests)
+        unpack += (
+            f" {quoted} && find {quoted} -mindepth 1 -delete && cp -PR {name}/. {quoted} && rm -rf {name}"
+        )
+    await run_or_raise(runtime, unpack, f"Putting the check's files in {tests}")
+    exports = f"export DEEPHOST_TESTS={shlex.quote(tests)} DEEPHOST_REWARD={reward_file}"
+    result = await run_command(runtime, f"{exports}; {check.command}", check.timeout_seconds)
+    if not check.reward:
+        return result, None
+    written = await runtime.execute(f"test -f {reward_file} && head -c {_MAX_REWARD_BYTES} {reward_file}")
     try:
         if written.exit_code or not written.output.strip():
             raise ValueError("nothing was written to it")

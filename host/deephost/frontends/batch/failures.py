@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from deephost.frontends.batch.results import TaskResult, is_agents_doing, was_answered
+from deephost.frontends.batch.results import TaskResult, was_answered
 from deephost.types.errors import error_for, root_cause
 from deephost.types.results import ErrorInfo
 from deephost_config.errors import FabricError
@@ -38,7 +38,7 @@ def seconds_until_retry(attempts: Sequence[TaskResult], max_retries: int) -> flo
     A lost worker is not the task's fault, so it has its own allowance.
     """
     error = attempts[-1].error
-    if not (error and error.retryable) or is_agents_doing(attempts[-1]):
+    if not (error and error.retryable) or (error.code, error.stage) == ("timeout", "invoke"):
         return None
     lost = sum(bool(attempt.error and attempt.error.code == "worker_lost") for attempt in attempts)
     if error.code == "worker_lost":

@@ -1,5 +1,6 @@
 """All that a batch is asked to do, checked before anything starts."""
 
+import inspect
 import os
 import re
 from contextlib import AbstractAsyncContextManager
@@ -13,10 +14,11 @@ from deephost.frontends.batch.agent import PortableAgent, fingerprint
 from deephost.frontends.batch.checks import TESTS
 from deephost.frontends.batch.engines import Attempt
 from deephost.frontends.batch.engines.local import open_local
+from deephost.frontends.batch.fingerprints import Fingerprints
 from deephost.frontends.batch.hiding import hidden_paths
 from deephost.frontends.batch.scorer import Scorer, load_scorer
 from deephost.frontends.batch.summary import Origin
-from deephost.frontends.batch.tasks import Check, Task, TaskSource, load_tasks
+from deephost.frontends.batch.tasks import Task, TaskSource, load_tasks
 from deephost.frontends.batch.worker import Assignment, Briefing
 from deephost.sdk import Fabric
 from deephost.types.errors import error_for, install_extra
@@ -85,6 +87,10 @@ class Job:
         self.scorer_name: str = getattr(self._scorer, "__name__", "unnamed") if self._scorer else ""
         out = self.options.out
         self._hidden = hidden_paths(plan, self.tasks, tasks_file, out and out.resolve())
+        # A scorer that lies in the workspace may be mended before a regrade.
+        scorer_file = getattr(inspect.getmodule(self._scorer), "__file__", None) if self._scorer else None
+        unhashed = {*self._hidden, os.path.realpath(scorer_file)} if scorer_file else self._hidden
+        self.fingerprints = Fingerprints(plan.workspace, unhashed)
 
     def _vet(self, task: Task) -> None:
         if task.config:
@@ -133,12 +139,7 @@ def _refuse_without_sandbox(config: FabricConfig, tasks: list[Task]) -> None:
                 "to run it in. Set it to 'bubblewrap' or 'b3os', or to 'shell' to run the model's code unconfined.",
             )
         check = task.check
-        if (
-            isinstance(check, Check)
-            and check.files
-            and not sandbox.confined
-            and _NAMES_TESTS.search(check.command)
-        ):
+        if check and check.files and not sandbox.confined and _NAMES_TESTS.search(check.command):
             raise error_for(
                 "config_invalid",
                 f"The check of task {task.id!r:.80} names {TESTS}, which {provider} cannot make. "

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from deephost.frontends.batch.fingerprints import StoredTask
 from deephost.frontends.batch.results import TaskResult
 from deephost.frontends.batch.summary import Score
 from deephost.owned import own
@@ -30,7 +32,10 @@ def parse_result(line: bytes) -> TaskResult | None:
         return None
     if not isinstance(row := json.loads(text), dict) or "id" not in row:
         raise ValueError("no id")
-    return TaskResult.from_mapping(row)
+    result = TaskResult.from_mapping(row)
+    if not math.isfinite(result.usage.cost_usd or 0):
+        raise ValueError("its cost is no number")
+    return result
 
 
 def is_cut_short(line: bytes) -> bool:
@@ -47,6 +52,7 @@ class ResultsFile:
     def __init__(self, path: Path) -> None:
         self.earlier: dict[Key, Score] = {}
         """What the file held."""
+        self.stored_tasks: dict[Key, StoredTask] = {}
         self._offsets: dict[Key, int] = {}
         self._path = Path(os.path.realpath(path))
         self._line_of: dict[Key, int] = {}
@@ -90,6 +96,7 @@ class ResultsFile:
     def _take_in(self, line: bytes, offset: int) -> None:
         if result := parse_result(line):
             self.earlier[key_of(result)], self._offsets[key_of(result)] = Score.of(result), offset
+            self.stored_tasks[key_of(result)] = StoredTask.of(result)
             self._note(result)
         self._lines += 1
 

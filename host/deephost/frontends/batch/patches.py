@@ -1,25 +1,83 @@
 """Bring a workspace back to how an agent left it, from the patch that its result names."""
 
 import os
-import subprocess
+import stat
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from deephost.frontends.batch.results import TaskResult
 from deephost.types.errors import error_for
-from deephost.workspace.walker import IGNORED
+from deephost.workspace import tree
+from deephost.workspace.files import MODE, Stamp
+from deephost.workspace.git import run_git
 
 ARTIFACT = "workspace_patch"
 NONE_MADE = f"No {ARTIFACT} was made"
 LEFT_OUT = "patch_left_out"
 """The key in a result's `metadata` for the changed files that its patch lacks, each with the reason."""
-_GIT_SECONDS = 120
+# Running a test makes these, and their absence changes no result.
+_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+
+
+def is_cache(path: str) -> bool:
+    return not _CACHES.isdisjoint(path.split("/"))
+
+
+class UnpatchableState(NamedTuple):
+    """The parts of a workspace that no patch can hold or name."""
+
+    folders: set[str]
+    empty_folders: set[str]
+    stamps: dict[str, dict[str, Stamp]]
+    """Of the files in each `.git`, and in each folder of dependencies."""
+
+    @classmethod
+    def of(cls, workspace: Path) -> Self:
+        """Blocks."""
+        state = cls(set(), set(), {})
+        for folder in tree.walk(str(workspace)):
+            folder.subfolders[:] = [name for name in folder.subfolders if name not in _CACHES]
+            # A mere `git status` rewrites the index.
+            is_git = folder.path.endswith(".git/")
+            stamps = {
+                folder.path + name: stamp
+                for name, stamp in folder.entries.items()
+                if not stat.S_ISDIR(stamp[MODE]) and not (is_git and name == "index")
+            }
+            top = _unwatched_top(folder.path)
+            if top:
+                state.stamps.setdefault(top, {}).update(stamps)
+            elif folder.path:
+                state.folders.add(folder.path)
+                if not stamps and not folder.subfolders:
+                    state.empty_folders.add(folder.path)
+        return state
+
+    def changes_since(self, before: Self) -> dict[str, str]:
+        """Each path that changed, with why a patch lacks it."""
+        emptied = self.empty_folders - before.empty_folders
+        removed = before.empty_folders - self.folders
+        changes = {path.rstrip("/"): "it is an empty folder" for path in sorted(emptied | removed)}
+        for top in sorted(self.stamps.keys() | before.stamps.keys()):
+            if self.stamps.get(top) != before.stamps.get(top):
+                changes[top] = "it is git's own" if top.endswith(".git") else "tools rebuild it"
+        return changes
+
+
+def _unwatched_top(path: str) -> str | None:
+    """The `.git` or the folder of dependencies that `path` lies in."""
+    names = path.split("/")
+    for depth, name in enumerate(names, 1):
+        if name == ".git" or tree.has_rebuildable_name(name):
+            return "/".join(names[:depth])
+    return None
 
 
 def stored_patch(result: TaskResult) -> bytes:
     """Empty if the agent changed nothing. Raises `ValueError` if its changes are not all at hand."""
-    lacking = set(result.metadata.get(LEFT_OUT, {}).values()) - {IGNORED}
-    if lacking or any(warning.startswith(NONE_MADE) for warning in result.warnings):
-        raise ValueError("its patch lacks some of the agent's changes")
+    lacks_files = not all(map(is_cache, result.metadata.get(LEFT_OUT, {})))
+    if lacks_files or any(warning.startswith(NONE_MADE) for warning in result.warnings):
+        raise ValueError(f"its patch lacks some of the agent's changes (see metadata.{LEFT_OUT})")
     try:
         return b"".join(ref.path.read_bytes() for ref in result.artifacts.artifacts if ref.name == ARTIFACT)
     except OSError as error:
@@ -31,21 +89,7 @@ def apply_patch(patch: bytes, workspace: Path) -> None:
     if not patch:
         return
     try:
-        subprocess.run(
-            ["git", "apply", "--whitespace=nowarn"],
-            input=patch,
-            cwd=workspace,
-            env={
-                "PATH": os.environ.get("PATH", os.defpath),
-                "GIT_DIR": os.devnull,
-                "GIT_CONFIG_NOSYSTEM": "1",
-            },
-            capture_output=True,
-            check=True,
-            timeout=_GIT_SECONDS,
-            start_new_session=True,  # Ctrl-C is the caller's to handle.
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip() or error
-        message = f"The stored patch does not apply to the task's workspace as it is today: {said}"
-        raise error_for("workspace_conflict", message, stage="check") from None
+        run_git("apply", "--whitespace=nowarn", input=patch, cwd=workspace, variables={"GIT_DIR": os.devnull})
+    except OSError as error:
+        message = f"The stored patch does not apply to the task's workspace as it is today: {error}"
+        raise error_for("workspace_conflict", message, stage="setup") from None

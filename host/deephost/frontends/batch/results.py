@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from deephost.frontends.batch.limits import BATCH_BUDGET
 from deephost.types.record import Record
@@ -35,16 +35,18 @@ class TaskResult(RunResult):
     sample: int = 0
     passed: bool = False
     """The reward is at least 1, and the check passed if there is one."""
-    reward: float | None = None
+    reward: FiniteFloat | None = None
     """None if the task is unscored: something other than the agent failed."""
-    rewards: dict[str, float] = Field(default_factory=dict)
+    rewards: dict[str, FiniteFloat] = Field(default_factory=dict)
     check: CheckResult | None = None
     attempts: int = 1
-    seconds: float = 0
+    seconds: FiniteFloat = 0
     task_metadata: dict[str, Any] = Field(default_factory=dict)
     model: str = ""
     fingerprint: str = ""
     """Of the task's config. Empty in the results of the first release."""
+    task_fingerprints: dict[str, str] = Field(default_factory=dict)
+    """Hashes of the `task`, its `workspace`, its `check` and its `metadata`. Empty before 0.3."""
     scorer: str = ""
     """The name of the batch's scorer, if it had one."""
     recording: Recording | None = None
@@ -70,13 +72,19 @@ def was_answered(result: TaskResult) -> bool:
 
 def is_agents_doing(result: TaskResult) -> bool:
     """Whether turns that ended this way tell of the agent, and so are scored."""
-    if (error := result.error) is None:
-        return True
+    return result.error is None or is_agents_error(result.error, was_answered=was_answered(result))
+
+
+def is_agents_error(error: ErrorInfo, *, was_answered: bool) -> bool:
+    """Whether an agent brought `error` on itself. `was_answered` says if its model had replied before."""
     status = error.metadata.get("status_code")
     # A first request holds nothing of the agent's. Servers answer a wrong model or setting with 400 too.
-    misconfigured = status == 404 or (error.code == "model_rejected" and status and not was_answered(result))
+    misconfigured = status == 404 or (error.code == "model_rejected" and status and not was_answered)
+    silent = error.code == "timeout" and not was_answered
     cut_by_batch = error.metadata.get("budget") == BATCH_BUDGET
-    return error.code in _AGENTS_DOING and error.stage == "invoke" and not (misconfigured or cut_by_batch)
+    if misconfigured or silent or cut_by_batch:
+        return False
+    return error.code in _AGENTS_DOING and error.stage == "invoke"
 
 
 def failed_result(config: FabricConfig, error: ErrorInfo) -> TaskResult:

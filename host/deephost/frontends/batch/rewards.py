@@ -1,10 +1,11 @@
 """From what a check wrote or a scorer returned to a result's `reward` and `passed`."""
 
 from collections.abc import Mapping
-from statistics import fmean
 from typing import Any
 
 from deephost.frontends.batch.results import TaskResult
+from deephost.types.errors import error_for
+from deephost_config.errors import FabricError
 
 Rewards = dict[str, float]
 MAIN = "reward"
@@ -28,10 +29,22 @@ def _as_number(value: Any) -> float:
     return number
 
 
+def lacks_main(rewards: Rewards) -> bool:
+    """Whether there are several numbers, and nothing says which is the reward."""
+    return len(rewards) > 1 and MAIN not in rewards
+
+
+def no_main_error(rewards: Rewards, source: str) -> FabricError:
+    message = f"The {source} gave several numbers ({', '.join(rewards):.200}). Name one of them {MAIN!r}."
+    return error_for("scorer_failed", message, stage="score")
+
+
 def graded(result: TaskResult, rewards: Rewards | None = None) -> TaskResult:
     """With no `rewards`, by the check's exit status, or with no check either by how the turns ended."""
     if rewards is None:
         rewards = {MAIN: float(result.check.passed if result.check else result.status == "succeeded")}
-    reward = rewards.get(MAIN, fmean(rewards.values()))
+    if lacks_main(rewards):
+        return result.model_copy(update={"reward": None, "rewards": rewards, "passed": False})
+    reward = rewards[MAIN] if MAIN in rewards else next(iter(rewards.values()))
     passed = reward >= 1 and (result.check is None or result.check.passed)
     return result.model_copy(update={"reward": reward, "rewards": rewards, "passed": passed})

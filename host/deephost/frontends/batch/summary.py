@@ -11,6 +11,7 @@ from pydantic import Field
 
 from deephost.frontends.batch.estimates import Interval, mean_interval, pass_at_k
 from deephost.frontends.batch.results import CheckResult, TaskResult
+from deephost.frontends.batch.rewards import lacks_main
 from deephost.types.record import Record
 
 _NOT_STARTED = (126, 127)  # From the shell: not executable, and not found.
@@ -70,6 +71,8 @@ class Score(NamedTuple):
     failed_check_started: bool | None = None
     """None unless a check failed."""
     scorer: str = ""
+    is_averaged: bool = False
+    """Its reward is the mean of several numbers, as 0.2 made it."""
 
     @classmethod
     def of(cls, result: TaskResult) -> Self:
@@ -87,6 +90,7 @@ class Score(NamedTuple):
             Origin(result.model, result.fingerprint),
             _started(failed_check) if failed_check else None,
             result.scorer,
+            result.reward is not None and lacks_main(result.rewards),
         )
 
 
@@ -153,6 +157,9 @@ class Tally:
             )
         if len(scorers := {score.scorer or "none" for score in scores if score.reward is not None}) > 1:
             yield f"The results mix scorers: {_some(sorted(scorers))}. Regrade them with the one that you mean."
+        averaged = sum(score.is_averaged for score in scores)
+        if averaged:
+            yield f"{averaged:,} rewards are the mean of several numbers. Name one of those 'reward', and regrade."
         started = [score.failed_check_started for score in scores if score.failed_check_started is not None]
         if started and not any(started):
             yield (

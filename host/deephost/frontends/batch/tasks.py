@@ -60,6 +60,11 @@ def _checked_command(command: str) -> str:
     return command
 
 
+def _as_check(value: Any) -> Any:
+    """A text is short for `{"command": ...}`."""
+    return {"command": _COMMAND.validate_python(value)} if isinstance(value, str) else value
+
+
 def _text_or_mapping(text: Any, mapping: Any) -> PlainValidator:
     """For a union of the two, whose faults would otherwise be told once for each."""
     as_text, as_mapping = (TypeAdapter[Any](kind).validate_python for kind in (text, mapping))
@@ -67,11 +72,12 @@ def _text_or_mapping(text: Any, mapping: Any) -> PlainValidator:
 
 
 Command = Annotated[Text, AfterValidator(_checked_command)]
+_COMMAND = TypeAdapter[str](Command)
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_json)]
 
 
 class Check(FabricBaseModel):
-    """A check given as an object, which gets a sandbox of its own."""
+    """A command that grades a task, once the agent has ended."""
 
     command: Command
     files: Annotated[str | dict[str, str], _text_or_mapping(PathText, InlineFiles)] = Field(
@@ -80,6 +86,8 @@ class Check(FabricBaseModel):
     """A folder, which is absolute once the task is loaded, or inline files."""
     timeout_seconds: Count | None = Field(default=None, le=3600)
     reward: bool = False
+    in_agent_sandbox: bool = False
+    """Run it beside the processes that the agent left, and not in a new sandbox."""
 
 
 class Task(FabricBaseModel):
@@ -95,13 +103,13 @@ class Task(FabricBaseModel):
     attachments: list[PathText] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
     """Files for the first input. Absolute, once the task is loaded."""
     setup: Command | None = None
-    check: Annotated[str | Check, _text_or_mapping(Command, Check)] | None = None
+    check: Annotated[Check | None, BeforeValidator(_as_check)] = None
     config: JsonObject = Field(default_factory=dict)
     metadata: JsonObject = Field(default_factory=dict)
 
     @property
     def check_folder(self) -> Path | None:
-        files = self.check.files if isinstance(self.check, Check) else None
+        files = self.check.files if self.check else None
         return Path(files) if isinstance(files, str) else None
 
 
@@ -147,7 +155,7 @@ def _make_task(row: Any, folder: Path) -> Task:
     task = Task.model_validate(row)
     if task.workspace:
         task.workspace = _existing_folder("workspace", resolve(folder, task.workspace))
-    if isinstance(task.check, Check) and isinstance(task.check.files, str):
+    if task.check and isinstance(task.check.files, str):
         task.check.files = _existing_folder("check.files", resolve(folder, task.check.files))
     if task.attachments:
         task.attachments = _attachable([folder / os.path.expanduser(path) for path in task.attachments])

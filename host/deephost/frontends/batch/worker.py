@@ -11,15 +11,22 @@ from deephost.blocking import finish_in_thread
 from deephost.frontends.batch import patches
 from deephost.frontends.batch.agent import GIT_CEILING, PortableAgent, placed
 from deephost.frontends.batch.attachments import keep_attachments
-from deephost.frontends.batch.checks import check_apart, run_command, run_or_raise, sandbox_only
+from deephost.frontends.batch.checks import (
+    check_in_new_sandbox,
+    run_check,
+    run_or_raise,
+    sandbox_only,
+    with_tests_folder,
+)
 from deephost.frontends.batch.failures import explain
 from deephost.frontends.batch.files import laid_over
+from deephost.frontends.batch.outages import stall, subagent_outage
 from deephost.frontends.batch.outcome import Outcome
 from deephost.frontends.batch.results import TaskResult, can_be_graded, is_agents_doing, join_turns, unscored
-from deephost.frontends.batch.rewards import graded
+from deephost.frontends.batch.rewards import Rewards, graded, lacks_main, no_main_error
 from deephost.frontends.batch.scorer import Scorer, run_scorer
 from deephost.frontends.batch.scratch import Scratch
-from deephost.frontends.batch.tasks import Check, Task
+from deephost.frontends.batch.tasks import Task
 from deephost.sdk import Fabric, Runtime, redactor_for
 from deephost.types.errors import error_for
 from deephost.types.gate import ModelGate
@@ -89,9 +96,15 @@ class Worker:
                 config = placed(work.config, workspace, state, self._skills, self._code)
             except ValueError as error:
                 raise error_for("config_invalid", str(error)) from None
-            result = await self._in_agents_sandbox(work, config, workspace, state)
+            check = work.task.check
+            if check and isinstance(check.files, dict):
+                check_files = laid_over(check_files, check.files)
+            result, written = await self._in_agents_sandbox(work, check_files, config, workspace, state)
             if can_be_graded(result):
-                result = await self._grade(work.task, result, check_files, config, workspace)
+                result = await self._grade(work.task, result, written, check_files, config, workspace)
+                # Work that passes was done before the model fell silent.
+                stalled = None if result.passed else stall(result, config.runtime.timeout_seconds)
+                result = unscored(result, stalled) if stalled else result
             elif is_agents_doing(result):  # It waits for an approval that nobody will give.
                 result = graded(result)
             return Outcome(result) if work.earlier else Outcome.gather(result, state, self._agent.artifacts)
@@ -99,10 +112,13 @@ class Worker:
             await finish_in_thread(lambda: remove_folder(folder))
 
     async def _in_agents_sandbox(
-        self, work: Assignment, config: FabricConfig, workspace: Path, state: Path
-    ) -> TaskResult:
-        """The setup, the turns or in a regrade their patch, and a check that is a string."""
-        task = work.task
+        self, work: Assignment, check_files: list[Entry], config: FabricConfig, workspace: Path, state: Path
+    ) -> tuple[TaskResult, Rewards | None]:
+        """Run the setup, the turns or in a regrade their patch, and a check that asks for this sandbox."""
+        task, written = work.task, None
+        check = task.check if task.check and task.check.in_agent_sandbox else None
+        if check and check_files:
+            config = with_tests_folder(config)
         async with Fabric().start_runtime(
             sandbox_only(config) if work.earlier else config,
             base_dir=self._base_dir,
@@ -113,36 +129,58 @@ class Worker:
                 await run_or_raise(runtime, task.setup, "The task's setup")
             if work.earlier:
                 await finish_in_thread(lambda: patches.apply_patch(work.patch, workspace))
-            result = work.earlier or await _with_patch(await _converse(runtime, work), runtime, state)
+                result = work.earlier
+            else:
+                result = await _run_turns(runtime, work, workspace, state)
             if work.attachments:
                 result = await keep_attachments(result, config, self._base_dir, state)
-            if isinstance(task.check, str) and can_be_graded(result):
+            if check and can_be_graded(result):
                 try:
-                    result = result.model_copy(update={"check": await run_command(runtime, task.check)})
-                except FabricError as error:
+                    checked, written = await run_check(runtime, check, check_files, config, workspace)
+                    result = result.model_copy(update={"check": checked})
+                except (FabricError, OSError) as error:
                     result = unscored(result, explain(error).model_copy(update={"stage": "check"}))
         warnings = list(dict.fromkeys([*result.warnings, *runtime.warnings]))
-        return result.model_copy(update={**work.labels, "warnings": warnings})
+        return result.model_copy(update={**work.labels, "warnings": warnings}), written
 
     async def _grade(
-        self, task: Task, result: TaskResult, check_files: list[Entry], config: FabricConfig, workspace: Path
+        self,
+        task: Task,
+        result: TaskResult,
+        written: Rewards | None,
+        check_files: list[Entry],
+        config: FabricConfig,
+        workspace: Path,
     ) -> TaskResult:
-        stage, written = "check", None
+        stage, check = "check", task.check
         try:
             if workspace.is_symlink() or not workspace.is_dir():  # An unconfined agent can do away with it.
                 return graded(result, {"reward": 0.0})
-            if isinstance(check := task.check, Check):
-                files = laid_over(check_files, check.files if isinstance(check.files, dict) else {})
-                checked, written = await check_apart(check, files, config, self._base_dir, workspace)
+            if check and not check.in_agent_sandbox:
+                checked, written = await check_in_new_sandbox(
+                    check, check_files, config, self._base_dir, workspace
+                )
                 result = result.model_copy(update={"check": checked})
             stage, result = "score", graded(result, written)
             if self._scorer:
                 plan = Fabric().plan(config, base_dir=self._base_dir)
                 redactor = await finish_in_thread(lambda: redactor_for(plan, workspace))
                 result = graded(result, await run_scorer(self._scorer, task, result, workspace, redactor))
+            if lacks_main(result.rewards):
+                raise no_main_error(result.rewards, "scorer" if self._scorer else "check")
         except (FabricError, OSError) as error:
             return unscored(result, explain(error).model_copy(update={"stage": stage}))
         return result
+
+
+async def _run_turns(runtime: Runtime, work: Assignment, workspace: Path, state: Path) -> TaskResult:
+    """Give the turns' result, with their patch and a list of what that lacks."""
+    before = await finish_in_thread(lambda: patches.UnpatchableState.of(workspace))
+    result = await _converse(runtime, work)
+    after = await finish_in_thread(lambda: patches.UnpatchableState.of(workspace))
+    result = await _with_patch(result, runtime, state, after.changes_since(before))
+    outage = subagent_outage(result) if is_agents_doing(result) else None
+    return unscored(result, outage) if outage else result
 
 
 async def _converse(runtime: Runtime, work: Assignment) -> TaskResult:
@@ -154,7 +192,9 @@ async def _converse(runtime: Runtime, work: Assignment) -> TaskResult:
     return join_turns(turns).model_copy(update={"recording": runtime.recording})
 
 
-async def _with_patch(result: TaskResult, runtime: Runtime, state: Path) -> TaskResult:
+async def _with_patch(
+    result: TaskResult, runtime: Runtime, state: Path, unpatchable: dict[str, str]
+) -> TaskResult:
     path = state / "workspace.patch"
     try:
         patch = await runtime.patch()
@@ -164,5 +204,6 @@ async def _with_patch(result: TaskResult, runtime: Runtime, state: Path) -> Task
         return result.model_copy(update={"warnings": [*result.warnings, warning]})
     made = ArtifactRef(name=patches.ARTIFACT, kind="patch", path=path, media_type="text/x-diff")
     manifest = result.artifacts.model_copy(update={"artifacts": [made, *result.artifacts.artifacts]})
-    left_out = {patches.LEFT_OUT: patch.left_out} if patch.left_out else {}
+    lacking = unpatchable | patch.left_out
+    left_out = {patches.LEFT_OUT: lacking} if lacking else {}
     return result.model_copy(update={"artifacts": manifest, "metadata": {**result.metadata, **left_out}})
