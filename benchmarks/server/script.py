@@ -9,6 +9,7 @@ from httpx import HTTPStatusError
 from benchmarks.server.servers import AGENT
 from tests.server.support import new_thread, says
 from tests.support.model_server import Reply, call, hang
+from tests.support.waiting import until
 
 INTERRUPT_ON = {"edit_file": True}
 _EDIT = call("edit_file", file_path="/missing.txt", old_string="a", new_string="b")
@@ -207,7 +208,22 @@ async def branches(client, model):
     model.will("Again.")
     yield "regenerate", _talk(await client.runs.wait(thread, AGENT, checkpoint=await before(4)))
     yield "edit", _talk(await client.runs.wait(thread, AGENT, input=says("2."), checkpoint=await before(3)))
-    yield "the old branch stays", "Again." in json.dumps(await client.threads.get_history(thread, limit=100))
+    history = await client.threads.get_history(thread, limit=100)
+    yield "the old branch stays", "Again." in json.dumps(history)
+    old = next(state["checkpoint"] for state in history if "Again." in json.dumps(state["values"]))
+    yield "its state", _talk((await client.threads.get_state(thread, old))["values"])
+    yield "go back to it", _talk(await client.runs.wait(thread, AGENT, checkpoint=old))
+    yield "the state then", _talk((await client.threads.get_state(thread))["values"])
+    yield "the newest state then", _talk((await client.threads.get_history(thread, limit=1))[0]["values"])
+    yield "go on from it", _talk(await client.runs.wait(thread, AGENT, input=says("Three."), checkpoint=old))
+
+    history, asked = await client.threads.get_history(thread, limit=100), len(model.requests)
+    model.will(hang())
+    edit = await client.runs.create(thread, AGENT, input=says("1."), checkpoint=await before(3))
+    await until(lambda: len(model.requests) > asked)
+    await client.runs.cancel(thread, edit["run_id"], wait=True, action="rollback")
+    yield "an edit rolled back", _talk((await client.threads.get_state(thread))["values"])
+    yield "its history is as before", await client.threads.get_history(thread, limit=100) == history
 
 
 async def subagents(client, model):

@@ -1,5 +1,6 @@
 // node langgraph_client.mjs URL SCENARIO: uses a server through LangGraph's JavaScript SDK, and prints what it saw.
 import { Client } from "@langchain/langgraph-sdk";
+import { getBranchContext } from "@langchain/langgraph-sdk/ui";
 
 const [apiUrl, scenario] = process.argv.slice(2);
 const client = new Client({ apiUrl, apiKey: null, callerOptions: { maxRetries: 0 } });
@@ -49,6 +50,24 @@ const scenarios = {
     return {
       then: texts((await client.threads.getState(thread, checkpoint)).values),
       edited: texts(await client.runs.wait(thread, "echo", { input: says("2."), checkpoint })),
+    };
+  },
+
+  async branches() {
+    for (const text of ["One.", "Two."]) await client.runs.wait(thread, "echo", { input: says(text) });
+    const [, { parent_checkpoint: checkpoint }] = await client.threads.getHistory(thread);
+    const parts = await all(client.runs.stream(thread, "echo", { input: says("2."), checkpoint }));
+    // What the React hook shows, and what it offers to switch to.
+    const history = await client.threads.getHistory(thread);
+    const shown = getBranchContext("", history);
+    const { branchOptions } = shown.branchByCheckpoint[shown.threadHead.checkpoint.checkpoint_id];
+    const other = getBranchContext(branchOptions[0], history).threadHead;
+    const input = says("Three.");
+    return {
+      undone: parts.find(({ event }) => event === "rewind").data.undone_turns,
+      branches: branchOptions.length,
+      shown: texts(shown.threadHead.values),
+      returned: texts(await client.runs.wait(thread, "echo", { input, checkpoint: other.checkpoint })),
     };
   },
 

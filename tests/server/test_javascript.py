@@ -40,6 +40,14 @@ def test_a_message_is_edited_from_a_checkpoint_in_the_history(seen_in):
     assert seen_in("edit") == {"then": first, "edited": [*first, "2.", "You said: 2."]}
 
 
+def test_the_old_branch_is_offered_and_can_be_returned_to(seen_in):
+    def talk(*inputs):
+        return [text for given in inputs for text in (given, f"You said: {given}")]
+
+    shown, returned = talk("One.", "2."), talk("One.", "Two.", "Three.")
+    assert seen_in("branches") == {"undone": [2], "branches": 2, "shown": shown, "returned": returned}
+
+
 def test_a_busy_thread_rejects_a_run_and_is_cancelled(seen_in, served):
     served.will(hang())
     assert seen_in("cancel") == {"refused": 409, "runs": [{"status": "interrupted"}]}

@@ -227,8 +227,9 @@ async def test_edit_and_regenerate_go_back_with_the_files(client, thread, served
     newest = (await client.threads.get_state(thread))["checkpoint"]
     values = await client.runs.wait(thread, "agent", input=says("3"), checkpoint=newest)
     assert texts(values) == ["1", "one", "two", "edited", "3", "three"]
+    never = {"checkpoint_id": end["checkpoint_id"].replace("00000002", "00000009")}
     with pytest.raises(Exception, match="not_found"):
-        await client.runs.wait(thread, "agent", input=says("4"), checkpoint=end["checkpoint"])
+        await client.runs.wait(thread, "agent", input=says("4"), checkpoint=never)
 
 
 async def test_a_failed_run_names_its_error(client, thread, served):

@@ -9,16 +9,16 @@ from fastapi import APIRouter, Header, Query, Response
 from deephost.frontends.server.errors import conflict, invalid, json_response, not_found, unsupported
 from deephost.frontends.server.graph_api.bodies import MAX_OFFSET, MAX_PAGE, NewRun, events_of, selected
 from deephost.frontends.server.graph_api.messages import read_messages
-from deephost.frontends.server.graph_api.states import read_checkpoint, timestamp
+from deephost.frontends.server.graph_api.states import States, read_checkpoint, timestamp
 from deephost.frontends.server.graph_api.streams import answer, events
 from deephost.frontends.server.service import Call, Streamed, StrictRoute
 from deephost.frontends.server.state.records import CancelAction, Order, Run, RunStatus, Thread
-from deephost.frontends.server.views import Json
+from deephost.frontends.server.views import Json, interrupt_id
 
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
 _RUN = "/threads/{thread_id}/runs/{run_id}"
-_HIDDEN = {"attempt", "cancel", "failure", "turn"}
+_HIDDEN = {"attempt", "cancel", "failure", "turn", "rolled_back_turn", "deleted_runtime"}
 
 
 def _show(run: Run) -> Json:
@@ -53,13 +53,21 @@ def _order(body: NewRun) -> Order:
     return order
 
 
-def _add_decisions(order: Order, resume: Json, thread: Thread) -> None:
+async def _waiting_interrupt(call: Call, thread: Thread, order: Order) -> str | None:
+    """The id of the interrupt at the end of the branch that the run names, or else of the current one."""
+    if order.checkpoint is None or order.checkpoint.turn == thread.last_turn:
+        return thread.interrupt_id
+    states = await States.read(call.service, thread, attachments=False, branches=True)
+    return interrupt_id(states.undecided_at(order.checkpoint)) or thread.interrupt_id
+
+
+def _add_decisions(order: Order, resume: Json, waiting: str | None) -> None:
     """They are tied to what waits now, so that a repeated request cannot approve what comes next."""
-    if thread.interrupt_id is None:
+    if waiting is None:
         raise conflict("The thread has no interrupt to resume.")
-    match resume.get(thread.interrupt_id, resume):
+    match resume.get(waiting, resume):
         case {"decisions": list(decisions)} if all(isinstance(decision, dict) for decision in decisions):
-            order.decisions, order.interrupt_id = decisions, thread.interrupt_id
+            order.decisions, order.interrupt_id = decisions, waiting
         case _:
             raise invalid(
                 'command.resume takes {"decisions": [...]}, alone or under the waiting interrupt\'s id.'
@@ -78,7 +86,7 @@ async def _start(call: Call, thread_id: UUID | None, body: NewRun) -> tuple[Thre
     if thread_id and body.if_not_exists == "create":
         thread = call.own(await state.add_thread(Thread(thread_id=str(thread_id), owner=owner)), thread_id)
     if body.command.resume is not None:
-        _add_decisions(order, body.command.resume, thread)
+        _add_decisions(order, body.command.resume, await _waiting_interrupt(call, thread, order))
     run = Run(
         thread_id=thread.thread_id,
         assistant_id=agent.name,

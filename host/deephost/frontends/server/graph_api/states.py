@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import chain
 
-from deephost import Approval, StoredTurn
+from deephost import Approval, StoredTurn, Transcript
+from deephost.frontends.server.branches import input_position, messages_of, turns_of, undecided_at
 from deephost.frontends.server.errors import not_found
-from deephost.frontends.server.running.conversation import messages_of
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.records import Checkpoint, Thread
 from deephost.frontends.server.views import (
@@ -21,15 +22,20 @@ from deephost.frontends.server.views import (
 )
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{8})-000([01])-4000-8000-0{12}")
+_RETURN_ID = re.compile(r"[0-9a-f]{8}-0002-4000-8000-([0-9a-f]{12})")
 
 
-def checkpoint_id(checkpoint: Checkpoint) -> str:
-    """Clients take it for a UUID, and sort by it."""
-    return f"{checkpoint.turn:08x}-000{int(not checkpoint.at_input)}-4000-8000-{0:012}"
+def _return_id(newest: int, turn: int) -> str:
+    """For the state of a thread that has gone back to `turn`. It sorts after those of the `newest` turn."""
+    return f"{newest:08x}-0002-4000-8000-{turn:012x}"
 
 
 def read_checkpoint(text: str) -> Checkpoint:
-    if not (match := _CHECKPOINT_ID.fullmatch(text)):
+    returned = _RETURN_ID.fullmatch(text)
+    if returned:
+        return Checkpoint(int(returned[1], 16))
+    match = _CHECKPOINT_ID.fullmatch(text)
+    if not match:
         raise not_found("checkpoint", text)
     return Checkpoint(int(match[1], 16), match[2] == "0")
 
@@ -40,9 +46,13 @@ def timestamp(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class _Moment:
+    id: str
     checkpoint: Checkpoint
     length: int
     at: float
+    parent: int | None = None
+    """The index of the state before it."""
+    step: int = -1
     turn: StoredTurn | None = None
     ended: StoredTurn | None = None
     """The last turn that had ended by then."""
@@ -53,48 +63,89 @@ class _Moment:
 
 
 class States:
-    """Each is named by its index, from 0 for the start. A thread that has no turn has only that one."""
+    """The states of a thread's branches, the oldest first. Each is named by its index, from 0 for the start.
 
-    def __init__(self, thread: Thread, messages: list[Json], start: int, turns: Sequence[StoredTurn]) -> None:
-        self._thread, self._messages = thread, messages
-        self._moments = [_Moment(Checkpoint(0), start, thread.created_at)]
-        for turn in turns:
-            before = self._moments[-1]
-            end = len(messages) if turn is turns[-1] else before.length + len(turn.messages)
-            if end > before.length and messages[before.length]["type"] == "human":
-                at_input = Checkpoint(turn.number, at_input=True)
-                self._moments.append(
-                    _Moment(at_input, before.length + 1, turn.started_at, turn, before.ended)
-                )
-            ended = before.ended if turn.status == "running" else turn
+    The last is always the thread's present state.
+    """
+
+    def __init__(
+        self,
+        thread: Thread,
+        transcript: Transcript | None,
+        messages: list[Json],
+        undone: dict[int, list[Json]],
+    ) -> None:
+        """`messages` are the current branch's. `undone` has those of each undone turn that may be shown."""
+        self._thread, self._messages, self._undone = thread, messages, undone
+        self._turns = turns_of(transcript, thread)
+        start = len(transcript.history) if transcript else 0
+        self._moments = [_Moment(Checkpoint(0).id, Checkpoint(0), start, thread.created_at)]
+        self._end_of = {0: 0}
+        head = transcript.turns[-1].number if transcript and transcript.turns else 0
+        for turn in self._turns.values():
+            self._add_turn(turn, is_head=turn.number == head)
+        newest = max(self._turns, default=0)
+        if head != newest:
+            index = self._end_of[head]
+            end = self._moments[index]
+            at = max(thread.updated_at, self._moments[-1].at)
             self._moments.append(
-                _Moment(Checkpoint(turn.number), end, turn.started_at + turn.seconds, turn, ended)
+                replace(end, id=_return_id(newest, head), at=at, parent=index, step=end.step + 1)
             )
         self.last = len(self._moments) - 1
 
+    def _add_turn(self, turn: StoredTurn, is_head: bool) -> None:
+        parent = self._end_of[turn.previous]
+        ended = self._moments[parent].ended
+        # The store has a running turn's messages only from its end.
+        added = self._messages[turn.first_message :] if is_head else turn.messages
+
+        def add(checkpoint: Checkpoint, count: int, at: float) -> int:
+            length, step = turn.first_message + count, self._moments[parent].step + 1
+            self._moments.append(_Moment(checkpoint.id, checkpoint, length, at, parent, step, turn, ended))
+            return len(self._moments) - 1
+
+        position = input_position(added)
+        if position is not None and turn.input is not None:
+            parent = add(Checkpoint(turn.number, at_input=True), position + 1, turn.started_at)
+        if turn.status != "running":
+            ended = turn
+        self._end_of[turn.number] = add(Checkpoint(turn.number), len(added), turn.started_at + turn.seconds)
+
     @classmethod
-    async def read(cls, service: Service, thread: Thread, *, attachments: bool = True) -> "States":
+    async def read(
+        cls, service: Service, thread: Thread, *, attachments: bool = True, branches: bool = False
+    ) -> "States":
+        """Without `branches`, only the states of the current branch can be shown."""
         agent = service.agents.get(thread.agent or "")
-        if agent is None or (transcript := await agent.read(thread)) is None:
-            return cls(thread, [], 0, [])
+        transcript = await agent.read(thread) if agent else None
+        if agent is None or transcript is None:
+            return cls(thread, None, [], {})
+
+        async def show(messages: list[Json]) -> list[Json]:
+            return (
+                await show_messages(agent, thread, messages)
+                if attachments
+                else list(map(show_message, messages))
+            )
+
         turns, stored, live = transcript.turns, messages_of(transcript), service.scheduler.at_work(thread)
         running = turns[-1] if turns and turns[-1].status == "running" else None
         if running and live:
             messages = list(live.messages)
         elif running and (values := await service.state.values_elsewhere(running.request_id)):
             messages = json.loads(values)["messages"]
-        elif attachments:
-            messages = await show_messages(agent, thread, stored)
         else:
-            messages = list(map(show_message, stored))
+            messages = await show(stored)
         if running and running.input is not None and not live and len(messages) == len(stored):
             # The store has a turn's input from its start, but its messages only from its end.
             given = {"role": "human", "id": f"{running.request_id}-input", "content": running.input}
             messages += [] if running.messages else [show_message(given)]
-        return cls(thread, messages, len(transcript.history), turns)
+        undone = {turn.number: await show(turn.messages) for turn in transcript.undone} if branches else {}
+        return cls(thread, transcript, messages, undone)
 
     def index_of(self, name: str | None) -> int:
-        if name is None:
+        if name is None or name == self._moments[-1].id:
             return self.last
         wanted = read_checkpoint(name)
         for index, moment in enumerate(self._moments):
@@ -102,23 +153,44 @@ class States:
                 return index
         raise not_found("checkpoint", name)
 
+    def lineage(self, index: int | None) -> list[int]:
+        """A state and those that led to it, the newest first."""
+        indexes = []
+        while index is not None:
+            indexes.append(index)
+            index = self._moments[index].parent
+        return indexes
+
+    def undecided_at(self, checkpoint: Checkpoint) -> Sequence[Approval]:
+        return undecided_at(self._turns, checkpoint.turn)
+
     def values(self, index: int) -> Json:
         moment = self._moments[index]
         ended = moment.ended
         structured = ended.structured if ended and ended is moment.turn else None
-        return show_values(self._messages[: moment.length], ended.todos if ended else (), structured)
+        return show_values(self._messages_at(moment), ended.todos if ended else (), structured)
+
+    def _messages_at(self, moment: _Moment) -> list[Json]:
+        """Those of the current branch up to where the two part, and then those of undone turns."""
+        number, length = moment.checkpoint.turn, moment.length
+        pieces = []
+        while number in self._undone:
+            turn = self._turns[number]
+            pieces.append(self._undone[number][: max(length - turn.first_message, 0)])
+            number, length = turn.previous, min(length, turn.first_message)
+        return [*self._messages[:length], *chain.from_iterable(reversed(pieces))]
 
     def result_after(self, turn: int | None) -> Json:
-        """What a run gave that ended with this turn. For one that has been undone since, the present state."""
-        ends = (index for index, moment in enumerate(self._moments) if moment.checkpoint == (turn, False))
-        index = next(ends, self.last)
+        """What a run gave that ended with this turn. For one that the history lacks, the present state."""
+        index = self.last if turn is None else self._end_of.get(turn, self.last)
         return with_interrupts(self.values(index), self._moments[index].approvals)
 
     def metadata(self, index: int) -> Json:
         moment, agent = self._moments[index], self._thread.agent
+        is_return = moment.id != moment.checkpoint.id
         return {
-            "source": "loop" if index else "input",
-            "step": index - 1,
+            "source": "fork" if is_return else "loop" if index else "input",
+            "step": moment.step,
             "parents": {},
             "thread_id": self._thread.thread_id,
             "graph_id": agent,
@@ -133,14 +205,14 @@ class States:
         failure = turn.error if turn and not is_open and turn.status == "failed" else None
         node = "tools" if interrupts else "model" if is_open or failure else None
         task = {
-            "id": checkpoint_id(moment.checkpoint),
+            "id": moment.checkpoint.id,
             "name": node,
             "path": ["__pregel_pull", node],
             "error": failure and f"{failure.code}: {failure.message}",
             "interrupts": interrupts,
             **dict.fromkeys(("checkpoint", "state", "result")),
         }
-        own, parent = self._name(index), self._name(index - 1) if index else None
+        own, parent = self._name(index), None if moment.parent is None else self._name(moment.parent)
         return {
             "values": self.values(index),
             "next": [node] if node else [],
@@ -155,5 +227,5 @@ class States:
         }
 
     def _name(self, index: int) -> Json:
-        name = checkpoint_id(self._moments[index].checkpoint)
+        name = self._moments[index].id
         return {"thread_id": self._thread.thread_id, "checkpoint_ns": "", "checkpoint_id": name}

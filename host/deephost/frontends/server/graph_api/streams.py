@@ -9,7 +9,7 @@ from deephost.frontends.server.running.narrators import ending_of
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run, Thread
 
-_ALWAYS_SENT = ("metadata", "error", "end")
+_ALWAYS_SENT = ("metadata", "rewind", "error", "end")
 
 
 async def _stored_ending(service: Service, thread: Thread, run: Run) -> list[Frame] | None:
@@ -30,9 +30,12 @@ async def _read_ending(service: Service, thread: Thread, run: Run) -> list[Frame
     if run.is_active:
         return None
     current = await service.state.thread(thread.thread_id)
-    states = await States.read(service, current if current and current.nonce == thread.nonce else thread)
+    if current and current.nonce == thread.nonce:
+        thread = current
+    states = await States.read(service, thread, branches=True)
     values = encode(states.result_after(run.turn))
-    return [Frame("values", values), *ending_of(run, values)]
+    rewind = [Frame("rewind", encode(run.rewind))] if run.rewind else []
+    return [*rewind, Frame("values", values), *ending_of(run, values)]
 
 
 def events(

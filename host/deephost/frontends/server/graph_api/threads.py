@@ -112,7 +112,7 @@ async def delete_thread(call: Call, thread_id: UUID) -> Response:
 async def _state(
     call: Call, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
 ) -> Response:
-    states = await States.read(call.service, await call.thread(thread_id))
+    states = await States.read(call.service, await call.thread(thread_id), branches=bool(checkpoint_id))
     return json_response(selected(states.show(states.index_of(checkpoint_id)), select))
 
 
@@ -141,14 +141,18 @@ async def update_state(call: Call, thread_id: UUID) -> Response:
 
 @router.post("/threads/{thread_id}/history")
 async def search_history(call: Call, thread_id: UUID, body: HistoryRequest) -> Response:
-    """The newest state first."""
-    states = await States.read(call.service, await call.thread(thread_id))
-    newest, before = states.index_of(body.checkpoint.checkpoint_id), body.before
+    """The states of all branches, the newest first. With a `checkpoint`, those that led to it."""
+    states = await States.read(call.service, await call.thread(thread_id), branches=True)
+    if body.checkpoint.checkpoint_id:
+        indexes = states.lineage(states.index_of(body.checkpoint.checkpoint_id))
+    else:
+        indexes = list(range(states.last, -1, -1)) if states.last else []
+    before = body.before
     if isinstance(before, ConfigurableCheckpoint):
         before = (before.configurable or before).checkpoint_id
     if before:
-        newest = min(newest, states.index_of(before) - 1)
-    indexes = range(newest, -1, -1) if states.last else ()
+        end = states.index_of(before)
+        indexes = [index for index in indexes if index < end]
     wanted = [index for index in indexes if contains(states.metadata(index), body.metadata)]
     return json_response([selected(states.show(index), body.select) for index in wanted[: body.limit]])
 

@@ -5,16 +5,13 @@ from typing import Any
 
 from deephost import Approval, RunResult, Runtime, StoredTurn, Todo, Transcript
 from deephost.frontends.server.agents import Agent
+from deephost.frontends.server.branches import describe_rewind, input_position, messages_of
 from deephost.frontends.server.errors import Refusal
 from deephost.frontends.server.inputs import Input
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, attachments_in, show_messages, show_values
 from deephost.types.content import text_of
-
-
-def messages_of(transcript: Transcript) -> list[Json]:
-    return [*transcript.history, *(message for turn in transcript.turns for message in turn.messages)]
 
 
 class Conversation:
@@ -43,18 +40,17 @@ class Conversation:
     def values(self) -> Json:
         return show_values(self.messages, self.todos, self.structured)
 
-    async def read(self) -> list[StoredTurn]:
-        """Catch up with the store."""
-        if (transcript := await self.agent.read(self.thread)) is None:
-            self.is_known = True
-            return []
-        self.is_known = True
-        self.is_stored, self.turns = True, [turn.number for turn in transcript.turns]
-        last = transcript.turns[-1] if transcript.turns else None
+    async def read(self) -> Transcript | None:
+        """Catch up with the store. None before the thread's first turn."""
+        transcript = await self.agent.read(self.thread)
+        self.is_known, self.is_stored = True, transcript is not None
+        turns = transcript.turns if transcript else []
+        self.turns = [turn.number for turn in turns]
+        last = turns[-1] if turns else None
         self.todos, self.approvals = (last.todos, last.approvals) if last else ((), ())
         self.structured = last.structured if last else None
-        await self._show(messages_of(transcript))
-        return transcript.turns
+        await self._show(messages_of(transcript) if transcript else [])
+        return transcript
 
     async def open(self, user: User, history: Sequence[Mapping[str, Any]] = ()) -> Runtime:
         if user.env != self._env:
@@ -95,26 +91,29 @@ class Conversation:
         self._originals[:keep] = messages[:keep]
         await self.change(keep, messages[keep:])
 
-    async def rewind(self, user: User, to_turn: int) -> None:
-        """A shared workspace stays as it is: other threads may have built on those files."""
-        if to_turn != self.last_turn:
-            runtime = await self.open(user)
-            await runtime.rewind(to_turn=to_turn, files=not self.agent.shares_workspace)
-            await self.read()
+    async def rewind(self, user: User, to_turn: int) -> Json:
+        """Go to the end of a turn of any branch, and return what to tell the client.
 
-    async def ids_up_to(self, turn: int) -> set[str]:
-        """Of the messages that a rewind to it would keep."""
-        later = [each for each in await self.read() if each.number > turn] if turn != self.last_turn else []
-        undone = {message["id"] for each in later for message in each.messages}
-        return {message["id"] for message in self.messages} - undone
+        A shared workspace stays as it is: other threads may have built on those files.
+        """
+        from_turn = self.last_turn
+        runtime = await self.open(user)
+        try:
+            result = await runtime.rewind(to_turn=to_turn, files=not self.agent.shares_workspace)
+        finally:
+            await self.read()  # One whose files could not follow has changed the branch all the same.
+        return describe_rewind(self.agent, from_turn, result)
 
-    def turn_before(self, number: int) -> int:
-        return max((turn for turn in self.turns if turn < number), default=0)
+    async def delete_runtime(self) -> None:
+        await self.close()
+        await self.agent.remove(self.thread)
+        await self.read()
 
-    async def input_of(self, number: int) -> Input | None:
-        added = (message for turn in await self.read() if turn.number == number for message in turn.messages)
-        if (message := next(added, None)) is None or message["role"] != "human":
+    async def input_of(self, turn: StoredTurn) -> Input | None:
+        position = input_position(turn.messages)
+        if position is None:
             return None
+        message = turn.messages[position]
         files = [
             {"name": file["name"], "data": await self.agent.attachment(self.thread, file["key"])}
             for file in attachments_in(message)

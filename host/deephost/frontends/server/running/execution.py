@@ -12,12 +12,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from deephost import FabricError, MessagesEvent, RunRequest, RunResult, Runtime, StoredTurn, TodosEvent
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
+from deephost.frontends.server.branches import messages_at, turns_of, undecided_at
 from deephost.frontends.server.errors import Refusal, conflict, not_found, unsupported
 from deephost.frontends.server.inputs import Input, read_input
 from deephost.frontends.server.running.conversation import Conversation
 from deephost.frontends.server.running.narrators import ChatNarrator, GraphNarrator, Narrator
 from deephost.frontends.server.state.protocol import ServerState
-from deephost.frontends.server.state.records import CancelAction, Claim, Failure, Frame
+from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 
@@ -39,6 +40,7 @@ class Execution:
     def __init__(self, state: ServerState, claim: Claim, conversation: Conversation) -> None:
         self.run, self._order = claim.run, claim.order
         self._state, self._conversation = state, conversation
+        conversation.thread = claim.thread
         self._narrator: Narrator = (
             ChatNarrator(self.run) if self._order.api == "openai" else GraphNarrator(*claim[1:], conversation)
         )
@@ -68,17 +70,16 @@ class Execution:
         try:
             begun = await self._find_begun() if conversation.runtime is None or run.attempt > 1 else None
             asked = True
-            needs_a_host = run.cancel == "rollback" if begun else not run.cancel
+            turn_before = self._turn_before_run(begun)
+            has_changed = begun is not None or turn_before != conversation.last_turn
+            must_undo = has_changed and run.cancel == "rollback"
+            needs_a_host = must_undo or not (begun or run.cancel)
             if user is None and needs_a_host:
                 return None
             self._state.publish(run.run_id, list(self._narrator.opening()))
             outcome = await self._adopt(begun, user) if begun else user and await self._obey(user)
-            if (
-                user
-                and run.cancel == "rollback"
-                and (begun or (self._result and self._result.metadata["turn"]))
-            ):
-                await conversation.rewind(user, conversation.turn_before(conversation.last_turn))
+            if run.cancel == "rollback" and not conversation.thread.temporary:
+                await self._roll_back(user, turn_before)
             if outcome and outcome.error and outcome.status == "failed":
                 self._fail(outcome.error.code, outcome.error.message)
         except Refusal as refusal:
@@ -95,7 +96,7 @@ class Execution:
             run.status = "timeout" if run.failure.error == "timeout" else "error"
         else:
             run.status = "interrupted" if run.cancel else "success"
-        run.turn = conversation.last_turn
+        run.turn = conversation.last_turn if conversation.is_known else None
         return list(self._narrator.closing(self._result))
 
     def _fail(self, code: str, message: str) -> None:
@@ -105,11 +106,40 @@ class Execution:
         """A replica that has lost the thread may need a moment to end the turn, or to lose the runtime too."""
         deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
         while True:
-            turns = await self._conversation.read()
+            transcript = await self._conversation.read()
+            turns = [*transcript.turns, *transcript.undone] if transcript else []
             begun = next((turn for turn in turns if turn.request_id == self.run.run_id), None)
             if not (begun and begun.status == "running" and time.monotonic() < deadline):
                 return begun
             await asyncio.sleep(0.2)
+
+    def _turn_before_run(self, begun: StoredTurn | None) -> int:
+        """The turn at which the thread stood before this run. A server that has died may have moved it."""
+        conversation = self._conversation
+        if self._order.checkpoint and conversation.thread.last_turn is not None and conversation.is_stored:
+            return conversation.thread.last_turn
+        return begun.previous if begun else conversation.last_turn
+
+    async def _roll_back(self, user: User | None, to_turn: int) -> None:
+        """Leave the thread as it was before this run."""
+        run, conversation = self.run, self._conversation
+        transcript = await conversation.read()
+        turns = [*transcript.turns, *transcript.undone] if transcript else []
+        own = [turn.number for turn in turns if turn.request_id == run.run_id]
+        is_first_run = len(own) == len(turns)
+        if user and to_turn != conversation.last_turn:
+            await self._rewind(user, to_turn)
+        if is_first_run and not conversation.is_lost:
+            # The earlier messages that it brought are in no turn. The next runtime gets another name, so
+            # a replica that comes late to this cannot delete that.
+            await conversation.delete_runtime()
+            run.deleted_runtime = True
+        elif own:
+            run.rolled_back_turn = own[0]
+
+    async def _rewind(self, user: User, to_turn: int) -> None:
+        self.run.rewind = await self._conversation.rewind(user, to_turn)
+        self._state.publish(self.run.run_id, list(self._narrator.on_rewind(self.run.rewind)))
 
     async def _adopt(self, begun: StoredTurn, user: User | None) -> StoredTurn:
         """A server that has died began this turn. It is never run again."""
@@ -125,16 +155,19 @@ class Execution:
 
     async def _obey(self, user: User) -> RunResult | None:
         order, conversation = self._order, self._conversation
+        if self.run.cancel == "rollback":
+            return None
         if self.run.cancel and (self.run.attempt > 1 or conversation.thread.temporary):
             return None
         if order.decisions is not None:
-            return await self._turn(await conversation.open(user), user, None, self._decisions())
+            return await self._decide(user)
         # Whatever can refuse the run comes before whatever changes the thread.
-        to_turn, again = await self._read_checkpoint()
-        earlier, new = self._sort_messages(await conversation.ids_up_to(to_turn))
+        to_turn, messages, again = await self._read_checkpoint()
+        earlier, new = self._sort_messages({message["id"] for message in messages})
         if given := read_input(new) if new else again:
             conversation.agent.screen_for(user).check(given.text, given.attachments)
-        await conversation.rewind(user, to_turn)
+        if to_turn != conversation.last_turn:
+            await self._rewind(user, to_turn)
         if given is None and not (order.dismiss and conversation.approvals):
             return None
         runtime = await conversation.open(user, earlier)
@@ -143,26 +176,38 @@ class Execution:
             await conversation.catch_up()
         return await self._turn(runtime, user, given, None) if given else None
 
-    def _decisions(self) -> dict[str, Json]:
-        order, waiting = self._order, self._conversation.approvals
-        is_behind = order.checkpoint and order.checkpoint.turn != self._conversation.last_turn
-        if is_behind or interrupt_id(waiting) != order.interrupt_id:
+    async def _decide(self, user: User) -> RunResult:
+        order, conversation = self._order, self._conversation
+        to_turn = order.checkpoint.turn if order.checkpoint else conversation.last_turn
+        waiting = conversation.approvals
+        if to_turn != conversation.last_turn:
+            waiting = undecided_at(turns_of(await conversation.read(), conversation.thread), to_turn)
+        if interrupt_id(waiting) != order.interrupt_id:
             raise conflict("The interrupt that these decisions were made for is no longer waiting.")
-        if len(decisions := order.decisions or []) != len(waiting):
+        decisions = order.decisions or []
+        if len(decisions) != len(waiting):
             message = f"{len(waiting)} calls are waiting, and each needs one decision, in their order."
             raise Refusal(422, "approval_pending", message)
-        return {approval.id: decision for approval, decision in zip(waiting, decisions, strict=True)}
+        if to_turn != conversation.last_turn:
+            await self._rewind(user, to_turn)
+        by_id = {approval.id: decision for approval, decision in zip(waiting, decisions, strict=True)}
+        return await self._turn(await conversation.open(user), user, None, by_id)
 
-    async def _read_checkpoint(self) -> tuple[int, Input | None]:
-        """The turn to go on from, and the input to run again if that is what the checkpoint asks for."""
+    async def _read_checkpoint(self) -> tuple[int, list[Json], Input | None]:
+        """The turn to go on from, the messages at its end, and the input to run again if that is asked for."""
         conversation, checkpoint = self._conversation, self._order.checkpoint
-        if checkpoint is None:
-            return conversation.last_turn, None
-        if checkpoint.turn and checkpoint.turn not in conversation.turns:
+        if checkpoint is None or checkpoint == Checkpoint(conversation.last_turn):
+            return conversation.last_turn, conversation.messages, None
+        transcript = await conversation.read()
+        turns = turns_of(transcript, conversation.thread)
+        if checkpoint.turn and checkpoint.turn not in turns:
             raise not_found("checkpoint in this thread for turn", checkpoint.turn)
-        repeats = checkpoint.at_input and not (self._order.messages or self._order.dismiss)
-        again = await conversation.input_of(checkpoint.turn) if repeats else None
-        return conversation.turn_before(checkpoint.turn) if again else checkpoint.turn, again
+        repeats = (
+            checkpoint.turn and checkpoint.at_input and not (self._order.messages or self._order.dismiss)
+        )
+        again = await conversation.input_of(turns[checkpoint.turn]) if repeats else None
+        to_turn = turns[checkpoint.turn].previous if again else checkpoint.turn
+        return to_turn, messages_at(transcript, turns, to_turn) if transcript else [], again
 
     def _sort_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
         """Those that a new conversation starts with, and those that are this turn's input."""

@@ -31,6 +31,8 @@ class Narrator(Protocol):
     def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
         """`added` has the messages that the event brought."""
 
+    def on_rewind(self, rewind: Json) -> Iterator[Frame]: ...
+
     def closing(self, result: RunResult | None) -> Iterator[Frame]: ...
 
 
@@ -50,6 +52,9 @@ class ChatNarrator:
 
     def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
         return (Frame("chunk", encode(chunk)) for chunk in self._completion.chunks_for(event))
+
+    def on_rewind(self, rewind: Json) -> Iterator[Frame]:
+        return iter(())
 
     def closing(self, result: RunResult | None) -> Iterator[Frame]:
         if self._run.failure:
@@ -120,6 +125,12 @@ class GraphNarrator:
             yield from self._subagent_step(ended, ended.take_reply(f"{event.id}-report", []), event.agent)
         if subagent:
             yield from self._follow_subagent(subagent, event)
+
+    def on_rewind(self, rewind: Json) -> Iterator[Frame]:
+        yield Frame("rewind", encode(rewind))
+        yield from self._frame(
+            "custom", "", rewind
+        )  # The React hook passes on no event that it does not know.
 
     def closing(self, result: RunResult | None) -> Iterator[Frame]:
         approvals = () if self._run.failure else self._conversation.approvals

@@ -27,13 +27,20 @@ class Thread(BaseModel):
     metadata: dict[str, Any] = Field(default_factory=dict)
     status: ThreadStatus = "idle"
     interrupt_id: str | None = None
+    last_turn: int | None = None
+    """The turn at which its last run left it. A rollback returns there."""
+    rolled_back: list[int] = Field(default_factory=list)
+    """The turns of the runs that were rolled back, which its history leaves out."""
+    generation: int = 0
+    """How often its runtime was deleted, by the rollback of a first run."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
 
     @property
     def runtime_name(self) -> str:
         """Clients choose ids, so the id alone could lead to what a deleted thread left behind."""
-        return f"thread/{self.thread_id}/{self.nonce}"
+        name = f"thread/{self.thread_id}/{self.nonce}"
+        return f"{name}/{self.generation}" if self.generation else name
 
 
 class Failure(BaseModel):
@@ -56,6 +63,11 @@ class Run(BaseModel):
     failure: Failure | None = None
     turn: int | None = None
     """The conversation's last turn when it ended."""
+    rewind: dict[str, Any] | None = None
+    """What its client was told, if it moved the thread to another checkpoint."""
+    rolled_back_turn: int | None = None
+    deleted_runtime: bool = False
+    """It was the thread's first run, and was rolled back."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
 
@@ -69,6 +81,11 @@ class Checkpoint(NamedTuple):
 
     turn: int
     at_input: bool = False
+
+    @property
+    def id(self) -> str:
+        """Clients take it for a UUID, and sort by it."""
+        return f"{self.turn:08x}-000{int(not self.at_input)}-4000-8000-{0:012}"
 
 
 class RequestKey(BaseModel):

@@ -236,6 +236,12 @@ class Tables(ABC):
             self.delete_run(run.run_id)
         else:
             self._put_run(run)
+        if run.turn is not None:
+            thread.last_turn = run.turn
+        if run.rolled_back_turn:
+            thread.rolled_back.append(run.rolled_back_turn)
+        if run.deleted_runtime:
+            thread.generation += 1
         status: ThreadStatus = "interrupted" if interrupt_id else "error" if run.failure else "idle"
         if self.has_work(run.thread_id):
             status = "busy"

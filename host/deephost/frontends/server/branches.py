@@ -1,0 +1,74 @@
+"""A thread's turns as a tree. A run from an older checkpoint starts a branch, and the old one stays."""
+
+from collections.abc import Mapping, Sequence
+
+from deephost import Approval, RewindResult, StoredTurn, Transcript
+from deephost.frontends.server.agents import Agent
+from deephost.frontends.server.state.records import Checkpoint, Thread
+from deephost.frontends.server.views import Json
+
+Turns = Mapping[int, StoredTurn]
+
+_MOST_PATHS_TOLD = 1000
+
+
+def turns_of(transcript: Transcript | None, thread: Thread) -> Turns:
+    """The turns of all branches that a client can go to, by number, the oldest first."""
+    if transcript is None:
+        return {}
+    turns = {turn.number: turn for turn in transcript.turns}
+    hidden = {*thread.rolled_back, *transcript.lost}
+    for turn in transcript.undone:
+        if turn.number not in hidden and (turn.previous == 0 or turn.previous in turns):
+            turns[turn.number] = turn
+    return dict(sorted(turns.items()))
+
+
+def messages_of(transcript: Transcript) -> list[Json]:
+    """The messages of the current branch."""
+    return [*transcript.history, *(message for turn in transcript.turns for message in turn.messages)]
+
+
+def messages_at(transcript: Transcript, turns: Turns, number: int) -> list[Json]:
+    """The messages at the end of a turn of any branch."""
+    branch = []
+    while number:
+        branch.append(turns[number])
+        number = turns[number].previous
+    messages = list(transcript.history)
+    for turn in reversed(branch):
+        messages[turn.first_message :] = turn.messages
+    return messages
+
+
+def input_position(messages: Sequence[Json]) -> int | None:
+    """Where the input is among a turn's messages, stored or shown. Results of dropped calls may come first."""
+    for position, message in enumerate(messages):
+        role = message.get("role") or message["type"]
+        if role != "tool":
+            return position if role == "human" else None
+    return None
+
+
+def undecided_at(turns: Turns, number: int) -> Sequence[Approval]:
+    """The approvals at the end of a branch. Those that a later turn answered never count: it would run twice."""
+    if number not in turns or any(turn.previous == number for turn in turns.values()):
+        return ()
+    return turns[number].approvals
+
+
+def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
+    """What a client is told when its run moves the thread to another checkpoint."""
+    most = 0 if agent.hides_files else _MOST_PATHS_TOLD
+    return {
+        "type": "rewind",
+        "from_checkpoint_id": Checkpoint(from_turn).id,
+        "to_checkpoint_id": Checkpoint(result.to_turn).id,
+        "undone_turns": result.undone_turns,
+        "redone_turns": result.redone_turns,
+        "files": not agent.shares_workspace,
+        "restored": result.restored[:most],
+        "restored_count": len(result.restored),
+        "not_restored": dict(list(result.not_restored.items())[:most]),
+        "not_restored_count": len(result.not_restored),
+    }
