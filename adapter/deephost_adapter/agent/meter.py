@@ -9,7 +9,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from deephost.resolve.redactor import RedactedStream
@@ -20,8 +20,9 @@ from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, previ
 from deephost_adapter.models.build import config_named
 from deephost_adapter.models.reasoning import move_tagged_reasoning, reasoning_of
 from deephost_adapter.models.streamed import StreamedReply
-from deephost_adapter.models.usage import usage_of
+from deephost_adapter.models.usage import has_token_counts, usage_of
 from deephost_config.harness import MAIN_AGENT
+from deephost_config.models import ModelConfig
 from deephost_config.runtime import RuntimeConfig
 
 _BUDGET_WORDING = {
@@ -29,6 +30,13 @@ _BUDGET_WORDING = {
     "input": ("The work on this input", "Raise it, or ask the agent to go on."),
     "runtime": ("The runtime", "Resume it with a higher limit, or start a new one."),
 }
+
+
+def _explain_unpriced(model: ModelConfig) -> str:
+    return (
+        f"runtime.max_cost_usd cannot be enforced: {model.model!r} has no `price`, and its provider reported "
+        "no cost above 0. Give it a price, which is 0 if the model is free."
+    )
 
 
 class Meter(AsyncCallbackHandler):
@@ -41,6 +49,8 @@ class Meter(AsyncCallbackHandler):
         self._streaming: dict[UUID, StreamedReply] = {}
         self._redacting: dict[UUID, tuple[RedactedStream, RedactedStream]] = {}
         """Each open call's reasoning and text."""
+        self._requests: dict[UUID, tuple[list[BaseMessage], list[Any]]] = {}
+        """Each open call's messages and tools, if a budget may need an estimate of their tokens."""
         self._tried: dict[str, str] = {}
         """By a message's id, why the last try at it will not do if there is another."""
         self._unpriced: str | None = None
@@ -64,16 +74,19 @@ class Meter(AsyncCallbackHandler):
         # An agent makes one call at a time, so one that is still open in its scope has timed out.
         for stale in [key for key, (opened_in, _) in self._open.items() if opened_in is scope]:
             self._close(stale, "failed", "No answer in time.")
-        self._check_budgets()
+        self._check_budgets(scope.model)
         self._open[run_id] = scope, time.time()
+        tools = kwargs["invocation_params"].get("tools") or []
+        if self._limits.max_cost_usd or self._limits.max_total_tokens:
+            self._requests[run_id] = messages[0], tools
         if scope.replying:
-            scope.notes.note_request(messages[0], kwargs["invocation_params"].get("tools") or [])
+            scope.notes.note_request(messages[0], tools)
         if (reason := self._tried.pop(scope.message_id, None)) is not None:
             scope.emit(RetryEvent, message_id=scope.message_id, reason=reason)
         if scope.agent == MAIN_AGENT:
             self._turn.streamed.clear()
 
-    def _check_budgets(self) -> None:
+    def _check_budgets(self, model: ModelConfig) -> None:
         limits, used = self._limits, RunUsage.total([self._turn.request.spent, self.usage])
         spender, advice = _BUDGET_WORDING[limits.budget_scope]
         if limits.max_turns and used.model_calls + len(self._open) >= limits.max_turns:
@@ -83,6 +96,9 @@ class Meter(AsyncCallbackHandler):
             if (limit := getattr(limits, key)) and spent >= limit:
                 message = f"{spender} used {spent:g}, and runtime.{key} is {limit:g}."
                 raise TurnFailure("budget_exceeded", f"{message} {advice}", budget=key)
+        # Turns of one call each would otherwise never add up to a budget that spans them.
+        if limits.max_cost_usd and used.model_calls and used.cost_usd is None and not model.price:
+            self._unpriced = self._unpriced or _explain_unpriced(model)
         if self._unpriced:
             raise TurnFailure("budget_exceeded", self._unpriced, budget="max_cost_usd")
 
@@ -127,18 +143,16 @@ class Meter(AsyncCallbackHandler):
             self._emit_text(run_id, "", "", is_last=True)
         else:  # A model that cannot stream gives its text in one piece.
             self._emit_text(run_id, reasoning_of(message), str(message.text), is_last=True)
-        usage = usage_of(message, scope.model.price)
+        request = self._requests.get(run_id)
+        usage = usage_of(message, scope.model.price, request)
         self.usage = RunUsage.total([self.usage, usage])
         self._close(run_id, "succeeded", str(message.text), usage)
         scope.emit(UsageEvent, usage=usage)
         if self._limits.max_cost_usd and usage.cost_usd is None:
-            self._unpriced = (
-                f"runtime.max_cost_usd cannot be enforced: no cost can be told for {scope.model.model!r}, which "
-                "needs a `price` and token counts, or a provider that reports costs."
-            )
+            self._unpriced = _explain_unpriced(scope.model)
             self._turn.warn(self._unpriced, scope.agent)
-        if self._limits.max_total_tokens and not message.usage_metadata:
-            self._turn.warn(f"runtime.max_total_tokens misses {scope.model.model!r}, which reports no usage.")
+        if request and not has_token_counts(message):
+            self._turn.warn(f"{scope.model.model!r} gave no token counts, so its usage is estimated.")
 
     async def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id in self._open:
@@ -159,6 +173,7 @@ class Meter(AsyncCallbackHandler):
         scope, started_at = self._open.pop(run_id)
         self._streaming.pop(run_id, None)
         self._redacting.pop(run_id, None)
+        self._requests.pop(run_id, None)
         output = preview(self._turn.redactor.text(output))
         if scope.replying:
             self._tried[scope.message_id] = output if status == "failed" else "The reply could not be used."

@@ -7,6 +7,7 @@ from typing import Any
 
 from deephost_adapter.models.chat_calls import ChatCall, ChatCalls
 from deephost_adapter.models.errors import ErrorInBody
+from deephost_adapter.models.usage import amount_of
 
 TOKEN_FIELDS = ("token_ids", "prompt_token_ids", "generation_token_ids", "generation_log_probs")
 """What servers for training add to a reply, at any level."""
@@ -145,19 +146,38 @@ def _joined_blocks(items: list[Any]) -> list[Any]:
 
 
 def _standard_usage(usage: dict[str, Any]) -> dict[str, Any] | None:
+    """With the counts where OpenAI puts them, and each a whole number."""
     if not usage:
         return None
-    usage, details = dict(usage), usage.get("prompt_tokens_details") or {}
-    if (
-        cached := details.get("cached_tokens")
-        or usage.get("prompt_cache_hit_tokens")
-        or usage.get("cached_tokens")
-    ):
-        usage["prompt_tokens_details"] = {**details, "cached_tokens": cached}
+    details = usage.get("prompt_tokens_details") or {}
+    sent, received, total = (
+        _count(usage.get(f"{kind}_tokens")) for kind in ("prompt", "completion", "total")
+    )
     # Some servers count reasoning, which is paid for as output, only in the total.
-    if (sent := usage.get("prompt_tokens")) and (total := usage.get("total_tokens")):
-        usage["completion_tokens"] = max(usage.get("completion_tokens") or 0, total - sent)
-    return usage
+    if sent:
+        received = max(received, total - sent)
+    read = _count(
+        details.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("cached_tokens")
+    )
+    written = _count(
+        details.get("cache_write_tokens"),
+        details.get("cache_creation_input_tokens"),
+        usage.get("cache_creation_input_tokens"),
+    )
+    counts = {
+        "prompt_tokens": sent,
+        "completion_tokens": received,
+        "total_tokens": max(total, sent + received),
+    }
+    if read or written or details:
+        cache = {"cached_tokens": read, "cache_write_tokens": written}
+        return {**usage, **counts, "prompt_tokens_details": {**details, **cache}}
+    return {**usage, **counts}
+
+
+def _count(*places: object) -> int:
+    """The first of these that holds a count."""
+    return int(next(filter(None, map(amount_of, places)), 0))
 
 
 def without_tokens(metadata: dict[str, Any]) -> dict[str, Any]:

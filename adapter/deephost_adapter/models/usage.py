@@ -1,25 +1,54 @@
 """The tokens and the cost of one reply."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.utils import count_tokens_approximately
 
 from deephost.types.results import RunUsage
 from deephost_config.models import PriceConfig
 
+_COST_KEYS = ("cost", "cost_usd", "total_cost", "response_cost")
 
-def usage_of(message: AIMessage, price: PriceConfig | None) -> RunUsage:
-    tokens: dict[str, Any] = dict(message.usage_metadata or {})
-    sent, received = tokens.get("input_tokens", 0), tokens.get("output_tokens", 0)
+
+def amount_of(value: object) -> float:
+    """A count or a cost that a provider gave, perhaps as text. 0 for anything that cannot be one."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return 0
+    try:
+        amount = float(value)
+    except (ValueError, OverflowError):
+        return 0
+    return amount if 0 < amount < math.inf else 0
+
+
+def has_token_counts(reply: AIMessage) -> bool:
+    """No request is empty, so a count of 0 means that the provider did not count."""
+    sent, received = _reported_tokens(reply)
+    return bool(sent and (received or not (reply.text or reply.tool_calls)))
+
+
+def usage_of(
+    reply: AIMessage,
+    price: PriceConfig | None,
+    request: tuple[Sequence[BaseMessage], list[Any]] | None = None,
+) -> RunUsage:
+    """Given the `request`'s messages and tools, it estimates the counts that the provider left out."""
+    sent, received = _reported_tokens(reply)
+    if request and not has_token_counts(reply):
+        messages, tools = request
+        sent = sent or count_tokens_approximately([*messages, str(tools)])
+        received = received or count_tokens_approximately([reply])
+    tokens: Mapping[str, Any] = reply.usage_metadata or {}
     details = tokens.get("input_token_details") or {}
     # OpenAI's keys start with the service tier, and Anthropic counts writes by how long they are kept.
     read = _count(details, "cache_read")
     written = _count(details, "cache_creation") or _count(details, "_input_tokens")
-    cost = _reported_cost(message.response_metadata)
-    if cost is None and price and tokens:
-        cost = (
+    by_price = None
+    if price and sent:
+        by_price = (
             max(sent - read - written, 0) * price.input
             + read * (price.input if price.cached_input is None else price.cached_input)
             + written * (price.input if price.cache_write is None else price.cache_write)
@@ -29,20 +58,34 @@ def usage_of(message: AIMessage, price: PriceConfig | None) -> RunUsage:
         input_tokens=sent,
         cached_input_tokens=read,
         output_tokens=received,
-        total_tokens=tokens.get("total_tokens") or sent + received,
-        cost_usd=cost,
+        total_tokens=max(tokens.get("total_tokens", 0), sent + received),
+        cost_usd=_cost(reply.response_metadata, by_price),
         model_calls=1,
     )
 
 
+def _reported_tokens(reply: AIMessage) -> tuple[int, int]:
+    tokens: Mapping[str, Any] = reply.usage_metadata or {}
+    return int(amount_of(tokens.get("input_tokens"))), int(amount_of(tokens.get("output_tokens")))
+
+
 def _count(details: Mapping[str, int | None], suffix: str) -> int:
-    return sum(count or 0 for key, count in details.items() if key.endswith(suffix))
+    return sum(int(amount_of(count)) for key, count in details.items() if key.endswith(suffix))
 
 
-def _reported_cost(metadata: dict[str, Any]) -> float | None:
-    for source in (metadata.get("token_usage"), metadata.get("usage"), metadata):
-        for key in ("cost", "cost_usd", "total_cost"):
-            cost = source.get(key) if isinstance(source, dict) else None
-            if isinstance(cost, int | float) and 0 <= cost < math.inf:
-                return float(cost)
-    return None
+def _cost(metadata: dict[str, Any], by_price: float | None) -> float | None:
+    """The reported cost, or else `by_price`. A reported 0 is none: gateways give it for what they do not bill."""
+    for usage in (metadata.get("token_usage"), metadata.get("usage"), metadata):
+        if not isinstance(usage, dict):
+            continue
+        billed = next(filter(None, (amount_of(usage.get(key)) for key in _COST_KEYS)), 0)
+        details = usage.get("cost_details")
+        upstream = amount_of(details.get("upstream_inference_cost")) if isinstance(details, dict) else 0
+        # With the user's own key (BYOK), a gateway bills only its fee, and the model's provider the rest.
+        # Otherwise the upstream cost is a part of what was billed.
+        if usage.get("is_byok", upstream > billed):
+            rest = upstream or by_price
+            return None if rest is None else billed + rest
+        if billed:
+            return billed
+    return by_price
