@@ -20,6 +20,8 @@ _OFFICE = ("application/msword", "application/vnd.ms-*", "application/vnd.openxm
 BLANK_REASONING = {"reasoning_content": " "}
 NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
+CACHE_CONTROL = {"type": "ephemeral"}
+
 
 @dataclass(frozen=True)
 class Form:
@@ -47,6 +49,8 @@ class Form:
     """Fields that every earlier reply must have, with the value for a reply that has none."""
     call_needs: Mapping[str, Any] = field(default_factory=dict)
     """The same, for the first tool call of each reply."""
+    cache_marks: bool = False
+    """The model caches a prompt only if the request asks for that, with `cache_control`."""
 
 
 _CHAT = Form(media=(*IMAGES, _PDF, "audio/wav", "audio/mpeg"), max_tools=128)
@@ -84,6 +88,8 @@ class Provider:
     """The variable in which its harness profile takes the share of the window at which to summarize."""
     signals_end: bool = False
     """Whether a stream always says why it ended, so that one which does not was cut."""
+    cache_arguments: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments of a call that ask for caching. Deep Agents itself asks Anthropic and Bedrock."""
     usual: Mapping[str, str] | None = None
     """The role that `--model provider:name` stands for. By default, its key is in PROVIDER_API_KEY."""
 
@@ -97,12 +103,19 @@ class Provider:
 
 
 _KEYLESS = {"auth": "none"}
-_OPENAI_KIND = Provider(("langchain_openai",), client="openai", form=_CHAT, has_apis=True, signals_end=True)
+_OPENAI_KIND = Provider(
+    ("langchain_openai",),
+    client="openai",
+    form=_CHAT,
+    has_apis=True,
+    signals_end=True,
+    cache_arguments={"cache_marks": True},
+)
 _AWS = Provider(("langchain_aws",), form=_CLAUDE, own_variables=("AWS_",), usual=_KEYLESS)
 _NAMED_AFTER_PROVIDER = (
-    "azure_ai baseten cohere deepseek fireworks groq ibm litellm meta openrouter perplexity together "
-    "upstage xai"
+    "azure_ai baseten cohere deepseek fireworks groq ibm meta perplexity together upstage xai"
 )
+_LITELLM_CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 
 PROVIDERS: dict[str, Provider] = {
     **{name: Provider((f"langchain_{name}",)) for name in _NAMED_AFTER_PROVIDER.split()},
@@ -141,6 +154,10 @@ PROVIDERS: dict[str, Provider] = {
     ),
     "google_vertexai": Provider(("langchain_google_vertexai",), form=_GEMINI, usual=_KEYLESS),
     "huggingface": Provider(("langchain_huggingface",), usual={"api_key_env": "HF_TOKEN"}),
+    "litellm": Provider(
+        ("langchain_litellm",), cache_arguments={"cache_control_injection_points": _LITELLM_CACHE_POINTS}
+    ),
+    "openrouter": Provider(("langchain_openrouter",), cache_arguments={"cache_control": CACHE_CONTROL}),
     "mistralai": Provider(
         ("langchain_mistralai",), form=Form(strict_order=True), usual={"api_key_env": "MISTRAL_API_KEY"}
     ),
@@ -155,8 +172,8 @@ PROVIDERS: dict[str, Provider] = {
 
 _OPENAI_HOST = "api.openai.com"
 
-# Each pattern is searched for in "HOST MODEL". These rows only spare a refused request: an endpoint that has
-# none is found out by what it refuses.
+# Each pattern is searched for in "HOST MODEL". But for caching, these rows only spare a refused request: an
+# endpoint that has none is found out by what it refuses.
 _ENDPOINTS: dict[str, dict[str, Any]] = {
     r"^(api\.openai\.com|\S+\.azure\.com) ": {"max_tokens_field": "max_completion_tokens"},
     r"^api\.deepseek\.com ": {"reply_needs": BLANK_REASONING, "forced_choice": False},
@@ -164,6 +181,8 @@ _ENDPOINTS: dict[str, dict[str, Any]] = {
     r"^generativelanguage\.googleapis\.com ": {"call_needs": NO_SIGNATURE},
     r"^api\.mistral\.ai | .*(mistral|devstral|ministral|magistral|codestral)": {"strict_order": True},
     r" .*claude-((opus|sonnet)-5[-.][56]|(fable|mythos)-5[-.][12])": {"forced_choice": False},
+    r" .*(claude|\b(opus|sonnet|haiku)\b)": {"cache_marks": True},
+    r"^openrouter\.ai (qwen/|deepseek/deepseek-v3\.2)": {"cache_marks": True},
 }
 
 

@@ -11,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from deephost_adapter.compat.built_in_tools import built_in_key
+from deephost_adapter.models.cache_marks import add_cache_marks
 from deephost_adapter.models.sending.marks import OPAQUE
 from deephost_config.providers import Api
 
@@ -39,7 +40,12 @@ class WritesRequests(BaseChatOpenAI):
         return {**params, "ls_provider": self.profile_provider} if self.profile_provider else params
 
     def _get_request_payload(
-        self, input_: LanguageModelInput, *, fields: Mapping[str, str | None] | None = None, **kwargs: Any
+        self,
+        input_: LanguageModelInput,
+        *,
+        fields: Mapping[str, str | None] | None = None,
+        cache_marks: bool = False,
+        **kwargs: Any,
     ) -> dict[str, Any]:
         """`fields` renames fields of the request, or with None leaves them out."""
         payload = super()._get_request_payload(input_, **kwargs)
@@ -48,10 +54,13 @@ class WritesRequests(BaseChatOpenAI):
                 payload[new_name] = value
         if "input" in payload:
             payload["input"] = [_as_specified(item) for item in payload["input"]]
-            return _with_bulk_unwalked(payload, "input")
-        for message, sent in zip(self._convert_input(input_).to_messages(), payload["messages"], strict=True):
-            _complete(sent, message.additional_kwargs.get(OPAQUE, {}))
-        return _with_bulk_unwalked(payload, "messages")
+        else:
+            messages = self._convert_input(input_).to_messages()
+            for message, sent in zip(messages, payload["messages"], strict=True):
+                _complete(sent, message.additional_kwargs.get(OPAQUE, {}))
+        if cache_marks:
+            add_cache_marks(payload)
+        return _with_bulk_unwalked(payload, "input" if "input" in payload else "messages")
 
 
 def _converted(tool: Any) -> Any:

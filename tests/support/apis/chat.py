@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, and the quirks of the services that copy it."""
 
+import copy
 import re
 from itertools import pairwise
 
@@ -34,6 +35,8 @@ def check(body, server):
         QUIRKS[quirk](body)
     standard = {key: value for key, value in body.items() if key not in _VLLM_PARAMETERS}
     standard["messages"] = [_without_own_fields(message, server) for message in body["messages"]]
+    if "openrouter" in server.quirks:
+        standard["messages"] = _without_cache_marks(standard["messages"])
     streams = body.get("stream")
     check_type(
         standard,
@@ -46,6 +49,16 @@ def check(body, server):
     check_functions([tool["function"] for tool in body.get("tools", ())])
     for index, message in enumerate(body["messages"]):
         _check_message(index, message)
+
+
+def _without_cache_marks(messages):
+    """It takes up to four, each on a text that is not empty."""
+    messages = copy.deepcopy(messages)
+    parts = [part for message in messages for part in parts_of(message.get("content"))]
+    marked = [part for part in parts if part.pop("cache_control", None)]
+    require(len(marked) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+    require(all(part.get("text") for part in marked), "cache_control cannot be set for empty text blocks")
+    return messages
 
 
 def _without_own_fields(message, server):

@@ -36,6 +36,8 @@ def tool_names(body):
 def check(body, server):
     from openai.types.responses import response_create_params as params
 
+    if "openrouter" in server.quirks:
+        body = {key: value for key, value in body.items() if key != "cache_control"}
     streams = body.get("stream")
     check_type(
         body, params.ResponseCreateParamsStreaming if streams else params.ResponseCreateParamsNonStreaming
