@@ -1,6 +1,6 @@
 """`Fabric`: where every use of deephost begins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +74,7 @@ class Fabric(StoredRuntimes):
         env: Mapping[str, str] | None = None,
         tools: Tools | None = None,
         seed_workspace: PathLike | None = None,
+        seed_exclude: Iterable[PathLike] = (),
         gate: ModelGate | None = None,
         on_network_request: NetworkHandler | None = None,
         overrides: object = None,
@@ -87,7 +88,8 @@ class Fabric(StoredRuntimes):
 
         `name` resumes the runtime of that name, or creates it. `history` is a new runtime's earlier messages,
         in OpenAI's format. `wait_seconds` is how long to wait for a runtime that is open elsewhere.
-        `seed_workspace` is a folder that a new runtime's own workspace starts as a copy of.
+        `seed_workspace` is a folder that a new runtime's own workspace starts as a copy of, without the
+        paths in `seed_exclude`.
         `tools` are plain functions, sync or async, that the agent may call. They run in this process.
         `on_network_request` is awaited with each `host:port` that a command tries and the allow list lacks.
 
@@ -104,8 +106,19 @@ class Fabric(StoredRuntimes):
             )
             earlier = None if history is None else read_history(history)
             seed = None if seed_workspace is None else Path(seed_workspace).expanduser().resolve()
+            if isinstance(seed_exclude, str | Path):
+                raise error_for("config_invalid", "seed_exclude= must be a list of paths.")
+            excluded = [(seed / path).resolve() for path in seed_exclude] if seed else []
             opening = Opening(
-                resume, fork, at_turn, name, {} if labels is None else labels, earlier, wait_seconds, seed
+                resume,
+                fork,
+                at_turn,
+                name,
+                {} if labels is None else labels,
+                earlier,
+                wait_seconds,
+                seed,
+                excluded,
             )
             plan, functions = make_plan(config, base_dir, env), read_functions(tools)
             questions = QuestionHandlers({"network": on_network_request})

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -27,12 +27,12 @@ def check_seed(plan: RunPlan, seed: Path) -> None:
         raise error_for("config_invalid", f"seed_workspace={str(seed)!r} is not a folder.")
 
 
-def seed_workspace(plan: RunPlan, folder: Path, seed: Path) -> None:
+def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Path]) -> None:
     """Unless the runtime has its workspace already. It appears whole."""
     if not (folder / _OWN).exists():
         shutil.rmtree(draft := folder / "tmp-workspace", ignore_errors=True)
         with storing(f"{seed} cannot be copied"):
-            write_folder(list_folder(seed, {str(plan.artifacts)}), draft)
+            write_folder(list_folder(seed, {str(plan.artifacts), *map(str, exclude)}), draft)
             draft.rename(folder / _OWN)
 
 

@@ -44,7 +44,7 @@ def _open(plan: RunPlan, store: Store, opening: Opening) -> Opened:
     opened = open_runtime(store, opening, plan.agent_name)
     try:
         if opening.seed:
-            seed_workspace(plan, opened.runtime.folder, opening.seed)
+            seed_workspace(plan, opened.runtime.folder, opening.seed, opening.seed_exclude)
     except BaseException:
         opened.undo()
         raise

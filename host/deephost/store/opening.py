@@ -1,6 +1,6 @@
 """The ways to come to own a runtime: new, resumed, forked or by name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +26,8 @@ class Opening:
     wait_seconds: float = 0
     seed: Path | None = None
     """What a runtime's own workspace starts as a copy of."""
+    seed_exclude: Collection[Path] = ()
+    """Real paths that the copy leaves out."""
 
     def __post_init__(self) -> None:
         for pair in (("resume", "fork"), ("resume", "name"), ("resume", "history"), ("fork", "history")):

@@ -66,6 +66,7 @@ def serve(
         port=port,
         api_key=key and key.strip(),
         auth=auth,
+        env_files=[env_file.expanduser()] if env_file else [],
         cors_origins=cors or (),
         shared_workspace=shared_workspace,
         allow_unconfined_shell=allow_unconfined_shell,

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
+from deephost.frontends.server.env_files import own_env_files
 from deephost.frontends.server.errors import cannot_serve
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.records import Thread
@@ -25,6 +26,8 @@ class Agent:
         self.name, self.description = plan.agent_name, config.metadata.description
         self.base_dir, self.artifacts, self.workspace = plan.base_dir, plan.artifacts, plan.workspace
         self.database = database_for(plan)
+        self.env_files = own_env_files(plan, settings)
+        """Also those of the server's other agents, once all are loaded."""
         self.idle_seconds = config.runtime.idle_seconds or settings.limits.idle_seconds
         self.shares_workspace = bool(settings.shared_workspace and plan.workspace)
         rules = config.harness.read_settings().permissions
@@ -45,6 +48,7 @@ class Agent:
             history=history or None,
             env=user.env,
             seed_workspace=None if self.shares_workspace else self.workspace,
+            seed_exclude=self.env_files,
             wait_seconds=WAIT_FOR_RUNTIME_SECONDS,
         )
 
@@ -92,6 +96,19 @@ def _check_store(agents: Sequence[Agent], settings: Settings) -> None:
         raise cannot_serve("With runtime.store, the list of threads is in that database. Leave out --state.")
 
 
+def _withhold_env_files(agents: Sequence[Agent]) -> None:
+    """A thread's copy of the workspace leaves them out. A shared workspace must not hold one."""
+    files = {file for agent in agents for file in agent.env_files}
+    for agent in agents:
+        agent.env_files = files
+        for file in files:
+            if agent.shares_workspace and agent.workspace in file.parents:
+                raise cannot_serve(
+                    f"{file} holds the server's variables, and lies in the shared workspace of "
+                    f"{agent.name!r}, where every user could read it. Move it out."
+                )
+
+
 def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str, Agent]:
     agents: dict[str, Agent] = {}
     for config in configs:
@@ -108,6 +125,7 @@ def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str
             if check.status == "fail" and not users_may_bring_it:
                 raise cannot_serve(f"{agent.name!r} cannot start. {check}")
     _check_store(list(agents.values()), settings)
+    _withhold_env_files(list(agents.values()))
     stores = [*(agent.artifacts for agent in agents.values()), *filter(None, [settings.state])]
     for agent in agents.values():
         for store in stores:

@@ -29,6 +29,7 @@ class Settings:
     port: int = 2024
     api_key: str | None = field(default=None, repr=False)
     auth: str | None = None
+    env_files: Sequence[Path] = ()
     cors_origins: Sequence[str] = ()
     shared_workspace: bool = False
     allow_unconfined_shell: bool = False
