@@ -1,6 +1,10 @@
-"""Random conversations, after which a plain turn must succeed. Each seed always plays the same one."""
+"""Random conversations, after which a plain turn must succeed and know what the first turn said.
+
+Each seed always plays the same one.
+"""
 
 import asyncio
+import json
 import random
 from contextlib import ExitStack
 
@@ -21,6 +25,30 @@ FILES = {
     "e.txt": b"POISON",
 }
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
+FACT = "The code is 4711."
+TOO_LONG = [
+    "The input token count exceeds the maximum number of tokens allowed.",
+    "Trop long.",
+    "Bad request.",
+]
+
+
+def summary_of(request):
+    """A summary holds the fact only if the model was shown it."""
+    return f"A summary. {FACT if FACT in request.last else ''}"
+
+
+class Gateway:
+    """Refuses requests past a size, in words of its own, and a share of all requests."""
+
+    def __init__(self, chance, limit):
+        self.chance, self.limit, self.failing = random.Random(chance.random()), limit, 0
+        self.too_long = Reply(chance.choice(TOO_LONG), status=chance.choice([400, 413, 422]))
+
+    def __call__(self, request):
+        if self.chance.random() < self.failing:
+            return Reply("Provider returned error", status=400)
+        return self.too_long if len(json.dumps(request.body)) > self.limit else None
 
 
 class Player:
@@ -30,11 +58,15 @@ class Player:
         self.chance, self.runtime, self.server, self.workspace = chance, runtime, server, workspace
 
     async def say(self, text, *replies):
-        """A summary, which has no tools, does not use up a reply."""
+        """A summary, which has no tools, does not use up a reply. Nor does a probe."""
         waiting = list(replies)
-        self.server.otherwise = lambda request: (
-            waiting.pop(0) if request.tools and waiting else self.reply("Fine.")
-        )
+
+        def answer(request):
+            if not request.tools:
+                return summary_of(request)
+            return waiting.pop(0) if waiting and not request.is_probe else self.reply("Fine.")
+
+        self.server.otherwise = answer
         if self.chance.random() < 0.5:
             return await self.runtime.invoke(input=text)
         return await self.runtime.stream(input=text).result()
@@ -65,13 +97,19 @@ class Player:
     async def meet_an_outage(self):
         await self.say("Try.", self.some_calls(), Reply("down", status=503))
 
+    async def meet_a_failing_gateway(self):
+        self.server.gateway.failing = self.chance.choice([0.3, 0.6, 0.8, 1])
+        for _ in range(2):
+            await self.say("Try again.", self.some_calls())
+        self.server.gateway.failing = 0
+
     async def cancel(self):
         reached, stuck = [], hang(self.chance.choice(["", "Half a "]))
         first = [self.some_calls()] * self.chance.randint(0, 1)
 
         def answer(request):
-            if not request.tools:
-                return "A summary."
+            if not request.tools or request.is_probe:
+                return summary_of(request)
             if first:
                 return first.pop()
             reached.append(request)
@@ -97,7 +135,8 @@ class Player:
         be_refused,
         meet_an_outage,
         cancel,
-        fill_the_window,
+        *[meet_a_failing_gateway] * 2,
+        *[fill_the_window] * 2,
         edit_the_memory,
     )
 
@@ -114,13 +153,18 @@ async def test_a_plain_turn_succeeds_after_any_conversation(fabric, config, work
         for endpoint in (first, second, first):
             server = servers[endpoint]
             server.forbidden = ["POISON"]
-            aim(config, server, endpoint, context_window=20_000)
+            window = chance.choice([20_000, None])
+            server.gateway = Gateway(chance, limit=200_000 if window else 65_000)
+            aim(config, server, endpoint, context_window=window)
             async with fabric.start_runtime(config, resume=runtime_id) as runtime:
                 player, moves = Player(chance, runtime, server, workspace), chance.choices(Player.MOVES, k=4)
+                if runtime_id is None:
+                    await player.say(FACT)
                 for move in moves:
                     await move(player)
                 result = await player.say("Are you there?")
             story = (endpoint, [move.__name__ for move in moves], server.refusals)
             assert (result.error, result.output.response) == (None, "Fine."), story
             assert server.requests[-1].last.endswith("Are you there?"), story
+            assert FACT in json.dumps(server.requests[-1].body), story
             runtime_id = result.runtime_id

@@ -1,12 +1,15 @@
 """No stored message can fail every later turn."""
 
 import json
+import re
 import shutil
+import sqlite3
+import zlib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from deephost_adapter.models.sending.search import MOST_REQUESTS
 from tests.support.configs import deepagents
 from tests.support.content_server import PNG, encoded
 from tests.support.endpoints import aim, resumed_turn
@@ -44,7 +47,7 @@ async def test_one_broken_image_costs_no_other(fabric, config, model, workspace)
     (workspace / "bad.png").write_bytes(b"\xff no image")
     model.will(READS_THE_PICTURE, call("read_file", file_path="/bad.png"), READS_THE_PICTURE, "done")
     result = await fabric.run(config, input="go")
-    assert (result.output.response, len(model.refusals)) == ("done", 1)
+    assert result.output.response == "done"
     assert json.dumps(model.requests[-1].body).count(encoded(PNG)) == 2
 
 
@@ -75,9 +78,9 @@ async def test_an_input_that_is_refused_outright_fails_its_own_turn_only(fabric,
     async with fabric.start_runtime(config) as runtime:
         await runtime.invoke(input="Remember 42.")
         refused = await runtime.invoke(input="POISON")
-        assert (refused.error.code, len(model.requests) <= 2 + MOST_REQUESTS) == ("model_rejected", True)
+        assert refused.error.code == "model_rejected"
         after = await runtime.invoke(input="And now?")
-    assert "without earlier input that got no answer" in after.warnings[0]
+    assert "earlier input that it refuses" in after.warnings[0]
     assert model.requests[-1].inputs[::2] == ["Remember 42.", "And now?"]
     assert "POISON" in str(after.output.messages)
 
@@ -108,7 +111,7 @@ async def test_what_was_left_out_is_remembered_when_the_first_reply_after_it_is_
         await runtime.invoke(input="POISON")
         await runtime.stream(input="a").result()
         result = await runtime.invoke(input="b")
-    assert (result.error, len(model.requests) - len(model.refusals)) == (None, 3)
+    assert result.error is None
     del model.refusals[:]
     assert (await resumed_turn(fabric, config, result.runtime_id, "c")).error is None
     assert model.refusals == []
@@ -117,10 +120,12 @@ async def test_what_was_left_out_is_remembered_when_the_first_reply_after_it_is_
 async def test_a_tool_result_that_is_refused_is_left_out(fabric, config, model, workspace):
     (workspace / "a.txt").write_text("POISON")
     model.forbidden = ["POISON"]
-    model.will(call("read_file", file_path="/a.txt"))
+    (workspace / "b.txt").write_text("harmless")
+    model.will([call("read_file", file_path=path) for path in ("/b.txt", "/a.txt")])
     result = await fabric.run(config, input="go")
+    assert "harmless" in str(model.requests[-1].body)
     assert result.output.response == "echo: [Left out, as the model's provider refused it.]"
-    assert "without the latest tool results" in result.warnings[0]
+    assert "without the tool result" in result.warnings[0]
 
 
 async def test_a_summary_leaves_out_the_part_that_is_refused(fabric, config, model):
@@ -136,14 +141,108 @@ async def test_a_summary_leaves_out_the_part_that_is_refused(fabric, config, mod
     assert "Summary: True" in model.requests[-1].inputs[0]
 
 
-async def test_earlier_turns_are_given_up_only_after_a_turn_has_failed(fabric, config, model):
+async def test_an_old_message_that_is_now_refused_costs_no_other(fabric, config, model):
+    model.otherwise = lambda request: "Noted." if request.tools else f"Summary: {'42' in request.last}"
     async with fabric.start_runtime(config) as runtime:
-        await runtime.invoke(input="POISON")
+        for text in ("Remember 42.", "POISON", "Hello."):
+            await runtime.invoke(input=text)
         model.forbidden = ["POISON"]
-        results = [await runtime.invoke(input=text) for text in "abc"]
-    assert [result.status for result in results] == ["failed", "succeeded", "succeeded"]
-    assert "without any of the earlier turns" in results[1].warnings[0]
-    assert model.requests[-1].inputs == ["b", "c"]
+        results = [await runtime.invoke(input=text) for text in "ab"]
+    assert [result.error for result in results] == [None, None]
+    assert "Summary: True" in model.requests[-1].inputs[0]
+
+
+def failing(times):
+    """A gateway that answers 400 so many times, whatever it is sent."""
+    failures = [Reply("Provider returned error", status=400)] * times
+    return lambda request: failures.pop() if failures else None
+
+
+@pytest.mark.parametrize("times", [1, 2, 3, 4, 6, 9, 20])
+async def test_a_gateway_that_fails_for_a_while_costs_no_history(fabric, config, model, workspace, times):
+    (workspace / "a.txt").write_text("The door is green.")
+    (workspace / "a.png").write_bytes(PNG)
+
+    def read_and_fail(request):
+        model.gateway = failing(times)
+        return [call("read_file", file_path="/a.txt"), READS_THE_PICTURE]
+
+    model.will("Noted.", read_and_fail)
+    async with fabric.start_runtime(config) as runtime:
+        results = [await runtime.invoke(input=text) for text in ("Remember 42.", *"abcdefg")]
+    assert (results[-1].error, [result.warnings for result in results]) == (None, [[]] * 8)
+    assert model.requests[-1].inputs[0] == "Remember 42."
+    body = json.dumps(model.requests[-1].body)
+    assert "The door is green." in body and encoded(PNG) in body
+
+
+async def test_a_gateway_that_refuses_everything_is_retried(fabric, config, model):
+    config["models"]["default"]["max_retries"] = 1
+    model.gateway = failing(6)
+    assert (await fabric.run(config, input="go")).output.response == "echo: go"
+
+
+async def test_a_summary_loses_nothing_to_a_gateway_that_fails(fabric, config, model):
+    model.otherwise = lambda request: "Noted." if request.tools else f"Summary: {'42' in request.last}"
+    async with fabric.start_runtime(config) as runtime:
+        for text in ("Remember 42.", "Hello."):
+            await runtime.invoke(input=text)
+        model.gateway = failing(9)
+        results = [await runtime.compact() for _ in range(2)]
+        await runtime.invoke(input="And now?")
+    assert [(result.status, result.warnings) for result in results] == [("failed", []), ("succeeded", [])]
+    assert "Summary: True" in model.requests[-1].inputs[0]
+
+
+async def test_probes_are_not_streamed(fabric, config, model, workspace):
+    (workspace / "a.txt").write_text("POISON")
+    model.forbidden = ["POISON"]
+    model.will(call("read_file", file_path="/a.txt"), "done")
+    async with fabric.start_runtime(config) as runtime:
+        texts = [event.text async for event in runtime.stream(input="go") if event.type == "text"]
+    assert any(request.is_probe for request in model.requests)
+    assert texts == ["done"]
+
+
+async def test_a_form_that_is_refused_without_a_hint_is_found(fabric, config, model):
+    refusal = Reply("Bad request.", status=400)
+    model.gateway = lambda request: refusal if any(m["role"] == "tool" for m in request.messages) else None
+    model.will(call("ls", path="/"), "listed")
+    result = await fabric.run(config, input="go")
+    assert (result.output.response, "tool calls as text" in result.warnings[0]) == ("listed", True)
+
+
+ORIGIN = re.compile(rb"(?<=origin.)[0-9a-f]{12}", re.DOTALL)
+
+
+def stored_values(folder):
+    with closing(sqlite3.connect(folder / "checkpoints.sqlite")) as store:
+        rows = store.execute("SELECT rowid, type, value FROM writes").fetchall()
+    return [(row, kind, zlib.decompress(data) if kind.endswith("zlib") else data) for row, kind, data in rows]
+
+
+async def test_what_the_second_release_left_out_by_guessing_comes_back(fabric, config, model, tmp_path):
+    """Release 0.2.0 stored it. After a gateway's errors it withheld a tool result, and then all earlier turns."""
+    artifacts = tmp_path / "artifacts"
+    (stored,) = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "cut", artifacts).iterdir()
+    # What was left out holds for one address, so the replies are made those of this test's server.
+    fresh = artifacts / (await fabric.run(config, input="Hello.")).runtime_id
+    origin = ORIGIN.search(b"".join(data for _, _, data in stored_values(fresh)))[0]
+    with closing(sqlite3.connect(stored / "checkpoints.sqlite")) as store, store:
+        for row, kind, data in stored_values(stored):
+            moved = ORIGIN.sub(origin, data)
+            value = zlib.compress(moved) if kind.endswith("zlib") else moved
+            store.execute("UPDATE writes SET value = ? WHERE rowid = ?", (value, row))
+
+    assert (await resumed_turn(fabric, config, stored.name, "Still there?")).error is None
+    assert model.requests[-1].inputs == [
+        "Remember 42.",
+        "Read a.txt.",
+        "Are you up?",
+        "And now?",
+        "Still there?",
+    ]
+    assert "The door is green." in str(model.requests[-1].body)
 
 
 @pytest.mark.parametrize("endpoint", ["chat", "responses", "claude", "deepseek", "mistral", "gemini"])

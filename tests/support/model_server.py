@@ -57,6 +57,10 @@ class Request:
         return text_of(self.messages[-1])
 
     @property
+    def is_probe(self):
+        return self.last.endswith("Reply with the one word OK.") and "tests the connection" in self.last
+
+    @property
     def system(self):
         return "".join(text_of(message) for message in self.messages if message["role"] == "system")
 
@@ -129,12 +133,14 @@ class ModelServer(LoopbackServer):
     Each counts as 10 tokens in and 5 out, unless it says otherwise.
 
     `quirks` makes it act as one service does: see `apis/chat.py` and `apis/claude.py`. `forbidden` holds texts
-    for which a request is refused with no reason given. `refusals` lists why requests were refused.
+    for which a request is refused with no reason given. `refusals` lists why requests were refused. `gateway`
+    sees each request first, and may give a `Reply` in place of the model's. A probe uses up no queued reply.
     """
 
     def __init__(self, *quirks):
         super().__init__(_Handler)
         self.quirks, self.forbidden, self.refusals = set(quirks), [], []
+        self.gateway = lambda request: None
         self.given = []  # The opaque values in its replies.
         self.url = f"{self.origin}/v1"
         self.requests = []
@@ -147,6 +153,10 @@ class ModelServer(LoopbackServer):
 
     def reply_to(self, request):
         self.requests.append(request)
+        reply = self.gateway(request)
+        if reply:
+            self.refusals.append(reply.text)
+            return reply
         try:
             request.api.check(request.body, self)
             check_calls_are_answered(request.messages)
@@ -155,7 +165,7 @@ class ModelServer(LoopbackServer):
         except Refused as refusal:
             self.refusals.append(str(refusal))
             return Reply(str(refusal), status=refusal.status)
-        reply = self._queue.popleft() if self._queue else self.otherwise
+        reply = self._queue.popleft() if self._queue and not request.is_probe else self.otherwise
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, str):
             return Reply(reply)

@@ -12,6 +12,7 @@ from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.sending.content import takes
+from deephost_adapter.models.sending.edits import unanswered
 
 
 def with_attached_text(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
@@ -29,7 +30,9 @@ def check_attachments(messages: Sequence[AnyMessage], model: Model) -> None:
     given = current_scope().turn.request.message
     if not (media := [file for file in given.attachments if not file.is_text]):
         return
-    for message in model.endpoint.edited([message for message in messages if message.id == given.id]):
+    for message in model.endpoint.edited(
+        [message for message in unanswered(messages) if message.id == given.id]
+    ):
         kept = [block for block in message.content if isinstance(block, dict) and "base64" in block]
         refused = [file for file in media if not takes(model.endpoint.form.media, file.media_type)]
         if refused := refused or (media if len(kept) < len(media) else []):

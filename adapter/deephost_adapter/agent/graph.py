@@ -35,7 +35,7 @@ from deephost_adapter.middleware.replies import response_strategy
 from deephost_adapter.middleware.shortcuts import CachedToolSchemas, NoHistoryRewrite, drop_shared_state
 from deephost_adapter.middleware.stale_writes import StaleWrites
 from deephost_adapter.middleware.steering import Steering
-from deephost_adapter.middleware.summaries import summarization
+from deephost_adapter.middleware.summaries import Summarization
 from deephost_adapter.middleware.tool_calls import ToolCalls
 from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import Observer
@@ -138,7 +138,7 @@ class GraphBuilder:
         middleware: list[Middleware] = [
             CachedToolSchemas(),
             Rendering(model),
-            summarization(model, environment.backend),
+            Summarization(model, environment.backend),
             NoHistoryRewrite(),
             *([CurrentServerTools(self._toolbox)] if self._toolbox.servers else ()),
             tracker,

@@ -213,7 +213,7 @@ class DeepAgent:
         try:
             if done.status in ("failed", "cancelled"):
                 await self._thread.roll_back()
-                overflowed = bool(done.error and done.error.code == "context_overflow")
+                overflowed = bool(done.error and done.error.metadata.get("input_too_large"))
                 await self._thread.close_off(
                     turn.interrupted_reply, overflowed, turn.as_messages(turn.request.steering)
                 )

@@ -9,10 +9,12 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, SystemMessage
 
 from deephost_adapter.agent.attachments import check_attachments, with_attached_media
-from deephost_adapter.agent.turn import current_scope
+from deephost_adapter.agent.turn import acting, current_scope
 from deephost_adapter.compat import stack
 from deephost_adapter.middleware.handlers import ModelHandler
+from deephost_adapter.models.budget import Budget, estimate_prompt
 from deephost_adapter.models.build import Model
+from deephost_adapter.models.errors import Overflow
 from deephost_adapter.models.sending.render import render
 from deephost_adapter.models.sending.schemas import with_plain_schema
 from deephost_adapter.models.sending.search import Attempt
@@ -31,6 +33,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
         if not self._model.is_like(request.model):
             return await handler(_for_any_model(request))
+        self._check_size(request)
         if not self._model.config.traits.real:
             return await handler(request)
         scope = current_scope()
@@ -42,7 +45,10 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
             warn(too_many)
 
         async def call(attempt: Attempt) -> ModelResponse[Any]:
-            return await handler(_as_attempted(request, attempt, answer))
+            if not attempt.is_probe:
+                return await handler(_as_attempted(request, attempt, answer))
+            with acting(scope, summarizing=True):
+                return await handler(_as_attempted(request, attempt, answer))
 
         messages = with_attached_media(request.messages)
         check_attachments(messages, self._model)
@@ -50,6 +56,16 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         response = await self._model.endpoint.send(history, call, warn, scope.turn.redactor, bool(answer))
         check_attachments(messages, self._model)  # Its refusal may have shown only now.
         return response
+
+    def _check_size(self, request: ModelRequest[Any]) -> None:
+        """Measures the prompt, which is whole only here. Some servers would cut a request that is too long."""
+        model = self._model
+        prompt = estimate_prompt(request)
+        model.prompt_tokens[current_scope().agent] = prompt
+        budget = Budget.of(model, prompt)
+        if model.window and budget.tokens(model.endpoint.edited(request.messages)) > budget.room:
+            message = f"The request does not fit the window of {model.config.model!r}. "
+            raise Overflow("context_overflow", message, role=model.role)
 
 
 def _for_any_model(request: ModelRequest[Any]) -> ModelRequest[Any]:

@@ -1,104 +1,256 @@
-"""Deep Agents' summarization, with a summarizer that retries and that copes with more than a window of text."""
+"""Keeps a conversation within the model's window, by summarizing its older part."""
 
 import os
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 from deepagents.backends.protocol import BackendProtocol
-from deepagents.middleware.summarization import (
-    DEEPAGENTS_DEFAULT_SUMMARY_PROMPT,
-    SummarizationMiddleware,
-    compute_summarization_defaults,
-)
-from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AnyMessage, get_buffer_string
-from langchain_core.runnables import RunnableLambda
+from deepagents.middleware.summarization import SUMMARIZATION_EVENT_KEY
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langgraph.types import Command
 
+from deephost.types.content import attachments_in
+from deephost.types.results import new_id
 from deephost_adapter.agent.attachments import with_attached_text
 from deephost_adapter.agent.failures import ModelFailure
-from deephost_adapter.agent.turn import acting, current_scope
-from deephost_adapter.compat import stack
+from deephost_adapter.agent.turn import current_scope
+from deephost_adapter.compat.summarization import Event, SummarizationBase
 from deephost_adapter.middleware.handlers import ModelHandler
+from deephost_adapter.models.budget import Budget, estimate_prompt, estimate_tokens, reported_scale
 from deephost_adapter.models.build import Model
-from deephost_adapter.models.endings import ending_of
-from deephost_adapter.models.retries import call_with_retries
+from deephost_adapter.models.errors import OVERFLOW_ADVICE, Overflow
+from deephost_adapter.models.sending.edits import unanswered
+from deephost_adapter.models.summarizer import summarize
 
-_SHORTEST_PART = 2000
-_MOST_HALVINGS = 6
-_TRIES_FOR_TEXT = 3
+_FULL_SHARE = 0.85
+"""Of the window. A conversation that passes it is summarized."""
+_KEPT_SHARE = 0.1
+"""Of the room. The latest messages that fit in it stay as they are."""
+_MOST_WORDS = 4000
+_MOST_IN_A_ROW = 3
+_LONGEST_EXCERPT = 4000
 
 
-class _Summarization(SummarizationMiddleware):
-    name = stack.SUMMARIZER
+@dataclass
+class _Conversation:
+    """The messages of one model call, and the changes to the state that are stored if it is answered."""
+
+    messages: list[AnyMessage]
+    state: dict[str, Any]
+    update: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def event(self) -> Event:
+        return self.update.get(SUMMARIZATION_EVENT_KEY) or self.state.get(SUMMARIZATION_EVENT_KEY) or {}
+
+    @property
+    def start(self) -> int:
+        """The index of the first message that no summary stands for."""
+        return int(self.event.get("cutoff_index", 0))
+
+    @property
+    def since_summary(self) -> list[AnyMessage]:
+        """The messages that came after the summary was made."""
+        return self.messages[self.event.get("created_at_index", self.start) :]
+
+    @property
+    def summaries_in_a_row(self) -> int:
+        """How many of this turn's last model calls each needed a summary."""
+        event = self.state.get(SUMMARIZATION_EVENT_KEY) or {}
+        since = [message.type for message in self.messages[event.get("created_at_index", 0) :]]
+        return int(event.get("in_a_row", 0)) if since.count("ai") == 1 and "human" not in since else 0
+
+
+class Summarization(SummarizationBase):
+    """Summarizes before a call that would nearly fill the window, and after one that was refused as too long."""
+
+    def __init__(self, model: Model, backend: BackendProtocol) -> None:
+        super().__init__(model.chat, backend=backend)
+        self._role = model
+        self._full_share = float(os.environ.get(model.config.traits.trigger_variable or "") or _FULL_SHARE)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
-        return await super().awrap_model_call(
-            request.override(messages=with_attached_text(request.messages)), handler
+        conversation = _Conversation(list(request.messages), dict(request.state))
+        visible = self._visible(conversation)
+        budget = self._budget(request, conversation, visible)
+        if self._is_full(conversation, budget, visible):
+            await self._summarize(conversation, budget, budget)
+            visible = self._visible(conversation)
+        while True:
+            try:
+                response = await handler(request.override(messages=visible))
+                break
+            except ModelFailure as failure:
+                if failure.fault not in ("size", "history"):
+                    raise
+                budget = self._budget(request, conversation, visible)  # The prompt has been measured now.
+                if not await self._make_room(conversation, budget, budget.shrunk_to(visible)):
+                    raise self._with_sizes(failure, budget, visible) from None
+                visible = self._visible(conversation)
+        if not conversation.update:
+            return response
+        return ExtendedModelResponse(model_response=response, command=Command(update=conversation.update))
+
+    async def compact(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Summarizes all but the last reply. Returns the state's update, which is empty if there is too little."""
+        conversation = _Conversation(list(state.get("messages", ())), state)
+        if len(self._visible(conversation)) > 2:
+            budget = Budget.of(self._role, self._role.prompt_tokens.get(current_scope().agent, 0))
+            await self._replace_older(conversation, _cutoff(conversation, budget, 0), budget, inputs=[])
+        return conversation.update
+
+    def _visible(self, conversation: _Conversation) -> list[AnyMessage]:
+        return with_attached_text(self.visible(conversation.messages, conversation.event or None))
+
+    def _budget(
+        self, request: ModelRequest[Any], conversation: _Conversation, visible: list[AnyMessage]
+    ) -> Budget:
+        # Later middleware adds to the prompt, so its true size is known only from an earlier call.
+        prompt = self._role.prompt_tokens.get(current_scope().agent) or estimate_prompt(request)
+        if not any(isinstance(message, AIMessage) for message in conversation.since_summary):
+            return Budget.of(self._role, prompt)  # Any count is of a request from before the summary.
+        return Budget.of(self._role, prompt, reported_scale(prompt, self._role.endpoint.edited(visible)))
+
+    def _is_full(self, conversation: _Conversation, budget: Budget, visible: list[AnyMessage]) -> bool:
+        """Whether the window is nearly full, and a summary would free enough of it to be worth a call."""
+        share = self._full_share
+        trigger = min(budget.room, max(share * budget.window - budget.prompt, share * budget.room))
+        if not budget.room or budget.tokens(self._role.endpoint.edited(visible)) < trigger:
+            return False
+        cutoff = _cutoff(conversation, budget, budget.room * _KEPT_SHARE)
+        older = with_attached_text(conversation.messages[conversation.start : cutoff])
+        return budget.tokens(older) >= trigger / 4 and budget.tokens(unanswered(visible)) < budget.room
+
+    async def _make_room(self, conversation: _Conversation, budget: Budget, shrunk: Budget) -> bool:
+        """Takes the next step after a refusal. False if no step is left that could help."""
+        latest = unanswered(self._visible(conversation))
+        if budget.tokens(latest) > budget.room and await self._shorten_results(conversation, shrunk):
+            return True
+        if self._role.window and estimate_tokens(latest[-1:]) > budget.unscaled().room:
+            return False  # No summary would help.
+        return await self._summarize(conversation, budget, shrunk) or await self._shorten_results(
+            conversation, shrunk
         )
 
-
-def summarization(model: Model, backend: BackendProtocol, **overrides: Any) -> AgentMiddleware[Any, Any, Any]:
-    async def summarize(messages: list[AnyMessage]) -> str:
-        with acting(current_scope(), summarizing=True):
-            return await _summarize(model, get_buffer_string(model.endpoint.edited(messages), format="xml"))
-
-    settings = compute_summarization_defaults(model.chat)
-    if not model.window:
-        # The default keeps six messages whatever their size, so a small window could not be compacted.
-        settings["keep"] = ("tokens", 1000)
-    elif share := os.environ.get(model.config.traits.trigger_variable or ""):
-        settings["trigger"] = ("fraction", float(share))
-    return _Summarization(
-        model.chat,
-        backend=backend,
-        trim_tokens_to_summarize=None,
-        summarizer=RunnableLambda(summarize),
-        **{**settings, **overrides},
-    )
-
-
-async def _summarize(model: Model, text: str, halvings: int = 0) -> str:
-    """A text that is too long, or that holds something the provider refuses, is summarized in halves."""
-    can_halve = len(text) >= _SHORTEST_PART and halvings < _MOST_HALVINGS
-    try:
-        return await _ask_for_text(model, DEEPAGENTS_DEFAULT_SUMMARY_PROMPT.format(messages=text))
-    except ContextOverflowError:
-        if not can_halve:
-            raise
-    except ModelFailure as failure:
-        if failure.error.code not in ("model_rejected", "model_refused"):
-            raise
-        if not halvings:  # Fails too, unless the text is at fault.
-            await _ask_for_text(model, "Reply with the one word OK.")
-        if not can_halve:
-            scope = current_scope()
+    async def _summarize(self, conversation: _Conversation, budget: Budget, shrunk: Budget) -> bool:
+        """Summarizes all but the latest messages, or the second time all but the last. False if none is left."""
+        is_first = SUMMARIZATION_EVENT_KEY not in conversation.update
+        cutoff = _cutoff(conversation, budget, shrunk.room * _KEPT_SHARE if is_first else 0)
+        if cutoff <= conversation.start:
+            return False
+        scope, in_a_row = current_scope(), conversation.summaries_in_a_row + 1
+        if in_a_row >= _MOST_IN_A_ROW and shrunk.is_cramped:
+            stopped = f"The turn was stopped, as {in_a_row} model calls in a row needed a summary."
+            raise Overflow("context_overflow", f"{stopped} {shrunk.describe()} {shrunk.advice}")
+        if budget.is_cramped:
             scope.turn.warn(
-                "The model refused to summarize a part of the history, which was left out.", scope.agent
+                f"The history must be summarized often. {budget.unscaled().describe()}", scope.agent
             )
-            return "(A part is left out here, as the model's provider refused it.)"
-    middle = len(text) // 2
-    return "\n\n".join(
-        [await _summarize(model, half, halvings + 1) for half in (text[:middle], text[middle:])]
-    )
+        elif in_a_row >= _MOST_IN_A_ROW:
+            scope.turn.warn(
+                "Several model calls in a row needed a summary. Use a larger window.", scope.agent
+            )
+        inputs = self._role.endpoint.edited(_running_inputs(conversation.messages, cutoff))
+        while inputs and budget.tokens(with_attached_text(inputs)) > budget.room / 2:
+            scope.turn.warn("The input is too long to keep word for word, and was summarized.", scope.agent)
+            inputs.remove(max(inputs, key=lambda message: budget.tokens(with_attached_text([message]))))
+        await self._replace_older(conversation, cutoff, shrunk, inputs)
+        conversation.event["in_a_row"] = in_a_row
+        return True
+
+    async def _replace_older(
+        self, conversation: _Conversation, cutoff: int, budget: Budget, inputs: list[AnyMessage]
+    ) -> None:
+        """Puts a summary in place of the messages before `cutoff`. It repeats `inputs` and the plan."""
+        kept = len(conversation.messages) - cutoff
+        older = await self.save_media(self._visible(conversation)[:-kept])
+        summary = await summarize(self._role, older, min(budget.room // 8, _MOST_WORDS))
+        conversation.update |= await self.archive(older, summary, conversation.state | conversation.update)
+        event = conversation.event
+        event["summary_message"] = _extended(
+            event["summary_message"], inputs, conversation.state.get("todos")
+        )
+        event["cutoff_index"] = cutoff
+        event["created_at_index"] = len(conversation.messages)
+
+    async def _shorten_results(self, conversation: _Conversation, budget: Budget) -> bool:
+        """Moves the latest long tool results to files, and keeps the start and end of each. Done once."""
+        if "messages" in conversation.update:
+            return False
+        results = [
+            message for message in unanswered(conversation.messages) if isinstance(message, ToolMessage)
+        ]
+        shortened = {}
+        for result in results:
+            length = max(200, min(_LONGEST_EXCERPT, budget.room // len(results)))
+            if len(result.text) > 2 * length:
+                path = await self.save_result(new_id("result"), result.text)
+                if path:
+                    shortened[result.id] = _excerpt(result, length, path)
+        if shortened:
+            conversation.messages = [shortened.get(message.id, message) for message in conversation.messages]
+            conversation.update["messages"] = list(shortened.values())
+        return bool(shortened)
+
+    def _with_sizes(self, failure: ModelFailure, budget: Budget, visible: list[AnyMessage]) -> ModelFailure:
+        """Adds the sizes to an overflow, and says whether the latest messages are too large to keep."""
+        if failure.fault != "size":
+            return failure
+        latest = budget.tokens(unanswered(visible))
+        room = budget.shrunk_to(visible).room
+        sizes = f"The latest input or tool results take about {latest:,} tokens"
+        if self._role.window:
+            sizes += f". {budget.describe()}"
+        else:
+            sizes += f", and the system prompt and the tools {budget.prompt:,}."
+        said = failure.error.message.removesuffix(OVERFLOW_ADVICE)
+        metadata = {**failure.error.metadata, "input_too_large": 0 < room < 2 * latest}
+        return Overflow("context_overflow", f"{said}{sizes} {budget.advice}", **metadata)
 
 
-async def _ask_for_text(model: Model, prompt: str) -> str:
-    """A reply may be all reasoning, and must not take the place of the history then."""
-    scope = current_scope()
-    ask = partial(
-        model.endpoint.ask, prompt, partial(scope.turn.warn, agent=scope.agent), scope.turn.redactor
-    )
-    for _ in range(_TRIES_FOR_TEXT):
-        reply = await call_with_retries(model, ask)
-        if text := reply.text.strip():
-            if ending_of(reply) == "length":
-                scope.turn.warn(
-                    "A summary was cut off at the model's output limit. Raise max_tokens.", scope.agent
-                )
-            return scope.turn.redactor.conversation.text(text)
-    raise ModelFailure(
-        "model_output_invalid",
-        f"{model.config.model} gave no summary of the history in {_TRIES_FOR_TEXT} tries, so it was left as it is. "
-        "Raise max_tokens, or have the model reason less.",
-    )
+def _cutoff(conversation: _Conversation, budget: Budget, kept_tokens: float) -> int:
+    """The index of the first message to keep. The last one always stays, and a result stays with its call."""
+    messages = conversation.messages
+    cutoff, tokens = len(messages), 0
+    for index in reversed(range(conversation.start + 1, len(messages))):
+        tokens += budget.tokens(with_attached_text([messages[index]]))
+        if tokens > kept_tokens and cutoff < len(messages):
+            break
+        if not isinstance(messages[index], ToolMessage):
+            cutoff = index
+    return cutoff if cutoff < len(messages) else conversation.start
+
+
+def _running_inputs(messages: list[AnyMessage], cutoff: int) -> list[AnyMessage]:
+    """The running turn's input and steering, or a subagent's task, of the messages before `cutoff`."""
+    given = current_scope().turn.request.message.id
+    inputs: list[AnyMessage] = []
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if isinstance(message, HumanMessage) and index < cutoff:
+            inputs.append(message)
+        is_final_reply = isinstance(message, AIMessage) and not message.tool_calls
+        if message.id == given or is_final_reply:
+            break
+    return inputs[::-1]
+
+
+def _extended(summary: AnyMessage, inputs: list[AnyMessage], todos: Any) -> AnyMessage:
+    """Adds the inputs and the plan to a summary, word for word."""
+    text, files = str(summary.text), []
+    for message in inputs:
+        text += f"\n\nThe user's input at the time of this summary:\n<input>\n{message.text}\n</input>"
+        files += [file.to_mapping() for file in attachments_in(message.content)]
+    if todos:
+        steps = "\n".join(f"- [{todo['status']}] {todo['content']}" for todo in todos)
+        text += f"\n\nYour plan at the time of this summary:\n<plan>\n{steps}\n</plan>"
+    return summary.model_copy(update={"content": [{"type": "text", "text": text}, *files] if files else text})
+
+
+def _excerpt(result: ToolMessage, length: int, path: str) -> AnyMessage:
+    whole = result.text
+    note = f"[The middle does not fit the context window. All {len(whole):,} characters are in {path}]"
+    text = f"{whole[: length // 2]}\n{note}\n{whole[-length // 2 :]}"
+    media = [dict(block) for block in result.content_blocks if block["type"] != "text"]
+    return result.model_copy(update={"content": [{"type": "text", "text": text}, *media] if media else text})

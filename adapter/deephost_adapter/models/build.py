@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class Model:
     endpoint: Endpoint
     fitted_middleware: Callable[[bool], Sequence[AgentMiddleware[Any, Any, Any]]] = lambda can_execute: ()
     """What replaces parts of the profile, for an agent that can run commands or one that cannot."""
+    prompt_tokens: dict[str, int] = field(default_factory=dict)
+    """By agent, the estimated size of the system prompt and the tools in its last request."""
 
     def fit_profile(self, workspace: Path, root: str) -> None:
         """The agent finds the folder `workspace` at `root`."""

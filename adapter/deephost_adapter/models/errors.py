@@ -8,7 +8,7 @@ from langchain_core.exceptions import ContextOverflowError, ModelError, ModelInv
 from deephost.resolve.credentials import without_credentials
 from deephost.resolve.redactor import Redactor
 from deephost.types.errors import root_cause
-from deephost_adapter.agent.failures import ModelFailure
+from deephost_adapter.agent.failures import Fault, ModelFailure
 from deephost_adapter.models.statuses import is_transient, status_of
 from deephost_config.models import ModelConfig
 
@@ -42,12 +42,23 @@ class ErrorInBody(ModelError):
         self.body = body
 
 
-class _Overflow(ModelFailure, ContextOverflowError):
-    """Deep Agents compacts the history and tries again."""
+class RefusedRequest(Exception):
+    """An endpoint's error, with what the experiments showed to be at fault."""
+
+    def __init__(self, error: Exception, fault: Fault | None) -> None:
+        super().__init__(str(error))
+        self.error, self.fault = error, fault
+        self.__cause__ = error
+
+
+class Overflow(ModelFailure, ContextOverflowError):
+    """The request is too large. The history is summarized, and the call is made again."""
+
+    fault = "size"
 
 
 class _Rejected(ModelFailure, ModelInvalidRequestError):
-    """Deep Agents takes out any attached file and tries again."""
+    """For a model that a middleware swapped in: Deep Agents takes out any new file and tries again."""
 
 
 def subject_of(config: ModelConfig) -> str:
@@ -70,10 +81,14 @@ def is_bad_call(error: Exception) -> bool:
 
 
 def classify(error: Exception, role: str, config: ModelConfig, redactor: Redactor) -> ModelFailure:
+    refused = error if isinstance(error, RefusedRequest) else None
+    error = refused.error if refused else error
     status = status_of(error)
     # Redacted before it is cut, or half a key could stay.
     said = redactor.text(words_of(error))
     code = _code_for(error, status, f"{said} {getattr(error, 'body', '')}")
+    if refused and refused.fault == "size":
+        code = "context_overflow"
     key_advice = (
         f"Check the key in {config.key_variable}."
         if config.key_variable
@@ -89,8 +104,13 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
         "model_unavailable": ("is unavailable", "Check that it is up, and try again."),
         "model_output_invalid": ("gave no readable reply", f"Check models.{role}."),
     }[code]
-    kind = {"context_overflow": _Overflow, "model_rejected": _Rejected}.get(code, ModelFailure)
-    return kind(code, f"{subject_of(config)} {what} ({said[:1000]}). {advice}", status_code=status, role=role)
+    message = f"{subject_of(config)} {what} ({said[:1000]}). {advice}"
+    if code == "context_overflow":
+        return Overflow(code, message, status_code=status, role=role)
+    kind = _Rejected if code == "model_rejected" and not refused else ModelFailure
+    failure = kind(code, message, status_code=status, role=role)
+    failure.fault = refused.fault if refused else None
+    return failure
 
 
 def _code_for(error: Exception, status: int | None, said: str) -> str:

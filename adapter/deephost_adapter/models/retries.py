@@ -53,7 +53,8 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
                 continue
             wait = min(0.5 * 2.0 ** min(retries, 6), 8) * random.uniform(0.75, 1) if asked is None else asked
             in_time = wait < turn.sink.seconds_left
-            if not (failure.error.retryable and retries < config.max_retries and in_time):
+            may_pass = failure.error.retryable or failure.fault == "endpoint"
+            if not (may_pass and retries < config.max_retries and in_time):
                 scope.note_ending("content_filter" if failure.error.code == "model_refused" else "error")
                 # Raised out here, so that it has no link to the provider's error, which may hold the key.
                 raise failure

@@ -45,8 +45,10 @@ class Content:
             self.blocks.append({"type": "text", "text": text})
 
 
-def content_of(message: AnyMessage, accepted: Sequence[str]) -> Content:
-    """`accepted` holds the patterns of the media types that may stay."""
+def content_of(
+    message: AnyMessage, accepted: Sequence[str], why: str = "as this model cannot take it"
+) -> Content:
+    """`accepted` holds the patterns of the media types that may stay. Others become a note that says `why`."""
     content = Content()
     if isinstance(message.content, str):
         content.add_text(message.content)
@@ -55,13 +57,13 @@ def content_of(message: AnyMessage, accepted: Sequence[str]) -> Content:
         if block["type"] == "text":
             content.add_text(str(block.get("text") or ""))
         elif block["type"] in (*MEDIA_KINDS, "text-plain"):
-            _add_data(content, block, message, accepted)
+            _add_data(content, block, message, accepted, why)
         else:
             content.add_text(json.dumps(block.get("value", block), ensure_ascii=False, default=str))
     return content
 
 
-def _add_data(content: Content, block: Block, message: AnyMessage, accepted: Sequence[str]) -> None:
+def _add_data(content: Content, block: Block, message: AnyMessage, accepted: Sequence[str], why: str) -> None:
     media_type = str(block.get("mime_type") or "").partition(";")[0].strip().lower()
     media_type = _USUAL_TYPE.get(media_type, media_type)
     name = (
@@ -77,7 +79,7 @@ def _add_data(content: Content, block: Block, message: AnyMessage, accepted: Seq
         content.blocks.append(_media_block(block["base64"], media_type, name))
     elif not (url := block.get("url")):
         content.unseen.append(label)
-        content.add_text(f"[Not shown, as this model cannot take it: {label}]")
+        content.add_text(f"[Not shown, {why}: {label}]")
     elif _is_fetchable_image(block, message) and takes(accepted, media_type or "image/png"):
         content.blocks.append({"type": "image", "url": url})
     else:

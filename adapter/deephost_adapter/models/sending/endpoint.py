@@ -15,14 +15,14 @@ from deephost.resolve.redactor import Redactor
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.models.endings import BAD_CALL, REFUSED, ending_of
 from deephost_adapter.models.errors import classify, is_bad_call, words_of
+from deephost_adapter.models.sending.edits import Edit, History
 from deephost_adapter.models.sending.marks import MARK, Mark, key_of, mark_of
-from deephost_adapter.models.sending.remedies import REMEDIES, Edit, History, Reform
+from deephost_adapter.models.sending.remedies import BY_NAME, Reform
 from deephost_adapter.models.sending.render import render
-from deephost_adapter.models.sending.search import Attempt, Refusal, Search
+from deephost_adapter.models.sending.search import Attempt, Outcome, Refusal, Search
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, Form, form_of
 
-_BY_NAME = {remedy.name: remedy for remedy in REMEDIES}
 _PROFILE_FLAGS = {
     "image/": "image_inputs",
     "audio/": "audio_inputs",
@@ -51,38 +51,28 @@ class Endpoint:
         warn: Callable[[str], None],
         redactor: Redactor,
         wants_call: bool = False,
+        may_probe: bool = True,
     ) -> ModelResponse[Any]:
-        """Marks the reply as this endpoint's. Raises the provider's error if it takes no form of the request."""
+        """Sends a request, and marks the reply as this endpoint's. Raises if no form of the request is taken."""
         history = self.edited(history)
-        search = Search(partial(self._attempt, wants_call), history, self.form)
-        while True:
-            try:
-                response = await call(search.attempt)
-            except (TurnFailure, GraphBubbleUp):
-                raise
-            except Exception as error:
-                if is_bad_call(error):  # Any remedy might seem to help, and would be kept for good.
-                    ending = {"finish_reason": BAD_CALL, "finish_message": redactor.text(words_of(error))}
-                    response = ModelResponse([AIMessage("", response_metadata=ending)])
-                elif refusal := self._refusal(error, redactor):
-                    search.after_error(refusal)
-                    continue
-                else:
-                    raise
-            reply = cast(AIMessage, response.result[0])
-            if ending_of(reply) not in REFUSED:
-                self._accept(search, reply, warn)
-            elif search.after_declining():
-                continue
-            return response
+        prepare = partial(self._attempt, wants_call)
+        search = Search(prepare(history, self.form), prepare, partial(self._outcome, call, redactor))
+        attempt, response = await search.run(may_probe)
+        reply = cast(AIMessage, response.result[0])
+        if ending_of(reply) not in REFUSED:
+            self._accept(attempt, search.first_words, reply, warn)
+        return response
 
-    async def ask(self, prompt: str, warn: Callable[[str], None], redactor: Redactor) -> AIMessage:
-        """A call with no history and no tools."""
+    async def ask(
+        self, prompt: str, warn: Callable[[str], None], redactor: Redactor, may_probe: bool = False
+    ) -> AIMessage:
+        """Makes a call with no history and no tools."""
 
         async def call(attempt: Attempt) -> ModelResponse[Any]:
             return ModelResponse([await self._chat.ainvoke(attempt.rendered.messages, **attempt.settings)])
 
-        return cast(AIMessage, (await self.send([HumanMessage(prompt)], call, warn, redactor)).result[0])
+        response = await self.send([HumanMessage(prompt)], call, warn, redactor, may_probe=may_probe)
+        return cast(AIMessage, response.result[0])
 
     def warning_of_tools(self, count: int) -> str | None:
         if not (most := self.form.max_tools) or count <= most:
@@ -107,7 +97,7 @@ class Endpoint:
 
     def _learn(self, remedies: dict[str, list[str]]) -> None:
         for name, keys in remedies.items():
-            remedy = _BY_NAME.get(name)
+            remedy = BY_NAME.get(name)
             if isinstance(remedy, Reform) and name not in self._known:
                 self.form = remedy.change(self.form)
             elif isinstance(remedy, Edit):
@@ -126,21 +116,38 @@ class Endpoint:
             render(history, form, self.origin), wants_call and form.forced_choice, settings, form, history
         )
 
-    def _refusal(self, error: Exception, redactor: Redactor) -> Refusal | None:
-        failure = classify(error, self._role, self._config, redactor).error
-        status = failure.metadata.get("status_code")
-        certain = failure.code in ("model_rejected", "model_refused") and status in (None, 400, 415, 422)
-        if certain or (status in (404, 500) and failure.code != "context_overflow"):
-            return Refusal(error, redactor.text(words_of(error))[:2000], certain)
-        return None
+    async def _outcome(self, call: Call, redactor: Redactor, attempt: Attempt) -> Outcome:
+        """Makes one request. Raises an error that no other form of it could mend, such as a rate limit."""
+        try:
+            return await call(attempt)
+        except (TurnFailure, GraphBubbleUp):
+            raise
+        except Exception as error:
+            words = redactor.text(words_of(error))
+            if is_bad_call(error):  # The fault is in the reply, so the request was taken.
+                ending = {"finish_reason": BAD_CALL, "finish_message": words}
+                return ModelResponse([AIMessage("", response_metadata=ending)])
+            failure = classify(error, self._role, self._config, redactor).error
+            status = failure.metadata.get("status_code")
+            if failure.code == "context_overflow":
+                return Refusal(error, words[:2000], "size")
+            if failure.code == "model_refused":
+                return Refusal(error, words[:2000], "content")
+            if failure.code == "model_rejected" and status in (None, 400, 415, 422):
+                return Refusal(error, words[:2000], "unknown")
+            if failure.code == "model_rejected" or status == 500:
+                return Refusal(error, words[:2000], "unrelated")
+            raise
 
-    def _accept(self, search: Search, reply: AIMessage, warn: Callable[[str], None]) -> None:
-        attempt, model = search.attempt, f"The model {self._config.model!r}"
+    def _accept(
+        self, attempt: Attempt, refused_with: str, reply: AIMessage, warn: Callable[[str], None]
+    ) -> None:
+        model = f"The model {self._config.model!r}"
         mark = reply.additional_kwargs[MARK] = Mark(origin=self.origin)
-        if remedies := [_BY_NAME[name] for name in attempt.remedies]:
+        if remedies := [BY_NAME[name] for name in attempt.remedies]:
             if any(r.name not in self._known or (isinstance(r, Edit) and r.loses_content) for r in remedies):
                 how = ", and ".join(remedy.how for remedy in remedies)
-                warn(f"{model} refused a request ({search.first_words:.200}). It was sent again {how}.")
+                warn(f"{model} refused a request ({refused_with:.200}). It was sent again {how}.")
             self._learn(attempt.remedies)
             self._unstored.append(attempt.remedies)
         for unstored in self._unstored:  # The reply that it was learned from may have been discarded.

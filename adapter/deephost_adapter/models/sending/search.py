@@ -1,16 +1,25 @@
-"""The search for a form in which an endpoint takes a request that it has refused."""
+"""Sends a request, and if it is refused, finds out why by experiment. docs/requests.md describes the steps."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, cast
 
+from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage
+
+from deephost_adapter.agent.failures import Fault
+from deephost_adapter.models.endings import REFUSED, ending_of
+from deephost_adapter.models.errors import RefusedRequest
+from deephost_adapter.models.sending import edits, probes
+from deephost_adapter.models.sending.edits import Edit, History
 from deephost_adapter.models.sending.marks import key_of
-from deephost_adapter.models.sending.remedies import FAILED_INPUTS, GUESSES, REMEDIES, Edit, History, Reform
+from deephost_adapter.models.sending.remedies import GUESSES, Reform, Remedy, hinted_at, mentions_media
 from deephost_adapter.models.sending.render import Rendered
 from deephost_config.providers import Form
 
-MOST_REQUESTS = 16
+_ROUNDS = 2
+"""How often a request must be refused right after another was taken, before it is blamed."""
 
 
 @dataclass(frozen=True)
@@ -25,76 +34,198 @@ class Attempt:
     form: Form = field(compare=False)
     history: History = field(compare=False)
     remedies: dict[str, list[str]] = field(compare=False, default_factory=dict)
+    is_probe: bool = False
 
 
 @dataclass(frozen=True)
 class Refusal:
     error: Exception
-    said: str
-    certain: bool
-    """Some servers refuse with 404 or 500. Only their words tell that from a wrong URL or an outage."""
+    words: str
+    reason: Literal["size", "content", "unknown", "unrelated"]
+    """What its status and words say. `unrelated` is a status such as 404 or 500, which seldom means a refusal."""
+
+
+Outcome = ModelResponse[Any] | Refusal
 
 
 class Search:
-    """Goes by what the refusals hint at, and when they hint at nothing, by guesses."""
+    """The search for a form in which an endpoint takes one request."""
 
-    def __init__(self, prepare: Callable[[History, Form], Attempt], history: History, form: Form) -> None:
-        self._prepare = prepare
-        self._tried = [prepare(history, form)]
-        self._guesses: Iterator[Attempt] | None = None
-        self._cause: Exception | None = None
+    def __init__(
+        self,
+        original: Attempt,
+        prepare: Callable[[History, Form], Attempt],
+        send: Callable[[Attempt], Awaitable[Outcome]],
+    ) -> None:
+        self._original, self._prepare, self._send = original, prepare, send
+        self._refusal: Refusal
+        """The latest refusal of the original."""
         self.first_words = ""
 
-    @property
-    def attempt(self) -> Attempt:
-        return self._tried[-1]
+    async def run(self, may_probe: bool) -> tuple[Attempt, ModelResponse[Any]]:
+        """Returns the attempt that was answered, and the answer. Raises `RefusedRequest` if there is none."""
+        async with aclosing(self._attempts(may_probe)) as attempts:
+            async for attempt in attempts:
+                sent, outcome = await self._send_with_hints(attempt)
+                if not isinstance(outcome, Refusal):
+                    return await self._without_declined_input(sent, outcome)
+                if attempt is self._original:
+                    self._original, self._refusal = sent, outcome
+        raise self._blame("content" if may_probe else None)
 
-    def after_error(self, refusal: Refusal) -> None:
-        """Moves to the next attempt, or raises the error that no remedy mended."""
-        refused = self.attempt
-        self.first_words = self.first_words or refusal.said
-        if self._move_to(self._remedied(refused, [remedy]) for remedy in _hinted_at(refusal)):
+    async def _attempts(self, may_probe: bool) -> AsyncGenerator[Attempt]:
+        """Yields what to send next. It is resumed only if that was refused."""
+        yield self._original
+        if self._refusal.reason == "unknown":
+            yield self._original
+        if not may_probe:
             return
-        if not refusal.certain:
-            raise refusal.error
-        if self._guesses is None:  # A guess may cause a refusal of its own, which would mislead.
-            self._cause = refusal.error
-            self._guesses = (self._remedied(refused, guess) for guess in GUESSES)
-        if not self._move_to(self._guesses):
-            raise self._cause or refusal.error
+        history = self._original.history
+        new = edits.unanswered(history)
 
-    def after_declining(self) -> bool:
-        """A model that declined an input goes on declining while it sees it. Says whether to ask again."""
+        if self._refusal.reason == "unknown" and mentions_media(self._refusal.words):
+            for attempt in (*self._making_room(spared=new), *self._without_media(new, history)):
+                yield attempt
+
+        # A gateway may refuse anything for a while, so the request must fail while another works.
+        for _ in range(_ROUNDS):
+            if self._refusal.reason == "unknown":
+                if not await self._takes(probes.empty):
+                    raise self._blame("endpoint")
+                yield self._original
+                yield self._original
+
+        if self._refusal.reason == "unknown":
+            guesses = self._distinct(self._remedied(self._original, guess) for guess in GUESSES)
+            if guesses and (self._original.forced or not await self._takes(probes.outline)):
+                for attempt in guesses:
+                    yield attempt
+
+        if self._refusal.reason == "size":
+            for attempt in self._making_room(spared=new):
+                yield attempt
+            if edits.with_media(new) and not await self._takes(probes.latest):
+                for attempt in self._making_room(spared=[]):
+                    yield attempt
+            raise self._blame("size")
+
+        if await self._takes(probes.latest):
+            for attempt in self._making_room(spared=new):
+                yield attempt
+            raise self._blame("history")
+
+        if self._refusal.reason == "unknown":
+            await self._confirm_that_content_is_refused()
+        for attempt in (*self._without_media(new, history), *self._withholding(new)):
+            yield attempt
+
+    async def _confirm_that_content_is_refused(self) -> None:
+        """Raises unless the new messages are refused again and again, while filler of their size is taken."""
+        for _ in range(_ROUNDS):
+            if not await self._takes(probes.filler):
+                is_up = await self._takes(probes.empty)
+                raise self._blame("size" if is_up and not await self._takes(probes.filler) else "endpoint")
+            if await self._takes(probes.latest):
+                raise self._blame("history")
+
+    async def _takes(self, probe: Callable[[History], History]) -> bool:
+        """Whether the endpoint takes the probe in one of two tries."""
+        attempt = self._prepare(probe(self._original.history), self._original.form)
+        attempt = replace(attempt, forced=False, is_probe=True)
+        for _ in range(2):
+            _, outcome = await self._send_with_hints(attempt)
+            if not isinstance(outcome, Refusal):
+                return True
+        return False
+
+    async def _send_with_hints(self, attempt: Attempt) -> tuple[Attempt, Outcome]:
+        """Sends the attempt, and again with each remedy that a refusal's words call for."""
+        while True:
+            outcome = await self._send(attempt)
+            if not isinstance(outcome, Refusal):
+                return attempt, outcome
+            self.first_words = self.first_words or outcome.words
+            hints = () if outcome.reason == "size" else hinted_at(outcome.words)
+            remedied = (self._remedied(attempt, [remedy]) for remedy in hints)
+            plainer = next((each for each in remedied if each is not attempt), None)
+            if plainer:
+                attempt = plainer
+            elif outcome.reason == "unrelated":
+                raise RefusedRequest(outcome.error, None)
+            else:
+                return attempt, outcome
+
+    async def _without_declined_input(
+        self, attempt: Attempt, response: ModelResponse[Any]
+    ) -> tuple[Attempt, ModelResponse[Any]]:
+        """Asks once more if the model declined, as it goes on declining while it sees an input that it did."""
+        if ending_of(cast(AIMessage, response.result[0])) not in REFUSED:
+            return attempt, response
+        shorter = self._edited(attempt, edits.WITHHELD, edits.failed_inputs(attempt.history))
+        if shorter is attempt:
+            return attempt, response
         self.first_words = self.first_words or "it declined to answer"
-        return self._move_to([self._remedied(self.attempt, [FAILED_INPUTS])])
+        outcome = await self._send(shorter)
+        return (attempt, response) if isinstance(outcome, Refusal) else (shorter, outcome)
 
-    def _move_to(self, attempts: Iterable[Attempt]) -> bool:
-        untried = next((attempt for attempt in attempts if attempt not in self._tried), None)
-        if untried is None or len(self._tried) == MOST_REQUESTS:
-            return False
-        self._tried.append(untried)
-        return True
+    def _making_room(self, spared: History) -> list[Attempt]:
+        """Attempts with fewer and fewer media. Those of the latest input always stay."""
+        history = self._original.history
+        inputs = [message for message in history if isinstance(message, HumanMessage)]
+        staying = {id(message) for message in (*spared, *inputs[-1:])}
+        media = edits.with_media([message for message in history if id(message) not in staying])
+        return self._distinct(self._editing(edits.OLD_MEDIA, edits.oldest_first(media)))
 
-    def _remedied(self, attempt: Attempt, remedies: Sequence[Reform | Edit]) -> Attempt:
-        """A remedy that changes nothing is passed over, and so not remembered."""
+    def _without_media(self, new: History, history: History) -> list[Attempt]:
+        choices = [*edits.each_then_all(edits.with_media(new)), edits.with_media(history)]
+        return self._distinct(
+            self._edited(self._original, edit, messages)
+            for messages in choices
+            for edit in (edits.REFUSED_FILES, edits.REFUSED_MEDIA)
+        )
+
+    def _withholding(self, new: History) -> list[Attempt]:
+        """The input that the model is asked to answer is never withheld: its turn fails instead."""
+        suspects = new[:-1] if new and isinstance(new[-1], HumanMessage) else new
+        return self._distinct(self._editing(edits.WITHHELD, edits.each_then_all(suspects)))
+
+    def _editing(self, edit: Edit, choices: Iterable[History]) -> Iterator[Attempt]:
+        return (self._edited(self._original, edit, messages) for messages in choices)
+
+    def _distinct(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        found = [self._original]
+        for attempt in attempts:
+            if attempt not in found:
+                found.append(attempt)
+        return found[1:]
+
+    def _remedied(self, attempt: Attempt, remedies: Sequence[Remedy]) -> Attempt:
         for remedy in remedies:
             if remedy.name in attempt.remedies:
                 continue
-            history, form, keys = attempt.history, attempt.form, []
             if isinstance(remedy, Reform):
-                form = remedy.change(form)
+                attempt = self._changed(attempt, attempt.history, remedy.change(attempt.form), remedy, [])
             else:
-                changed = {id(message): remedy.change(message) for message in remedy.reach(history)}
-                edited = [changed.get(id(message), message) for message in history]
-                keys = [key_of(old) for old, new in zip(history, edited, strict=True) if new is not old]
-                history = edited
-            if (plainer := self._prepare(history, form)) != attempt:
-                attempt = replace(plainer, remedies={**attempt.remedies, remedy.name: keys})
+                attempt = self._edited(attempt, remedy, attempt.history)
         return attempt
 
+    def _edited(self, attempt: Attempt, edit: Edit, messages: History) -> Attempt:
+        chosen = {key_of(message) for message in messages}
+        history = [edit.change(old) if key_of(old) in chosen else old for old in attempt.history]
+        keys = [key_of(old) for old, new in zip(attempt.history, history, strict=True) if new is not old]
+        return self._changed(attempt, history, attempt.form, edit, keys)
 
-def _hinted_at(refusal: Refusal) -> Iterator[Reform | Edit]:
-    for remedy in REMEDIES:
-        allowed = refusal.certain or isinstance(remedy, Reform)
-        if allowed and remedy.hint and re.search(remedy.hint, refusal.said, re.IGNORECASE | re.DOTALL):
-            yield remedy
+    def _changed(
+        self, attempt: Attempt, history: History, form: Form, remedy: Remedy, keys: list[str]
+    ) -> Attempt:
+        """Returns `attempt` itself if the remedy changes nothing, so that it is not remembered."""
+        changed = self._prepare(history, form)
+        if attempt.is_probe:
+            changed = replace(changed, forced=False, is_probe=True)
+        if changed == attempt:
+            return attempt
+        keys = [*attempt.remedies.get(remedy.name, ()), *keys]
+        return replace(changed, remedies={**attempt.remedies, remedy.name: keys})
+
+    def _blame(self, fault: Fault | None) -> RefusedRequest:
+        return RefusedRequest(self._refusal.error, fault)

@@ -1,0 +1,43 @@
+"""Short requests that show why an endpoint refuses a long one. Their replies are thrown away."""
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+
+from deephost_adapter.models.sending.content import content_of
+from deephost_adapter.models.sending.edits import History, unanswered
+
+QUESTION = "This only tests the connection. Reply with the one word OK."
+_OUTLINE_LENGTH = 100
+
+
+def empty(history: History) -> History:
+    """No conversation at all. If this is refused, the conversation is not at fault."""
+    return [*_instructions(history), HumanMessage(QUESTION)]
+
+
+def outline(history: History) -> History:
+    """Every message, with only the start of its text. If this is taken, the request's form is not at fault."""
+    *earlier, last = history
+    return [*map(_shortened, earlier), last.model_copy(update={"content": QUESTION})]
+
+
+def latest(history: History) -> History:
+    """Only what is new since the last reply. If this is taken, the earlier messages must make room."""
+    blocks = [block for message in unanswered(history) for block in content_of(message, ["*"]).blocks]
+    return [*_instructions(history), HumanMessage([*blocks, {"type": "text", "text": QUESTION}])]
+
+
+def filler(history: History) -> History:
+    """Harmless text of the size of what is new. If this is refused, that is too large whatever it says."""
+    size = sum(len(content_of(message, ["*"]).text.encode()) for message in unanswered(history))
+    text = "0 " * (size // 2)  # Digits take more tokens than real text of that size.
+    return [*_instructions(history), HumanMessage(f"{text}\n{QUESTION}")]
+
+
+def _instructions(history: History) -> list[AnyMessage]:
+    return [message for message in history[:1] if isinstance(message, SystemMessage)]
+
+
+def _shortened(message: AnyMessage) -> AnyMessage:
+    if isinstance(message, SystemMessage) or not isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": message.content[:_OUTLINE_LENGTH]})
