@@ -93,7 +93,7 @@ async def test_errors_are_named_by_their_status_and_body(fabric, config, replay)
     async with fabric.start_runtime(config) as runtime:
         for reply, code, wait in cases:
             replay.replies.clear()
-            replay.will(*[reply] * 10)
+            replay.will(*[reply] * 20)
             failed = (await runtime.invoke(input="go")).error
             assert (failed.code, failed.metadata["retry_after_seconds"]) == (code, wait), reply
             assert failed.retryable == (code in ("model_unavailable", "model_rate_limited"))
