@@ -195,7 +195,10 @@ class Host:
                 agent = await stack.enter_async_context(
                     load_adapter().open_agent(request, self._outbox, self._redactor)
                 )
-                cursor = await (agent.restore() if request.awaiting_approval else agent.close_calls())
+                if request.awaiting_approval:
+                    cursor = await agent.restore()
+                else:
+                    cursor = await agent.close_calls(unapproved=request.dropped_approvals)
             except Exception as error:
                 await stack.aclose()
                 self._outbox.send(self._failure(error))

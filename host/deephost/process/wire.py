@@ -47,6 +47,8 @@ class Start(WireModel):
     call_ids: list[str] = Field(default_factory=list)
     """Those that the conversation has used. The host does not load its summarized part."""
     awaiting_approval: bool = False
+    dropped_approvals: bool = False
+    """The calls that are open waited for approval, so they are known not to have run."""
     functions: list[ToolSpec] = Field(default_factory=list)
     """The tools that run in the caller."""
     question_kinds: list[QuestionKind] = Field(default_factory=list)

@@ -338,7 +338,7 @@ class Journal:
             left = (message for entry in route.leaving for message in entry.messages)
             self._undone_call_ids = self._undone_call_ids | _call_ids_in(left)
             self._kept = [*route.shared, *route.entering]
-            self._entries.update((entry.number, entry) for entry in route.entering)
+            self._entries.update((entry.number, entry) for entry in self._kept)
             self.turn_count = len(self._kept) - (0 in self._entries)
             self.history = self.history_at(line.to_turn)
             self.recordings = RecordingSum(entry.recording for entry in self.kept)
