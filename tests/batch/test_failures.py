@@ -3,14 +3,17 @@
 import asyncio
 import os
 import signal
+import threading
 
 import psutil
 import pytest
 
 from deephost import FabricError, TaskResult
 from tests.batch.support import by_id, numbered, obey, patch_of, read_lines
+from tests.mcp.support import http_server
 from tests.support.configs import deepagents
 from tests.support.model_server import Reply, call, hang
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 
@@ -84,3 +87,23 @@ async def test_a_model_that_never_answers_stops_the_batch(fabric, config, model)
     with pytest.raises(FabricError, match=r"10 tasks in a row.*no such model"):
         await by_id(fabric.batch(config, numbered(1000), concurrency=1))
     assert len(model.requests) == 10
+
+
+@pytest.mark.slow
+async def test_an_mcp_server_that_goes_down_leaves_the_task_unscored(fabric, config, model):
+    port, asked, is_down = free_port(), threading.Event(), threading.Event()
+
+    def reply(request):
+        asked.set()
+        is_down.wait(60)
+        return "I could not." if request.messages[-1]["role"] == "tool" else call("count")
+
+    model.otherwise = reply
+    config["mcp"] = {"servers": {"web": {"url": f"http://127.0.0.1:{port}/mcp"}}}
+    async with http_server("streamable-http", port):
+        running = asyncio.create_task(by_id(fabric.batch(config, numbered(1), max_retries=0)))
+        await asyncio.to_thread(asked.wait, 60)
+    is_down.set()
+    result = (await running)[0]
+    assert (result.reward, result.error.code) == (None, "mcp_unavailable")
+    assert model.requests[-1].last.startswith("Error: MCP server 'web' lost its connection")

@@ -61,6 +61,20 @@ async def test_a_file_of_the_first_release_goes_on(fabric, config, model, tmp_pa
     assert set(await by_id(fabric.batch(config, tasks, out=out))) == {"right"}
 
 
+async def test_results_of_the_second_release_are_resumed_and_regraded(fabric, config, tmp_path):
+    out = Path(shutil.copy(Path(__file__).parents[1] / "fixtures/second-release-results.jsonl", tmp_path))
+    tasks = [
+        {"id": "right", "input": "one", "check": "true"},
+        {"id": "wrong", "input": ["two", "three"], "check": "false"},
+        {"id": "mean", "input": "four", "check": "true"},
+    ]
+    batch = fabric.batch(config, tasks, out=out)
+    assert (await by_id(batch), batch.summary.mean_reward) == ({}, 0.5)
+    assert "1 rewards are the mean of several numbers" in " ".join(batch.summary.warnings)
+    regraded = await by_id(fabric.batch(config, tasks, out=out, regrade=True))
+    assert {name: result.reward for name, result in regraded.items()} == {"right": 1, "wrong": 0, "mean": 1}
+
+
 @pytest.mark.parametrize("fields", [{"reward": float("nan")}, {"usage": {"cost_usd": float("inf")}}])
 async def test_a_result_whose_figure_is_no_number_is_refused(fabric, config, tmp_path, fields):
     row = read_lines(Path(__file__).parents[1] / "fixtures/first-release-results.jsonl")[0]

@@ -62,11 +62,15 @@ async def test_skills_and_memory_follow_the_copy(fabric, config, model, workspac
     assert "Counts the lines." in model.requests[1].system
 
 
-async def test_checks_run_in_the_tasks_sandbox(fabric, config, workspace):
+async def test_checks_run_in_a_new_sandbox(fabric, config, workspace):
     config["environment"] |= {"provider": "bubblewrap", "settings": {"command_timeout_seconds": 1}}
     (workspace / "leak").write_text(KEY)
     tasks = [
-        {"id": "pass", "input": "$ touch /tmp/private made", "check": "test -e /tmp/private && touch litter"},
+        {
+            "id": "pass",
+            "input": "$ touch /tmp/private made",
+            "check": "test -e made -a ! -e /tmp/private && touch litter",
+        },
         {"id": "fail", "input": "hello", "check": "seq 20000; cat leak; exit 3"},
         {"id": "hang", "input": "hello", "check": "sleep 600"},
     ]

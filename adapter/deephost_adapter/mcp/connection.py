@@ -14,7 +14,7 @@ from mcp import McpError
 from mcp.types import CONNECTION_CLOSED, InitializeResult
 
 from deephost.resolve.mcp import Endpoint, Program
-from deephost.types.errors import root_cause
+from deephost.types.errors import error_for, root_cause
 from deephost_adapter.mcp.failures import HttpRefusal, TooLarge
 from deephost_adapter.mcp.http import open_endpoint
 from deephost_adapter.mcp.session import Session, Transport
@@ -70,14 +70,15 @@ class ServerConnection:
         return notice if replaced else None
 
     async def call(self, work: Work[T], progress: Progress) -> T:
-        """Raises `ToolException`, with words for the model."""
+        """Raises `ToolException`, or `FabricError` for an outage. Both have words for the model."""
         server = f"MCP server {self.name!r}"
         try:
             return await self.run(work, progress)
         except TooLarge as error:
             raise ToolException(f"{server} ran the call, but {error}. Ask for less.") from None
         except Exception as error:
-            if _is_refusal(error):
+            is_outage = isinstance(self._target, Endpoint) and _is_outage(error)
+            if _is_refusal(error) and not is_outage:
                 data = error.error.data if isinstance(error, McpError) else None
                 detail = f" ({json.dumps(data, ensure_ascii=False)})" if data else ""
                 raise ToolException(f"{server} refused the call: {error}{detail}") from None
@@ -85,8 +86,10 @@ class ServerConnection:
                 cause = self.explain(error).removeprefix("it ")
             else:
                 cause = f"lost its connection ({self.explain(error)}), and with it perhaps its state"
-            message = f"{server} {cause}. The call may or may not have taken effect."
-            raise ToolException(f"{message} The server can be called again.") from None
+            message = f"{server} {cause}. The call may or may not have taken effect. The server can be called again."
+            if is_outage:
+                raise error_for("mcp_unavailable", message, stage="invoke", retryable=True) from None
+            raise ToolException(message) from None
 
     async def run(self, work: Work[T], progress: Progress | None = None) -> T:
         """Sends a request again only if the server cannot have acted on it."""
@@ -162,6 +165,13 @@ def _is_refusal(error: BaseException) -> bool:
     if isinstance(error, HttpRefusal):
         return error.status < 500
     return isinstance(error, McpError) and not _is_hang_up(error)
+
+
+def _is_outage(error: BaseException) -> bool:
+    """Whether a server at a URL is out of reach. A slow or failed call may be the fault of its arguments."""
+    if isinstance(error, HttpRefusal):
+        return error.status in (429, 502, 503, 504)
+    return not (isinstance(error, TimeoutError) or _is_refusal(error))
 
 
 def _was_not_delivered(error: BaseException) -> bool:

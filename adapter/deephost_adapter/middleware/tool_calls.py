@@ -19,6 +19,7 @@ from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, pre
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.environments.files.replaced import Replaced, noting
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
+from deephost_config.errors import FabricError
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +106,10 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
                 raise
             if isinstance(error, ModelFailure):
                 report.error = error.error.model_copy(update={"message": text})
+            elif isinstance(error, FabricError) and error.retryable:
+                report.error = ErrorInfo.from_exception(error).model_copy(
+                    update={"message": text, "metadata": {}}
+                )
             logger.warning("The tool %s failed", request.tool_call["name"], exc_info=error)
             result = answer(request, f"Error: {text}")
         messages = messages_in(result)

@@ -111,7 +111,7 @@ class Call(Record):
     """The start of the reply or the tool's result."""
     usage: RunUsage | None = None
     error: ErrorInfo | None = None
-    """For a `task` call, why the subagent's model failed."""
+    """For a tool call, the failure of a subagent's model or the outage that it met."""
 
 
 class CommandResult(Record):

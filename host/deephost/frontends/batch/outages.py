@@ -6,14 +6,14 @@ from deephost.frontends.batch.results import TaskResult, is_agents_error
 from deephost.types.results import ErrorInfo
 
 
-def subagent_outage(result: TaskResult) -> ErrorInfo | None:
-    """The error of a subagent whose model was out of reach. The main agent carries on after one."""
+def tool_outage(result: TaskResult) -> ErrorInfo | None:
+    """The error of a tool call whose subagent's model or MCP server was out of reach. The turn goes on after one."""
     calls = result.output.calls
     answered = {call.parent_id for call in calls if call.kind == "model" and call.status == "succeeded"}
     for call in calls:
         if call.error and not is_agents_error(call.error, was_answered=call.id in answered):
-            message = f"A subagent could not do its work. {call.error.message}"
-            return call.error.model_copy(update={"stage": "subagent", "message": message})
+            message = f"A call of the tool {call.name!r} met an outage. {call.error.message}"
+            return call.error.model_copy(update={"stage": "tool", "message": message})
     return None
 
 

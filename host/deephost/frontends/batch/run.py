@@ -12,7 +12,7 @@ from deephost.frontends.batch.failures import Breaker, raise_if_no_task_can_run
 from deephost.frontends.batch.fingerprints import METADATA, TASK, WORKSPACE
 from deephost.frontends.batch.job import Job
 from deephost.frontends.batch.limits import Limiter
-from deephost.frontends.batch.outages import subagent_outage
+from deephost.frontends.batch.outages import tool_outage
 from deephost.frontends.batch.outfile import ResultsFile, key_of
 from deephost.frontends.batch.patches import stored_patch
 from deephost.frontends.batch.results import TaskResult, can_be_graded, ungraded
@@ -126,7 +126,7 @@ def _to_regrade(job: Job, file: ResultsFile, tally: Tally) -> list[Sample]:
             changed += 1
             continue
         earlier = ungraded(file.read_earlier(key))
-        if can_be_graded(earlier) and not subagent_outage(earlier):
+        if can_be_graded(earlier) and not tool_outage(earlier):
             obstacle = _why_not_regraded(task, earlier, changes)
             if not obstacle:
                 waiting.append((task, key[1]))

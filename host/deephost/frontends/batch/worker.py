@@ -20,7 +20,7 @@ from deephost.frontends.batch.checks import (
 )
 from deephost.frontends.batch.failures import explain
 from deephost.frontends.batch.files import laid_over
-from deephost.frontends.batch.outages import stall, subagent_outage
+from deephost.frontends.batch.outages import stall, tool_outage
 from deephost.frontends.batch.outcome import Outcome
 from deephost.frontends.batch.results import TaskResult, can_be_graded, is_agents_doing, join_turns, unscored
 from deephost.frontends.batch.rewards import Rewards, graded, lacks_main, no_main_error
@@ -179,7 +179,7 @@ async def _run_turns(runtime: Runtime, work: Assignment, workspace: Path, state:
     result = await _converse(runtime, work)
     after = await finish_in_thread(lambda: patches.UnpatchableState.of(workspace))
     result = await _with_patch(result, runtime, state, after.changes_since(before))
-    outage = subagent_outage(result) if is_agents_doing(result) else None
+    outage = tool_outage(result) if is_agents_doing(result) else None
     return unscored(result, outage) if outage else result
 
 
