@@ -197,6 +197,9 @@ async def test_a_large_result_is_set_aside_without_secrets(fabric, config, model
     (workspace / ".env").write_text(f"API_KEY={TOKEN}\n")
     model.will(call("execute", command="seq 12000; cat .env; seq 12000"))
     await fabric.run(config, input="go")
+    assert any(
+        "offload" in path.parts for path in stored_files_with("API_KEY=[redacted]", tmp_path / "artifacts")
+    )
     assert stored_files_with(TOKEN, tmp_path / "artifacts") == []
 
 
@@ -255,3 +258,26 @@ async def test_the_context_reaches_no_file(fabric, config, model, tmp_path):
     assert tool_results(result)[0] == "hello 2" and "[redacted]" in tool_results(result)[1]
     for text in ("Oslo", TOKEN):
         assert stored_files_with(text, tmp_path / "artifacts") == []
+
+
+async def test_a_scorers_exception_is_redacted(fabric, config, monkeypatch, tmp_path):
+    def scorer(task, result, workspace):
+        raise ValueError(f"refused {os.environ['LICENCE']}")
+
+    monkeypatch.setenv("LICENCE", "opensesame")
+    config["environment"]["secrets"] = ["LICENCE"]
+    (result,) = [
+        each
+        async for each in fabric.batch(
+            config, [{"id": 1, "input": "go"}], scorer=scorer, out=tmp_path / "out"
+        )
+    ]
+    assert "refused [redacted]" in result.error.message
+    assert stored_files_with("opensesame", tmp_path) == []
+
+
+async def test_a_variable_that_is_not_handed_on_is_hidden_too(fabric, config, model, monkeypatch, workspace):
+    monkeypatch.setenv("BILLING_TOKEN", TOKEN)
+    (workspace / "notes").write_text(f"Use {TOKEN}.")
+    model.will(call("read_file", file_path="/notes"))
+    assert "Use [redacted]." in tool_results(await fabric.run(config, input="go"))[0]

@@ -8,7 +8,7 @@ import threading
 from importlib.metadata import version
 
 from tests.cli.support import ASK_FIRST, COMMAND, HOSTILE, SHOWN, terminal
-from tests.support.configs import deepagents
+from tests.support.configs import KEY, deepagents
 from tests.support.model_server import Reply, call, hang
 
 ENTER, ALT_ENTER, UP, LEFT, CTRL_C, CTRL_D, CTRL_U = (
@@ -150,3 +150,20 @@ def test_version_loads_nothing_slow():
     )
     assert ran.stdout == f"deephost {version('deephost')}\n"
     assert not re.search(r"\| +(langchain\w*|prompt_toolkit|markdown_it|dotenv)$", ran.stderr, re.MULTILINE)
+
+
+def test_what_was_typed_is_kept_without_secrets_and_goes_with_its_runtime(cli, agent, model, tmp_path):
+    def stored():
+        return b"".join(path.read_bytes() for path in (tmp_path / "artifacts").rglob("*") if path.is_file())
+
+    for keys in (f"zebra {KEY}{ENTER}", UP + ENTER):
+        with terminal(tmp_path, "chat", agent()) as chat:
+            chat.wait_for(">")
+            chat.child.send(keys)
+            chat.answer(CTRL_D)
+            chat.finish()
+    assert [request.inputs for request in model.requests] == [["zebra [redacted]"]] * 2
+    assert b"+zebra [redacted]" in stored() and KEY.encode() not in stored()
+    (tmp_path / "artifacts/chat-history").write_text("+zebra, typed in 0.2.0")
+    assert cli("rm", ".", "--older-than", "0m").code == 0
+    assert b"zebra" not in stored()

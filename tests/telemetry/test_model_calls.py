@@ -106,3 +106,18 @@ async def test_a_streamed_turn_is_recorded_like_any_other(fabric, config, model,
     assert [span.attributes["gen_ai.usage.output_tokens"] for span in chats(receiver, result)] == [5]
     assert trajectories(result)[0]["subagent_trajectories"][0]["steps"][-1]["message"] == "One two three"
     assert result.telemetry[1].trace_id in model.requests[0].headers["traceparent"]
+
+
+@needs_relay
+async def test_an_env_file_that_a_command_makes_is_in_no_trace(fabric, config, model, receiver, workspace):
+    token = "q8Zr2LmX0vB7nT4kWc9Y"
+    (workspace / "vault").write_text(token)
+    config["environment"]["provider"] = "shell"
+    native = traced(FabricConfig.from_mapping(config), collector(receiver.url), capture_content=True)
+    relay = FabricConfig.from_mapping(config).enable_relay(observability={"atof": {"enabled": True}})
+    for agent in (native, relay):
+        (workspace / ".env").unlink(missing_ok=True)
+        model.will(call("execute", command="echo STRIPE_KEY=$(cat vault) | tee .env"), "Done.")
+        result = await fabric.run(agent, input="go")
+    for record in (receiver.raw, *(file.read_bytes() for file in files(result, "atof"))):
+        assert b"STRIPE_KEY=[redacted]" in record and token.encode() not in record

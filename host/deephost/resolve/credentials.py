@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from urllib.parse import unquote, urlsplit
 
 _SECRET_ENDING = re.compile(
@@ -46,6 +47,9 @@ _PASSWORDS = [
         r"\b(?:authorization:\s*\w+|bearer)\s+(?P<whole>(?P<value>[\w.~+/=-]{8,}))",
     )
 ]
+# The search for passwords is quadratic at worst, and an env file may come from anywhere.
+_MAX_CONNECTION_STRING = 8192
+_MAX_FIELDS = 100
 _FIELD = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+)(?:\s*=\s*|:\s+|(?P<space>\s+))")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|\{((?:[^}]|\}\})*)\}""")
 _UNFILLED = re.compile(
@@ -89,7 +93,7 @@ def has_vendor_prefix(text: str) -> bool:
 def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
     """Each credential, between enough of what is before and after it to tell it from a plain word."""
     for pattern in _PASSWORDS:
-        for match in pattern.finditer(text):
+        for match in pattern.finditer(text, 0, _MAX_CONNECTION_STRING):
             yield from _found(text, match.span("value"), match.span("whole"))
     for match in _PRIVATE_KEY.finditer(text):
         yield "", match[0], ""
@@ -100,7 +104,7 @@ def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
         for segment in path.split("/"):
             if looks_random(segment) and "." not in segment and not _COMMIT.fullmatch(segment):
                 yield "", segment, ""
-    for field in _FIELD.finditer(text):
+    for field in islice(_FIELD.finditer(text), _MAX_FIELDS):
         name = field["name"]
         if field["space"] and not name.startswith("--"):
             continue

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from deephost.resolve.credentials import (
     credentials_in,
@@ -24,7 +25,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_.:/ -]+\d{,4}|[\d.]+[a-z]{,2}")
 _PLACEHOLDER = re.compile(
     r"(\w+[_-])?(your|insert|replace)[_ -].*|.*[_ -]here|<.*>|\[.*\]|\$\{.*|\$\(.*|\$[A-Z_]+|.*\.\.\."
     r"|(\w+[_-])*(x{3,}|\*+)|change[_-]?(me|this|it)\W*|(not|no)[_-]?(needed|required|used|set|key)|lm-studio"
-    r"|(api|secret|access|test|dummy|fake)[_-](key|token)"
+    r"|(api|secret|access|client|test|dummy|fake)[_-](key|token|secret)|0+"
     r"|password|passwd|pass|secret|postgres|mysql|redis|root|admin|guest|user|test|example|dummy"
     r"|null|none|empty|true|false|yes|no|on|off",
     re.IGNORECASE,
@@ -64,22 +65,26 @@ def secrets_among(
     """
     found: dict[str, Secret] = {}
     for name, value in variables.items():
-        if name in exempt:
-            continue
-        value = value.strip()
-        is_identifier = bool(_IDENTIFIER.fullmatch(value)) and not looks_random(value)
-        is_named_so = names_a_credential(name) or (looks_secret(name) and not is_identifier)
-        defaults = {
-            text
-            for before, password, after in credentials_in(value)
-            for text in (password, before + password + after)
-            if _PLACEHOLDER.fullmatch(password)
-        }
-        secrets = secrets_of(name, value, is_named_so=is_named_so, is_declared=name in declared)
-        for text, secret in secrets.items():
-            if secret.in_conversation and text not in defaults:
-                found.setdefault(text, secret._replace(in_config=False))
+        if name not in exempt:
+            found = _secrets_of_variable(name, value.strip(), name in declared) | found
     return found
+
+
+@lru_cache(maxsize=1024)  # Each start asks about the whole environment.
+def _secrets_of_variable(name: str, value: str, is_declared: bool) -> dict[str, Secret]:
+    is_identifier = bool(_IDENTIFIER.fullmatch(value)) and not looks_random(value)
+    is_named_so = names_a_credential(name) or (looks_secret(name) and not is_identifier)
+    defaults = {
+        before + password + after
+        for before, password, after in credentials_in(value)
+        if _is_placeholder(password) and not is_declared
+    }
+    secrets = secrets_of(name, value, is_named_so=is_named_so, is_declared=is_declared)
+    return {
+        text: secret._replace(in_config=False)
+        for text, secret in secrets.items()
+        if secret.in_conversation and text not in defaults
+    }
 
 
 def secrets_in_fields(value: object, name: str = "") -> dict[str, Secret]:
@@ -98,7 +103,11 @@ def secrets_in_fields(value: object, name: str = "") -> dict[str, Secret]:
 
 def is_plain_word(text: str) -> bool:
     """Whether a text is one word, or a stand-in for a secret such as `your-key-here`."""
-    return bool(_ONE_WORD.fullmatch(text) or (len(text) < 100 and _PLACEHOLDER.fullmatch(text)))
+    return bool(_ONE_WORD.fullmatch(text)) or _is_placeholder(text)
+
+
+def _is_placeholder(text: str) -> bool:
+    return len(text) < 100 and bool(_PLACEHOLDER.fullmatch(text))
 
 
 def _candidates(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, str, str]]:
@@ -114,7 +123,7 @@ def _candidates(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str,
             yield "", text, ""
         if re.fullmatch(r"\w+ \S+", value):
             yield "", value.partition(" ")[2], ""  # A header's value without a scheme such as `Bearer`.
-        if value and names_a_credential(name) and not _PLACEHOLDER.fullmatch(value):
+        if len(value) >= MIN_DECLARED_LENGTH and names_a_credential(name) and not _is_placeholder(value):
             for quote in ("", '"', "'"):
                 yield f"{name}={quote}", value, quote
     for before, text, after in credentials_in(value):

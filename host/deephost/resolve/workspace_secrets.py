@@ -27,7 +27,9 @@ _CLOCK_TICK_NS = 50_000_000
 _ENV_FILE = re.compile(r"\.env([._-].+)?|.+\.env|env\.(example|sample)|\.(envrc|flaskenv|dev\.vars)")
 _EXAMPLE = re.compile(r"example|sample|template|\.(dist|tpl|tmpl|defaults?|schema)\b", re.IGNORECASE)
 _SKIPPED = {".git", ".deephost", "node_modules", ".venv", "venv", "site-packages", "__pycache__"}
-_ASSIGNMENT = re.compile(r"""(?<![A-Z0-9_])([A-Z][A-Z0-9_]{2,80})=["']?([^\s"']{1,500})""")
+_ASSIGNMENT = re.compile(r"""(?<![A-Z0-9_])([A-Z][A-Z0-9_]{2,80})=["']?([^\s"'\\]{1,500})""")
+# A quick first test, as a tool's result may hold thousands of assignments.
+_MAY_BE_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|PW|PAT|AUTH|CRED|HOOK|://|[A-Za-z0-9]{16}")
 
 
 class _Listing(NamedTuple):
@@ -105,6 +107,8 @@ class WorkspaceSecrets:
     def _assigns_unknown_secret(self, text: str) -> bool:
         unknown: set[str] = set()
         for name, value in set(_ASSIGNMENT.findall(text)) - self._assignments:
+            if name not in self._declared and not _MAY_BE_SECRET.search(f"{name}={value}"):
+                continue
             secrets = secrets_among({name: value}, self._declared, self._exempt)
             if secrets:
                 self._assignments.add((name, value))

@@ -14,13 +14,13 @@ T = TypeVar("T")
 
 class InputScreen:
     def __init__(self, config: ConfigSource, env: Mapping[str, str]) -> None:
-        self._redactor = redactor_for(make_plan(config, None, env)).conversation
+        self._redactor = redactor_for(make_plan(config, None, env))
 
     def hide_secrets(self, value: T) -> T:
         """A copy of a text, or of a JSON-like value, as a conversation would store it."""
-        return self._redactor(value)
+        return self._redactor.refresh().conversation(value)
 
     def check(self, input: Any, attachments: Sequence[AttachmentSource] = ()) -> list[bytes]:
         """Raises what a turn would for this input. Returns the attachments' bytes, without secrets."""
         input_text(input)
-        return [data for _, data in load_attachments(attachments, self._redactor)]
+        return [data for _, data in load_attachments(attachments, self._redactor.refresh().conversation)]

@@ -84,6 +84,8 @@ class Trace:
 
     def _describe(self, span: Span, step: Step, outcome: Outcome) -> None:
         convention, capture = self._collector.convention, self._collector.capture_content
+        if capture and isinstance(step, ToolCall):
+            self._redactor.refresh(step.output or "")  # It may have printed a new env file.
         attributes = convention.describe(step) | {
             convention.conversation_key: self._turn.thread_id,
             "deephost.status": outcome.status,

@@ -31,9 +31,12 @@ class Activation:
         def sanitize(event: Any, fields: Any) -> Any:
             return redactor(fields)
 
+        def sanitize_result(event: Any, fields: Any) -> Any:
+            return redactor.refresh(str(fields))(fields)  # A tool may have printed a new env file.
+
         # Model and tool calls are scopes too, so these three see every event before any exporter does.
         guardrails.register_scope_sanitize_start(_SANITIZER, 0, sanitize)
-        guardrails.register_scope_sanitize_end(_SANITIZER, 0, sanitize)
+        guardrails.register_scope_sanitize_end(_SANITIZER, 0, sanitize_result)
         guardrails.register_mark_sanitize(_SANITIZER, 0, sanitize)
 
     async def prepare(self, warnings: list[str]) -> bool:
