@@ -105,7 +105,7 @@ class Session:
     async def _start_host(self) -> HostConnection:
         self.stored.confirm()
         rewound = await self._finish_rewind()
-        history = self._journal.history
+        last = self._journal.last
         start = wire.Start(
             plan=self.plan,
             folder=self.stored.folder,
@@ -113,8 +113,9 @@ class Session:
             thread_id=self.thread_id,
             cursor=self._journal.cursor,
             history=[] if self._journal.cursor else self._journal.history_at(0),
-            call_ids=[call["id"] for message in history for call in message.get("tool_calls", ())],
+            call_ids=self._journal.call_ids,
             awaiting_approval=bool(self.approvals),
+            dropped_approvals=bool(last and last.place and last.status == "cancelled"),
             lease_seconds=self.stored.lease_seconds,
             functions=[function.spec for function in self._functions.values()],
             question_kinds=self._questions.kinds,
