@@ -190,6 +190,34 @@ async def test_old_screenshots_make_room_for_new(fabric, config, model, workspac
     assert summaries(model) == []
 
 
+async def test_a_summary_names_a_file_for_each_image_that_it_replaces(fabric, config, model, workspace):
+    (workspace / "a.png").write_bytes(PNG)
+    model.otherwise = playing(call("read_file", file_path="/a.png"))
+    async with fabric.start_runtime(config) as runtime:
+        await runtime.invoke(input="Look.")
+        await runtime.compact()
+        path = re.search(r'url="(\S+\w{16}\.png)"', model.requests[-1].last)[1]
+        model.will(call("read_file", file_path=path))
+        await runtime.invoke(input="Look again.")
+    assert json.dumps(model.requests[-1].body).count(encoded(PNG)) == 1
+
+
+async def test_a_reported_count_above_the_estimate_brings_the_summary_forward(fabric, config, model):
+    """As with text in Chinese, which has far more tokens for its length than English."""
+    config["models"]["default"]["context_window"] = 40_000
+    counts = []
+
+    def answer(request):
+        counts.append(len(json.dumps(request.body)) // 4 + 3 * str(request.inputs).count("dense "))
+        return Reply("Noted.", usage={"prompt_tokens": counts[-1]})
+
+    model.otherwise = answer
+    async with fabric.start_runtime(config) as runtime:
+        for _ in range(16):
+            await runtime.invoke(input="dense " * 1000)
+    assert (max(counts) < 40_000, 1 <= len(summaries(model)) <= 3) == (True, True)
+
+
 async def test_a_pdf_does_not_count_by_its_bytes(fabric, config, model, workspace):
     config["models"]["default"]["context_window"] = WINDOW
     (workspace / "a.pdf").write_bytes(PDF + bytes(100_000))
@@ -230,6 +258,9 @@ async def test_a_prompt_that_fills_the_window_is_named(fabric, config, model, wo
 async def test_summaries_never_loop(fabric, config, model, workspace, lines, code):
     await with_a_prompt_of(12_700, fabric, config, model, workspace)
     model.otherwise = playing(*reading(workspace, 18, lines))
-    result = await fabric.run(config, input="go")
-    assert (result.error and result.error.code, len(summaries(model)) <= 3) == (code, True)
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.invoke(input="go")
+        assert (result.error and result.error.code, len(summaries(model)) <= 3) == (code, True)
+        model.otherwise = playing()
+        assert (await runtime.invoke(input="Stop reading.")).error is None
     assert "take about 12," in (result.error.message if code else result.warnings[0])

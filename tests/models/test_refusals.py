@@ -199,9 +199,11 @@ async def test_probes_are_not_streamed(fabric, config, model, workspace):
     model.forbidden = ["POISON"]
     model.will(call("read_file", file_path="/a.txt"), "done")
     async with fabric.start_runtime(config) as runtime:
-        texts = [event.text async for event in runtime.stream(input="go") if event.type == "text"]
-    assert any(request.is_probe for request in model.requests)
-    assert texts == ["done"]
+        stream = runtime.stream(input="go")
+        texts = [event.text async for event in stream if event.type == "text"]
+        result = await stream.result()
+    assert "".join(texts) == "done"
+    assert "test-model (probe)" in [made.name for made in result.output.calls]
 
 
 async def test_a_form_that_is_refused_without_a_hint_is_found(fabric, config, model):

@@ -68,7 +68,7 @@ class Meter(AsyncCallbackHandler):
         self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any
     ) -> None:
         scope = current_scope()
-        if not scope.message_id and not scope.summarizing:  # The user's code calls a model.
+        if not scope.message_id and not scope.side_call:  # The user's code calls a model.
             name = (kwargs.get("metadata") or {}).get("ls_model_name") or scope.model.model
             scope = replace(scope, model=config_named(scope.model, name))
         # An agent makes one call at a time, so one that is still open in its scope has timed out.
@@ -183,7 +183,7 @@ class Meter(AsyncCallbackHandler):
                 id=str(run_id),
                 parent_id=scope.parent_id,
                 agent=scope.agent,
-                name=scope.model.model + (" (summary)" if scope.summarizing else ""),
+                name=scope.model.model + (f" ({scope.side_call})" if scope.side_call else ""),
                 started_at=started_at,
                 seconds=time.time() - started_at,
                 status=status,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall
 
@@ -107,16 +107,17 @@ class Scope:
     """The tool call that is running."""
     message_id: str = ""
     """The id that the reply being made will have."""
-    summarizing: bool = False
+    side_call: Literal["summary", "probe"] | None = None
+    """What the running model call is for, if deephost makes it for itself."""
 
     @property
     def replying(self) -> bool:
         """False for a model call that makes no reply: a summary's, or one of a tool or a middleware."""
-        return bool(self.message_id) and not self.summarizing
+        return bool(self.message_id) and not self.side_call
 
     @property
     def answers_the_caller(self) -> bool:
-        return self.agent == MAIN_AGENT and not self.summarizing
+        return self.agent == MAIN_AGENT and not self.side_call
 
     @property
     def notes(self) -> ThreadNotes:

@@ -47,7 +47,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         async def call(attempt: Attempt) -> ModelResponse[Any]:
             if not attempt.is_probe:
                 return await handler(_as_attempted(request, attempt, answer))
-            with acting(scope, summarizing=True):
+            with acting(scope, side_call="probe"):
                 return await handler(_as_attempted(request, attempt, answer))
 
         messages = with_attached_media(request.messages)

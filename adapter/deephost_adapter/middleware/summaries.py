@@ -144,9 +144,7 @@ class Summarization(SummarizationBase):
             stopped = f"The turn was stopped, as {in_a_row} model calls in a row needed a summary."
             raise Overflow("context_overflow", f"{stopped} {shrunk.describe()} {shrunk.advice}")
         if budget.is_cramped:
-            scope.turn.warn(
-                f"The history must be summarized often. {budget.unscaled().describe()}", scope.agent
-            )
+            scope.turn.warn(f"The history must be summarized often. {budget.describe()}", scope.agent)
         elif in_a_row >= _MOST_IN_A_ROW:
             scope.turn.warn(
                 "Several model calls in a row needed a summary. Use a larger window.", scope.agent

@@ -97,7 +97,7 @@ def _check_ending(reply: object, model: Model, scope: Scope) -> None:
     refusal = redactor(refusal_of(reply) or "")
     said = redactor(str(reply.text)) + refusal
     scope.note_ending(ending)
-    if refusal and not scope.summarizing:
+    if refusal and not scope.side_call:
         scope.emit(TextEvent, message_id=scope.message_id, text=refusal)
     if scope.answers_the_caller:
         scope.turn.streamed[:], scope.turn.streamed_id = [said], scope.message_id

@@ -69,7 +69,7 @@ class ScriptedModel(BaseChatModel):
 
     def _step(self, messages: list[BaseMessage]) -> ScriptedStep:
         scope = current_scope()
-        if scope.summarizing:
+        if scope.side_call == "summary":
             return ScriptedStep(text="The scripted model does not summarize.")
         steps = self.script.steps if scope.agent == MAIN_AGENT else self.script.subagents.get(scope.agent, [])
         position = sum(isinstance(message, AIMessage) for message in messages)

@@ -22,7 +22,7 @@ async def summarize(model: Model, messages: Sequence[AnyMessage], words: int) ->
     """Returns a summary of about `words` words at most."""
     texts = [get_buffer_string([message], format="xml") for message in model.endpoint.edited(messages)]
     shortest = max(_SHORTEST_PART, max(map(len, texts)) // _MOST_PARTS_OF_A_MESSAGE)
-    with acting(current_scope(), summarizing=True):
+    with acting(current_scope(), side_call="summary"):
         return await _summarize(model, texts, words, shortest)
 
 
