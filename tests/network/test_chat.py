@@ -29,7 +29,8 @@ def test_chat_asks_and_remembers(config, model, web, site, tmp_path, monkeypatch
     model.will(fetch, "Refused.", fetch, fetch, "Twice.", fetch, "Unasked.", fetch, "Later.")
     with web_server(site) as other, terminal(project, "chat") as chat:
         chat.answer(f"one{ENTER}")
-        assert f"wants to connect to {web.place}, which is on this machine" in chat.answer(f"y{ENTER}")
+        drawn = chat.answer(f"y{ENTER}")
+        assert "▸ execute curl" in drawn and f"connect to {web.place}, which is on this machine" in drawn
         assert "Type a letter" in chat.answer(f"n{ENTER}")
         drawn = chat.answer(f"two{ENTER}")
         assert f"warning: The sandbox refused a connection to {web.place}" in drawn

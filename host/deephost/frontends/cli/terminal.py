@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Protocol
 
@@ -77,20 +77,20 @@ class Display(Protocol):
     def stop(self) -> None: ...
 
 
-_displays: list[Display] = []
+_displays: dict[Display, Callable[[], Iterable[RenderableType]]] = {}
 screen = asyncio.Lock()
 """A question holds it. So must whoever draws while a question may be open."""
 
 
 @contextmanager
-def showing(display: Display) -> Iterator[None]:
-    """Run a display, which makes way for any question."""
+def showing(display: Display, context: Callable[[], Iterable[RenderableType]] = list) -> Iterator[None]:
+    """Run a display, which makes way for any question. `context` gives the lines to print above one."""
     display.start()
-    _displays.append(display)
+    _displays[display] = context
     try:
         yield
     finally:
-        _displays.remove(display)
+        del _displays[display]
         display.stop()
 
 
@@ -98,8 +98,10 @@ def showing(display: Display) -> Iterator[None]:
 async def question() -> AsyncIterator[None]:
     """Have the terminal for a question in the middle of other work. Questions take turns."""
     async with screen:
-        for display in _displays:
+        for display, context in _displays.items():
             display.stop()
+            for line in context():
+                stderr.print(line)
         try:
             yield
         finally:

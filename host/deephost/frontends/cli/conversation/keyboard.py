@@ -6,7 +6,17 @@ import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-_MARK_PASTES, _STOP_MARKING_PASTES = "\x1b[?2004h", "\x1b[?2004l"
+from deephost.frontends.cli.terminal import showing
+
+
+class _PasteMarks:
+    """Bracketed paste. A question's prompt turns it off, so it is started again after one."""
+
+    def start(self) -> None:
+        print("\x1b[?2004h", end="", file=sys.stderr, flush=True)
+
+    def stop(self) -> None:
+        print("\x1b[?2004l", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -26,9 +36,5 @@ def no_echo(*, whole_lines: bool = True) -> Iterator[None]:
 @contextmanager
 def key_by_key() -> Iterator[None]:
     """Each key can be read at once, and a pasted text as one. Ctrl-C is still a signal."""
-    with no_echo(whole_lines=False):
-        print(_MARK_PASTES, end="", file=sys.stderr, flush=True)
-        try:
-            yield
-        finally:
-            print(_STOP_MARKING_PASTES, end="", file=sys.stderr, flush=True)
+    with no_echo(whole_lines=False), showing(_PasteMarks()):
+        yield

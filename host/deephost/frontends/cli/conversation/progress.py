@@ -58,7 +58,7 @@ class Progress:
         )
         self._running.clear()
         self.reply = ""
-        with no_echo(), showing(self._live):
+        with no_echo(), showing(self._live, self._running_calls):
             redrawing = asyncio.create_task(self._keep_redrawing())
             try:
                 async for event in stream:
@@ -75,6 +75,9 @@ class Progress:
         if self._after_tool:
             stderr.print()
             self._after_tool = False
+
+    def _running_calls(self) -> list[RenderableType]:
+        return [call.heading(("▸", "cyan")) for call in self._running.values() if call.start.tool != "task"]
 
     def _take(self, event: StreamEvent) -> None:
         if event.type == "usage":
