@@ -107,7 +107,7 @@ class Endpoint:
             self._known.add(name)
 
     def _attempt(self, wants_call: bool, history: History, form: Form) -> Attempt:
-        settings: dict[str, Any] = {}
+        settings: dict[str, Any] = dict(self._config.traits.cache_arguments) if form.cache_marks else {}
         if self._api:
             settings["fields"] = dict.fromkeys(form.without)
             if self._config.max_tokens:

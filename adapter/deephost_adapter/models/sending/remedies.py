@@ -58,6 +58,12 @@ NO_EXTRA_FIELDS = Reform(
     _unwanted("reasoning_content|reasoning_details|extra_content|.reasoning."),
     lambda form: replace(form, extra_fields=False),
 )
+NO_CACHE_MARKS = Reform(
+    "no_cache_marks",
+    "without asking for prompt caching",
+    r"cache_control|prompt caching",
+    lambda form: replace(form, cache_marks=False),
+)
 
 _REFORMS = (
     Reform(
@@ -97,6 +103,7 @@ _REFORMS = (
         r"|(image|vision) inputs? (is|are) not supported|image_url is only supported|unknown variant .image_url",
         lambda form: replace(form, media=()),
     ),
+    NO_CACHE_MARKS,  # Last, as a refusal of something else may quote a marked message.
 )
 _REASONING_HINT = r"signature|encrypted.content|`thinking`|type .reasoning."
 _MEDIA_HINT = (
@@ -112,8 +119,9 @@ GUESSES: tuple[tuple[Remedy, ...], ...] = (
     (UNFORCED,),
     (NO_EXTRA_FIELDS,),
     (NO_REASONING,),
+    (NO_CACHE_MARKS,),
     (CALLS_AS_TEXT,),
-    (STRICT_ORDER, UNFORCED, NO_REASONING, CALLS_AS_TEXT),
+    (STRICT_ORDER, UNFORCED, NO_REASONING, NO_CACHE_MARKS, CALLS_AS_TEXT),
 )
 """For a refusal that hints at nothing. Each is tried on its own first, so that only what is needed is kept."""
 

@@ -130,7 +130,12 @@ class Search:
 
     async def _takes(self, probe: Callable[[History], History]) -> bool:
         """Whether the endpoint takes the probe in one of two tries."""
-        attempt = self._prepare(probe(self._original.history), self._original.form)
+        form = self._original.form
+        if (
+            probe is probes.empty
+        ):  # It asks only whether the endpoint is up, and cache marks may be the fault.
+            form = replace(form, cache_marks=False)
+        attempt = self._prepare(probe(self._original.history), form)
         attempt = replace(attempt, forced=False, is_probe=True)
         for _ in range(2):
             _, outcome = await self._send_with_hints(attempt)
