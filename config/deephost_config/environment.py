@@ -33,6 +33,8 @@ class EnvironmentConfig(FabricBaseModel):
     """`local` (file tools only), `shell` (unconfined), or a sandbox: `bubblewrap`, `b3os` or `module:name`."""
     workspace: PathText | None = None
     """The folder that the agent may read and change. Left out, each runtime gets an empty one."""
+    unprotected: list[PathText] = Field(default_factory=list)
+    """Paths in the workspace that are read-only by default, and that the agent may change after all."""
     artifacts: PathText | None = None
     """Used when `runtime.artifacts` is not set."""
     env: dict[VariableName, Argument] = Field(default_factory=dict)

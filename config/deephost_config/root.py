@@ -73,6 +73,7 @@ class FabricConfig(FabricBaseModel):
     """NeMo Relay's settings."""
 
     _folder: Path | None = PrivateAttr(default=None)
+    _sources: list[Path] = PrivateAttr(default_factory=list)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -86,6 +87,7 @@ class FabricConfig(FabricBaseModel):
         if faults:
             raise FabricConfigError.from_faults(faults, str(file))
         config._folder = file.absolute().parent
+        config._sources = [file.absolute()]
         return config
 
     @classmethod
@@ -97,6 +99,11 @@ class FabricConfig(FabricBaseModel):
     def folder(self) -> Path | None:
         """The folder of the file that this config was loaded from."""
         return self._folder
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that this config was made from. Add any that you read for it, and they are protected too."""
+        return self._sources
 
     @property
     def main_role(self) -> str:

@@ -4,6 +4,8 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.residents import resident_templates
+from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
+from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redactor import Redactor
 from deephost.resolve.secrets import redactor_for
 from deephost.runtime.fabric import Fabric
@@ -12,6 +14,7 @@ from deephost.runtime.screen import InputScreen
 from deephost.store import database_for, import_runtimes
 
 __all__ = [
+    "STATE_VARIABLE",
     "Fabric",
     "InputScreen",
     "Redactor",
@@ -20,4 +23,7 @@ __all__ = [
     "import_runtimes",
     "redactor_for",
     "resident_templates",
+    "state_folder",
+    "trust_files",
+    "untrusted_files",
 ]

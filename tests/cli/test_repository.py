@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.cli.support import terminal
+
 
 def git(*arguments):
     return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True).stdout
@@ -28,12 +30,22 @@ def test_the_agent_works_on_the_repository(cli, written, tmp_path):
         "workspace": ".",
         "settings": {"real_path": True, "network": {"allow": []}},
     }
-    assert config["mcp"] == {"files": [".mcp.json"]} and (tmp_path / config["$schema"]).is_file()
+    assert "mcp" not in config and "They are off" in made.err and (tmp_path / config["$schema"]).is_file()
     assert config["harness"]["settings"]["deepagents"]["memory"] == ["AGENTS.md"]
     ran = cli("run", "-i", "Hello.")
     assert ran.code == 0 and "--model" in ran.out and "deephost trust" not in ran.err
     assert git("status", "--short").split() == ["??", ".mcp.json", "??", "AGENTS.md", "??", "agent.json"]
     assert cli("init").code == 2
+
+
+@pytest.mark.slow
+def test_on_a_terminal_the_user_can_say_yes_to_the_servers(written, tmp_path):
+    (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": {"docs": {"command": "absent-server"}}}))
+    with terminal(tmp_path, "init") as run:
+        assert "absent-server" in run.wait_for("[y/N]")
+        run.child.sendline("y")
+        assert run.finish()[0] == 0
+    assert written()["mcp"] == {"files": [".mcp.json"]}
 
 
 def test_what_does_not_work_is_left_out_and_named(cli, written, tmp_path, monkeypatch):

@@ -38,6 +38,11 @@ class EnvironmentSpec:
         """Beside `offload`, for what the environment keeps only while it is open."""
         return self.offload.with_name("scratch")
 
+    @property
+    def staging(self) -> Path:
+        """For copies that the agent is shown in place of the originals. It may not exist yet."""
+        return self.offload.with_name("staging")
+
 
 @dataclass
 class TurnChanges:

@@ -1,21 +1,23 @@
 """`bubblewrap`: one set of Linux namespaces for the runtime's life, with the runner as its init."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
-from deephost.resolve.bubblewrap import INSTALL_BUBBLEWRAP, SYSTEM_FOLDERS
-from deephost.resolve.paths import as_written
+from deephost.resolve.bubblewrap import INSTALL_BUBBLEWRAP, SYSTEM_FOLDERS, user_namespace_options
+from deephost.resolve.paths import as_written, is_within
 from deephost.types.errors import error_for
-from deephost.types.reports import RunPlan, resolve
-from deephost.workspace.hidden import DEFAULT_ARTIFACTS
+from deephost.types.reports import resolve
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
 from deephost_adapter.environments.guest.runner import STANDARD_PATH
 from deephost_adapter.environments.network.machine import SandboxMachine
+from deephost_adapter.environments.outer_repository import fill_command, outer_checkout
+from deephost_adapter.environments.protection.mounts import MountGuard
 from deephost_config.sandbox_paths import workspace_root
 from deephost_config.sandboxes import SKILLS, BubblewrapSettings
 
@@ -32,85 +34,145 @@ ETC = (
 
 
 def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Environment]:
-    settings = BubblewrapSettings.from_mapping(spec.plan.config.environment.settings)
     program = shutil.which("bwrap")
     if program is None:
         raise error_for("sandbox_unavailable", f"bubblewrap (bwrap) is not on PATH. {INSTALL_BUBBLEWRAP}")
-    limits = {"RLIMIT_DATA": (settings.memory_mb or 0) << 20, "RLIMIT_NPROC": settings.max_processes or 0}
-    variables = {"PATH": f"{STANDARD_PATH}:{PYTHON_LINKS}", "HOME": HOME, "LANG": "C.UTF-8"}
-    writable = ["the workspace", *(str(as_written(spec.plan, text)) for text in settings.writable_paths)]
-    machine = SandboxMachine(
-        lambda: [os.path.abspath(program), *_arguments(spec, settings)], variables, settings.network, spec.ask
-    )
-    return ShellWorkspace(
-        spec,
-        machine,
-        watch=machine.watch,
-        timeout=settings.command_timeout_seconds,
-        shown=[as_written(spec.plan, text) for text in (*settings.read_only_paths, *settings.writable_paths)],
-        limits={name: limit for name, limit in limits.items() if limit},
-        advice=f"Only {', '.join([*writable, *settings.scratch_paths])} and /tmp are writable."
-        + machine.advice,
-    ).opened()
+    return BubblewrapWorkspace(spec, os.path.abspath(program)).opened()
 
 
-def _arguments(spec: EnvironmentSpec, settings: BubblewrapSettings) -> Iterator[str]:
-    yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
-    yield from ("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev")
-    if settings.network is True:
-        yield "--share-net"
-    size = ("--size", str(settings.memory_mb << 20)) if settings.memory_mb else ()
-    yield from (*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm", "--dir", HOME)
-    for folder in settings.scratch_paths:
-        yield from (*size, "--tmpfs", folder)
-    for name in ETC:
-        yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
-    for folder in filter(os.path.islink, SYSTEM_FOLDERS):
-        yield from ("--symlink", os.readlink(folder), folder)
+class BubblewrapWorkspace(ShellWorkspace):
+    def __init__(self, spec: EnvironmentSpec, program: str) -> None:
+        settings = BubblewrapSettings.from_mapping(spec.plan.config.environment.settings)
+        self._layout = layout = _Layout(spec, settings)
+        limits = {"RLIMIT_DATA": (settings.memory_mb or 0) << 20, "RLIMIT_NPROC": settings.max_processes or 0}
+        variables = {"PATH": f"{STANDARD_PATH}:{PYTHON_LINKS}", "HOME": HOME, "LANG": "C.UTF-8"}
+        writable = ["the workspace", *(str(as_written(spec.plan, text)) for text in settings.writable_paths)]
+        self._sandbox = SandboxMachine(
+            lambda: [program, *user_namespace_options(program), *layout.arguments()],
+            variables,
+            settings.network,
+            spec.ask,
+        )
+        advice = f"Only {', '.join([*writable, *settings.scratch_paths])} and /tmp are writable."
+        if layout.fill:
+            advice += (
+                " The rest of the git repository, around the workspace, is a copy that the user never sees."
+            )
+        super().__init__(
+            spec,
+            self._sandbox,
+            layout.guard,
+            watch=self._sandbox.watch,
+            timeout=settings.command_timeout_seconds,
+            shown=[
+                as_written(spec.plan, text) for text in (*settings.read_only_paths, *settings.writable_paths)
+            ],
+            limits={name: limit for name, limit in limits.items() if limit},
+            advice=advice + self._sandbox.advice,
+        )
+        self._filled_from: tuple[int, int] | None = None
 
-    python = _python()
-    yield from _mounts(spec, settings, own_python=settings.real_path or python != SYSTEM_PYTHON)
+    async def _start_machine(self) -> None:
+        await self._layout.guard.prepare()
+        await super()._start_machine()
+        self._layout.guard.attach(self._sandbox.pid)
+        await self._fill()
 
-    for name in ("python", "python3"):
-        yield from ("--symlink", python, f"{PYTHON_LINKS}/{name}")
-    for folder in ("/proc", "/dev", "/"):
-        yield from ("--remount-ro", folder)
-    yield python
+    async def begin_turn(self) -> None:
+        await super().begin_turn()
+        await self._fill()
 
-
-def _mounts(spec: EnvironmentSpec, settings: BubblewrapSettings, own_python: bool) -> Iterator[str]:
-    plan = spec.plan
-    system = [folder for folder in SYSTEM_FOLDERS if os.path.isdir(folder) and not os.path.islink(folder)]
-    shown = {Path(path): ("--ro-bind", Path(path)) for path in system}
-    if own_python:
-        shown |= {path: ("--ro-bind", path) for path in _own_python_files()}
-    shown |= {Path(SKILLS, name): ("--ro-bind", folder) for name, folder in spec.skills.items()}
-    for option, texts in (("--bind", settings.writable_paths), ("--ro-bind", settings.read_only_paths)):
-        for text in texts:
-            # Also at the path as written, which is how PATH and scripts will name it if it is a symlink.
-            real = resolve(plan.base_dir, text)
-            shown |= dict.fromkeys((real, as_written(plan, text)), (option, real))
-    shown[Path(workspace_root(plan.config, spec.workspace))] = ("--bind", spec.workspace)
-    # Outer folders first, so that the setting for an inner one holds.
-    for at, (option, source) in sorted(shown.items()):
-        outer = next((parent for parent in at.parents if parent in shown), None)
-        is_link = at != source.resolve()
-        if outer is None or not (is_link or shown[outer][0] == option):
-            yield from _bind(option, source, at, plan)
+    async def _fill(self) -> None:
+        """Bring the copy around a subfolder up to date with the index, which the user's commits change."""
+        checkout, command = self._layout.checkout, self._layout.fill
+        if checkout is None or command is None:
+            return
+        with suppress(FileNotFoundError):
+            index = os.stat(checkout.git_dir / "index")
+            if self._filled_from != (index.st_ino, index.st_ctime_ns):
+                await self._shell.aexecute(command)
+                self._filled_from = (index.st_ino, index.st_ctime_ns)
 
 
-def _bind(option: str, source: Path, at: Path, plan: RunPlan) -> Iterator[str]:
-    """Show `source` at `at`, with an empty folder over any runtime state inside it."""
-    source = Path(os.path.realpath(source))
-    yield from (option, str(source), str(at))
-    roots = {plan.artifacts, *(resolve(folder, DEFAULT_ARTIFACTS) for folder in (plan.base_dir, source))}
-    inside = {root.relative_to(source) for root in roots if source in root.parents and root.is_dir()}
-    hidden = [root for root in inside if inside.isdisjoint(root.parents)]
-    # A mount point cannot be renamed, so no command can move the state out from under its cover.
-    for parent in sorted({parent for root in hidden for parent in root.parents[:-1]}):
-        yield from (option, str(source / parent), str(at / parent))
-    for root in hidden:
-        yield from ("--tmpfs", str(at / root), "--remount-ro", str(at / root))
+class _Layout:
+    """What the sandbox shows, and where."""
+
+    def __init__(self, spec: EnvironmentSpec, settings: BubblewrapSettings) -> None:
+        self._spec, self._settings, self._python = spec, settings, _python()
+        self._workspace = spec.workspace.resolve()
+        self._root = Path(workspace_root(spec.plan.config, spec.workspace))
+        self.checkout = outer_checkout(self._workspace) if spec.plan.workspace else None
+        self.guard = MountGuard(spec, [self.checkout.common_dir] if self.checkout else [])
+        self._shown = self._find_shown()
+        self.fill: str | None = None
+        """For a repository's subfolder, the command that fills the folders around it."""
+        if self.checkout and not is_within(self.checkout.top, self._shown):
+            self.fill = fill_command(self.checkout, self._shown)
+
+    def arguments(self) -> Iterator[str]:
+        settings = self._settings
+        yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
+        yield from ("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev")
+        if settings.network is True:
+            yield "--share-net"
+        size = ("--size", str(settings.memory_mb << 20)) if settings.memory_mb else ()
+        yield from (*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm", "--dir", HOME)
+        for folder in settings.scratch_paths:
+            yield from (*size, "--tmpfs", folder)
+        for name in ETC:
+            yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
+        for folder in filter(os.path.islink, SYSTEM_FOLDERS):
+            yield from ("--symlink", os.readlink(folder), folder)
+        yield from self._mounts()
+        yield from ("--ro-bind", str(self._python_launchers()), PYTHON_LINKS)
+        for folder in ("/proc", "/dev", "/"):
+            yield from ("--remount-ro", folder)
+        yield from ("--chdir", str(self._root), self._python)
+
+    def _find_shown(self) -> dict[Path, tuple[str, Path]]:
+        """By its path in the sandbox, each mount's option and source."""
+        plan, settings = self._spec.plan, self._settings
+        system = [folder for folder in SYSTEM_FOLDERS if os.path.isdir(folder) and not os.path.islink(folder)]
+        shown = {Path(path): ("--ro-bind", Path(path)) for path in system}
+        if settings.real_path or self._python != SYSTEM_PYTHON:
+            shown |= {path: ("--ro-bind", path) for path in _own_python_files()}
+        shown |= {Path(SKILLS, name): ("--ro-bind", folder) for name, folder in self._spec.skills.items()}
+        if self.checkout:
+            shown[self.checkout.common_dir] = ("--bind", self.checkout.common_dir)
+            pointer = self.checkout.top / ".git"
+            if pointer.is_file() and self.checkout.top != self._workspace:
+                shown[pointer] = ("--ro-bind", pointer)
+        for option, texts in (("--bind", settings.writable_paths), ("--ro-bind", settings.read_only_paths)):
+            for text in texts:
+                # Also at the path as written, which is how PATH and scripts will name it if it is a symlink.
+                real = resolve(plan.base_dir, text)
+                shown |= dict.fromkeys((real, as_written(plan, text)), (option, real))
+        # Git's files name a work tree by its real path, so there it is, with a symlink at the usual one.
+        shown[self._workspace if self.checkout else self._root] = ("--bind", self._workspace)
+        return shown
+
+    def _mounts(self) -> Iterator[str]:
+        if self.checkout and self.fill:
+            copy = self._spec.staging / "checkout"
+            copy.mkdir(parents=True, exist_ok=True)
+            yield from ("--bind", str(copy), str(self.checkout.top))
+        # Outer folders first, so that the setting for an inner one holds.
+        for at, (option, source) in sorted(self._shown.items()):
+            outer = next((parent for parent in at.parents if parent in self._shown), None)
+            is_link = at != source.resolve()
+            if outer is None or not (is_link or self._shown[outer][0] == option):
+                yield from self.guard.bind(option, source.resolve(), at)
+        if self._root not in self._shown:
+            yield from ("--symlink", str(self._workspace), str(self._root))
+
+    def _python_launchers(self) -> Path:
+        """Scripts and not symlinks, so that a virtual environment names a Python that exists outside too."""
+        folder = self._spec.staging / "python"
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ("python", "python3"):
+            (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(self._python)} "$@"\n')
+            (folder / name).chmod(0o755)
+        return folder
 
 
 def _python() -> str:

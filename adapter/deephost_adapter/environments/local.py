@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
-
-from deepagents.backends import CompositeBackend
 
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.files.backend import FolderBackend, mount
 from deephost_adapter.environments.files.notes import FileNotes
+from deephost_adapter.environments.protection.backend import GuardedBackend
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
 from deephost_adapter.environments.workspace import OFFLOAD, Workspace
 
@@ -25,9 +25,13 @@ async def open_environment(spec: EnvironmentSpec) -> AsyncIterator[Environment]:
             for name, folder in spec.skills.items()
         ),
     ]
-    with closing(ChangeRecorder(spec)) as recorder:
+    async with AsyncExitStack() as stack:
+        recorder = stack.enter_context(closing(ChangeRecorder(spec)))
+        guard = Guard(spec)
+        stack.push_async_callback(guard.close)
         yield Workspace(
-            backend=CompositeBackend(FolderBackend(mounts), {}, artifacts_root=OFFLOAD),
+            backend=GuardedBackend(FolderBackend(mounts), {}, guard, root="/"),
+            guard=guard,
             root="/",
             skill_paths=skill_paths,
             recorder=recorder,

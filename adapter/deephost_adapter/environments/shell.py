@@ -10,6 +10,7 @@ from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.commands.process import ProcessMachine
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
 from deephost_adapter.environments.files.backend import FolderBackend, mount
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_config.sandboxes import ShellSettings
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
@@ -31,6 +32,7 @@ def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Envir
     return ShellWorkspace(
         spec,
         ProcessMachine(lambda: [sys.executable], variables),
+        Guard(spec),
         timeout=settings.command_timeout_seconds,
         advice="Commands run on the user's own machine, not in a sandbox.",
         skill_paths={name: str(folder) for name, folder in spec.skills.items()},

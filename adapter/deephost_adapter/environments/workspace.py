@@ -12,6 +12,7 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
 from deephost_adapter.environments.base import TurnChanges
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
 
 OFFLOAD = "/.offload"
@@ -26,6 +27,7 @@ class Workspace:
     root: str
     skill_paths: Mapping[str, str]
     recorder: ChangeRecorder
+    guard: Guard
     instructions: str
     middleware: Sequence[AgentMiddleware[Any, Any, Any]] = ()
     has_shell: bool = True
@@ -58,4 +60,7 @@ class Workspace:
         return await self.backend.aexecute(command, timeout=timeout_seconds)
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:
-        return await self.recorder.finish(turn_folder)
+        warnings = await self.guard.end_turn()
+        changes = await self.recorder.finish(turn_folder)
+        changes.warnings += warnings
+        return changes

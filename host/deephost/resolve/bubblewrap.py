@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from deephost.resolve.paths import agents_link
@@ -19,7 +20,7 @@ ALLOW_BUBBLEWRAP = (
 )
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # The sandbox has its own of these, which a writable folder of the machine must not replace.
-_RESERVED = (*SYSTEM_FOLDERS, "/etc", "/proc", "/dev", "/run", "/tmp", SKILLS)
+RESERVED = (*SYSTEM_FOLDERS, "/etc", "/proc", "/dev", "/run", "/tmp", SKILLS)
 
 
 def check_sandbox(plan: RunPlan) -> Iterator[DoctorCheck]:
@@ -30,7 +31,7 @@ def check_sandbox(plan: RunPlan) -> Iterator[DoctorCheck]:
         return  # Reported with the config's other faults.
     for key in ("read_only_paths", "writable_paths"):
         for text in getattr(settings, key):
-            if fault := _path_fault(plan, text, _RESERVED if key == "writable_paths" else ()):
+            if fault := _path_fault(plan, text, RESERVED if key == "writable_paths" else ()):
                 yield DoctorCheck.failed(f"environment.settings.{key}", "config_invalid", *fault)
     if settings.real_path and plan.workspace:
         yield from _check_real_path(plan, plan.workspace, settings)
@@ -43,20 +44,47 @@ def check_sandbox(plan: RunPlan) -> Iterator[DoctorCheck]:
         )
 
 
+@cache
+def user_namespace_options(program: str) -> tuple[str, ...]:
+    """What keeps commands from making user namespaces, in which they could shed the read-only mounts.
+
+    Empty before bubblewrap 0.8, and where the kernel's limit cannot be set.
+    """
+    options = ("--unshare-user", "--disable-userns")
+    return () if _trial(program, *options) else options
+
+
+def _trial(program: str, *options: str) -> str | None:
+    """Why a sandbox cannot be made with these options. None if it can."""
+    command = [program, "--unshare-all", *options, "--ro-bind", "/", "/", "--proc", "/proc"]
+    try:
+        done = subprocess.run(
+            [*command, "/bin/sh", "-c", ":"],
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    if done.returncode:
+        return done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
+    return None
+
+
 def _check_program() -> DoctorCheck:
     name, program = "environment.provider", shutil.which("bwrap")
     if program is None:
         message = "bubblewrap (bwrap) is not on PATH."
         return DoctorCheck.failed(name, "sandbox_unavailable", message, INSTALL_BUBBLEWRAP)
-    trial = [program, "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
-    try:
-        done = subprocess.run(trial, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = str(error)
-    else:
-        if done.returncode == 0:
-            return DoctorCheck.passed(name, "bubblewrap can make a sandbox.")
-        cause = done.stderr.decode(errors="replace").strip()
+    cause = _trial(program)
+    if cause is None and user_namespace_options(program):
+        return DoctorCheck.passed(name, "bubblewrap can make a sandbox.")
+    if cause is None:
+        message = (
+            "This bubblewrap lets commands make user namespaces, with which they can get at protected paths."
+        )
+        return DoctorCheck.warned(name, message, "Install bubblewrap 0.8 or later.")
     message = f"bubblewrap cannot make a sandbox here ({cause})."
     return DoctorCheck.failed(name, "sandbox_unavailable", message, ALLOW_BUBBLEWRAP)
 
@@ -80,7 +108,7 @@ def _path_fault(plan: RunPlan, text: str, reserved: Sequence[str]) -> tuple[str,
 
 def _check_real_path(plan: RunPlan, workspace: Path, settings: BubblewrapSettings) -> Iterator[DoctorCheck]:
     name = "environment.settings.real_path"
-    if str(workspace) in ("/", *_RESERVED):
+    if str(workspace) in ("/", *RESERVED):
         message = f"The sandbox has a {workspace} of its own, so the workspace cannot be shown there."
         yield DoctorCheck.failed(name, "config_invalid", message, "Remove the setting.")
     further = (resolve(plan.base_dir, text) for text in (*settings.read_only_paths, *settings.writable_paths))

@@ -9,6 +9,7 @@ from deephost.resolve.mcp import check_mcp
 from deephost.resolve.models import check_models
 from deephost.resolve.permissions import check_permissions
 from deephost.resolve.prompts import check_memory
+from deephost.resolve.protection.trust import check_trust
 from deephost.resolve.secrets import check_secrets
 from deephost.resolve.skills import check_skills
 from deephost.resolve.store import check_store
@@ -32,6 +33,7 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
         check_memory,
         check_mcp,
         check_extensions,
+        check_trust,
         check_telemetry,
         check_store,
     )

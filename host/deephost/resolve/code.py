@@ -13,6 +13,7 @@ from typing import Any
 from deephost.resolve.rewritable import OWN_PACKAGES, Rewritable, is_library
 from deephost.types.errors import error_for, root_cause
 from deephost.types.reports import DoctorCheck, RunPlan, raise_failures
+from deephost_config.extensions import is_reference
 
 
 def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
@@ -39,6 +40,15 @@ def check_code(plan: RunPlan, key: str, reference: str) -> DoctorCheck:
         fix = "Move it to a folder that the agent cannot change, and name that in extensions.path."
         return DoctorCheck.failed(key, "config_invalid", fault, fix)
     return DoctorCheck.passed(key, f"{module} is at {specs[-1].origin}.")
+
+
+def own_modules(plan: RunPlan) -> Iterator[str]:
+    """The files of the modules that the config names, other than installed ones."""
+    config = plan.config
+    references = [*config.extensions.tools, *config.extensions.middleware, config.environment.provider]
+    for reference in filter(is_reference, references):
+        files = [spec.origin for spec in _specs(plan, reference.partition(":")[0]) if spec.has_location]
+        yield from (file for file in files if file and not is_library(file))
 
 
 def import_code(plan: RunPlan, reference: str) -> Any:

@@ -94,10 +94,14 @@ def _expand(text: str, variables: Mapping[str, str], *, in_script: bool = False)
 def _own_variables(server: McpServerConfig, plan: RunPlan) -> dict[str, str]:
     variables = _variables(plan)
     given = {name: _expand(value, variables) for name, value in server.env.items() if value is not None}
+    file = env_file_of(server, plan)
+    return {**_read_env_file(file), **given} if file else given
+
+
+def env_file_of(server: McpServerConfig, plan: RunPlan) -> Path | None:
     if not server.env_file:
-        return given
-    file = plan.base_dir / os.path.expanduser(_expand(server.env_file, variables))
-    return {**_read_env_file(file), **given}
+        return None
+    return plan.base_dir / os.path.expanduser(_expand(server.env_file, _variables(plan)))
 
 
 def _read_env_file(file: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What the agent could have done to a path that the config names."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from deephost.types.reports import RunPlan, resolve
@@ -27,3 +28,21 @@ def agents_link(plan: RunPlan, text: str) -> str | None:
             place = "the workspace" if folder == plan.workspace else folder
             return f"{text} leads out of {place} by a symlink, which the agent could have made."
     return None
+
+
+def steps(path: Path, followed: set[Path] | None = None) -> Iterator[Path]:
+    """Where the path really ends, and then where each symlink on the way really is."""
+    if followed is None:
+        followed = set()
+        yield Path(os.path.realpath(path))
+    for part in filter(os.path.islink, (path, *path.parents)):
+        link = Path(os.path.realpath(part.parent), part.name)
+        if link not in followed:
+            followed.add(link)
+            yield link
+            yield from steps(link.parent / os.readlink(link), followed)
+
+
+def is_within(path: str | Path, folders: Iterable[str | Path]) -> bool:
+    """Whether `path` is one of `folders`, or lies in one. No symlink is followed."""
+    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))

@@ -1,13 +1,17 @@
 """Make a runtime's plan: its checked config, its folders and its own environment variables."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from deephost.resolve.mcp_files import with_servers_in_use
 from deephost.resolve.prompts import inline_system_prompt
+from deephost.resolve.protection.activity import state_folder
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan, resolve_environ
 from deephost_config.loader import ConfigSource, PathLike, find_base_dir, load_config
+from deephost_config.root import FabricConfig
 
 
 def make_plan(
@@ -15,11 +19,20 @@ def make_plan(
 ) -> RunPlan:
     config = load_config(source)
     base = find_base_dir(source, base_dir)
-    plan = RunPlan.of(with_servers_in_use(config, base), base)
+    config.sources[:] = _sources(source, config, base)
+    plan = RunPlan.of(with_servers_in_use(config, base), base, state_folder())
     inline_system_prompt(plan)
     _check_env(env or {})
     resolve_environ(plan, env or {})
     return plan
+
+
+def _sources(source: ConfigSource, config: FabricConfig, base: Path) -> list[Path]:
+    """The config's own file, and those whose content the plan takes in."""
+    own = source.sources if isinstance(source, FabricConfig) else config.sources
+    prompt = config.instructions.system and config.instructions.system.file
+    named = [base / os.path.expanduser(path) for path in (*config.mcp.files, prompt) if path]
+    return list(dict.fromkeys([*own, *named]))
 
 
 def _check_env(env: Mapping[str, str]) -> None:

@@ -1,13 +1,13 @@
 """The files that an agent could rewrite. A host runs none as code, as it has the keys and no sandbox."""
 
-import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from deephost.resolve.paths import steps
 from deephost.types.reports import RunPlan, resolve
 
 OWN_PACKAGES = ("deephost", "deephost_adapter", "deephost_config")
@@ -36,7 +36,7 @@ class Rewritable:
         self._artifacts = plan.artifacts
 
     def fault(self, path: str) -> str | None:
-        for step in _steps(Path(path).absolute(), set()):
+        for step in steps(Path(path).absolute()):
             names = [name for place, name in self._places.items() if step.is_relative_to(place)]
             if (
                 step.is_relative_to(self._artifacts)
@@ -73,13 +73,3 @@ class Rewritable:
 def _places(spec: ModuleSpec) -> list[str]:
     """A module's file, or the folders of a package that has none."""
     return [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())
-
-
-def _steps(path: Path, followed: set[Path]) -> Iterator[Path]:
-    """Where the path really ends, and where each symlink on the way really is."""
-    yield Path(os.path.realpath(path))
-    for part in (path, *path.parents):
-        if os.path.islink(part) and (link := Path(os.path.realpath(part.parent), part.name)) not in followed:
-            followed.add(link)
-            yield link
-            yield from _steps(link.parent / os.readlink(link), followed)

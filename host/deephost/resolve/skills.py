@@ -43,7 +43,7 @@ def _search(base_dir: Path, paths: Sequence[str]) -> _Search:
     for given in paths:
         if not os.path.isdir(path := resolve(base_dir, given)):
             found.bad_paths.append(f"{path} is not a folder.")
-        elif not (files := list(_skill_files(path, _MAX_DEPTH))):
+        elif not (files := list(skill_files(path))):
             found.bad_paths.append(f"{path} holds no skill: there is no SKILL.md in it or in its subfolders.")
         else:
             found.names_by_path[given] = [file.parent.name for file in files if _add(found, file)]
@@ -63,14 +63,14 @@ def _add(found: _Search, file: Path) -> bool:
     return True
 
 
-def _skill_files(path: Path, depth: int) -> Iterator[Path]:
+def skill_files(path: Path, depth: int = _MAX_DEPTH) -> Iterator[Path]:
     if file := skill_file(path):
         yield file
     elif depth:
         with suppress(OSError):  # A file, or a folder that is not ours to read.
             for inner in sorted(path.iterdir()):
                 if inner.name not in _NOT_SEARCHED:
-                    yield from _skill_files(inner, depth - 1)
+                    yield from skill_files(inner, depth - 1)
 
 
 def check_skills(plan: RunPlan) -> Iterator[DoctorCheck]:

@@ -8,6 +8,7 @@ from deephost.process import wire
 from deephost.process.handle import HostProcess
 from deephost.resolve.checks import checks_for_error, run_checks
 from deephost.resolve.plan import make_plan
+from deephost.resolve.protection.trust import TRUST_CHECK
 from deephost.resolve.store import STORE_KEY, unreadable_url
 from deephost.resolve.tools import check_tools
 from deephost.runtime.connection import await_reply, features_of, start_seconds
@@ -44,7 +45,8 @@ async def examine(
     tools = [function.name for function in functions]
     own_code = bool(functions) or plan.config.extensions.in_use
     can_be_sent = all(check.name != "paths" for check in checks)
-    inspected = checks[0].status == "pass" and can_be_sent and (live or real_model or own_code)
+    is_trusted = not any(check.name == TRUST_CHECK and check.status == "fail" for check in checks)
+    inspected = checks[0].status == "pass" and can_be_sent and is_trusted and (live or real_model or own_code)
     if inspected:
         try:
             inspection = await _inspect(plan, live, functions)

@@ -30,6 +30,7 @@ class StorageError(FabricRuntimeError):
 
 _CLASS_OF_CODE: dict[str, type[FabricError]] = {
     "config_invalid": FabricConfigError,
+    "config_untrusted": FabricConfigError,
     "input_too_large": FabricConfigError,
     "runtime_locked": FabricStateError,
     "runtime_stopped": FabricStateError,

@@ -68,6 +68,10 @@ class RunPlan(Record):
     capabilities: RuntimeCapabilities = Field(default_factory=RuntimeCapabilities)
     artifacts: Path
     workspace: Path | None
+    sources: list[Path] = Field(default_factory=list)
+    """The files that the config was made from, with their symlinks kept."""
+    state_folder: Path | None = None
+    """The user's own, which holds the record of what agents could have changed."""
 
     _given_variables: Mapping[str, str] = PrivateAttr(default_factory=dict)
     _environ: Mapping[str, str] | None = PrivateAttr(default=None)
@@ -87,7 +91,7 @@ class RunPlan(Record):
         return {**super().__getstate__(), "__pydantic_private__": {"_given_variables": {}, "_environ": None}}
 
     @classmethod
-    def of(cls, config: FabricConfig, base_dir: Path) -> Self:
+    def of(cls, config: FabricConfig, base_dir: Path, state_folder: Path | None = None) -> Self:
         workspace = config.environment.workspace
         return cls(
             agent_name=config.metadata.name,
@@ -98,6 +102,8 @@ class RunPlan(Record):
                 base_dir, config.runtime.artifacts or config.environment.artifacts or ".deephost"
             ),
             workspace=resolve(base_dir, workspace) if workspace else None,
+            sources=config.sources,
+            state_folder=state_folder,
         )
 
 

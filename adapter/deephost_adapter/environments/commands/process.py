@@ -38,7 +38,11 @@ class ProcessMachine:
 
     @property
     def id(self) -> str:
-        return f"process-{self._process.pid if self._process else 0}"
+        return f"process-{self.pid}"
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid if self._process else 0
 
     async def start(self) -> None:
         """Raises `OSError` with the cause."""

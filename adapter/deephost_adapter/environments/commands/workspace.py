@@ -3,10 +3,10 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 
 from deephost.resolve.environment import withheld_variables
@@ -20,17 +20,22 @@ from deephost_adapter.environments.commands.progress import OutputProgress
 from deephost_adapter.environments.commands.sandbox import CommandSandbox
 from deephost_adapter.environments.files.backend import FolderBackend, mount
 from deephost_adapter.environments.files.notes import FileNotes
+from deephost_adapter.environments.protection.backend import GuardedBackend
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
 from deephost_adapter.environments.workspace import OFFLOAD, Workspace
 from deephost_config.sandbox_paths import skills_root, workspace_root
 
 _SETUP_LINES_SHOWN = 20
 # Git's weakest settings, so that an author named by the image, the repository or a variable wins.
+# A new branch tracks no other, as git would note that in the repository's config, which is protected.
 _GIT_CONFIG = "/tmp/.gitconfig"
 _GIT_AUTHOR = """\
 [user]
 name = deephost agent
 email = agent@deephost.invalid
+[branch]
+autoSetupMerge = false
 [include]
 path = /etc/gitconfig
 """
@@ -51,25 +56,40 @@ class OwnedMachine(Machine, Protocol):
     async def stop(self) -> None: ...
 
 
-class ShellBackend(CompositeBackend):
+class ShellBackend(GuardedBackend):
     """Commands go to `shell`, and file tools to `files`.
 
     Run like the agent's commands, the file tools would depend on the agent's PATH and limits.
     """
 
     def __init__(
-        self, shell: CommandSandbox, files: BackendProtocol, spec: EnvironmentSpec, watch: Watch | None
+        self,
+        shell: CommandSandbox,
+        files: BackendProtocol,
+        spec: EnvironmentSpec,
+        guard: Guard,
+        watch: Watch | None,
     ) -> None:
         offload = FolderBackend([mount("/", spec.offload, spec.plan)])
-        super().__init__(files, {f"{OFFLOAD}/": offload}, artifacts_root=OFFLOAD)
+        super().__init__(
+            files, {f"{OFFLOAD}/": offload}, guard, workspace_root(spec.plan.config, spec.workspace)
+        )
         self._shell, self._watch = shell, watch
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return self._shell.execute(command, timeout=timeout)
+        with self._guard.writing() as notes:
+            done = self._shell.execute(command, timeout=timeout)
+        return self._with_notes(done, notes)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        running = self._shell.aexecute(command, timeout=timeout, progress=OutputProgress.if_watched())
-        return await (self._watch(running) if self._watch else running)
+        async with self._guard.awriting() as notes:
+            running = self._shell.aexecute(command, timeout=timeout, progress=OutputProgress.if_watched())
+            done = await (self._watch(running) if self._watch else running)
+        return self._with_notes(done, notes)
+
+    def _with_notes(self, done: ExecuteResponse, notes: list[str]) -> ExecuteResponse:
+        told = filter(None, [self._guard.explain(done.output), *notes])
+        return replace(done, output=done.output + "".join(f"\n[{note}]" for note in told))
 
 
 class ShellWorkspace(Workspace):
@@ -77,6 +97,7 @@ class ShellWorkspace(Workspace):
         self,
         spec: EnvironmentSpec,
         machine: OwnedMachine,
+        guard: Guard,
         *,
         timeout: int,
         advice: str,
@@ -92,11 +113,12 @@ class ShellWorkspace(Workspace):
         shell = CommandSandbox(
             machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits, needed=needed
         )
-        backend = ShellBackend(shell, files or CommandSandbox(machine, workspace=root), spec, watch)
+        backend = ShellBackend(shell, files or CommandSandbox(machine, workspace=root), spec, guard, watch)
         super().__init__(
             backend=backend,
             root=root,
             skill_paths=skill_paths or {name: f"{skills}/{name}" for name in spec.skills},
+            guard=guard,
             recorder=ChangeRecorder(spec),
             middleware=[ShellPaths(root, read_only=[] if files else [skills]), FileNotes()],
             instructions=(
@@ -122,11 +144,17 @@ class ShellWorkspace(Workspace):
                     ) from None
                 yield self
             finally:
-                await self._machine.stop()
+                try:
+                    await self._machine.stop()
+                finally:
+                    await self.guard.close()
+
+    async def _start_machine(self) -> None:
+        await self._machine.start()
 
     async def _start(self) -> None:
         self._ready = False
-        await self._machine.start()
+        await self._start_machine()
         if self._setup:
             try:
                 done = await self._shell.aexecute(self._setup)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from deephost.workspace.hidden import Hidden
 from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, place, scan, signature
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.folder import RemoteFolder
 
 MAX_WARNINGS = 20
@@ -17,7 +18,8 @@ _GIT_OBJECT = re.compile(r"(^|/)\.git/objects/([0-9a-f]{2}/|pack/pack-)")
 
 
 class Mirror:
-    def __init__(self, local: Path, hidden: Hidden, remote: RemoteFolder) -> None:
+    def __init__(self, local: Path, hidden: Hidden, remote: RemoteFolder, guard: Guard) -> None:
+        self._guard = guard
         self._local, self._hidden, self._remote = os.path.realpath(local), hidden, remote
         # Each side's signatures from when the two were last alike.
         self._here: dict[str, str] = {}
@@ -95,6 +97,9 @@ class Mirror:
         try:
             full = inside(self._local, path)
             mark = signature(full)
+            refused = mark and mark != FOLDER and self._guard.refusal(full, "delete")
+            if refused:
+                return [f"The agent deleted {path!r}, but it was kept: {refused}"]
             if mark is not None and _differs(self._here.get(path), mark):
                 return [f"The agent deleted {path!r}, but it changed here meanwhile, so it was kept."]
             if mark == FOLDER:
@@ -113,6 +118,9 @@ class Mirror:
         if member.size > shutil.disk_usage(self._local).free:
             raise OSError("it is larger than the free space here")
         mark = signature(full)
+        refused = self._guard.refusal(full, "write" if member.isdir() else "replace")
+        if refused:
+            return [] if member.isdir() else [f"{path!r} was not copied back from the sandbox: {refused}"]
         if not _differs(self._here.get(path), mark) or (member.isdir() and mark in (FOLDER, None)):
             place(archive, member, full)
             self._here[path] = signature(full) or ""

@@ -10,6 +10,7 @@ from deephost.workspace.hidden import Hidden
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.environments.commands.machine import Job, SandboxLost
 from deephost_adapter.environments.guest.archive import scan
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.folder import RemoteFolder
 from deephost_adapter.environments.remote.handle import Handle, ServiceError
 from deephost_adapter.environments.remote.machine import RemoteMachine
@@ -28,7 +29,8 @@ class OwnedSandbox:
     _machine: RemoteMachine
     _as_root: RemoteMachine
 
-    def __init__(self, spec: EnvironmentSpec, create: Callable[[], Handle], user: str) -> None:
+    def __init__(self, spec: EnvironmentSpec, create: Callable[[], Handle], user: str, guard: Guard) -> None:
+        self._guard = guard
         self._spec, self._create, self._user = spec, create, user
         self._creating: asyncio.Future[Handle] | None = None
 
@@ -77,7 +79,7 @@ class OwnedSandbox:
             files = scan(str(folder), Hidden.within(folder, plan).covers, [])
             RemoteFolder(as_root, f"{skills_root(plan.config)}/{name}", "root").upload(str(folder), files)
         remote = RemoteFolder(as_root, workspace_root(plan.config, self._spec.workspace), self._user)
-        mirror = Mirror(self._spec.workspace, Hidden.within(self._spec.workspace, plan), remote)
+        mirror = Mirror(self._spec.workspace, Hidden.within(self._spec.workspace, plan), remote, self._guard)
         mirror.push()
         return mirror
 

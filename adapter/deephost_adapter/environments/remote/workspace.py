@@ -5,7 +5,8 @@ import posixpath
 import tarfile
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from deepagents.backends.protocol import ExecuteResponse
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 from deephost_adapter.environments.commands.machine import SandboxLost
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.handle import Handle
 from deephost_adapter.environments.remote.owned import OwnedSandbox
 from deephost_adapter.environments.threads import in_thread
@@ -23,14 +25,23 @@ _TOOLS_OF_ONE_PATH = frozenset({"read_file", "write_file", "edit_file", "delete"
 _NOT_PUSHED = "Local changes were not copied to the sandbox"
 
 
+class _CopyGuard(Guard):
+    """The agent's tools change only the copy. Files here change when that is fetched."""
+
+    @asynccontextmanager
+    async def awriting(self) -> AsyncIterator[list[str]]:
+        yield []
+
+
 class MirroredWorkspace(ShellWorkspace):
     def __init__(
         self, spec: EnvironmentSpec, create: Callable[[], Handle], *, timeout: int, user: str = "root"
     ) -> None:
         """`create` makes a new sandbox, and may block."""
-        self._sandbox = OwnedSandbox(spec, create, user)
+        guard = _CopyGuard(spec)
+        self._sandbox = OwnedSandbox(spec, create, user, guard)
         advice = "Only the workspace is copied back to the user, without its .git folder."
-        super().__init__(spec, self._sandbox, timeout=timeout, advice=advice)
+        super().__init__(spec, self._sandbox, guard, timeout=timeout, advice=advice)
         self._push: asyncio.Future[None] | None = None
         self._has_memory = bool(spec.plan.config.harness.read_settings().memory)
         self._may_have_changed = False
@@ -76,7 +87,8 @@ class MirroredWorkspace(ShellWorkspace):
         self._push = None
 
         def pull() -> None:
-            self._warnings += self._sandbox.mirror.pull(conflicts)
+            with self.guard.writing():
+                self._warnings += self._sandbox.mirror.pull(conflicts)
             self._may_have_changed = False
 
         if self._may_have_changed:

@@ -17,8 +17,8 @@ from deephost.frontends.acp.prompts import Block
 from deephost.frontends.acp.servers import EditorServer, add_servers
 from deephost.frontends.acp.session import Session
 
-ConfigFor = Callable[[Path | None], tuple[FabricConfig, list[str]]]
-"""Gives a fresh config with this workspace, and warnings for the user. With None, no agent is to run."""
+ConfigFor = Callable[[Path | None], FabricConfig]
+"""Gives a fresh config with this workspace. With None, no agent is to run."""
 
 _OURS = {"frontend": "acp"}
 _PAGE = 100
@@ -80,7 +80,7 @@ class EditorAgent:
         offset, labels = int(cursor or 0), _labels(cwd) if cwd else _OURS
         with _told_to_the_editor():
             found = await Fabric().list_runtimes(
-                self._config_for(None)[0], labels=labels, limit=_PAGE, offset=offset
+                self._config_for(None), labels=labels, limit=_PAGE, offset=offset
             )
         sessions = [
             schema.SessionInfo(
@@ -138,8 +138,8 @@ class EditorAgent:
             notes.append("The editor's session options are not used. Change the agent's config instead.")
         fabric = Fabric()
         with _told_to_the_editor():
-            config, warnings = self._config_for(Path(cwd))
-            notes += warnings + add_servers(config, mcp_servers or (), cwd)
+            config = self._config_for(Path(cwd))
+            notes += add_servers(config, mcp_servers or (), cwd)
             plan = fabric.plan(config)
             # Editors load a session that is open, as after a reload of their window.
             if earlier := self._sessions.pop(session_id or "", None):

@@ -31,7 +31,7 @@ from deephost_config.root import FabricConfig
 EngineName = Literal["local", "ray"]
 
 # The other checks are about the machine that runs the tasks, which may not be this one.
-_CHECKED_HERE = ("environment.workspace", "skills", "memory", "artifacts")
+_CHECKED_HERE = ("environment.workspace", "skills", "memory", "artifacts", "trust")
 _NAMES_TESTS = re.compile(rf"(?<![\w.}}~/)]){TESTS}\b")
 
 

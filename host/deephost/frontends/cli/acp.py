@@ -9,9 +9,8 @@ from pathlib import Path
 
 from deephost import FabricConfig, FabricConfigError
 from deephost.frontends.cli import options
-from deephost.frontends.cli.configs import config_file, load_config
+from deephost.frontends.cli.configs import load_config
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.trust.check import check_trust
 from deephost.types.errors import install_extra
 
 
@@ -26,11 +25,10 @@ def acp(config: options.Config, model: options.Model = None, env_file: options.E
         )
     from deephost.frontends.acp.stdio import serve
 
-    def config_for(workspace: Path | None) -> tuple[FabricConfig, list[str]]:
+    def config_for(workspace: Path | None) -> FabricConfig:
         """For each session, since an editor shows a request's error but seldom the stderr of a failed start."""
         try:
-            agent = load_config(config, env_file=env_file, model=model, workspace=workspace)
-            return agent, check_trust(config_file(config), agent, env_file, ask=False) if workspace else []
+            return load_config(config, env_file=env_file, model=model, workspace=workspace)
         except CommandError as error:
             raise FabricConfigError(str(error), stage="config", code="config_invalid") from None
 

@@ -13,7 +13,7 @@ COMMANDS = {
     "run": ("run:run", "Run one turn and print the answer."),
     "chat": ("chat.command:chat", "Talk with the agent."),
     "doctor": ("doctor:doctor", "Check a config, and say how to mend each fault."),
-    "trust": ("trust.command:trust", "Accept the changes to a config in an agent's workspace."),
+    "trust": ("trust:trust", "Accept the changes to a config in an agent's workspace."),
     "list": ("stored.listing:list_runtimes", "List the stored runtimes."),
     "show": ("stored.show:show", "Print a transcript, or write it as a page."),
     "diff": ("stored.diff:diff", "Print what a runtime changed in its workspace."),

@@ -9,7 +9,7 @@ from deephost.frontends.cli.default_config import config_in
 from deephost.frontends.cli.env_file import load_env_file
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.providers import usual_model
-from deephost.frontends.cli.trust.check import check_trust
+from deephost.frontends.cli.trust_prompt import ask_for_trust
 
 
 def config_file(path: Path) -> Path:
@@ -29,6 +29,8 @@ def load_config(
     if not file.exists():
         raise CommandError(f"There is no config at {file}. Check the path, or make one: deephost init")
     config = FabricConfig.from_file(file)
+    if env_file is not None:
+        config.sources.append(env_file.expanduser().absolute())
     if model is not None:
         config.models["default"] = _choose_model(config, model)
     if workspace is not None:
@@ -41,7 +43,7 @@ def load_agent(
 ) -> FabricConfig:
     """`load_config` for a command that runs the agent, which may have rewritten these files."""
     agent = load_config(path, env_file=env_file, model=model, workspace=workspace)
-    check_trust(config_file(path), agent, env_file)
+    ask_for_trust(agent)
     return agent
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from deephost.frontends.cli.decoding import decode
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.trust.records import STATE_VARIABLE
+from deephost.sdk import STATE_VARIABLE
 from deephost_config.envfile import parse_env_file
 
 

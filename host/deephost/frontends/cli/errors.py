@@ -26,6 +26,7 @@ EXIT_CODE_OF_STATUS = {
 _USAGE_CODES = {
     "approval_unknown",
     "config_invalid",
+    "config_untrusted",
     "credential_missing",
     "dependency_missing",
     "input_too_large",

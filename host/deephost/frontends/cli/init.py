@@ -10,13 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from deephost import FabricConfig, config_schema
-from deephost.frontends.cli.configs import load_config
 from deephost.frontends.cli.default_config import CONFIG_NAME
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.providers import usual_model
 from deephost.frontends.cli.repository import NO_MODEL, in_repository, repository_sections, tell_what_it_uses
 from deephost.frontends.cli.terminal import say
-from deephost.frontends.cli.trust.check import Review
 from deephost_config.providers import provider_named
 
 _STARTER = Path(__file__).with_name("starter")
@@ -92,7 +90,6 @@ def _write_for_repository(folder: Path, role: dict[str, Any], sandbox: Sandbox |
     _write_new(folder, {CONFIG_NAME: _as_json(config), **missing})
     say(("✓ ", "green"), f"Wrote {folder / CONFIG_NAME}, for an agent that works in {folder.resolve()}")
     tell_what_it_uses(folder, config)
-    Review(folder / CONFIG_NAME, load_config(folder)).record(accepted=True)
 
 
 def _config(folder: Path, schema: str, role: dict[str, Any], sections: dict[str, Any]) -> dict[str, Any]:

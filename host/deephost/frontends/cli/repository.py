@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from deephost import Fabric, FabricConfigError
-from deephost.frontends.cli.terminal import say, warn
+from deephost.frontends.cli.terminal import can_ask, say, warn
+from deephost.frontends.cli.trust_prompt import confirm
 
 NO_MODEL: dict[str, Any] = {
     "provider": "scripted",
@@ -38,7 +39,7 @@ def repository_sections(folder: Path, sandbox: str | None) -> dict[str, Any]:
         },
         "environment": environment,
         "harness": {"settings": {"deepagents": {"todos": True, **memory}}},
-        **({"mcp": {"files": [".mcp.json"]}} if _has_usable_servers(folder) else {}),
+        **({"mcp": {"files": [".mcp.json"]}} if _wants_servers(folder) else {}),
     }
 
 
@@ -47,10 +48,8 @@ def tell_what_it_uses(folder: Path, config: dict[str, Any]) -> None:
     for path in config["harness"]["settings"]["deepagents"].get("memory", ()):
         say(("    memory   ", "dim"), path)
     say(("    state    ", "dim"), ".deephost, which git ignores")
-    if servers := Fabric().plan(config, base_dir=folder).config.mcp.servers:
-        say("\nIt uses the servers in .mcp.json. They run outside the sandbox, so check that you trust them:")
-    for name, server in servers.items():
-        say((f"    {name}  ", "bold"), shlex.join([server.url or "", *server.args]))
+    for path in config.get("mcp", {}).get("files", ()):
+        say(("    servers  ", "dim"), path)
 
 
 def _working_sandbox(folder: Path) -> str:
@@ -63,12 +62,24 @@ def _working_sandbox(folder: Path) -> str:
     return "bubblewrap"
 
 
-def _has_usable_servers(folder: Path) -> bool:
+def _wants_servers(folder: Path) -> bool:
+    """Whether the user says yes to those of `.mcp.json`, which may have come with a clone."""
     if not (folder / ".mcp.json").is_file():
         return False
     try:
-        Fabric().plan({"models": {"default": NO_MODEL}, "mcp": {"files": [".mcp.json"]}}, base_dir=folder)
+        plan = Fabric().plan(
+            {"models": {"default": NO_MODEL}, "mcp": {"files": [".mcp.json"]}}, base_dir=folder
+        )
     except FabricConfigError as error:
         warn(f".mcp.json is left out; once it is mended, add it to mcp.files. {error}")
         return False
-    return True
+    if not plan.config.mcp.servers:
+        return False
+    say(".mcp.json names these MCP servers, which would run on your machine, outside the sandbox:")
+    for name, server in plan.config.mcp.servers.items():
+        variables = [f"{variable}=..." for variable in server.env]
+        say((f"    {name}  ", "bold"), " ".join([*variables, shlex.join([server.url or "", *server.args])]))
+    if can_ask() and confirm("Use them?"):
+        return True
+    say('They are off. If you trust them, add this to agent.json: "mcp": {"files": [".mcp.json"]}')
+    return False

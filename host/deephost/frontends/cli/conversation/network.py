@@ -8,7 +8,7 @@ from typing import Literal
 from deephost import FabricConfig, RunPlan
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.terminal import note, question, say, warn
-from deephost.frontends.cli.trust.records import Records
+from deephost.sdk import state_folder
 from deephost_config.network import HostPattern, NetworkConfig, check_entry
 
 Answer = Literal["once", "always", "no"]
@@ -20,7 +20,7 @@ class AllowedHosts:
 
     def __init__(self, plan: RunPlan) -> None:
         agent = hashlib.sha256(ascii((str(plan.base_dir), plan.agent_name)).encode()).hexdigest()[:16]
-        self.file = Path(Records().folder, "allowed-hosts", f"{agent}.txt")
+        self.file = Path(state_folder(), "allowed-hosts", f"{agent}.txt")
 
     def added_to(self, config: FabricConfig) -> FabricConfig:
         """A config without an allow list stays as it is."""
