@@ -23,8 +23,10 @@ def run(fabric, config, model, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("provider", ["local", "shell"])
+@pytest.mark.parametrize("provider", ["local", "shell", "bubblewrap"])
 async def test_a_memory_file_arrives_whole_with_its_imports(run, config, workspace, provider):
+    if provider == "bubblewrap":
+        need_bubblewrap()
     config["environment"]["provider"] = provider
     rules = "Keep `<!-- generated -->` {as is}.\n```\n<!-- start -->\n@code.md\n```\nNot `@code.md`."
     files = {
@@ -40,8 +42,10 @@ async def test_a_memory_file_arrives_whole_with_its_imports(run, config, workspa
     assert "docs/absent.md, which does not exist" in warning
 
 
-@pytest.mark.parametrize("provider", ["local", "shell"])
+@pytest.mark.parametrize("provider", ["local", "shell", "bubblewrap"])
 async def test_an_import_in_the_workspace_cannot_lead_out_of_it(run, config, workspace, tmp_path, provider):
+    if provider == "bubblewrap":
+        need_bubblewrap()
     config["environment"]["provider"] = provider
     write(tmp_path, {"private.md": "Not for the agent.", "workspace/.deephost/log.md": "Not for the agent."})
     (workspace / "link.md").symlink_to(tmp_path / "private.md")
@@ -101,3 +105,10 @@ async def test_a_memory_file_that_cannot_be_taken_whole_is_left_out_by_name(run,
     assert "Depth 5." in prompt and not any(text in prompt for text in ("Caf", "xxxx", "Depth 6."))
     causes = ["AGENTS.md, line 2: neither UTF-8", "BIG.md is over the limit", "6.md is more than 5"]
     assert all(cause in warning for cause, warning in zip(causes, warnings, strict=True))
+
+
+async def test_doctor_names_a_memory_file_that_is_not_unicode(fabric, config, workspace):
+    write(workspace, {"AGENTS.md": "Café".encode("cp1252")})
+    report = await fabric.doctor({**config, "harness": deepagents(memory=["AGENTS.md"])})
+    (check,) = (check for check in report.checks if check.name == "memory")
+    assert check.status == "warn" and "AGENTS.md, line 1" in check.message

@@ -79,6 +79,10 @@ def _check_memory(plan: RunPlan, path: str) -> DoctorCheck:
             "memory", f"Found {path} outside the workspace, so the agent cannot change it."
         )
     if plan.workspace and os.path.isfile(plan.workspace / inside):
+        try:
+            read_prompt_file(plan.workspace / inside)
+        except ValueError as error:  # The agent may have written it, which must not keep it from starting.
+            return DoctorCheck.warned("memory", str(error), "The model does not get it until that is mended.")
         return DoctorCheck.passed("memory", f"Found {inside} in the workspace.")
     return DoctorCheck.warned(
         "memory", f"{inside} is not in the workspace yet.", "Create it, or let the agent."
