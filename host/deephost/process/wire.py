@@ -78,6 +78,8 @@ class Turn(WireModel):
     request_id: str
     message: UserMessage = Field(default_factory=UserMessage)
     compact: bool = False
+    drops_approvals: bool = False
+    """The calls that are open waited for approval, and get a result that says they did not run."""
     """Summarize the conversation, in place of taking an input."""
     unread: list[UserMessage] = Field(default_factory=list)
     """Steering that an earlier turn accepted, and could not put in the conversation."""

@@ -162,10 +162,12 @@ class Runtime:
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         messages: bool = False,
+        drop_approvals: bool = False,
     ) -> InvokeStream:
         """Like `invoke`, or with `decisions` like `decide`, but yields events as they happen.
 
-        With `messages`, each change of the conversation is an event too.
+        With `messages`, each change of the conversation is an event too. With `drop_approvals`, an input is
+        taken while calls wait: this turn drops them, so a rewind of it has them wait again.
         """
         asked = TurnRequest.of(
             self._session.plan,
@@ -176,7 +178,8 @@ class Runtime:
             decisions=decisions,
             idempotency_key=idempotency_key,
         )
-        return InvokeStream(self._queue_turn(replace(asked, reports_messages=messages), stream=True))
+        asked = replace(asked, reports_messages=messages, drops_approvals=drop_approvals)
+        return InvokeStream(self._queue_turn(asked, stream=True))
 
     async def steer(self, text: str) -> InvokeStream | None:
         """Add a user's message to the running turn, for its next model call.

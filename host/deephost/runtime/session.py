@@ -155,7 +155,7 @@ class Session:
             turn.wire.decisions = check_decisions(turn.asked.decisions, self.approvals)
             if self._journal.last and self._journal.last.place:
                 check_site(turn.wire.decisions, self._journal.last.place, site_of(self.plan))
-        elif self.approvals:
+        elif self.approvals and not turn.asked.drops_approvals:
             message = f"Waiting for a decision: {describe(self.approvals)}. Call decide(), or cancel() to drop them."
             raise error_for("approval_pending", message, stage="invoke")
         elif turn.asked.request.message_id and not not_yet_in(self.history, [turn.wire.message]):
@@ -207,6 +207,7 @@ class Session:
     async def _run_and_store(
         self, connection: HostConnection, turn: QueuedTurn, started_at: float
     ) -> wire.Done:
+        turn.wire.drops_approvals = turn.asked.decisions is None and bool(self.approvals)
         turn.wire.spent = already_spent(self.plan, self._journal, turn)
         turn.wire.unread = not_yet_in(self.history, self._journal.last.unread if self._journal.last else [])
         redactor, takes_input = (

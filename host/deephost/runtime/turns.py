@@ -52,6 +52,7 @@ class TurnRequest:
     attachments: Sequence[tuple[Attachment, bytes]] = ()
     compact: bool = False
     reports_messages: bool = False
+    drops_approvals: bool = False
     warnings: Sequence[str] = ()
     host_context: dict[str, Any] | None = None
     """The context as JSON, if the host has extensions to read it."""

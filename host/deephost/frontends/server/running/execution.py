@@ -10,7 +10,16 @@ from typing import Any
 from opentelemetry import context as tracing
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from deephost import FabricError, MessagesEvent, RunRequest, RunResult, Runtime, StoredTurn, TodosEvent
+from deephost import (
+    FabricError,
+    InvokeStream,
+    MessagesEvent,
+    RunRequest,
+    RunResult,
+    Runtime,
+    StoredTurn,
+    TodosEvent,
+)
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
 from deephost.frontends.server.branches import messages_at, turns_of, undecided_at
 from deephost.frontends.server.errors import Refusal, conflict, not_found, unsupported
@@ -36,6 +45,13 @@ def _continuing(trace: Mapping[str, str]) -> Iterator[None]:
         tracing.detach(token)
 
 
+async def _cancel_turn(stream: InvokeStream) -> None:
+    """Cancel a turn by giving up a wait for it. `Runtime.cancel` would drop the approvals that wait, too."""
+    with suppress(TimeoutError, FabricError):
+        async with asyncio.timeout(0):
+            await stream.result()
+
+
 class Execution:
     def __init__(self, state: ServerState, claim: Claim, conversation: Conversation) -> None:
         self.run, self._order = claim.run, claim.order
@@ -45,7 +61,7 @@ class Execution:
             ChatNarrator(self.run) if self._order.api == "openai" else GraphNarrator(*claim[1:], conversation)
         )
         self._result: RunResult | None = None
-        self._running_on: Runtime | None = None
+        self._running_on: tuple[Runtime, InvokeStream] | None = None
         self._input_is_stored = False
         self._cancelling: asyncio.Task[None] | None = None
 
@@ -59,7 +75,9 @@ class Execution:
         """An interrupted run keeps its input, so its turn must get that far."""
         may_end = self._input_is_stored or self.run.failure or self.run.cancel == "rollback"
         if self.run.cancel and may_end and self._running_on and not self._cancelling:
-            self._cancelling = asyncio.create_task(self._running_on.cancel())
+            runtime, stream = self._running_on
+            cancelling = _cancel_turn(stream) if self.run.cancel == "rollback" else runtime.cancel()
+            self._cancelling = asyncio.create_task(cancelling)
 
     async def carry_out(self, user: User | None) -> list[Frame] | None:
         """Sets the run's final state, and returns its last frames. None if it must wait for its user.
@@ -171,10 +189,11 @@ class Execution:
         if given is None and not (order.dismiss and conversation.approvals):
             return None
         runtime = await conversation.open(user, earlier)
-        if conversation.approvals:
-            await runtime.cancel()
-            await conversation.catch_up()
-        return await self._turn(runtime, user, given, None) if given else None
+        if given:
+            return await self._turn(runtime, user, given, None)
+        await runtime.cancel()
+        await conversation.catch_up()
+        return None
 
     async def _decide(self, user: User) -> RunResult:
         order, conversation = self._order, self._conversation
@@ -239,8 +258,9 @@ class Execution:
                 idempotency_key=run_id,  # Two replicas may each believe for a moment that the run is theirs.
                 context=user.context,
                 messages=True,
+                drop_approvals=True,
             )
-        self._running_on, self._input_is_stored = runtime, given is None
+        self._running_on, self._input_is_stored = (runtime, stream), given is None
         self._pass_on_cancel()
         conversation.approvals, conversation.structured, steps = (), None, 0
         try:
@@ -248,9 +268,11 @@ class Execution:
                 added = []
                 if isinstance(event, MessagesEvent):
                     added = await conversation.change(event.keep, event.messages)
-                    steps += any(message["type"] != "human" for message in added)
-                    self._input_is_stored = True
-                    self._check_steps(steps, added)
+                    if self._input_is_stored:
+                        steps += any(message["type"] != "human" for message in added)
+                        self._check_steps(steps, added)
+                    # The results of dropped calls come before the input.
+                    self._input_is_stored |= any(message["type"] == "human" for message in added)
                     self._pass_on_cancel()
                 elif isinstance(event, TodosEvent) and event.parent_id is None:
                     conversation.todos = event.todos
