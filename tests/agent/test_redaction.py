@@ -119,6 +119,12 @@ def test_a_stream_gives_the_same_text_wherever_it_is_split():
         assert "".join(pieces) + stream.flush() == redactor.text(text)
 
 
+@pytest.mark.parametrize(("end", "shown"), [(TOKEN[:2], TOKEN[:2]), (TOKEN[:-1], "")])
+def test_a_stream_that_is_cut_off_keeps_its_end_unless_that_is_much_of_a_secret(end, shown):
+    stream = RedactedStream(knowing(API_KEY=TOKEN))
+    assert stream.feed(f"It is {end}") + stream.cut_off() == f"It is {shown}"
+
+
 def test_bytes_that_are_not_text_stay_as_they_are():
     assert knowing(API_KEY=TOKEN).data(b"\xff\xed\xa0\x80" + TOKEN.encode()) == b"\xff\xed\xa0\x80[redacted]"
 

@@ -178,8 +178,8 @@ async def test_policy_approvals_and_a_resume_without_the_function(fabric, config
     def pay(amount: int):
         paid.append(amount)
 
-    config["tools"] = {"blocked": ["get_weather"]}
-    config["harness"] = deepagents(interrupt_on={"pay": True})
+    config["tools"] = {"blocked": ["get_weather?"]}
+    config["harness"] = deepagents(interrupt_on={"pay?": True})
     model.will(call("get_weather", city="Oslo"), call("pay", amount=9), call("pay", amount=2), "done")
     async with fabric.start_runtime(config, name="shop", tools=[pay, get_weather]) as runtime:
         result = await runtime.invoke(input="x")

@@ -42,7 +42,7 @@ async def test_an_installed_profile_applies_and_its_tools_obey_the_policy(
     monkeypatch.syspath_prepend(info.parent)
     monkeypatch.setenv("PLUGIN_SUFFIX", "From the plugin.")
     config["models"]["default"]["provider"] = "nvidia"
-    config["tools"] = {"blocked": ["ponder", "late"]}
+    config["tools"] = {"blocked": ["ponder", "late?"]}
     config["harness"] = deepagents(interrupt_on={"write_file": True})
     calls = [call("as_late"), call("as_gated"), call("ponder"), call("late"), call("muse")]
     model.will(calls, call("task", description="Go.", subagent_type="general-purpose"), calls)

@@ -125,6 +125,10 @@ class Meter(AsyncCallbackHandler):
             text += text_stream.flush()
         if reasoning:
             scope.emit(ReasoningEvent, message_id=scope.message_id, text=reasoning)
+        self._send_text(scope, text)
+
+    def _send_text(self, scope: Scope, text: str) -> None:
+        turn = self._turn
         if text:
             scope.emit(TextEvent, message_id=scope.message_id, text=text)
             if scope.agent == MAIN_AGENT and turn.request.stream:
@@ -172,7 +176,9 @@ class Meter(AsyncCallbackHandler):
     ) -> None:
         scope, started_at = self._open.pop(run_id)
         self._streaming.pop(run_id, None)
-        self._redacting.pop(run_id, None)
+        if run_id in self._redacting:
+            _, text_stream = self._redacting.pop(run_id)
+            self._send_text(scope, text_stream.cut_off())
         self._requests.pop(run_id, None)
         output = preview(self._turn.redactor.text(output))
         if scope.replying:

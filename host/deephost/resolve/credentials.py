@@ -93,7 +93,7 @@ def has_vendor_prefix(text: str) -> bool:
 def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
     """Each credential, between enough of what is before and after it to tell it from a plain word."""
     for pattern in _PASSWORDS:
-        for match in pattern.finditer(text, 0, _MAX_CONNECTION_STRING):
+        for match in pattern.finditer(text[:_MAX_CONNECTION_STRING]):
             yield from _found(text, match.span("value"), match.span("whole"))
     for match in _PRIVATE_KEY.finditer(text):
         yield "", match[0], ""
@@ -104,6 +104,7 @@ def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
         for segment in path.split("/"):
             if looks_random(segment) and "." not in segment and not _COMMIT.fullmatch(segment):
                 yield "", segment, ""
+    text = text[:_MAX_CONNECTION_STRING]
     for field in islice(_FIELD.finditer(text), _MAX_FIELDS):
         name = field["name"]
         if field["space"] and not name.startswith("--"):

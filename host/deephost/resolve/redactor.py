@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus
 T = TypeVar("T")
 
 REDACTED = "[redacted]"
+_HARMLESS_PREFIX = 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_-]*")
 
@@ -187,6 +188,11 @@ class RedactedStream:
         """The rest, once the text is complete."""
         text, self._held = self._held, ""
         return self._redactor.text(text)
+
+    def cut_off(self) -> str:
+        """The rest of a text that will not be completed, unless it is enough of a secret to matter."""
+        rest = self.flush()
+        return rest if len(rest) <= _HARMLESS_PREFIX or rest.endswith(REDACTED) else ""
 
 
 def _in_conversation(secrets: Mapping[str, Secret]) -> dict[str, Secret]:
