@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -139,6 +140,22 @@ async def measure_turns(root: Path) -> None:
         print(f"{name}: {seconds * 1000:.0f} ms, {seconds / medians['git status']:.1f} times git status")
 
 
+async def measure_huge_ignored_folder(root: Path) -> None:
+    """What the first turn beside 10 GB of ignored files takes of time and of the disk."""
+    (root / "data").mkdir(parents=True)
+    (root / ".gitignore").write_text("data/\n")
+    git(root, "init")
+    for number in range(1000):
+        with (root / "data" / str(number)).open("wb") as file:
+            file.truncate(10_000_000)  # Sparse, but a copy would not be.
+    config = config_for(root, "bubblewrap", "execute", {"command": "echo {input} > new"})
+    async with Fabric().start_runtime(config) as runtime:
+        free = shutil.disk_usage(root).free
+        seconds = await turn_seconds(runtime)
+        megabytes = (free - shutil.disk_usage(root).free) / 1e6
+    print(f"a first turn beside 10 GB of ignored files: {seconds * 1000:.0f} ms, {megabytes:.0f} MB of disk")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["tools", "turns"])
@@ -151,6 +168,7 @@ def main() -> None:
             root = Path(folder).resolve() / "repository"
             make_repository(root, options.files)
             asyncio.run(measure_turns(root))
+            asyncio.run(measure_huge_ignored_folder(root.with_name("beside")))
 
 
 if __name__ == "__main__":

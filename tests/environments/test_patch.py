@@ -1,9 +1,12 @@
 """The `workspace_patch` artifact."""
 
+import asyncio
 import shutil
 
 import pytest
 
+from deephost.resolve.redactor import Redactor
+from deephost.workspace import tree
 from deephost_adapter.environments import open_environment
 from tests.environments.support import STATE, spec_for, write
 from tests.support.programs import git
@@ -39,12 +42,16 @@ def contents(folder):
     }
 
 
-async def turn(environment, folder, change):
+async def changes_of(environment, folder, change):
+    environment.record_turn(folder, asyncio.get_running_loop().create_future(), Redactor())
     await environment.begin_turn()
-    await environment.before_tool()
-    change()
-    await environment.before_tool()
-    changes = await environment.end_turn(folder)
+    async with environment.tool_call():
+        change()
+    return await environment.end_turn(folder)
+
+
+async def turn(environment, folder, change):
+    changes = await changes_of(environment, folder, change)
     assert changes.warnings == []
     return {artifact.name: artifact.path for artifact in changes.artifacts}
 
@@ -140,13 +147,12 @@ async def test_a_folder_swapped_for_a_symlink_brings_in_nothing_from_outside(spe
     assert artifacts["workspace_status"].read_text() == "A\tsrc\nD\tsrc/file\n"
 
 
-async def test_a_patch_that_cannot_be_made_is_a_warning(spec, tmp_path):
-    commit(spec.workspace)
+async def test_a_patch_that_cannot_be_made_is_a_warning(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 2)
     async with open_environment(spec) as environment:
-        await environment.before_tool()
-        shutil.rmtree(spec.workspace / ".git")
-        write(spec.workspace, {"a.txt": "b\n"})
-        changes = await environment.end_turn(tmp_path / "turn")
+        changes = await changes_of(
+            environment, tmp_path / "turn", lambda: write(spec.workspace, {"a.txt": "b\n"})
+        )
     assert changes.artifacts == []
     assert changes.warnings[0].startswith("No workspace_patch was made")
 
@@ -154,5 +160,6 @@ async def test_a_patch_that_cannot_be_made_is_a_warning(spec, tmp_path):
 async def test_no_snapshot_is_taken_for_reading(spec, tmp_path):
     commit(spec.workspace)
     async with open_environment(spec) as environment:
-        await environment.before_tool("read_file")
-        assert not spec.scratch.exists()
+        environment.record_turn(tmp_path / "turn", asyncio.get_running_loop().create_future(), Redactor())
+        async with environment.tool_call("read_file"):
+            assert not spec.scratch.exists()

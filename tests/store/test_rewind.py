@@ -129,20 +129,20 @@ async def test_a_resume_finishes_a_rewind_whose_caller_died(fabric, config, mode
 async def test_files_that_cannot_be_written_hold_up_turns(
     fabric, config, model, workspace, monkeypatch, gives_up
 ):
-    apply = Restore.apply
+    begin = Restore.begin
 
-    def refuse(restore):
+    def refuse(restore, plan):
         raise error_for("storage_failed", "No room.")
 
     async with fabric.start_runtime(config, name="n") as runtime:
         await write(runtime, model, "a")
-        monkeypatch.setattr(Restore, "apply", refuse)
+        monkeypatch.setattr(Restore, "begin", refuse)
         assert "files=False" in (await error_of(runtime.rewind(to_turn=0))).message
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.invoke(input="b")).error.code == "storage_failed"
         if gives_up:
             await runtime.rewind(to_turn=0, files=False)
         else:
-            monkeypatch.setattr(Restore, "apply", apply)
+            monkeypatch.setattr(Restore, "begin", begin)
         await runtime.invoke(input="c")
     assert (model.requests[-1].inputs, (workspace / "a").exists()) == (["c"], gives_up)

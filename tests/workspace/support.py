@@ -3,49 +3,87 @@
 import asyncio
 import os
 import stat
-from contextlib import closing
+import uuid
 
+from deephost.workspace.jobs import JobSighting
 from deephost.workspace.patch import patch_of
-from deephost.workspace.restore import plan_restore
+from deephost.workspace.restore import Restore
+from deephost.workspace.rewind import plan_files
+from deephost.workspace.tracker import Secrets, settle
 from deephost_adapter.environments.recorder import ChangeRecorder
 from tests.environments.support import spec_for
 from tests.support.programs import git
 
 
 class Project:
-    def __init__(self, base, secrets=()):
+    def __init__(self, base):
         self.spec = spec_for(base, artifacts="state")
-        self.path, self.secrets, self.folders = self.spec.workspace, secrets, []
-        self.recorder = ChangeRecorder(self.spec)
+        self.path, self.runtime, self.secrets = self.spec.workspace, self.spec.offload.parent, Secrets()
+        self.folders = []
+        self.find_jobs = None
+        self.recorder = self._new_recorder()
 
-    def commit(self):
-        git(self.path, "init")
+    def _new_recorder(self):
+        return ChangeRecorder(
+            self.spec, lambda: self.find_jobs() if self.find_jobs else JobSighting({}, set(), set())
+        )
+
+    def commit(self, *init_options):
+        git(self.path, "init", *init_options)
         git(self.path, "add", ".")
         git(self.path, "commit", "--allow-empty", "-m", "first")
 
     def begin(self):
-        self.folders.append(self.spec.offload.with_name("turns") / str(len(self.folders) + 1))
+        self.folders.append(self.runtime / "turns" / str(len(self.folders) + 1))
         self.halt = asyncio.get_running_loop().create_future()
-        self.recorder.begin(self.folders[-1], self.halt, self.secrets)
+        self.recorder.begin_turn(self.folders[-1], self.halt, lambda: self.secrets)
+
+    async def tool(self, change, named=None):
+        scope = await self.recorder.begin_tool(named)
+        change()
+        await self.recorder.end_tool(scope)
 
     async def turn(self, change, named=None):
         self.begin()
-        await self.recorder.watch(named)
-        change()
-        return await self.recorder.finish(self.folders[-1])
+        await self.tool(change, named)
+        return await self.recorder.end_turn()
 
     def restart(self):
-        with closing(self.recorder):
-            self.recorder = ChangeRecorder(self.spec)
+        """As when a host stops, and its caller records the rest."""
+        self.recorder.close()
+        settle(self.spec.scratch, self.secrets, just_ended=True)
+        self.recorder = self._new_recorder()
+
+    def kill(self):
+        """The host's files are closed with nothing more written."""
+        self.recorder._tracker._baseline.close()
+        self.recorder._tracker._baseline = None
+        self.recorder.close()
+        self.recorder = self._new_recorder()
 
     def patch(self):
         return patch_of(self.folders)
 
-    def rewind(self, to_turn=0):
-        return plan_restore(self.path, self.folders[to_turn:], self.secrets).apply()
+    def rewind(self, to_turn=0, **options):
+        return self.travel(range(to_turn + 1, len(self.folders) + 1), [], **options)
+
+    def redo(self):
+        return self.travel([], range(1, len(self.folders) + 1))
+
+    def travel(self, undone, redone, name=None, skip_conflicts=False):
+        self.restart()
+        restore = Restore(self.path, self.runtime, name or uuid.uuid4().hex, self.secrets.masked)
+        if not restore.has_begun:
+            secrets = self.secrets.masked
+            restore.begin(
+                plan_files(self.path, self.runtime, undone, redone, secrets, skip_conflicts=skip_conflicts)
+            )
+        return restore.finish()
 
     def stored_bytes(self):
-        return sum(file.stat().st_size for file in self.spec.plan.artifacts.rglob("*") if file.is_file())
+        """What the runtime takes of the disk. A second name for a workspace's file takes nothing."""
+        stats = [file.lstat() for file in self.spec.plan.artifacts.rglob("*") if file.is_file()]
+        return sum(info.st_size for info in stats if info.st_nlink == 1)
 
 
 def tree(root, *, as_git_sees=False):

@@ -1,16 +1,19 @@
 """What is recorded, what is left out, and what that costs."""
 
+import itertools
 import os
 import random
+import shutil
 import threading
 import zipfile
 
 import pytest
 
-from deephost.workspace import files, originals, tracker
+from deephost.workspace import files, originals, steps
+from deephost.workspace.jobs import JobSighting
+from deephost.workspace.tracker import Secrets, settle
 from tests.environments.support import write
 from tests.support.programs import git
-from tests.support.waiting import until
 from tests.workspace.support import tree
 
 SECRET = "sk-live-0123456789"
@@ -25,6 +28,7 @@ async def test_what_is_kept_follows_the_change(project, in_git):
     await project.turn(lambda: None)
     assert not project.folders[0].exists()
     await project.turn(lambda: write(project.path, {"new": "x\n"}))
+    project.restart()
     assert project.stored_bytes() < 2000
     project.rewind()
     assert tree(project.path / ".git") == repository
@@ -35,13 +39,14 @@ async def test_a_file_that_git_holds_needs_no_copy(project, monkeypatch):
     for file in project.path.iterdir():
         os.utime(file, (1e9, 1e9))
     project.commit()
-    write(project.path, {"untracked": "old\n"})
+    write(project.path, {"untracked": "other\n"})
     monkeypatch.setattr(originals, "MAX_COPIED_BYTES", 3)
-    monkeypatch.setattr(tracker, "_too_fresh", lambda *_: set())
     changes = await project.turn(
         lambda: write(project.path, dict.fromkeys(["tracked", "dos", "untracked"], "n"))
     )
-    assert "'untracked' (there was no room for a copy of it)" in changes.warnings[0]
+    assert changes.warnings[-1] == (
+        "A rewind cannot bring back what these were: 'untracked' (there was no room for a copy of it)."
+    )
     assert project.rewind().restored == ["dos", "tracked"]
     assert (project.path / "dos").read_bytes() == b"a\r\n"
 
@@ -52,41 +57,109 @@ async def test_a_named_file_spares_the_walk(project, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(files, "list_folder")
         for name in ("old", "new/deep/file"):
-            await project.turn(lambda name=name: write(project.path, {name: "2\n"}), named=f"/{name}")
+            await project.turn(lambda name=name: write(project.path, {name: "2\n"}), named=name)
     assert project.patch().files == {"old": "M", "new/deep/file": "A"}
     project.rewind()
     assert tree(project.path) == before
     await project.turn(lambda: write(project.path, {"build/x": "2\n"}), named="build/x")
-    assert project.patch().left_out == {"build/x": "it is ignored"}
+    assert project.patch().left_out == {"build": "it is ignored"}
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
-async def test_a_write_through_a_link_is_seen_where_it_lands(project, link):
+async def test_a_write_through_a_symlink_is_seen_where_it_lands(project):
     write(project.path, {"real": "1\n"})
-    link(project.path / "real", project.path / "link")
-    await project.turn(lambda: write(project.path, {"link": "2\n"}), named="/link")
+    os.symlink(project.path / "real", project.path / "link")
+    await project.turn(lambda: write(project.path, {"link": "2\n"}), named="link")
     assert project.patch().files["real"] == "M"
 
 
-async def test_a_large_file_is_named_and_never_removed(project):
-    def change():
-        write(project.path, {"small": "x\n"})
-        (project.path / "large").rename(project.path / "moved")
-
+async def test_a_large_file_is_moved_and_moved_back_without_a_copy(project):
     with (project.path / "large").open("wb") as file:
         file.truncate(400 << 20)
-    changes = await project.turn(change)
-    assert "'moved' (it is over 16 MiB)" in changes.warnings[0]
-    assert project.stored_bytes() < 2000
+    inode = (project.path / "large").stat().st_ino
+    changes = await project.turn(lambda: (project.path / "large").rename(project.path / "moved"))
+    assert (changes.warnings, project.patch().files) == ([], {"large": "D", "moved": "A"})
+    git(project.path, "apply", "--reverse", "--check", input=project.patch().data)
     outcome = project.rewind()
-    assert (outcome.restored, list(outcome.not_restored)) == (["small"], ["large", "moved"])
-    assert (project.path / "moved").exists()
+    assert (outcome.restored, outcome.not_restored, outcome.kept_in) == (["large", "moved"], {}, None)
+    assert ((project.path / "large").stat().st_ino, os.listdir(project.path)) == (inode, ["large"])
+    assert project.stored_bytes() < 5000
 
 
-async def test_past_the_limit_of_a_turn_the_largest_files_are_left_out(project, monkeypatch):
-    monkeypatch.setattr(tracker, "MAX_TURN_BYTES", 100)
+async def test_an_ignored_folder_too_large_for_the_room_is_not_copied_yet_outlives_deletion(
+    project, monkeypatch
+):
+    monkeypatch.setattr(originals, "MAX_COPIED_BYTES", 1 << 20)
+    data = {f"data/{n}": random.Random(n).randbytes(100_000) for n in range(20)}
+    write(project.path, {".gitignore": "data/\n", "data/notes": "small\n", **data})
+    before = tree(project.path)
+    await project.turn(lambda: write(project.path, {"data/notes": "changed in place\n"}))
+    assert project.stored_bytes() < 20_000
+    assert (await project.turn(lambda: shutil.rmtree(project.path / "data"))).warnings == []
+    assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+
+
+async def test_past_the_limit_the_largest_files_are_left_out_of_the_patch_but_rewound(project, monkeypatch):
+    monkeypatch.setattr(steps, "MAX_PATCH_BYTES", 100)
     await project.turn(lambda: write(project.path, {"a": "x" * 95, "b": "x" * 10, "c": "x" * 20}))
     assert (list(project.patch().files), list(project.patch().left_out)) == (["b", "c"], ["a"])
+    assert project.rewind().restored == project.redo().restored == ["a", "b", "c"]
+    assert (project.path / "a").read_text() == "x" * 95
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+async def test_what_comes_back_is_what_was_on_disk_whatever_git_holds(project, object_format):
+    write(project.path, {"settings": "port=8123\n", "tracked.log": "1\n", ".gitignore": "*.log\n"})
+    os.utime(project.path / "settings", (1e9, 1e9))
+    git(project.path, "init", f"--object-format={object_format}")
+    write(project.path, {".git/info/attributes": "settings filter=port\n"})
+    git(project.path, "config", "filter.port.clean", "sed s/8123/0000/")
+    git(project.path, "add", "--force", ".")
+    git(project.path, "commit", "-m", "first")
+    before = tree(project.path)
+    await project.turn(lambda: write(project.path, {"settings": "port=1\n", "tracked.log": "2\n"}))
+    assert project.patch().files == {"settings": "M", "tracked.log": "M"}
+    assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+
+
+async def test_a_failure_of_git_is_told_and_the_files_still_come_back(project):
+    write(project.path, {"a": "1\n"})
+    project.commit()
+    write(project.path, {".git/index": "damaged"})
+    changes = await project.turn(lambda: write(project.path, {"a": "2\n"}))
+    assert "git ls-files failed" in changes.warnings[-1]
+    outcome = project.rewind()
+    assert (outcome.restored, list(outcome.not_restored)) == (["a"], [".git"])
+
+
+async def test_the_users_edits_between_two_tools_are_in_no_patch(project, tmp_path):
+    lines = [f"{n}\n" for n in range(20)]
+
+    def edit(number, text):
+        lines[number] = text
+        write(project.path, {"shared": "".join(lines)})
+
+    edit(0, "top\n")
+    copy = shutil.copytree(project.path, tmp_path / "copy")
+    project.begin()
+    await project.tool(lambda: edit(2, "agent\n"))
+    edit(10, "user\n")
+    write(project.path, {"mine": "user\n"})
+    await project.tool(lambda: edit(11, "agent\n"))
+    await project.recorder.end_turn()
+    git(copy, "apply", input=project.patch().data)
+    assert os.listdir(copy) == ["shared"]
+    assert (copy / "shared").read_text() == "".join(lines).replace("user", "10")
+
+
+async def test_a_change_that_may_be_a_jobs_or_the_users_stays_and_is_named(project):
+    writes = itertools.count()
+    project.find_jobs = lambda: JobSighting({1: next(writes)}, {"open.log"}, {"python serve.py"})
+    await project.turn(lambda: write(project.path, {"notes": "agent\n", "open.log": "1\n"}))
+    write(project.path, {"notes": "whose?\n", "open.log": "1\n2\n"})
+    await project.turn(lambda: None)
+    outcome = project.rewind()
+    assert (outcome.restored, list(outcome.not_restored)) == (["open.log"], ["notes"])
+    assert (project.path / "notes").read_text() == "whose?\n"
 
 
 async def test_a_new_rule_makes_no_file_look_new_or_deleted(project):
@@ -108,7 +181,7 @@ async def test_a_workspace_that_its_repository_ignores_is_recorded(project, tmp_
 
 
 async def test_a_secret_is_stored_nowhere_and_still_comes_back(project, tmp_path):
-    project.secrets = [SECRET]
+    project.secrets = Secrets([SECRET])
     filler = "".join(f"{n}\n" for n in range(9))
     old = {"far": f"{SECRET}\n{filler}", "near": f"{SECRET}\n", "binary": f"\0{SECRET}"}
     write(project.path, old)
@@ -125,22 +198,36 @@ async def test_a_secret_is_stored_nowhere_and_still_comes_back(project, tmp_path
         kept = [*map(archive.read, archive.namelist()), changes.artifacts[0].path.read_bytes()]
     assert not any(SECRET.encode() in content for content in kept)
 
-    project.secrets = ["another-secret"]
+    project.secrets = Secrets(["another-secret"])
     assert project.rewind().not_restored.keys() == old.keys()
-    project.secrets = [SECRET]
-    project.rewind()
+    project.secrets = Secrets([SECRET])
+    kept = tree(project.rewind().kept_in)
     assert tree(project.path) == before
+    assert kept.keys() == old.keys()
+    assert not any(SECRET.encode() in content for _, content in kept.values())
+    project.redo()
+    assert (project.path / "near").read_text() == f"{SECRET}\nmore\n"
+
+
+async def test_an_env_file_comes_back_although_it_alone_knew_its_secret(project):
+    write(project.path, {".env": f"KEY={SECRET}\n"})
+    project.secrets = Secrets([SECRET], [SECRET])
+    await project.turn((project.path / ".env").unlink)
+    assert project.patch().left_out == {".env": "its patch would show a secret"}
+    project.secrets = Secrets()
+    project.rewind()
+    assert (project.path / ".env").read_text() == f"KEY={SECRET}\n"
 
 
 async def test_a_halted_turn_does_not_wait_for_a_slow_disk(project, monkeypatch):
     project.begin()
-    await project.recorder.watch()
+    await project.recorder.begin_tool()
     write(project.path, {"new": "x\n"})
     disk, read = threading.Event(), files.read
     monkeypatch.setattr(files, "read", lambda *arguments: disk.wait() and read(*arguments))
     project.halt.set_result("cancelled")
     try:
-        changes = await project.recorder.finish(project.folders[0])
+        changes = await project.recorder.end_turn()
     finally:
         disk.set()
     assert "before its workspace_patch was ready" in changes.warnings[0]
@@ -148,12 +235,24 @@ async def test_a_halted_turn_does_not_wait_for_a_slow_disk(project, monkeypatch)
     assert project.rewind().restored == ["new", "next"]
 
 
-async def test_a_turn_that_never_ends_is_saved_as_it_goes(project):
+async def test_what_changed_long_after_a_killed_hosts_last_heartbeat_is_the_users(project):
+    write(project.path, {"gone": "x\n"})
     project.begin()
-    await project.recorder.watch()
-    write(project.path, {"new": "x\n"})
-    await until((project.folders[0] / "changes.zip").exists)
-    project.restart()
+    await project.recorder.begin_tool()
+    (project.path / "gone").unlink()
+    project.kill()
+    os.utime(project.spec.scratch / "baseline/tool-at-work", (1e9, 1e9))
+    write(project.path, {"mine": "x\n"})
+    settle(project.spec.scratch, project.secrets, just_ended=False)
+    assert (project.rewind().restored, sorted(os.listdir(project.path))) == (["gone"], ["gone", "mine"])
+
+
+async def test_a_turn_whose_baseline_is_on_another_machine_is_named(project):
+    project.begin()
+    await project.tool(lambda: write(project.path, {"new": "x\n"}))
+    await project.recorder.begin_tool()
+    project.kill()
+    shutil.rmtree(project.spec.scratch)
     outcome = project.rewind()
     assert outcome.restored == ["new"]
     assert "cut short" in outcome.not_restored["(turn 1)"]

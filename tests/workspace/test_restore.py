@@ -2,14 +2,21 @@
 
 import errno
 import itertools
+import json
 import os
 import shutil
+import subprocess
+import tarfile
+import zipfile
 
 import pytest
 
 from deephost import FabricError
-from deephost.workspace.restore import plan_restore
+from deephost.workspace import originals
+from deephost.workspace.restore import Restore
+from deephost.workspace.rewind import plan_files
 from tests.environments.support import write
+from tests.support.programs import git
 from tests.workspace.support import tree
 
 
@@ -32,6 +39,7 @@ async def before(project):
 
 def refusal(project):
     """The error of a rewind that must change nothing."""
+    project.restart()
     files = tree(project.path.parent)
     with pytest.raises(FabricError) as raised:
         project.rewind()
@@ -63,7 +71,7 @@ async def test_nothing_is_written_through_a_symlink(project, before, tmp_path):
 
 async def test_a_rewind_that_must_be_finished_passes_over_a_conflict(project, before):
     write(project.path, {"edited": "the user's\n"})
-    outcome = plan_restore(project.path, project.folders, skip_conflicts=True).apply()
+    outcome = project.rewind(skip_conflicts=True)
     assert outcome.not_restored == {"edited": "it has changed since"}
     assert tree(project.path) == {**before, "edited": (before["edited"][0], b"the user's\n")}
 
@@ -71,8 +79,11 @@ async def test_a_rewind_that_must_be_finished_passes_over_a_conflict(project, be
 async def test_another_workspace_is_refused_but_a_copy_of_both_is_not(project, before, tmp_path_factory):
     copy = shutil.copytree(project.path.parent, tmp_path_factory.mktemp("elsewhere") / "copy")
     with pytest.raises(FabricError, match="turn 1 worked in"):
-        plan_restore(copy / "work", project.folders)
-    plan_restore(copy / "work", [copy / project.folders[0].relative_to(project.path.parent)]).apply()
+        plan_files(copy / "work", project.runtime, [1], [])
+    runtime = copy / project.runtime.relative_to(project.path.parent)
+    restore = Restore(copy / "work", runtime, "first")
+    restore.begin(plan_files(copy / "work", runtime, [1], []))
+    restore.finish()
     assert tree(copy / "work") == before
 
 
@@ -103,6 +114,7 @@ class Crash(BaseException):
 
 async def test_a_crash_at_any_step_can_be_finished(project, before, tmp_path, monkeypatch):
     changed = shutil.copytree(project.path, tmp_path / "changed")
+    project.restart()
     for steps in itertools.count():
         shutil.rmtree(project.path)
         shutil.copytree(changed, project.path)
@@ -117,14 +129,129 @@ async def test_a_crash_at_any_step_can_be_finished(project, before, tmp_path, mo
             return step
 
         with monkeypatch.context() as patch:
-            for name in ("replace", "unlink", "rmdir", "mkdir", "fchmod"):
+            for name in ("rename", "replace", "link", "unlink", "rmdir", "mkdir", "chmod", "fchmod"):
                 patch.setattr(os, name, mortal(getattr(os, name)))
             try:
-                project.rewind()
+                project.rewind(name=str(steps))
                 break
             except Crash:
                 pass
-        assert project.rewind().not_restored == {}
-        assert tree(project.path) == before
+        outcome = project.rewind(name=str(steps))
+        assert (outcome.not_restored, tree(project.path)) == ({}, before)
+        assert (outcome.kept_in / "edited").read_text() == "2\n"
     assert steps > 10
     assert tree(project.path) == before
+
+
+async def test_what_a_rewind_removes_is_kept_and_a_redo_brings_it_back(project, before):
+    after = tree(project.path)
+    kept = tree(project.rewind().kept_in)
+    assert {path for path, (_, content) in kept.items() if content is not None} == {
+        *("edited", "new/file", "new/__pycache__/file.pyc", "swap/file", "folder")
+    }
+    assert project.redo().not_restored == {}
+    assert tree(project.path) == {path: entry for path, entry in after.items() if "__pycache__" not in path}
+
+
+async def test_what_may_be_the_only_copy_of_a_lost_file_stays(project, monkeypatch):
+    def across_disks(*arguments, **options):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    def archive():
+        with tarfile.open(project.path / "all.tgz", "w:gz") as file:
+            file.add(project.path / "survey.csv", "survey.csv")
+        (project.path / "survey.csv").unlink()
+        (project.path / "photo").rename(project.path / "moved")
+
+    monkeypatch.setattr(originals, "MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr(os, "link", across_disks)
+    write(project.path, {"survey.csv": "1,2\n", "photo": "p"})
+    assert "cannot bring back what these were: 'survey.csv'" in (await project.turn(archive)).warnings[-1]
+    outcome = project.rewind()
+    assert (outcome.restored, list(outcome.not_restored)) == (["moved", "photo"], ["all.tgz", "survey.csv"])
+    assert sorted(os.listdir(project.path)) == ["all.tgz", "photo"]
+
+
+@pytest.mark.parametrize(
+    "command", ["mv lib vendor", "rm -rf lib", "rm -rf lib/.git; git -C lib init -q", "rm -rf .git *"]
+)
+async def test_a_whole_repository_comes_back(project, command):
+    write(project.path, {"a": "1\n", "lib/b": "2\n", ".gitignore": "lib/\n"})
+    git(project.path / "lib", "init")
+    git(project.path / "lib", "add", ".")
+    git(project.path / "lib", "commit", "-m", "inner")
+    project.commit()
+    before = tree(project.path)
+    await project.turn(lambda: subprocess.run(command, shell=True, cwd=project.path, check=True))
+    after = tree(project.path)
+    assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+    assert (
+        git(project.path, "log", "--format=%s") + git(project.path / "lib", "log", "--format=%s")
+        == "first\ninner\n"
+    )
+    assert git(project.path, "status", "--short") + git(project.path / "lib", "fsck") == ""
+    assert (project.redo().not_restored, tree(project.path)) == ({}, after)
+
+
+def git_state(folder):
+    return [
+        git(folder, *words.split()) for words in ("branch -v", "ls-files --stage", "status --short --branch")
+    ]
+
+
+@pytest.mark.parametrize("layout", ["top", "subfolder", "linked work tree"])
+@pytest.mark.parametrize(
+    "commands", ["rm a", "add .;commit -m more", "checkout -b new;commit -am more", "checkout --detach"]
+)
+async def test_head_and_the_index_go_back_and_forth(project, tmp_path, layout, commands):
+    main = {"top": project.path, "subfolder": tmp_path, "linked work tree": tmp_path / "main"}[layout]
+    write(project.path if layout == "subfolder" else main, {"a": "1\n", "b": "1\n"})
+    write(main, {".gitignore": "state/\n"})
+    git(main, "init")
+    git(main, "add", ".")
+    git(main, "commit", "-m", "first")
+    if layout == "linked work tree":
+        git(main, "worktree", "add", project.path)
+    before = git_state(project.path)
+
+    def change():
+        write(project.path, {"b": "2\n"})
+        for command in commands.split(";"):
+            git(project.path, *command.split())
+
+    await project.turn(change)
+    after = git_state(project.path)
+    assert (project.rewind().not_restored, git_state(project.path)) == ({}, before)
+    assert (project.redo().not_restored, git_state(project.path)) == ({}, after)
+
+
+async def test_head_stays_if_the_user_has_committed_since(project):
+    project.commit()
+    await project.turn(lambda: (write(project.path, {"new": "x\n"}), git(project.path, "add", ".")))
+    git(project.path, "commit", "-m", "mine")
+    outcome = project.rewind()
+    assert outcome.not_restored == {
+        ".git": "HEAD and the index stay as they are: someone else has moved them since"
+    }
+    assert git(project.path, "log", "--format=%s") + git(project.path, "ls-files") == "mine\nfirst\nnew\n"
+
+
+async def test_after_a_move_that_the_last_release_recorded_by_halves_the_only_copy_stays(project):
+    """Release 0.2.0 kept the new name's content, and left the old name out when it had no room."""
+    write(project.path, {"2024/photo": "p"})
+    mode = (project.path / "2024/photo").stat().st_mode
+    index = {
+        "format": 1,
+        "prefix": "",
+        "workspace": [str(project.path)],
+        "files": {"2024": [None, [0o40755, "0"]], "2024/photo": [None, [mode, "1"]]},
+        "left_out": {"photos/photo": "the turn's changed files are over 128 MiB in all"},
+    }
+    project.begin()
+    project.folders[0].mkdir(parents=True)
+    with zipfile.ZipFile(project.folders[0] / "changes.zip", "w") as archive:
+        for name, content in {"index.json": json.dumps(index), "0": "", "1": "p"}.items():
+            archive.writestr(name, content)
+    outcome = project.rewind()
+    assert (outcome.restored, (project.path / "2024/photo").read_text()) == ([], "p")
+    assert "only copy" in outcome.not_restored["2024/photo"]

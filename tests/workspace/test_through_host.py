@@ -127,11 +127,9 @@ async def test_a_real_project_goes_through_edit_test_diff_and_rewind(
     git(tmp_path / "clone", "apply", "--index", input=patch.data)
     assert git(tmp_path / "clone", "write-tree") == git(workspace, "rev-parse", "HEAD^{tree}")
 
-    repository = tree(workspace / ".git")
     async with fabric.start_runtime(config, resume=runtime.runtime_id) as runtime:
         rewound = await runtime.rewind(to_turn=1)
         assert (rewound.restored, rewound.not_restored) == (["CHANGES", "shop/prices.py"], {})
         assert runtime.messages[-1]["content"] == "It fails."
         assert "1 failed" in (await runtime.execute(".venv/bin/pytest -q")).output
-    assert tree(workspace / ".git") == repository
-    assert git(workspace, "diff", "HEAD~") == ""
+    assert git(workspace, "log", "--format=%s") + git(workspace, "status", "--short") == "first\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
 from deephost.process.wire import QuestionKind
+from deephost.resolve.redactor import Redactor
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, ErrorInfo
 
@@ -71,14 +73,17 @@ class Environment(Protocol):
     def workspace_path(self, relative: str) -> str:
         """Where the agent finds a file of the workspace."""
 
-    def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Sequence[str]) -> None:
+    def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
         """Where the coming turn's changes go, what ends the wait for them, and what they must not hold."""
 
     async def begin_turn(self) -> None:
         """Raises `TurnFailure` if a lost sandbox cannot be replaced."""
 
     async def before_tool(self, name: str = "", path: object = None) -> None:
-        """Called before every tool call. Its name and its `file_path` argument tell what it may change."""
+        """Bring a remote sandbox up to date for a tool of this name and `file_path` argument."""
+
+    def tool_call(self, name: str = "", path: object = None) -> AbstractAsyncContextManager[None]:
+        """Wraps every tool call. It calls `before_tool`, and records what changes inside it as the agent's."""
 
     async def execute(self, command: str, timeout_seconds: int) -> ExecuteResponse:
         """Run the caller's command, between turns. What it changes is no turn's work."""

@@ -35,7 +35,6 @@ async def open_environment(spec: EnvironmentSpec) -> AsyncIterator[Environment]:
             root="/",
             skill_paths=skill_paths,
             recorder=recorder,
-            has_shell=False,
             instructions="",
             middleware=[FileNotes()],
         )

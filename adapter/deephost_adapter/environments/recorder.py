@@ -1,72 +1,82 @@
 """Records what each turn changes, on a thread of its own, so that a cancel never has to wait for it."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterable
+import os
+import re
+import stat
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from deephost.types.results import ArtifactRef
-from deephost.workspace import stored
-from deephost.workspace.changes import Changes
+from deephost.workspace import files, stored
+from deephost.workspace.changes import IGNORED, Changes
 from deephost.workspace.hidden import Hidden
-from deephost.workspace.masks import Masks
+from deephost.workspace.jobs import JobSighting
 from deephost.workspace.patch import make_patch, status_lines
-from deephost.workspace.tracker import Tracker
-from deephost.workspace.walker import IGNORED
+from deephost.workspace.tracker import ANY_FILE, HEARTBEAT_SECONDS, Secrets, Tracker
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 
 T = TypeVar("T")
 
 GRACE_SECONDS = 0.5
 """How long a turn that was told to end still waits for its patch."""
-_SAVE_SECONDS = 1.0
 _MOST_NAMED = 10
+# A file tool may take a path with one of these for another file than we would.
+_UNCLEAR = re.compile(r"\.\.|\\|[^\x01-\x7f]")
 
 
 @dataclass
 class _Turn:
-    folder: Path | None = None
-    halt: asyncio.Future[Any] | None = None
-    secrets: Iterable[str] = ()
-    saving: asyncio.Task[None] | None = None
+    folder: Path
+    halt: asyncio.Future[Any]
+    secrets: Callable[[], Secrets]
     a_tool_ran: bool = False
     # The rest belongs to the thread.
-    made_folder: bool = False
+    scopes: list[str] = field(default_factory=list)
     failure: OSError | None = None
-    saved: Changes | None = None
 
 
 class ChangeRecorder:
-    def __init__(self, spec: EnvironmentSpec) -> None:
+    def __init__(self, spec: EnvironmentSpec, find_jobs: Callable[[], JobSighting] | None = None) -> None:
+        """`find_jobs` is for a sandbox whose background jobs can write to the workspace."""
+        self._root, self._find_jobs = os.path.realpath(spec.workspace), find_jobs
         hidden = Hidden.within(spec.workspace.resolve(), spec.plan)
-        self._tracker = Tracker(spec.workspace, spec.plan.artifacts, spec.scratch, hidden.covers)
+        self._tracker = Tracker(spec.workspace, spec.plan.artifacts, spec.scratch, hidden)
         self._thread: ThreadPoolExecutor | None = None
-        self._turn = _Turn()
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._turn: _Turn | None = None
 
-    def begin(self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Iterable[str]) -> None:
+    def begin_turn(
+        self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Callable[[], Secrets]
+    ) -> None:
         self._turn = _Turn(turn_folder, halt, secrets)
 
-    async def watch(self, path: str | None = None) -> None:
-        """Call it before a tool that may change this file of the workspace, or any."""
+    async def begin_tool(self, path: str | None = None) -> str | None:
+        """Call it before a tool that may change this file of the workspace, or any. `end_tool` takes the result."""
         turn = self._turn
-        watching = self._submit(self._watch, turn, path)
-        turn.saving = turn.saving or asyncio.create_task(self._keep_saving(turn))
-        await asyncio.shield(watching)
+        if turn is None:
+            return None
         turn.a_tool_ran = True
+        if self._heartbeat is None or self._heartbeat.done():
+            self._heartbeat = asyncio.create_task(self._beat())
+        return await asyncio.shield(self._submit(self._begin_tool, turn, path, turn.secrets()))
 
-    async def finish(self, turn_folder: Path) -> TurnChanges:
-        turn, self._turn = self._turn, _Turn()
-        if turn.saving is None:
+    async def end_tool(self, scope: str | None) -> None:
+        """Record a tool's changes. Those of a tool that was cut short are recorded as the turn ends."""
+        turn = self._turn
+        if turn and scope is not None and not turn.halt.done():
+            await asyncio.shield(self._submit(self._end_tools, turn, [scope], turn.secrets()))
+
+    async def end_turn(self) -> TurnChanges:
+        turn, self._turn = self._turn, None
+        if turn is None or not (turn.a_tool_ran or self._tracker.has_jobs):
             return TurnChanges()
-        turn.saving.cancel()
-        finishing = self._submit(self._finish, turn, turn_folder)
-        if not turn.a_tool_ran:
-            return TurnChanges()
-        await asyncio.wait([finishing, turn.halt or finishing], return_when=asyncio.FIRST_COMPLETED)
+        finishing = self._submit(self._end_turn, turn, turn.secrets())
+        await asyncio.wait([finishing, turn.halt], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([finishing], timeout=GRACE_SECONDS)
         if finishing.done():
             return finishing.result()
@@ -74,11 +84,16 @@ class ChangeRecorder:
             warnings=["The turn ended before its workspace_patch was ready. See: deephost diff"]
         )
 
+    def note_jobs(self) -> None:
+        """Take a last look at the background jobs, before they are killed."""
+        if self._thread and self._tracker.has_jobs:
+            wait([self._thread.submit(self._see_jobs)], timeout=GRACE_SECONDS)
+
     def close(self) -> None:
-        if self._turn.saving:
-            self._turn.saving.cancel()
+        """What is not recorded by then, the caller records from the baseline."""
+        if self._heartbeat:
+            self._heartbeat.cancel()
         if self._thread:
-            self._tracker.stop.set()
             wait([self._thread.submit(self._tracker.close)], timeout=GRACE_SECONDS)
             self._thread.shutdown(wait=False)
 
@@ -86,68 +101,109 @@ class ChangeRecorder:
         self._thread = self._thread or ThreadPoolExecutor(1)
         return asyncio.wrap_future(self._thread.submit(work, *args))
 
-    async def _keep_saving(self, turn: _Turn) -> None:
-        """So that most of a long turn can be undone even if this host is killed."""
-        seconds = _SAVE_SECONDS
-        while turn.folder:
-            await asyncio.sleep(seconds)
-            started = time.monotonic()
-            with suppress(OSError):  # The end of the turn meets the same fault, and reports it.
-                await self._submit(self._save, turn, turn.folder)
-            seconds = max(_SAVE_SECONDS, 20 * (time.monotonic() - started))
+    async def _beat(self) -> None:
+        """Leave signs of life, by which a killed host's work is told from the user's later work."""
+        looking = self._submit(self._see_jobs)
+        while self._turn or self._tracker.has_jobs or not looking.done():
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._tracker.heartbeat()
+            if looking.done() and self._tracker.has_jobs:
+                looking = self._submit(self._see_jobs)
 
-    def _watch(self, turn: _Turn, path: str | None) -> None:
+    def _see_jobs(self) -> None:
+        # A running command's processes would pass for jobs.
+        if self._find_jobs and self._tracker.has_jobs and not self._tracker.is_watching_all:
+            with suppress(OSError):
+                self._tracker.see_jobs(self._find_jobs())
+
+    def _begin_tool(self, turn: _Turn, path: str | None, secrets: Secrets) -> str:
+        scope = path if path and _is_one_file(self._root, path) else ANY_FILE
+        turn.scopes.append(scope)
+        self._see_jobs()
+        self._track(turn, secrets, lambda: self._tracker.begin_tool(scope))
+        return scope
+
+    def _end_tools(self, turn: _Turn, scopes: list[str], secrets: Secrets) -> None:
+        for scope in scopes:
+            turn.scopes.remove(scope)
+
+        def end() -> None:
+            if self._find_jobs and ANY_FILE in scopes and ANY_FILE not in turn.scopes:
+                self._tracker.see_jobs(self._find_jobs())
+            self._tracker.end_tools(scopes)
+
+        self._track(turn, secrets, end)
+
+    def _track(self, turn: _Turn, secrets: Secrets, work: Callable[[], None]) -> None:
+        """After a failure the rest of the turn is not recorded, and its record stays marked as cut short."""
+        if turn.failure is None:
+            try:
+                self._tracker.secrets = secrets
+                self._tracker.begin_turn(turn.folder)
+                work()
+            except OSError as error:
+                turn.failure = error
+                self._tracker.reset()
+
+    def _end_turn(self, turn: _Turn, secrets: Secrets) -> TurnChanges:
+        if turn.scopes:
+            self._end_tools(turn, list(turn.scopes), secrets)
+        if self._tracker.has_jobs:
+            self._see_jobs()
+            self._end_tools(turn, [], secrets)
         try:
-            if turn.folder:
-                turn.made_folder |= not turn.folder.exists()
-                stored.mark_pending(turn.folder)
-            if turn.failure is None:
-                self._tracker.watch() if path is None else self._tracker.watch_file(path)
+            if turn.failure:
+                raise turn.failure
+            return _report(turn.folder)
         except OSError as error:
-            turn.failure = error
-
-    def _save(self, turn: _Turn, folder: Path) -> Changes:
-        if turn.failure:
-            raise turn.failure
-        changes = Masks(turn.secrets).hide(self._tracker.changes())
-        if changes != turn.saved:
-            stored.save(changes, folder)
-            turn.saved = changes
-        return changes
-
-    def _finish(self, turn: _Turn, folder: Path) -> TurnChanges:
-        try:
-            changes = self._save(turn, folder) if turn.a_tool_ran else Changes()
-            stored.mark_complete(folder)
-            if turn.made_folder:
-                with suppress(OSError):  # It is not empty.
-                    folder.rmdir()
-            return _report(changes, folder)
-        except OSError as error:
-            return TurnChanges(warnings=[f"No workspace_patch was made for this turn: {error}"])
-        finally:
-            self._tracker.end_turn()
+            warning = (
+                f"No workspace_patch was made for this turn, and a rewind may not undo all of it: {error}"
+            )
+            return TurnChanges(warnings=[warning])
 
 
-def _report(changes: Changes, folder: Path) -> TurnChanges:
-    patch, report = make_patch(changes), TurnChanges()
+def _is_one_file(root: str, path: str) -> bool:
+    """Whether a file tool's write to `path` changes just that: it is no folder, and no symlink is involved."""
+    full = os.path.join(root, path)
+    try:
+        if _UNCLEAR.search(path) or os.path.realpath(full) != full:
+            return False
+        return stat.S_ISREG(os.lstat(full).st_mode)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
+def _report(folder: Path) -> TurnChanges:
+    with suppress(OSError):  # It holds something.
+        folder.rmdir()
+    records = stored.Records()
+    changes = Changes(records.steps(folder))
+    patch, report = make_patch(changes, records), TurnChanges()
     if patch.data:
         report.artifacts = [
             ArtifactRef(
                 name="workspace_patch", kind="patch", path=folder / stored.PATCH, media_type="text/x-diff"
             ),
             ArtifactRef(
-                name="workspace_status",
-                kind="log",
-                path=folder / stored.STATUS,
-                media_type="text/plain",
+                name="workspace_status", kind="log", path=folder / stored.STATUS, media_type="text/plain"
             ),
         ]
         for artifact, content in zip(report.artifacts, (patch.data, status_lines(patch)), strict=True):
             with stored.replacing(artifact.path) as file:
                 file.write(content)
-    if named := [f"{path!r} ({reason})" for path, reason in patch.left_out.items() if reason != IGNORED]:
-        if len(named) > _MOST_NAMED:
-            named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED:,} more"]
-        report.warnings.append(f"No workspace_patch was made for these changed files: {', '.join(named)}.")
+    beyond_rewind = {files.printable(path): why for path, why in (changes.lost | changes.left_out).items()}
+    not_in_patch = {path: why for path, why in patch.left_out.items() if why != IGNORED}
+    if not_in_patch:
+        report.warnings.append(
+            f"No workspace_patch was made for these changed files: {_listed(not_in_patch)}."
+        )
+    if beyond_rewind:
+        report.warnings.append(f"A rewind cannot bring back what these were: {_listed(beyond_rewind)}.")
     return report
+
+
+def _listed(reasons: Mapping[str, str]) -> str:
+    named = [f"{path!r} ({reason})" for path, reason in sorted(reasons.items())]
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED:,} more"]
+    return ", ".join(named)

@@ -2,7 +2,8 @@
 
 import asyncio
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
+from deephost.resolve.redactor import Redactor
+from deephost.workspace.tracker import Secrets
 from deephost_adapter.environments.base import TurnChanges
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
@@ -18,7 +21,7 @@ from deephost_adapter.environments.recorder import ChangeRecorder
 OFFLOAD = "/.offload"
 # A subagent's own calls are announced one by one, so `task` itself changes nothing.
 READING_TOOLS = frozenset({"ls", "read_file", "glob", "grep", "task", "write_todos"})
-_WRITING_TOOLS = frozenset({"write_file", "edit_file", "delete"})
+WRITING_TOOLS = frozenset({"write_file", "edit_file", "delete"})
 
 
 @dataclass(kw_only=True)
@@ -30,7 +33,6 @@ class Workspace:
     guard: Guard
     instructions: str
     middleware: Sequence[AgentMiddleware[Any, Any, Any]] = ()
-    has_shell: bool = True
 
     def skill_path(self, name: str) -> str:
         return self.skill_paths[name]
@@ -38,21 +40,37 @@ class Workspace:
     def workspace_path(self, relative: str) -> str:
         return posixpath.normpath(posixpath.join(self.root, relative))
 
-    def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Sequence[str]) -> None:
-        self.recorder.begin(turn_folder, halt, secrets)
+    def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
+        self.recorder.begin_turn(
+            turn_folder, halt, lambda: Secrets(redactor.config_secrets, redactor.workspace_secrets)
+        )
 
     async def begin_turn(self) -> None:
         pass
 
     async def before_tool(self, name: str = "", path: object = None) -> None:
-        if name in READING_TOOLS:
-            return
-        # Where there is a shell, a command left running may change any file at any time.
-        # A path that is not ASCII may be the file tools' spelling of a name that is not UTF-8.
-        if name in _WRITING_TOOLS and isinstance(path, str) and path.isascii() and not self.has_shell:
-            await self.recorder.watch(path)
-        else:
-            await self.recorder.watch()
+        pass
+
+    @asynccontextmanager
+    async def tool_call(self, name: str = "", path: object = None) -> AsyncIterator[None]:
+        await self.before_tool(name, path)
+        scope = None
+        if self._may_change_files_here(name):
+            scope = await self.recorder.begin_tool(self._relative(path) if name in WRITING_TOOLS else None)
+        try:
+            yield
+        finally:
+            await self.recorder.end_tool(scope)
+
+    def _may_change_files_here(self, name: str) -> bool:
+        return name not in READING_TOOLS
+
+    def _relative(self, path: object) -> str | None:
+        """A file tool's path as seen from the workspace's top, if it plainly lies inside."""
+        if not isinstance(path, str) or ".." in path or path.startswith("~"):
+            return None
+        full, top = self.workspace_path(path), self.root.rstrip("/") + "/"
+        return full.removeprefix(top) if full.startswith(top) and not full.startswith("//") else None
 
     async def execute(self, command: str, timeout_seconds: int) -> ExecuteResponse:
         assert isinstance(self.backend, CompositeBackend)
@@ -61,6 +79,6 @@ class Workspace:
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:
         warnings = await self.guard.end_turn()
-        changes = await self.recorder.finish(turn_folder)
+        changes = await self.recorder.end_turn()
         changes.warnings += warnings
         return changes

@@ -5,6 +5,7 @@ import copy
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -96,10 +97,13 @@ class _Hooks:
             else:
                 runs.append((key, outcome := asyncio.get_running_loop().create_future()))
                 try:
-                    if call != asked:  # So that the turn's patch has the file that really changes.
-                        await self._environment.before_tool(call["name"], call["args"].get("file_path"))
-                    scope.turn.check_halt()
-                    outcome.set_result(await handler(changed))
+                    async with AsyncExitStack() as stack:
+                        if call != asked:  # So that the turn's record has the file that really changes.
+                            path = call["args"].get("file_path")
+                            await stack.enter_async_context(self._environment.tool_call(call["name"], path))
+                        scope.turn.check_halt()
+                        answer = await handler(changed)
+                    outcome.set_result(answer)
                 except Exception as error:
                     outcome.set_result(error)
                 except asyncio.CancelledError:

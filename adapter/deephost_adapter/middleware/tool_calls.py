@@ -128,14 +128,14 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
 
     async def _run(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         call, scope = request.tool_call, current_scope()
-        await self._environment.before_tool(call["name"], call["args"].get("file_path"))
-        await scope.turn.save()
-        scope.turn.check_halt()
-        if call["name"] == "task":
-            with acting(scope, agent=str(call["args"].get("subagent_type")), parent_id=call["id"]):
-                return await handler(request)
-        try:
-            with acting(scope, call=call):
-                return await cancellable(handler(request), patience=_CLEAN_UP_SECONDS)
-        finally:
-            scope.turn.has_unsaved_tool = True
+        async with self._environment.tool_call(call["name"], call["args"].get("file_path")):
+            await scope.turn.save()
+            scope.turn.check_halt()
+            if call["name"] == "task":
+                with acting(scope, agent=str(call["args"].get("subagent_type")), parent_id=call["id"]):
+                    return await handler(request)
+            try:
+                with acting(scope, call=call):
+                    return await cancellable(handler(request), patience=_CLEAN_UP_SECONDS)
+            finally:
+                scope.turn.has_unsaved_tool = True

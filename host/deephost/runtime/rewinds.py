@@ -5,16 +5,21 @@ and a second line says that they have. So whoever finds only the first line can 
 """
 
 import time
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from deephost.resolve.secrets import find_secrets
+from deephost.resolve.secrets import redactor_for
 from deephost.store.journal import Rewind
 from deephost.store.protocol import OwnedRuntime
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
 from deephost.types.stored import RewindResult
-from deephost.workspace.restore import Restore, Restored, plan_restore
+from deephost.workspace.markers import SCRATCH_FOLDER
 from deephost_config.errors import FabricError
+
+if TYPE_CHECKING:
+    from deephost.workspace.restore import Plan, Restored
 
 
 def plan_rewind(plan: RunPlan, stored: OwnedRuntime, to_turn: int, files: bool) -> Rewind:
@@ -40,7 +45,7 @@ def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Rewind
     try:
         stored.switch_checkpoints()
         stored.workspace_changed()
-        files = _plan_files(plan, stored, rewind, skip_conflicts=True).apply() if rewind.files else Restored()
+        files = _restore_files(plan, stored, rewind)
         stored.append(rewind.model_copy(update={"finished": True}), sync=True)
     except FabricError as error:
         message = (
@@ -54,6 +59,7 @@ def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Rewind
         redone_turns=rewind.redone,
         restored=files.restored,
         not_restored=files.not_restored,
+        kept_in=files.kept_in,
     )
 
 
@@ -62,11 +68,42 @@ def describe_finished(result: RewindResult) -> str:
     return f"A rewind to turn {result.to_turn} had been cut short, and is now finished.{left}"
 
 
-def _plan_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind, *, skip_conflicts: bool) -> Restore:
-    # A rewind is finished in the workspace that it began in, even if the config has changed since.
+def record_leftovers(plan: RunPlan, stored: OwnedRuntime, *, just_ended: bool) -> None:
+    """Record the changes that the last host had not when it ended. The runtime must have no host."""
+    from deephost.workspace.tracker import Secrets, settle  # Most runs never need it.
+
+    redactor = redactor_for(plan, plan.workspace or stored.folder / "workspace").conversation
+    secrets = Secrets(redactor.config_secrets, redactor.workspace_secrets)
+    settle(stored.folder / SCRATCH_FOLDER, secrets, just_ended=just_ended)
+    stored.workspace_changed()
+
+
+def _restore_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> "Restored":
+    from deephost.workspace.restore import Restore
+
+    workspace = _workspace_of(plan, stored, rewind)
+    redactor = redactor_for(plan, workspace).conversation
+    masked = set(redactor.config_secrets) - set(redactor.workspace_secrets)
+    name = datetime.fromtimestamp(rewind.at, UTC).strftime("%Y%m%d-%H%M%S-%f")
+    restore = Restore(workspace, stored.folder, name, masked)
+    if not rewind.files:
+        return restore.give_up()
+    if not restore.has_begun:
+        restore.begin(_plan_files(plan, stored, rewind, skip_conflicts=True))
+    return restore.finish()
+
+
+def _plan_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind, *, skip_conflicts: bool) -> "Plan":
+    from deephost.workspace.rewind import plan_files
+
+    workspace = _workspace_of(plan, stored, rewind)
+    secrets = redactor_for(plan, workspace).secrets
+    return plan_files(
+        workspace, stored.folder, rewind.undone, rewind.redone, secrets, skip_conflicts=skip_conflicts
+    )
+
+
+def _workspace_of(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Path:
+    """A rewind is finished in the workspace that it began in, even if the config has changed since."""
     workspace = Path(rewind.workspace or stored.folder / "workspace")
-    if not workspace.is_dir():
-        workspace = plan.workspace or stored.folder / "workspace"
-    turn_folders = [stored.folder / "turns" / str(number) for number in rewind.undone]
-    secrets = find_secrets(plan)
-    return plan_restore(workspace, turn_folders, secrets, skip_conflicts=skip_conflicts)
+    return workspace if workspace.is_dir() else plan.workspace or stored.folder / "workspace"

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 
 from deephost.background import background_loop, call_on, wait_until_done
-from deephost.blocking import finish_in_thread
 from deephost.process import wire
 from deephost.runtime.attachments import AttachmentSource
 from deephost.runtime.commands import make_command
@@ -21,7 +20,6 @@ from deephost.runtime.events import TurnEvents
 from deephost.runtime.handing import Handover
 from deephost.runtime.jobs import Job, JobQueue
 from deephost.runtime.openai_stream import OpenAIInvokeStream
-from deephost.runtime.patches import patch_of_owned
 from deephost.runtime.session import Session
 from deephost.runtime.stream import InvokeStream
 from deephost.runtime.turns import Decisions, QueuedTurn, TurnRequest
@@ -233,7 +231,7 @@ class Runtime:
 
     async def patch(self, *, turn: int | None = None) -> Patch:
         """What the conversation's turns changed in the workspace, or what one turn did. It waits its turn."""
-        return await self._do(lambda _: finish_in_thread(lambda: patch_of_owned(self._session.stored, turn)))
+        return await self._do(lambda _: self._session.patch(turn))
 
     async def rewind(self, *, to_turn: int, files: bool = True) -> RewindResult:
         """Take the conversation back to the end of a turn, and with `files` the workspace too.

@@ -18,10 +18,11 @@ from deephost.runtime.decisions import check_decisions, check_site, describe, si
 from deephost.runtime.functions import Functions
 from deephost.runtime.jobs import Job
 from deephost.runtime.owning import own_runtime
+from deephost.runtime.patches import patch_of_owned
 from deephost.runtime.questions import QuestionHandlers
 from deephost.runtime.repeats import find_first, receipt_for, repeat_result
 from deephost.runtime.results import make_result
-from deephost.runtime.rewinds import describe_finished, finish_rewind, plan_rewind
+from deephost.runtime.rewinds import describe_finished, finish_rewind, plan_rewind, record_leftovers
 from deephost.runtime.steering import not_yet_in
 from deephost.runtime.turns import QueuedTurn
 from deephost.store.errors import describe_left_behind, not_stored
@@ -33,12 +34,15 @@ from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for
 from deephost.types.gate import ModelGate
 from deephost.types.outcome import outcome_fields
+from deephost.types.patch import Patch
 from deephost.types.reports import RunPlan, raise_failures, resolve_environ
 from deephost.types.results import Approval, CommandResult, ErrorInfo, Message, RunResult
 from deephost.types.stored import Cursor, RewindResult
+from deephost.workspace.markers import JOBS_AT_WORK, TOOL_AT_WORK, has_baseline, is_marked
 from deephost_config.errors import FabricError
 
 _UNFINISHED = "The turn has no recorded end: its caller died, or could not store it."
+_RECORD_POLL_SECONDS = 0.05
 
 
 class Session:
@@ -104,6 +108,7 @@ class Session:
 
     async def _start_host(self) -> HostConnection:
         self.stored.confirm()
+        await self._record_leftovers(just_ended=False)
         rewound = await self._finish_rewind()
         last = self._journal.last
         start = wire.Start(
@@ -243,6 +248,8 @@ class Session:
             turn, self.plan.config.runtime.timeout_seconds, self.gate, self._functions
         )
         done.warnings[:0], self._untold = [*turn.asked.warnings, *self._untold], []
+        if not connection.alive:
+            await self._record_leftovers(just_ended=True)
         if any(call.kind == "tool" for call in done.calls) or not connection.alive:
             self.stored.workspace_changed()
         unread = not_yet_in(self.history, [*turn.wire.unread, *turn.steering.accepted])
@@ -284,8 +291,28 @@ class Session:
             with suppress(FabricError):  # The next host closes the calls as it starts.
                 await self._catch_up(await self._connection.close_calls())
 
+    async def patch(self, turn: int | None) -> Patch:
+        await self._wait_for_record()
+        return await finish_in_thread(lambda: patch_of_owned(self.stored, turn))
+
+    async def _wait_for_record(self) -> None:
+        """A cancelled turn returns before its host has recorded what the last tool changed."""
+        while is_marked(self.stored.folder, TOOL_AT_WORK):
+            if self._connection and self._connection.alive and await self._connection.responds():
+                await asyncio.sleep(_RECORD_POLL_SECONDS)
+            else:
+                return await self._record_leftovers(just_ended=False)
+        return None
+
+    async def _record_leftovers(self, *, just_ended: bool) -> None:
+        if has_baseline(self.stored.folder):
+            await finish_in_thread(lambda: record_leftovers(self.plan, self.stored, just_ended=just_ended))
+
     async def rewind(self, to_turn: int, files: bool) -> RewindResult:
         self._journal.require_turn(to_turn, "to_turn", self.runtime_id)
+        await self._wait_for_record()
+        if to_turn != self._journal.last_number and is_marked(self.stored.folder, JOBS_AT_WORK):
+            await self.rest()  # Background jobs must have ended before their changes can be known.
         earlier = await self._finish_rewind(files=files)
         rewind = await finish_in_thread(lambda: plan_rewind(self.plan, self.stored, to_turn, files))
         if rewind.undone or rewind.redone:
@@ -318,8 +345,13 @@ class Session:
 
     async def rest(self) -> None:
         """End the host. The runtime stays open, and the next turn starts another."""
-        if self._connection and self._connection.alive:
-            self._untold += await self._connection.stop()
+        self._untold += await self._stop_host()
+
+    async def _stop_host(self) -> list[str]:
+        connection = self._connection if self._connection and self._connection.alive else None
+        warnings = await connection.stop() if connection else []
+        await self._record_leftovers(just_ended=connection is not None)
+        return warnings
 
     async def go_on_with(self, stored: OwnedRuntime) -> None:
         """After others have had the runtime."""
@@ -335,7 +367,7 @@ class Session:
 
     async def close(self) -> list[str]:
         try:
-            return await self._connection.stop() if self._connection and self._connection.alive else []
+            return await self._stop_host()
         finally:
             await finish_in_thread(self.stored.release)
 

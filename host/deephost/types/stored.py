@@ -79,3 +79,5 @@ class RewindResult(Record):
     """The files that were put back or removed, relative to the workspace."""
     not_restored: dict[str, str] = Field(default_factory=dict)
     """Each file that could not be, with the reason."""
+    kept_in: Path | None = None
+    """The folder that holds each file that was removed or overwritten, at its path in the workspace."""

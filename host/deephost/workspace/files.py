@@ -8,10 +8,11 @@ from operator import attrgetter
 from typing import IO
 
 MAX_FILE_BYTES = 16 << 20
+CHUNK_BYTES = 1 << 20
 
 Stamp = tuple[int, int, int, int, int]
 """Mode, size, times of modification and of change, and inode. Writing to a file gives it a new stamp."""
-MODE, SIZE, MODIFIED_NS, CHANGED_NS = 0, 1, 2, 3
+MODE, SIZE, MODIFIED_NS, CHANGED_NS, INODE = range(5)
 _stamp = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -94,6 +95,35 @@ def read(root: str, path: str, mode: int) -> bytes:
         if size > MAX_FILE_BYTES:
             raise TooLarge
         return file.read(size)
+
+
+def read_quickly(folder: int, name: str, size: int) -> bytes:
+    """Up to `size` bytes of a file in an open folder, or nothing if it cannot be read. For loops over all files."""
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def chunks(root: str, path: str, mode: int) -> Iterator[bytes]:
+    """A file's bytes, however many, or a link's target."""
+    if not stat.S_ISREG(mode):
+        yield read(root, path, mode)
+        return
+    with open_file(root, path) as (file, size):
+        # No further than its size, as a running command may write to it without end.
+        while chunk := file.read(min(CHUNK_BYTES, size - file.tell())):
+            yield chunk
+
+
+def link(root: str, path: str, target: str) -> None:
+    """Make `target` a hard link to `path`."""
+    with open_parent(root, path) as (folder, name):
+        os.link(name, target, src_dir_fd=folder, follow_symlinks=False)
 
 
 def is_recordable(mode: int) -> bool:

@@ -6,6 +6,8 @@ from pathlib import Path
 from deephost.types.reports import RunPlan
 
 DEFAULT_ARTIFACTS = ".deephost"
+STAGING_PREFIX = ".deephost-rewind-"
+"""Begins the name of the folder that a rewind works in."""
 
 
 @dataclass(frozen=True)

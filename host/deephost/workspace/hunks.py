@@ -34,6 +34,24 @@ def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
         yield from _hunk(group, old, new)
 
 
+def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`base` with the edits of both sides, or None if they edit the same lines."""
+    lines = io.BytesIO(base).readlines()
+    edits = []
+    for side in (io.BytesIO(ours).readlines(), io.BytesIO(theirs).readlines()):
+        edits += [
+            (edit.old_start, edit.old_end, side[edit.new_start : edit.new_end])
+            for edit in _edits(lines, side)
+        ]
+    merged, done = [], 0
+    for start, end, replacement in sorted(edits):
+        if start < done:
+            return None
+        merged += lines[done:start] + replacement
+        done = end
+    return b"".join(merged + lines[done:])
+
+
 def _edits(old: list[bytes], new: list[bytes]) -> Iterator[_Edit]:
     i = j = 0
     for old_anchor, new_anchor in [*_anchors(old, new), (len(old), len(new))]:

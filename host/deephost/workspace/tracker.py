@@ -1,205 +1,290 @@
-"""Notices what changes in a workspace during a turn. All of it blocks, and it takes one call at a time."""
+"""Record what the agent changes in a workspace, and nothing that the user does. All of it blocks.
+
+The workspace is compared with the baseline as each tool call begins and as it ends. What differs at the
+beginning is the user's, or a background job's. What differs at the end is the agent's, and is stored as a step.
+"""
 
 import os
-import re
 import shutil
 import stat
-import threading
-import time
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from deephost.workspace import files, walker
-from deephost.workspace.changes import Change, Changes, Version
-from deephost.workspace.files import CHANGED_NS, MODE, SIZE, Stamp
-from deephost.workspace.originals import Originals
-from deephost.workspace.repository import Repository
-from deephost.workspace.walker import IGNORED, Snapshot, Walker
+from deephost.workspace import repository, stored
+from deephost.workspace.baseline import Baseline, Update
+from deephost.workspace.changes import Step
+from deephost.workspace.files import CHANGED_NS, MODE
+from deephost.workspace.hidden import Hidden
+from deephost.workspace.jobs import Jobs, JobSighting
+from deephost.workspace.markers import BASELINE_FOLDER, JOBS_AT_WORK, TOOL_AT_WORK
+from deephost.workspace.masks import Masks
+from deephost.workspace.repository import GitState
+from deephost.workspace.snapshot import Differences
+from deephost.workspace.steps import StepBuilder
 
-MAX_TURN_BYTES = 128 << 20
-_OVER_LIMIT = f"the turn's changed files are over {MAX_TURN_BYTES >> 20} MiB in all"
-_SECOND_NS = 10**9
-# A file tool may take a path with one of these for another file than we would.
-_UNCLEAR = re.compile(r"\.\.|[\\\x00\ud800-\udfff]")
+ANY_FILE = ""
+"""The scope of a tool that may change anything. Another scope is the path of one file."""
+HEARTBEAT_SECONDS = 0.5
+_DYING_NS = 1_200_000_000
+"""How long after its last heartbeat a killed host's commands may have gone on."""
+
+
+@dataclass
+class Secrets:
+    masked: list[str] = field(default_factory=list)
+    """Those that the config hands on. They are stored nowhere."""
+    in_workspace: list[str] = field(default_factory=list)
+    """Those from the workspace's env files. They must be stored, or a rewind could not bring such a file back."""
 
 
 class Tracker:
-    """Call `watch` or `watch_file` before anything may change, then `changes`, then `end_turn`."""
+    """Takes one call at a time. After an `OSError`, call `reset`."""
 
-    def __init__(self, workspace: Path, state: Path, scratch: Path, is_hidden: Callable[[str], bool]) -> None:
-        """`state` is where runtimes are stored. `is_hidden` says which paths are never looked at."""
-        self.stop = threading.Event()
-        """Set it, from any thread, to end the running call soon."""
-        self._root, self._state = os.path.realpath(workspace), state
-        self._scratch, self._is_hidden = scratch, is_hidden
-        self._originals: Originals | None = None
-        self._snapshot: Snapshot = {}
-        self._too_fresh: set[str] = set()
-        self._watching = False
-        # Each file that was named: its stamp before the turn, and its content or why that is not known.
-        self._named: dict[str, tuple[Stamp | None, bytes | OSError]] = {}
+    def __init__(self, workspace: Path, ceiling: Path, scratch: Path, hidden: Hidden) -> None:
+        self._root, self._ceiling, self._hidden = os.path.realpath(workspace), ceiling, hidden
+        self._folder = scratch / BASELINE_FOLDER
+        self._baseline: Baseline | None = None
+        self._scopes: list[str] = []
+        self._jobs = Jobs()
+        self._turn_folder, self._step_count = Path(), 0
+        self._made: dict[str, str] = {}
+        self.secrets = Secrets()
 
-    @cached_property
-    def _repository(self) -> Repository | None:
-        return Repository.around(Path(self._root), self._state, self._scratch)
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
 
-    @cached_property
-    def _walker(self) -> Walker:
-        return Walker(self._root, self._repository, self._is_hidden, self.stop)
+    @property
+    def is_watching_all(self) -> bool:
+        """Whether a tool is at work that may change any file."""
+        return ANY_FILE in self._scopes
 
-    def watch(self) -> None:
-        """From now to the end of the turn, any file may change."""
-        if self._watching:
-            return
-        try:
-            if not self._catch_up():
-                self._start_over()
-        except BaseException:
-            self._forget()
-            raise
-        self._watching = True
+    def begin_turn(self, turn_folder: Path) -> None:
+        if turn_folder != self._turn_folder:
+            self._turn_folder, self._step_count, self._made = turn_folder, stored.count_steps(turn_folder), {}
 
-    def watch_file(self, path: str) -> None:
-        """Only what lies at `path` may change, which spares the walk. It starts at the workspace's top."""
-        if self._watching:
-            return
-        relative = os.path.normpath(path.lstrip("/"))
-        if _UNCLEAR.search(path) or not _is_one_file(self._root, relative):
-            self.watch()
-            return
-        stamp = files.stamp_of(self._root, relative)
-        names = relative.split("/")
-        steps = ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
-        if relative in self._named or not all(map(self._walker.sees, steps)):
-            return
-        if self._walker.ignores_file(relative, exists=stamp is not None):
-            self._named[relative] = stamp, OSError(IGNORED)
-            return
-        self._named[relative] = stamp, self._read(relative, stamp)
-        for folder in steps[:-1]:
-            if files.stamp_of(self._root, folder) is None:
-                self._named.setdefault(folder, (None, b""))
+    def begin_tool(self, scope: str) -> None:
+        if self._baseline and self._baseline.is_wasteful and not self._scopes and not self._jobs:
+            self.reset()
+        stored.mark_pending(self._turn_folder)
+        if ANY_FILE in self._scopes:
+            self._scopes.append(scope)
+            self._save_notes()
+        else:
+            self._compare([scope], [*self._scopes, scope])
 
-    def changes(self) -> Changes:
-        """What has changed in this turn so far."""
-        paths: set[str] = set()
-        changes = Changes(workspace=self._root, prefix=self._repository.prefix if self._repository else "")
-        if self._watching:
-            paths, changes.left_out = walker.differences(self._snapshot, self._walker.walk(self._snapshot))
-            paths |= self._too_fresh
-        stamps = {}
-        for path in paths | self._named.keys():
-            before = self._named[path][0] if path in self._named else walker.find(self._snapshot, path)
-            try:
-                after = files.stamp_of(self._root, path)
-            except OSError as error:
-                changes.left_out[path] = files.reason_of(error)
-            else:
-                stamps[path] = before, after if after and files.is_recordable(after[MODE]) else None
-        self._compare(stamps, changes)
-        return changes
+    def end_tools(self, scopes: Iterable[str]) -> None:
+        """With no scope, it only looks at what background jobs have done."""
+        ended, remaining = list(scopes), list(self._scopes)
+        for scope in ended:
+            if scope in remaining:
+                remaining.remove(scope)
+        if ANY_FILE in remaining:
+            self._scopes = remaining
+            self._save_notes()
+        else:
+            self._compare(ended or [ANY_FILE], remaining)
 
-    def end_turn(self) -> None:
-        self._watching = False
-        if any(map(walker.changes_rules, self._named)):
-            self._forget()
-        self._named = {}
+    def see_jobs(self, sighting: JobSighting) -> None:
+        before = self._notes(self._scopes)
+        self._jobs.see(sighting)
+        if self._notes(self._scopes) != before:
+            self._save_notes()
+
+    def heartbeat(self) -> None:
+        """Say that the host lives. It may be called from another thread."""
+        for marker in (TOOL_AT_WORK, JOBS_AT_WORK):
+            with suppress(OSError):
+                os.utime(self._folder / marker)
+
+    def reset(self) -> None:
+        """Drop the baseline. The next tool call makes a new one."""
+        if self._baseline:
+            self._baseline.delete()
+        self._baseline, self._scopes, self._jobs = None, [], Jobs()
 
     def close(self) -> None:
-        self._forget()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        """Leave the baseline for `settle` if there may be more to record, and otherwise delete it."""
+        if self._baseline and (self._scopes or self._jobs):
+            self._baseline.close()
+            self._baseline = None
+        self.reset()
+        with suppress(OSError):
+            self._folder.parent.rmdir()
 
-    def _compare(self, stamps: dict[str, tuple[Stamp | None, Stamp | None]], changes: Changes) -> None:
-        room, chosen = MAX_TURN_BYTES, []
-        for path in sorted(stamps, key=lambda path: sum(_sizes(stamps[path]))):
-            before, after = stamps[path]
-            sizes = _sizes(stamps[path])
-            if max(sizes, default=0) <= files.MAX_FILE_BYTES and sum(sizes) <= room:
-                room -= sum(sizes)
-                chosen.append(path)
-            elif before != after:
-                too_large = max(sizes) > files.MAX_FILE_BYTES
-                changes.left_out[path] = str(files.TooLarge()) if too_large else _OVER_LIMIT
-        held = (
-            self._originals.read([path for path in chosen if path not in self._named])
-            if self._originals
-            else {}
-        )
-        for path in chosen:
-            if self.stop.is_set():
-                raise InterruptedError("the runtime stopped")
-            before, after = stamps[path]
-            old = self._named[path][1] if path in self._named else held[path]
-            new = self._read(path, after)
-            if isinstance(old, OSError) or isinstance(new, OSError):
-                if before != after:
-                    error = next(side for side in (old, new) if isinstance(side, OSError))
-                    changes.left_out[path] = files.reason_of(error)
+    def _compare(self, scopes: list[str], next_scopes: list[str], until_ns: int | None = None) -> None:
+        """Bring the baseline up to date within `scopes`. What changed after `until_ns` is the user's."""
+        baseline = self._baseline or Baseline.create(self._folder, self._root, self._ceiling, self._hidden)
+        self._baseline, is_walk = baseline, ANY_FILE in scopes
+        found = baseline.snapshot.compare_all() if is_walk else baseline.snapshot.compare_paths(scopes)
+        step = Step(prefix=baseline.checkouts.prefix)
+        update = Update(found, baseline.checkouts.read(found.checkouts, step) if is_walk else {})
+        agents = self._find_agents_paths(baseline, found, step, until_ns)
+        gone = self._find_gone_checkouts(baseline, update) if is_walk else []
+        if ANY_FILE in self._scopes:
+            self._compare_checkouts(baseline, update.states, gone, step, until_ns)
+        if "." in gone:  # Nothing can be borrowed from that repository any more.
+            found.stamps = baseline.borrowed() | found.stamps
+        baseline.checkouts.accept({**update.states, **dict.fromkeys(gone)})
+        masked = set(self.secrets.masked) - set(self.secrets.in_workspace)
+        baseline.prepare(update, agents, Masks(masked))
+        self._record(baseline, update, step, agents, [_git_path(top) for top in gone])
+        for top in gone:
+            baseline.checkouts.forget(top)
+        for top in update.states:
+            stamp = found.stamps.get(_git_path(top)) or baseline.snapshot.stamp_of(_git_path(top))
+            if stamp and stat.S_ISDIR(stamp[MODE]):
+                baseline.checkouts.update_twin(top)
+        if is_walk:
+            self._jobs.have_written = False
+            self._jobs = self._jobs if self._jobs else Jobs()
+        baseline.commit(update, self._notes(next_scopes))
+        self._scopes = next_scopes
+        self._mark()
+
+    def _find_agents_paths(
+        self, baseline: Baseline, found: Differences, step: Step, until_ns: int | None
+    ) -> set[str]:
+        if not self._scopes and not self._jobs:
+            return set()
+        unseen = baseline.snapshot.unseen_folders()
+        changed = {
+            path
+            for path, stamp in found.stamps.items()
+            if not (path.startswith(unseen) or self._hidden.covers(path))
+            and not (until_ns and stamp and stamp[CHANGED_NS] > until_ns and not stat.S_ISDIR(stamp[MODE]))
+        }
+        new = {path for path in changed if baseline.snapshot.stamp_of(path) is None}
+        if ANY_FILE in self._scopes:
+            newly_closed = found.unreadable.keys() - baseline.snapshot.unreadable
+            step.left_out |= {path: found.unreadable[path] for path in newly_closed}
+            if self._jobs:
+                self._jobs.recent |= new
+            return changed
+        agents = {
+            path for path in changed if any(f"{scope}/".startswith(f"{path}/") for scope in self._scopes)
+        }
+        if self._jobs:
+            agents |= self._jobs.claim(changed - agents, new)
+        if self._jobs.have_written:
+            step.uncertain = sorted(
+                path for path in changed - agents if _is_changed_file(baseline, found, path)
+            )
+        return agents
+
+    @staticmethod
+    def _find_gone_checkouts(baseline: Baseline, update: Update) -> list[str]:
+        """Those in the workspace that were deleted, moved away or replaced."""
+        checkouts = baseline.checkouts
+        inside = [top for top in checkouts.states if not top.startswith("../") and top != ".."]
+        return [
+            top
+            for top in inside
+            if top not in update.found.checkouts
+            or (top in update.states and checkouts.lost_its_history(top, update.states[top]))
+        ]
+
+    @staticmethod
+    def _compare_checkouts(
+        baseline: Baseline,
+        states: dict[str, GitState | None],
+        gone: list[str],
+        step: Step,
+        until_ns: int | None,
+    ) -> None:
+        for top, after in states.items():
+            before = baseline.checkouts.states.get(top)
+            is_new = top in gone or top not in baseline.checkouts.states
+            if after is None or after == before:
                 continue
-            change = Change(before and Version(before[MODE], old), after and Version(after[MODE], new))
-            if change.before != change.after:
-                changes.files[path] = change
+            if until_ns and baseline.checkouts.last_worked_ns(top) > until_ns:
+                step.left_out[_git_path(top)] = "git was used after the agent's host had died"
+            elif is_new:  # Only so that a later commit of the user's in it shows.
+                step.git[top] = repository.compare(after, after)
+            elif before:
+                change = repository.compare(before, after)
+                if any(old != new for old, new in change.values()):
+                    step.git[top] = change
 
-    def _read(self, path: str, stamp: Stamp | None) -> bytes | OSError:
-        try:
-            return files.read(self._root, path, stamp[MODE]) if stamp else b""
-        except OSError as error:
-            return error
+    def _record(
+        self, baseline: Baseline, update: Update, step: Step, agents: set[str], gone: list[str]
+    ) -> None:
+        if not agents and not step:
+            return
+        masks = Masks([*self.secrets.masked, *self.secrets.in_workspace])
+        number = self._step_count + 1
+        with stored.StepWriter(self._turn_folder, number, masks, self.secrets.in_workspace) as writer:
+            StepBuilder(baseline, update, step, writer).build(agents, gone, self._made)
+            if step:
+                writer.finish(step, self._root)
+                self._step_count = number
 
-    def _catch_up(self) -> bool:
-        """Bring the originals up to date with the last turn and with the user, if that is the quicker way."""
-        if self._originals is None or self._originals.is_wasteful:
-            return False
-        started = time.time_ns()
-        snapshot = self._walker.walk(self._snapshot)
-        paths, left_out = walker.differences(self._snapshot, snapshot)
-        if any(map(walker.changes_rules, paths)) or set(left_out.values()) - {IGNORED}:
-            return False
-        stamps = {path: walker.find(snapshot, path) for path in paths | self._too_fresh}
-        self._originals.hold(stamps)
-        self._snapshot, self._too_fresh = snapshot, _too_fresh(stamps.items(), started)
-        return True
+    def _notes(self, scopes: list[str]) -> dict[str, Any]:
+        """All that `settle` needs besides the baseline."""
+        return {
+            "scopes": scopes,
+            "jobs": asdict(self._jobs) | {"writes": dict.fromkeys([0] if self._jobs.writes else [], 0)},
+            "turn_folder": os.path.relpath(self._turn_folder, self._folder),
+            "step_count": self._step_count,
+            "secrets": self.secrets.in_workspace,
+        }
 
-    def _start_over(self) -> None:
-        self._forget()
-        started = time.time_ns()
-        self._snapshot = self._walker.walk({})
-        stamps = dict(walker.watched_in(self._snapshot))
-        self._originals = Originals(self._root, self._repository, self._scratch, self.stop)
-        self._originals.hold_all(stamps)
-        self._too_fresh = _too_fresh(stamps.items(), started)
+    def _save_notes(self) -> None:
+        if self._baseline:
+            nothing = self._baseline.snapshot.compare_paths([])
+            self._baseline.commit(Update(nothing, {}), self._notes(self._scopes))
+            self._mark()
 
-    def _forget(self) -> None:
-        if self._originals:
-            self._originals.close()
-        self._originals, self._snapshot = None, {}
-        for cached in ("_repository", "_walker"):
-            vars(self).pop(cached, None)
+    def _mark(self) -> None:
+        """Show other processes whether there may be more to record."""
+        for marker, is_so in ((TOOL_AT_WORK, self._scopes), (JOBS_AT_WORK, self._jobs)):
+            if is_so:
+                (self._folder / marker).touch()
+            else:
+                (self._folder / marker).unlink(missing_ok=True)
+        if not self._scopes:
+            stored.mark_complete(self._turn_folder)
 
-
-def _is_one_file(root: str, path: str) -> bool:
-    """Whether a write to `path` changes just that: it is no folder, and no link of either kind is involved."""
-    full = os.path.join(root, path)
-    try:
-        if os.path.realpath(full) != full:
-            return False
-        info = os.lstat(full)
-    except OSError as error:
-        # Beyond ASCII, it may be how listings spell a name that is not UTF-8.
-        return isinstance(error, FileNotFoundError) and path.isascii()
-    return stat.S_ISREG(info.st_mode) and info.st_nlink == 1
+    def _finish_for_ended_host(self, baseline: Baseline, notes: dict[str, Any], until_ns: int | None) -> None:
+        self._baseline, self._scopes, self._jobs = baseline, notes["scopes"], Jobs(**notes["jobs"])
+        self._turn_folder = Path(os.path.normpath(self._folder / notes["turn_folder"]))
+        self._step_count = notes["step_count"]
+        self.secrets.in_workspace += notes["secrets"]
+        if self._scopes or self._jobs:
+            self._compare([ANY_FILE] if self._jobs else self._scopes, [], until_ns)
 
 
-def _sizes(stamps: Iterable[Stamp | None]) -> list[int]:
-    return [stamp[SIZE] for stamp in stamps if stamp and not stat.S_ISDIR(stamp[MODE])]
+def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
+    """Record what a host that has ended had not, and delete its baseline.
+
+    Unless it `just_ended`, its last heartbeat tells the agent's changes from the user's later ones. If this
+    fails, the turn stays marked as cut short, and a rewind says so.
+    """
+    folder = scratch / BASELINE_FOLDER
+    with suppress(OSError):
+        loaded = Baseline.load(folder)
+        if loaded:
+            baseline, notes = loaded
+            heartbeats = [marker.stat().st_mtime_ns for marker in folder.glob("*-at-work")]
+            until_ns = None if just_ended or not heartbeats else max(heartbeats) + _DYING_NS
+            tracker = Tracker(Path(baseline.root), Path(), scratch, baseline.hidden)
+            tracker.secrets = secrets
+            try:
+                tracker._finish_for_ended_host(baseline, notes, until_ns)
+            finally:
+                baseline.close()
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        scratch.rmdir()
 
 
-def _too_fresh(stamps: Iterable[tuple[str, Stamp | None]], now: int) -> set[str]:
-    """Files that could change again within the same tick of their disk's clock, and so keep their stamp."""
-    return {
-        path
-        for path, stamp in stamps
-        if stamp
-        and now - stamp[CHANGED_NS] < (_SECOND_NS // 50 if stamp[CHANGED_NS] % _SECOND_NS else 2 * _SECOND_NS)
-    }
+def _git_path(top: str) -> str:
+    return os.path.normpath(f"{top}/.git")
+
+
+def _is_changed_file(baseline: Baseline, found: Differences, path: str) -> bool:
+    old, new = baseline.snapshot.stamp_of(path), found.stamps[path]
+    return old != new and any(stamp and not stat.S_ISDIR(stamp[MODE]) for stamp in (old, new))

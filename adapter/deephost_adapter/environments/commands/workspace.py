@@ -12,10 +12,13 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from deephost.resolve.environment import withheld_variables
 from deephost.types.environ import expanded_env
 from deephost.types.errors import error_for
+from deephost.workspace.jobs import JobSighting
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
+from deephost_adapter.environments.commands.jobs import find_jobs
 from deephost_adapter.environments.commands.machine import Machine, SandboxLost
 from deephost_adapter.environments.commands.paths import ShellPaths
+from deephost_adapter.environments.commands.process import ProcessMachine
 from deephost_adapter.environments.commands.progress import OutputProgress
 from deephost_adapter.environments.commands.sandbox import CommandSandbox
 from deephost_adapter.environments.files.backend import FolderBackend, mount
@@ -119,7 +122,7 @@ class ShellWorkspace(Workspace):
             root=root,
             skill_paths=skill_paths or {name: f"{skills}/{name}" for name in spec.skills},
             guard=guard,
-            recorder=ChangeRecorder(spec),
+            recorder=ChangeRecorder(spec, _job_finder(machine, spec, root)),
             middleware=[ShellPaths(root, read_only=[] if files else [skills]), FileNotes()],
             instructions=(
                 f"Your workspace is {root}. Every command starts there, in a new bash shell with no input. "
@@ -145,6 +148,7 @@ class ShellWorkspace(Workspace):
                 yield self
             finally:
                 try:
+                    self.recorder.note_jobs()
                     await self._machine.stop()
                 finally:
                     await self.guard.close()
@@ -185,6 +189,13 @@ class ShellWorkspace(Workspace):
         # Some file tools turn the loss into a tool error, and the agent carries on.
         changes.error = self._machine.lost.error if self._machine.lost else None
         return changes
+
+
+def _job_finder(machine: Machine, spec: EnvironmentSpec, root: str) -> Callable[[], JobSighting] | None:
+    """Only the jobs of a sandbox on this machine write to the workspace itself."""
+    if isinstance(machine, ProcessMachine):
+        return lambda: find_jobs(machine.pid, os.path.realpath(spec.workspace), root)
+    return None
 
 
 def _variables(spec: EnvironmentSpec) -> dict[str, str]:

@@ -19,7 +19,7 @@ from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.handle import Handle
 from deephost_adapter.environments.remote.owned import OwnedSandbox
 from deephost_adapter.environments.threads import in_thread
-from deephost_adapter.environments.workspace import READING_TOOLS
+from deephost_adapter.environments.workspace import READING_TOOLS, WRITING_TOOLS
 
 _TOOLS_OF_ONE_PATH = frozenset({"read_file", "write_file", "edit_file", "delete"})
 _NOT_PUSHED = "Local changes were not copied to the sandbox"
@@ -64,8 +64,11 @@ class MirroredWorkspace(ShellWorkspace):
                 self._sandbox.mirror.refresh, posixpath.relpath(self.workspace_path(path), self.root)
             )
             await in_thread(self._transfer, _NOT_PUSHED, refresh)
-        await super().before_tool(name, path)
         self._may_have_changed |= name not in READING_TOOLS
+
+    def _may_change_files_here(self, name: str) -> bool:
+        """The sandbox's own tools change only its copy."""
+        return name not in {*READING_TOOLS, *WRITING_TOOLS, "execute"}
 
     async def execute(self, command: str, timeout_seconds: int) -> ExecuteResponse:
         await self.begin_turn()
@@ -77,6 +80,8 @@ class MirroredWorkspace(ShellWorkspace):
             await self._pull(self._conflicts_of_commands)
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:
+        if self._may_have_changed:
+            await self.recorder.begin_tool()
         await self._pull(turn_folder / "conflicts")
         changes = await super().end_turn(turn_folder)
         changes.warnings += self._warnings

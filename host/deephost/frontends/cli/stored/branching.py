@@ -47,6 +47,8 @@ def tell_restored(result: RewindResult) -> None:
         say(("restored ", "green"), path)
     for path, reason in result.not_restored.items():
         warn(f"Did not restore {path}: {reason}.")
+    if result.kept_in:
+        say((f"What was removed or overwritten is kept in {result.kept_in}", "dim"))
 
 
 async def _rewind(agent: FabricConfig, prefix: str, to_turn: int, files: bool) -> RewindResult:

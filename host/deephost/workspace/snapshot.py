@@ -1,0 +1,137 @@
+"""The stamp of each file in a workspace, and what has changed since they were taken."""
+
+import stat
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from deephost.workspace import files, tree
+from deephost.workspace.files import CHANGED_NS, INODE, MODE, MODIFIED_NS, Stamp
+from deephost.workspace.hidden import STAGING_PREFIX
+
+_SECOND_NS = 10**9
+
+
+@dataclass
+class Differences:
+    stamps: dict[str, Stamp | None] = field(default_factory=dict)
+    """The new stamp of each path that may have changed, or None if it is gone."""
+    rebuildable: set[str] = field(default_factory=set)
+    """The folders that were not entered, as tools rebuild them."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The folders that could not be listed, with the reason."""
+    checkouts: list[str] = field(default_factory=list)
+    """The folders that hold a `.git`."""
+    found_at: int = field(default_factory=time.time_ns)
+
+
+class Snapshot:
+    def __init__(
+        self, root: str, is_hidden: Callable[[str], bool], is_tracked: Callable[[str], bool]
+    ) -> None:
+        self._root, self._is_hidden, self._is_tracked = root, is_hidden, is_tracked
+        self._listings: dict[str, dict[str, Stamp]] = {}
+        self.rebuildable: set[str] = set()
+        self.unreadable: set[str] = set()
+        """The folders that could not be listed at the last walk."""
+        self.too_fresh: set[str] = set()
+        """Files that could change again within the same tick of their disk's clock, and so keep their stamp."""
+
+    def stamp_of(self, path: str) -> Stamp | None:
+        folder, slash, name = path.rpartition("/")
+        return self._listings.get(folder + slash, {}).get(name)
+
+    def compare_all(self) -> Differences:
+        """Walk the whole workspace."""
+        found, listed = Differences(), set()
+        # A folder that was only renamed keeps its inode and its time.
+        renamed = {identity(stamp) for stamp in map(self.stamp_of, self.rebuildable) if stamp}
+        for folder in tree.walk(self._root, keeps=self._holds_user_files):
+            if folder.is_rebuildable:
+                found.rebuildable.add(folder.path[:-1])
+            elif folder.error and not folder.path:
+                raise folder.error
+            elif folder.error is None:
+                listed.add(folder.path)
+                self._prune(folder, renamed, found)
+                self._compare_folder(folder, found)
+            elif not isinstance(folder.error, files.GONE):
+                found.unreadable[folder.path[:-1]] = files.reason_of(folder.error)
+        unseen = tuple(f"{path}/" for path in found.unreadable)
+        for path in self._listings.keys() - listed:
+            if not path.startswith(unseen):
+                found.stamps.update(dict.fromkeys(path + name for name in self._listings[path]))
+        for path in self.too_fresh | (found.rebuildable ^ self.rebuildable):
+            found.stamps.setdefault(path, self.stamp_of(path))
+        return found
+
+    def compare_paths(self, paths: Iterable[str]) -> Differences:
+        """Look only at these files, and at the folders above them."""
+        found = Differences(rebuildable=self.rebuildable, unreadable=dict.fromkeys(self.unreadable, ""))
+        for path in paths:
+            names = path.split("/")
+            for depth, name in enumerate(names, 1):
+                step = "/".join(names[:depth])
+                is_rebuildable = step in self.rebuildable or tree.has_rebuildable_name(step)
+                if name == ".git" or self._is_hidden(step):
+                    break
+                if is_rebuildable and step != path and not self._holds_user_files(step):
+                    break
+                stamp = files.stamp_of(self._root, step)
+                if stamp != self.stamp_of(step) or step in self.too_fresh:
+                    found.stamps[step] = stamp if stamp and files.is_recordable(stamp[MODE]) else None
+        return found
+
+    def unseen_folders(self) -> tuple[str, ...]:
+        """The folders whose files are not known, each with a final slash. What turns up in them is not new."""
+        folders = (f"{path}/" for path in self.rebuildable | self.unreadable)
+        return tuple(folder for folder in folders if folder not in self._listings)
+
+    def update(self, stamps: Mapping[str, Stamp | None], found_at: int) -> None:
+        for path, stamp in stamps.items():
+            folder, slash, name = path.rpartition("/")
+            if stamp:
+                self._listings.setdefault(folder + slash, {})[name] = stamp
+            elif (
+                self._listings.get(folder + slash, {}).pop(name, None) and not self._listings[folder + slash]
+            ):
+                del self._listings[folder + slash]
+        self.too_fresh -= stamps.keys()
+        self.too_fresh |= {path for path, stamp in stamps.items() if stamp and is_too_fresh(stamp, found_at)}
+
+    def _holds_user_files(self, path: str) -> bool:
+        """A folder that was watched stays so, or its files would look deleted."""
+        return f"{path}/" in self._listings or self._is_tracked(path)
+
+    def _prune(self, folder: tree.Folder, renamed: set[tuple[int, int]], found: Differences) -> None:
+        for name in list(folder.subfolders):
+            path = folder.path + name
+            if self._is_hidden(path) or path.startswith(STAGING_PREFIX):
+                del folder.entries[name]
+            elif identity(folder.entries[name]) in renamed:
+                found.rebuildable.add(path)
+            elif name != ".git":
+                continue
+            folder.subfolders.remove(name)
+        if ".git" in folder.entries:
+            found.checkouts.append(folder.path[:-1] or ".")
+
+    def _compare_folder(self, folder: tree.Folder, found: Differences) -> None:
+        known = self._listings.get(folder.path, {})
+        if known == folder.entries:
+            return
+        names = {name for name, _ in known.items() ^ folder.entries.items()} if known else folder.entries
+        for name in names:
+            stamp = folder.entries.get(name)
+            found.stamps[folder.path + name] = stamp if stamp and files.is_recordable(stamp[MODE]) else None
+
+
+def identity(stamp: Stamp) -> tuple[int, int]:
+    """What a rename leaves as it is."""
+    return stamp[INODE], stamp[MODIFIED_NS]
+
+
+def is_too_fresh(stamp: Stamp, now: int) -> bool:
+    # A time with no fraction of a second is taken to come from a disk with a coarse clock.
+    tick = _SECOND_NS // 50 if stamp[CHANGED_NS] % _SECOND_NS else 2 * _SECOND_NS
+    return now - stamp[CHANGED_NS] < tick and not stat.S_ISDIR(stamp[MODE])
