@@ -134,7 +134,7 @@ class DeepAgent:
         may_shed = request.decisions is None and self._thread.is_closed
         if request.decisions is None and not self._thread.is_closed:
             await self._thread.load()
-            await self._thread.close_off()
+            await self._thread.close_off(unapproved=request.drops_approvals)
         if request.compact:
             return await self._compact(turn, config)
         graph_input: Any
