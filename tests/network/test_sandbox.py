@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 import random
 import shlex
+from contextlib import suppress
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from deephost import FabricError
@@ -76,6 +78,17 @@ async def test_a_listed_host_that_is_down_is_no_refusal(fabric, allowing, site):
     assert output.startswith("HTTP/1.1 502") and "refused a connection" not in output
 
 
+async def test_a_sandbox_that_is_replaced_keeps_its_way_out(fabric, allowing, web):
+    async with fabric.start_runtime(allowing(web.place)) as runtime:
+        host = psutil.Process((await runtime.invoke(input="Hello.")).metadata["host_pid"])
+        [sandbox] = host.children()
+        sandbox.kill()
+        with suppress(FabricError):
+            while True:
+                await runtime.execute("sleep 0.05")
+        assert (await runtime.execute(f"curl -s {web.place}/hello")).output == HELLO
+
+
 async def test_setup_is_told_what_was_refused(fabric, allowing, web):
     with pytest.raises(FabricError, match=f"refused a connection to {web.place}"):
         await fabric.start_runtime(allowing(setup=f"curl -sf {web.place}/hello"))
@@ -83,6 +96,7 @@ async def test_setup_is_told_what_was_refused(fabric, allowing, web):
 
 async def test_it_chains_to_a_companys_proxy(fabric, allowing, web, site, certificates):
     config = allowing("*.example.test", read_only_paths=[str(certificates / "ca.pem")])
+    config["environment"]["env_names"] = ["HTTPS_PROXY"]  # As was needed with `network: true`.
     with company_proxy() as company, web_server(site, certificates=certificates) as secure:
         url = f"http://ann:{quote(PROXY_PASSWORD)}@{company.place}"
         plain, tunnelled = (each.place.replace(WEB_ADDRESS, "a.example.test") for each in (web, secure))
@@ -93,6 +107,24 @@ async def test_it_chains_to_a_companys_proxy(fabric, allowing, web, site, certif
             assert "connection to other.test:443" in (await runtime.execute("curl https://other.test")).output
             assert company.place not in (await runtime.execute("env")).output
         assert company.seen == [f"GET http://{plain}/hello", f"CONNECT {tunnelled}"]
+
+
+async def test_a_program_that_ignores_the_variables_gets_the_same_answers(
+    fabric, allowing, site, certificates
+):
+    with company_proxy() as company, web_server(site, certificates=certificates) as web:
+        place = web.place.replace(WEB_ADDRESS, "a.example.test")
+        config = allowing(place, read_only_paths=[str(certificates / "ca.pem")])
+        env = {"HTTPS_PROXY": f"http://ann:{PROXY_PASSWORD}@{company.place}", "NO_PROXY": "127.0.0.1"}
+        curl = f"env -i curl -s --cacert {certificates}/ca.pem"
+        async with fabric.start_runtime(config, env=env) as runtime:
+            await runtime.execute("for junk in '' x $(seq 99); do echo $junk > /dev/udp/127.0.0.1/53; done")
+            assert (await runtime.execute(f"{curl} https://{place}/hello")).output == HELLO
+            for url, named in (("https://Other.test", "other.test:443"), ("other.test", "other.test:80")):
+                refused = await runtime.execute(f"{curl} {url}")
+                assert refused.exit_code and f"refused a connection to {named}" in refused.output
+            assert (await runtime.execute(f"{curl} localhost")).output == ""
+        assert company.seen == [f"CONNECT {place}"]
 
 
 async def test_the_caller_is_asked_once_for_a_command(fabric, allowing, web):

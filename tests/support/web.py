@@ -73,7 +73,10 @@ def web_server(folder, *, address=WEB_ADDRESS, certificates=None):
 
 
 def make_certificates(folder):
-    """`ca.pem`, and a certificate from it for `WEB_ADDRESS` and `*.example.test`."""
+    """`ca.pem`, and a certificate from it for `WEB_ADDRESS` and `*.example.test`.
+
+    Also for `localhost`, which npm 10 checks in place of an address when it goes through any proxy.
+    """
 
     def issue(name, *options):
         key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key")
@@ -83,7 +86,7 @@ def make_certificates(folder):
     issue("ca", "-addext", "keyUsage=keyCertSign")
     issue(
         *("server", "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"),
-        *("-addext", f"subjectAltName=IP:{WEB_ADDRESS},DNS:*.example.test"),
+        *("-addext", f"subjectAltName=IP:{WEB_ADDRESS},DNS:*.example.test,DNS:localhost"),
     )
     return folder
 

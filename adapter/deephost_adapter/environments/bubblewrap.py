@@ -27,7 +27,7 @@ SYSTEM_PYTHON = "/usr/bin/python3"
 # Only these of /etc, which also holds passwords and keys that root could read.
 ETC = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "mime.types"),
-    *("passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "protocols", "services", "fonts"),
+    *("passwd", "group", "nsswitch.conf", "hosts", "protocols", "services", "fonts"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"),
 )
@@ -114,7 +114,7 @@ class _Layout:
         yield from ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1")
         yield from ("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev")
         if settings.network is True:
-            yield "--share-net"
+            yield from ("--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf")
         size = ("--size", str(settings.memory_mb << 20)) if settings.memory_mb else ()
         yield from (*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm", "--dir", HOME)
         for folder in settings.scratch_paths:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from deephost_adapter.environments.commands.machine import AnswerLost, SandboxLost
+from deephost_adapter.environments.commands.machine import AnswerLost, Job, SandboxLost
 from deephost_adapter.environments.files.transfers import TransferError
 from deephost_adapter.environments.guest import python_arguments
 from deephost_adapter.environments.guest.runner import PAUSE, RESUME
@@ -74,7 +74,7 @@ class ProcessMachine:
         if self._process:
             await in_thread(_end, self._process)
 
-    def job(self, request: Mapping[str, Any]) -> "_Exchange":
+    def job(self, request: Mapping[str, Any]) -> Job:
         return _Exchange(self, request, b"", request["timeout"] + GRACE_SECONDS)
 
     def read(self, path: str) -> bytes:
@@ -93,15 +93,15 @@ class ProcessMachine:
         finally:
             _tell(commands, RESUME)
 
-    def open_socket(self, family: int) -> socket.socket:
-        """A TCP socket in the runner's network namespace. Raises `OSError`."""
+    def open_socket(self, family: int, kind: int) -> socket.socket:
+        """A socket in the runner's network namespace. Raises `OSError`."""
         try:
             peer = self.connect()
         except SandboxLost as lost:
             raise OSError(lost.cause) from None
         with peer:
             peer.settimeout(START_SECONDS)
-            peer.sendall(json.dumps({"socket": family}).encode() + b"\n")
+            peer.sendall(json.dumps({"socket": [family, kind]}).encode() + b"\n")
             _, descriptors, _, _ = socket.recv_fds(peer, 1, 1)
         if not descriptors:
             raise OSError("it cannot open a socket")

@@ -278,7 +278,7 @@ def answer(peer: socket.socket) -> None:
         peer.sendall(transfer(request, data))
         return
     if "socket" in request:
-        with socket.socket(request["socket"]) as made:
+        with socket.socket(*request["socket"]) as made:
             peer.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [made.fileno()]))])
         return
     command = Command(request)

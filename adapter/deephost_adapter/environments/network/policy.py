@@ -48,7 +48,7 @@ class NetworkPolicy:
 
         Commands that were paused for a question go on after the block, so that they find their answer ready.
         """
-        if self._is_listed(destination):
+        if self.is_listed(destination):
             yield
             return
         question = self._question_about(destination)
@@ -68,7 +68,7 @@ class NetworkPolicy:
         usable = [
             address
             for address in found
-            if not is_local(address, own) or self._is_listed(HostPattern(str(address), destination.port))
+            if not is_local(address, own) or self.is_listed(HostPattern(str(address), destination.port))
         ]
         if not usable:
             raise self._refuse(
@@ -81,7 +81,7 @@ class NetworkPolicy:
         refusals, self._refusals = self._refusals, []
         return refusals
 
-    def _is_listed(self, destination: HostPattern) -> bool:
+    def is_listed(self, destination: HostPattern) -> bool:
         return any(pattern.matches(destination) for pattern in self.allowed)
 
     def _question_about(self, destination: HostPattern) -> asyncio.Task[object]:

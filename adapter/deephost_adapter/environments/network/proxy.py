@@ -6,7 +6,6 @@ import socket
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 import h11
 
 from deephost_adapter.environments.network.addresses import own_addresses
+from deephost_adapter.environments.network.dns import NameServer
 from deephost_adapter.environments.network.policy import NetworkPolicy, Refused
 from deephost_adapter.environments.network.relay import Relay
 from deephost_adapter.environments.network.upstream import UpstreamProxy, upstream_for
@@ -27,8 +27,9 @@ _HOP_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-autho
 
 
 class Proxy:
-    def __init__(self, policy: NetworkPolicy) -> None:
+    def __init__(self, policy: NetworkPolicy, names: NameServer) -> None:
         self._policy = policy
+        self._names = names
         self._relay = Relay()
         self._room = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -37,9 +38,13 @@ class Proxy:
         """Take proxy requests from `listener`, which is closed with this proxy."""
         self._start(self._accept(listener, self._handle_request), listener)
 
-    def forward(self, listener: socket.socket, destination: HostPattern) -> None:
-        """Join every connection of `listener` to `destination`, whatever its protocol."""
-        self._start(self._accept(listener, partial(self._handle_forwarded, destination)), listener)
+    def serve_names(self, server: socket.socket) -> None:
+        """Answer DNS queries on a UDP socket."""
+        self._start(self._names.serve(server), server)
+
+    def intercept(self, listener: socket.socket) -> None:
+        """Join each connection of `listener` to the place that its program meant, whatever the protocol."""
+        self._start(self._accept(listener, self._handle_intercepted), listener)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -80,8 +85,17 @@ class Proxy:
         finally:
             self._room.release()
 
-    async def _handle_forwarded(self, destination: HostPattern, client: socket.socket) -> None:
-        with await self._connect(destination, None) as server:
+    async def _handle_intercepted(self, client: socket.socket) -> None:
+        address, port = client.getsockname()[:2]
+        destination = HostPattern(self._names.name_at(address) or address, port)
+        if destination.address and not self._policy.is_listed(destination):
+            return  # It meant a server in the sandbox, and there is none.
+        with ExitStack() as closing, suppress(Refused):
+            async with self._policy.admit(destination):
+                upstream = upstream_for(destination, "http" if port == 80 else "https", os.environ)
+                server = closing.enter_context(await self._connect(destination, upstream))
+                if upstream:
+                    await _send(client, await _open_tunnel(server, destination, upstream))
             await self._join(client, server)
 
     async def _handle_request(self, client: socket.socket) -> None:
