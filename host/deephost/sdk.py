@@ -4,6 +4,7 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.residents import resident_templates
+from deephost.resolve.mcp import mcp_env_files
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redactor import Redactor
@@ -21,6 +22,7 @@ __all__ = [
     "Runtime",
     "database_for",
     "import_runtimes",
+    "mcp_env_files",
     "redactor_for",
     "resident_templates",
     "state_folder",

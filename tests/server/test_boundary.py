@@ -71,7 +71,7 @@ async def test_no_thread_gets_the_servers_env_files(tmp_path):
         async with server.client(**headers) as client, server.http(**headers) as http:
             thread = await new_thread(client)
             await client.runs.wait(thread, "a", input=says("Hi."))
-            for name in ("secret/server.env", "link.env", ".env", ".env.example"):
+            for name in ("secret/server.env", "link.env", ".env", "mcp.env", ".env.example"):
                 status = (await http.get(f"/threads/{thread}/files/{name}")).status_code
                 assert status == (200 if name == ".env.example" else 404), name
 

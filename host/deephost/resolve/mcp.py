@@ -104,6 +104,13 @@ def env_file_of(server: McpServerConfig, plan: RunPlan) -> Path | None:
     return plan.base_dir / os.path.expanduser(_expand(server.env_file, _variables(plan)))
 
 
+def mcp_env_files(plan: RunPlan) -> Iterator[Path]:
+    """The env file of each server that has one."""
+    for server in plan.config.mcp.servers.values():
+        with suppress(Unusable):
+            yield from filter(None, [env_file_of(server, plan)])
+
+
 def _read_env_file(file: Path) -> dict[str, str]:
     try:
         # None of the caller's variables: a server gets only those that its entry names.

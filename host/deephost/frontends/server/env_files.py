@@ -6,13 +6,14 @@ from pathlib import Path
 
 from deephost import RunPlan
 from deephost.frontends.server.settings import Settings
+from deephost.sdk import mcp_env_files
 
 _SHORTEST_KEY = 8
 
 
 def own_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
     """Their real paths, for one of the server's agents."""
-    files = [*settings.env_files, *_loaded_by_others(plan, settings)]
+    files = [*settings.env_files, *mcp_env_files(plan), *_loaded_by_others(plan, settings)]
     return {file.resolve() for file in files}
 
 
