@@ -229,3 +229,33 @@ def test_a_write_that_takes_longer_than_the_lease_keeps_it(fabric, config, monke
     add_turns(runtime, "one")
     assert not runtime.has_lapsed and raised(store.own, runtime.runtime_id) == "runtime_locked"
     runtime.release()
+
+
+WORKING = """
+    await fabric.run(config, name="n", input="one")
+"""
+
+
+@pytest.mark.parametrize("machine", ["artifacts", "b"])
+async def test_the_turn_of_a_killed_owner_is_undone_with_its_files(
+    fabric, config, elsewhere, model, tmp_path, machine
+):
+    async with fabric.start_runtime(config, name="n") as runtime:
+        await runtime.execute("echo old > edited")
+    model.will(
+        call("write_file", file_path="written", content="new"),
+        call("execute", command="echo new > edited"),
+        call("execute", command=f"touch during {tmp_path}/began; sleep 100"),
+    )
+    with caller(config, WORKING) as process:
+        try:
+            await until((tmp_path / "began").exists, seconds=60)
+        finally:
+            process.kill()
+    async with fabric.start_runtime(elsewhere(machine), name="n", wait_seconds=30) as runtime:
+        assert (await runtime.execute("cat edited written")).output == "new\nnew"
+        assert sorted((await runtime.rewind(to_turn=0)).restored) == ["edited", "written"]
+        assert (await runtime.execute("ls; cat edited")).output == "edited\nold\n"
+    async with fabric.start_runtime(elsewhere("c"), name="n") as runtime:
+        await runtime.rewind(to_turn=1)
+        assert (await runtime.execute("cat edited written")).output == "new\nnew"
