@@ -12,6 +12,9 @@ from deephost_adapter.environments import EnvironmentSpec, open_environment
 from tests.environments.support import MODEL, using_provider, write
 
 
+B3OS = pytest.param("b3os", marks=pytest.mark.slow)
+
+
 class Project:
     def __init__(self, base):
         self.base, self.top, self.marker = base, base / "repo", base / "marker"

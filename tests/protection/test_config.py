@@ -10,6 +10,7 @@ import pytest
 from deephost import FabricConfigError
 from deephost.sdk import trust_files
 from tests.environments.support import write
+from tests.protection.conftest import B3OS
 
 SERVERS = {
     "script": {"command": "python", "args": ["tools/server.py", "--root", "."], "envFile": "server.env"},
@@ -30,7 +31,7 @@ def servers(project, monkeypatch):
     return {"files": [".mcp.json"]}
 
 
-@pytest.mark.parametrize("provider", ["local", "bubblewrap", "b3os"])
+@pytest.mark.parametrize("provider", ["local", "bubblewrap", B3OS])
 async def test_the_config_and_all_that_it_starts_stay_as_they_are(
     project, servers, provider, fabric, monkeypatch
 ):
@@ -52,7 +53,7 @@ async def test_the_config_and_all_that_it_starts_stay_as_they_are(
     assert refusal(fabric, project.top / "agent.json") == ""
 
 
-@pytest.mark.parametrize("provider", ["local", "bubblewrap", "shell", "b3os"])
+@pytest.mark.parametrize("provider", ["local", "bubblewrap", "shell", B3OS])
 async def test_another_agents_config_does_not_run_until_it_is_trusted(project, provider, fabric):
     other = project.config("local", file="other/agent.json")
     widened = other.read_text().replace('"local"', '"shell"')
@@ -72,6 +73,14 @@ async def test_a_change_to_what_another_config_starts_is_caught(project, servers
         async with project.agent() as agent:
             await agent.run(f"echo >> {path}")
         assert path in refusal(fabric, other)
+
+
+async def test_running_the_projects_python_needs_no_trust_afterwards(project, servers, fabric):
+    write(project.top, {"alone.py": "", "other.py": ""})
+    mcp = {**servers, "servers": {"alone": {"command": "python", "args": ["alone.py"]}}}
+    async with project.agent(mcp=mcp) as agent:
+        assert (await agent.run("python tools/server.py && python -c 'import other'")).output == ""
+    assert (project.top / "__pycache__").exists() and refusal(fabric, project.top / "agent.json") == ""
 
 
 async def test_doctor_starts_nothing_that_is_untrusted(project, fabric):

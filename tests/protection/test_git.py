@@ -204,6 +204,7 @@ async def test_commands_cannot_make_user_namespaces(project):
         assert (await agent.run("unshare --user true")).exit_code == 1
 
 
+@pytest.mark.slow
 async def test_a_copy_from_a_remote_sandbox_leaves_protected_paths_as_they_were(project):
     project.script("hooks/pre-commit", "true")
     project.git("config", "core.hooksPath", "hooks")

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.environments.support import write
+from tests.protection.conftest import B3OS
 
 COMMIT = (
     "set -e; echo 2 >> {file}; git stash -q; git stash pop -q; git checkout -qb topic; git commit -qam agent"
@@ -63,6 +64,7 @@ async def test_no_repository_is_shown_that_does_not_know_the_workspace(project):
             assert (await agent.run(f"ls {project.top}/.git")).exit_code != 0
 
 
+@pytest.mark.slow
 async def test_submodules(project):
     project.git("clone", "-q", ".", "../library")
     project.git("submodule", "add", "-q", "../library", "lib")
@@ -85,7 +87,7 @@ async def test_the_agents_virtual_environment_works_on_both_sides(project):
     assert prefix.decode().strip() == str(project.top / ".venv")
 
 
-@pytest.mark.parametrize("provider", ["local", "bubblewrap", "b3os"])
+@pytest.mark.parametrize("provider", ["local", "bubblewrap", B3OS])
 async def test_a_skill_of_symlinks_can_be_read_but_leads_to_nothing_else(project, provider):
     write(
         project.base,

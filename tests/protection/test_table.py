@@ -9,6 +9,7 @@ import pytest
 
 from deephost_adapter.environments.commands.process import ProcessMachine
 from tests.environments.support import write
+from tests.protection.conftest import B3OS
 
 PAGE = Path(__file__).parents[2] / "docs/sandboxes.md"
 PROVIDERS = ("local", "shell", "bubblewrap", "b3os")
@@ -29,7 +30,7 @@ def users_process():
     process.wait()
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", [*PROVIDERS[:-1], B3OS])
 async def test_the_table_is_true(project, provider, users_process):
     write(project.base, {"outside": "private", "state/other/log": "private"})
     top, could = project.top, {}

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from deephost.resolve.paths import is_within
 from deephost.resolve.protection.rules import Protection
+from deephost.resolve.protection.scripts import BYTECODE
 from deephost.types.reports import resolve
 from deephost.workspace.hidden import DEFAULT_ARTIFACTS
 from deephost.workspace.protection.finder import find_protection, users_repositories
@@ -117,6 +118,14 @@ class MountGuard(Guard):
             else users_repositories(found.repositories, self.places, self._log)
         )
         protection = find_protection(self._plan, self.places, known, earlier=running)
+        # Python would make these as it runs the scripts in the sandbox, and each would then be swept.
+        for cache in [
+            path for path in protection.absent if os.path.basename(path) == BYTECODE and not running
+        ]:
+            with suppress(OSError):
+                os.mkdir(cache)
+                protection.absent.remove(cache)
+                protection.read_only.append(cache)
         protection.hidden = [folder for folder in found.state_folders if os.path.isdir(folder)]
         self._covers = None
         return protection

@@ -4,6 +4,7 @@ The kernel stamps a file with the time of its last change (ctime), which no sand
 whose stamp falls within a period of an agent that could write it counts as that agent's work.
 """
 
+import errno
 import os
 import sqlite3
 import sys
@@ -28,6 +29,7 @@ CREATE TABLE IF NOT EXISTS periods (
     id INTEGER PRIMARY KEY AUTOINCREMENT, scope INTEGER, began INTEGER, ended INTEGER, swept INTEGER
 );
 CREATE INDEX IF NOT EXISTS periods_of_scope ON periods (scope, ended);
+CREATE INDEX IF NOT EXISTS unswept_periods ON periods (scope) WHERE NOT swept;
 CREATE TABLE IF NOT EXISTS trusted (path BLOB PRIMARY KEY, digest TEXT, since INTEGER);
 """
 
@@ -75,6 +77,10 @@ class ActivityLog:
 
     def add_scope(self, protection: Protection) -> int:
         """Record what an agent can write to. Its periods name the result."""
+        query = "SELECT scope FROM places JOIN scopes ON id = scope WHERE path = ? AND protection = ?"
+        same = self._database.execute(query, [os.fsencode(protection.places[0]), protection.to_json()])
+        for (scope,) in same.fetchall():
+            return int(scope)
         self._forget_removed_places()
         with self._database as database:
             row = database.execute("INSERT INTO scopes (protection) VALUES (?)", [protection.to_json()])
@@ -148,6 +154,9 @@ class ActivityLog:
 def _connect(file: Path | str) -> sqlite3.Connection:
     database = sqlite3.connect(file, timeout=30, check_same_thread=False)
     database.executescript(_TABLES)
+    if file != ":memory:" and not (os.access(file, os.W_OK) and os.access(os.path.dirname(file), os.W_OK)):
+        database.close()
+        raise PermissionError(errno.EACCES, "it is read-only")
     return database
 
 

@@ -33,7 +33,7 @@ class Protection:
         return is_within(path, [*self.read_only, *self.links]) and not is_within(path, self.lifted)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(asdict(self), sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Self:

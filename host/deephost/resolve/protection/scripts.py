@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+BYTECODE = "__pycache__"
 _MAX_SCRIPT_BYTES = 256 << 10
 _MAX_SCRIPTS = 200
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts")
@@ -80,12 +81,10 @@ def modules_in(folder: Path, names: set[str]) -> Iterator[Path]:
         if name not in loaded:
             continue
         if suffix.endswith(("py", "pyc", "so")):
-            yield folder / entry
+            yield from (folder / entry, folder / BYTECODE)
         elif not suffix and (name in names or os.path.exists(folder / entry / "__init__.py")):
             code = sorted((folder / entry).rglob("*.py"))
             yield from [folder / entry, *code] if code else []
-    if os.path.isdir(folder / "__pycache__"):
-        yield folder / "__pycache__"
 
 
 def _imports(source: str) -> set[str]:
@@ -101,7 +100,7 @@ def _imports(source: str) -> set[str]:
 
 def _installed_modules() -> set[str]:
     folders = [Path(folder) for folder in sys.path if folder.endswith("-packages")]
-    return {entry.partition(".")[0] for folder in folders for entry in _names_in(folder)} - {"__pycache__"}
+    return {entry.partition(".")[0] for folder in folders for entry in _names_in(folder)} - {BYTECODE}
 
 
 def _packages_of(program: Path) -> Iterator[Path]:

@@ -133,7 +133,7 @@ def _repository_paths(repository: Path) -> Iterator[Path]:
 
 
 def _add(protection: Protection, reasons: Mapping[Path, str]) -> None:
-    for path, reason in reasons.items():
+    for path, reason in sorted(reasons.items()):
         if is_within(path, protection.lifted):
             continue
         if path.match(".git/hooks") and any(is_within(lifted, [path]) for lifted in protection.lifted):
