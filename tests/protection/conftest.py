@@ -11,7 +11,6 @@ from deephost.resolve.plan import make_plan
 from deephost_adapter.environments import EnvironmentSpec, open_environment
 from tests.environments.support import MODEL, using_provider, write
 
-
 B3OS = pytest.param("b3os", marks=pytest.mark.slow)
 
 

@@ -83,6 +83,7 @@ async def test_running_the_projects_python_needs_no_trust_afterwards(project, se
     assert (project.top / "__pycache__").exists() and refusal(fabric, project.top / "agent.json") == ""
 
 
+@pytest.mark.slow
 async def test_doctor_starts_nothing_that_is_untrusted(project, fabric):
     project.script("server.sh", "true")
     other = project.config("local", file="other.json", mcp={"servers": {"s": {"command": "./server.sh"}}})
@@ -109,6 +110,7 @@ async def test_an_unprotected_config_still_needs_trust(project, fabric):
     assert "agent.json" in refusal(fabric, project.top / "agent.json")
 
 
+@pytest.mark.slow
 async def test_a_symlink_cannot_swap_a_config_or_bring_in_a_skill(project, fabric):
     skill = "---\nname: s\ndescription: d\n---\n"
     write(project.base, {"private/SKILL.md": skill, "repo/skills/own/SKILL.md": skill})

@@ -157,6 +157,7 @@ async def test_the_users_new_repository_is_left_alone_and_then_protected(project
     assert (project.top / "new/.git/hooks/pre-commit").exists()
 
 
+@pytest.mark.slow
 async def test_a_linked_hooks_folder_cannot_be_redirected(project):
     project.script("hooks/pre-commit", "true")
     (project.top / ".git/hooks").rename(project.top / ".git/samples")
@@ -169,6 +170,7 @@ async def test_a_linked_hooks_folder_cannot_be_redirected(project):
     use_git(project)
 
 
+@pytest.mark.slow
 async def test_a_new_work_tree_gets_no_hooks_of_the_agents(project):
     project.script("hooks/pre-commit", "true")
     project.git("config", "core.hooksPath", "hooks")

@@ -57,6 +57,7 @@ async def test_around_a_subfolder_the_agent_has_only_a_copy_of_what_git_holds(pr
         assert (await agent.run("git status --short; cat ../README.md")).output == "Not staged.\n"
 
 
+@pytest.mark.slow
 async def test_no_repository_is_shown_that_does_not_know_the_workspace(project):
     write(project.base, {"repo/untracked/a": "", "elsewhere/.git": f"gitdir: {project.top}/.git"})
     for workspace in ("untracked", "../elsewhere"):

@@ -84,7 +84,7 @@ def _local_package(folder: Path, package: str) -> Iterator[Path]:
         yield from (folder / "package.json", folder / "node_modules/.bin" / package)
 
 
-def installation_files(plan: RunPlan) -> dict[Path, str]:
+def installation_files(state_folder: Path | None) -> dict[Path, str]:
     """deephost's Python and packages, the programs that it calls, and its record of trusted files."""
     paths = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), *_site_folders()]
     for package in OWN_PACKAGES:
@@ -97,8 +97,8 @@ def installation_files(plan: RunPlan) -> dict[Path, str]:
     for program in ("git", "bwrap"):
         paths += _earlier_on_path(program, os.environ.get("PATH", ""))
     found = dict.fromkeys(paths, "deephost itself runs from it")
-    if plan.state_folder:
-        found[plan.state_folder] = "deephost records there which files are trusted"
+    if state_folder:
+        found[state_folder] = "deephost records there which files are trusted"
     return found
 
 

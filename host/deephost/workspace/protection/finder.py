@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -42,7 +43,7 @@ def find_protection(
         is_own = around is not None and repository == str(around.git_dir)
         if work_tree and not is_own and not is_within(os.path.realpath(Path(repository, work_tree)), places):
             _add(protection, {Path(repository): "it belongs to a work tree outside the workspace"})
-    _add(protection, installation_files(plan) | config_files(plan))
+    _add(protection, _installation_in(plan.state_folder, *places) | config_files(plan))
     if earlier:
         made = {*earlier.absent, *_swept_files(protection.repositories)}.difference(earlier.read_only)
         protection.read_only = [path for path in protection.read_only if not is_within(path, made)]
@@ -50,6 +51,13 @@ def find_protection(
         protection.links = earlier.links
         protection.reasons = earlier.reasons | protection.reasons
     return protection
+
+
+@lru_cache(maxsize=1)
+def _installation_in(state_folder: Path | None, *places: str) -> dict[Path, str]:
+    """Worked out once in a host's life. Usually it is empty."""
+    files = installation_files(state_folder)
+    return {path: files[path] for path in files if any(is_within(step, places) for step in steps(path))}
 
 
 def _swept_files(repositories: list[str]) -> Iterator[str]:
