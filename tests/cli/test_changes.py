@@ -36,10 +36,13 @@ def test_rewind_restores_files_and_show_keeps_the_undone_turn(cli, edited, works
     refused = cli("rewind", ".", edited, "--to-turn", 0)
     assert refused.code == 1 and "'notes'" in refused.err
     assert (workspace / "é <b>").exists()
-    assert (
-        "restored é <b>\nUndid 1 turn and restored 1 file." in cli("rewind", ".", edited, "--to-turn", 1).err
-    )
+    told = cli("rewind", ".", edited, "--to-turn", 1).err
+    assert "restored é <b>\n" in told and "Undid 1 turn and restored 1 file." in told
     assert not (workspace / "é <b>").exists()
+
+    assert "brought back 1 turn and restored 1 file" in cli("rewind", ".", edited, "--to-turn", 2).err
+    assert (workspace / "é <b>").exists()
+    cli("rewind", ".", edited, "--to-turn", 1)
 
     shown = cli("show", ".", edited).out
     assert "Turn 2 (undone)" in shown and "-one\n" in shown and f"+{SHOWN}\n" in shown

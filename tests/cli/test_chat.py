@@ -42,6 +42,7 @@ def test_commands(cli, agent, model, workspace, tmp_path):
         ask(chat, "/undo")
         assert "Brought back: /etc/hosts is a path" in ask(chat, "/redo")
         assert "Brought back: edit" in ask(chat, "/redo")
+        assert (workspace / "a.txt").read_text() == "keep\nnew\n"
         ask(chat, "/undo")
         assert (workspace / "a.txt").read_text() == "keep\nold\n"
         assert "45 tokens in 3 model calls" in ask(chat, "/cost")
