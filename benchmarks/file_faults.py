@@ -28,7 +28,7 @@ config, runtime_id, to_turn, survives = sys.argv[1:3] + list(map(int, sys.argv[3
 renames = []
 
 def die(event, arguments):
-    if event == "os.rename" and ".deephost-rewind" in str(arguments[0]):
+    if event == "os.rename" and arguments[2] != -1:  # Only the workspace's files are renamed by descriptor.
         renames.append(event)
         if len(renames) > survives:
             os.kill(os.getpid(), 9)
@@ -63,7 +63,6 @@ class Run:
             (self.workspace / name).write_text("".join(f"<{line}:0>\n" for line in range(LINES)))
         self.states = {0: self.files()}
         """The files after each turn that a rewind can go back to."""
-        self.killed = set()
 
     def files(self):
         return {name: (self.workspace / name).read_text().splitlines() for name in NAMES}
@@ -112,24 +111,13 @@ class Run:
                 self.counts["edits made" if new != old else "edits not made"] += bool(edit)
         if number := result.metadata["turn"]:
             self.states[number] = after
-            if result.status != "succeeded":
-                self.killed.add(number)
 
     def target(self):
         return self.rng.choice(sorted(self.states)[-4:])
 
-    def rewound(self, to_turn, says_so):
-        """Past a killed turn the files may be short of the target, if the rewind says so, but never damaged."""
-        files, is_past_kill = self.files(), any(number > to_turn for number in self.killed)
-        if files != self.states[to_turn]:
-            self.expect(is_past_kill and says_so, f"the rewind to {to_turn} left other files")
-            for name in NAMES:
-                self.expect(
-                    any(files[name] == state[name] for state in self.states.values()), f"{name} is damaged"
-                )
-            self.states = {to_turn: files}
+    def rewound(self, to_turn):
+        self.expect(self.files() == self.states[to_turn], f"the rewind to {to_turn} left other files")
         self.states = {number: state for number, state in self.states.items() if number <= to_turn}
-        self.killed = {number for number in self.killed if number <= to_turn}
 
     async def rewind(self, to_turn, refusal=None):
         before = self.files()
@@ -137,15 +125,13 @@ class Run:
             result = await self.runtime.rewind(to_turn=to_turn)
         except FabricError as error:
             self.counts[f"rewinds refused with {error.code}"] += 1
-            is_past_kill = error.code == "workspace_conflict" and any(
-                number > to_turn for number in self.killed
-            )
-            self.expect(error.code == refusal or is_past_kill, f"the rewind to {to_turn} failed: {error}")
+            self.expect(error.code == refusal, f"the rewind to {to_turn} failed: {error}")
             self.expect(self.files() == before, f"the refused rewind to {to_turn} changed a file")
         else:
             self.counts["rewinds made"] += 1
             self.expect(refusal is None, f"the rewind to {to_turn} was not refused with {refusal}")
-            self.rewound(to_turn, says_so=bool(result.not_restored))
+            self.expect(not result.not_restored, f"the rewind to {to_turn} left {result.not_restored}")
+            self.rewound(to_turn)
 
     async def play(self, fault):
         self.counts[fault] += 1
@@ -177,7 +163,7 @@ class Run:
             )
             self.counts["rewinds killed halfway"] += await caller.wait() == -signal.SIGKILL
             self.runtime = await Fabric().start_runtime(self.config, resume=self.runtime.runtime_id)
-            self.rewound(last, says_so=False)
+            self.rewound(last)
 
     async def play_all(self, rounds):
         faults = [fault for fault, share in SHARES.items() for _ in range(max(1, share * rounds // 20))]

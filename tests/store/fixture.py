@@ -8,11 +8,12 @@ HARNESS = deepagents(interrupt_on={"ls": True})
 
 
 async def record(fabric, folder):
-    """Turn 1 writes a file, turn 2 is undone, and turn 3 awaits approval. Returns the artifacts folder."""
+    """Turns 1 and 2 write a file, turn 2 is undone, and turn 3 awaits approval. Returns the artifacts folder."""
     with ModelServer() as model:
         role = {"provider": "openai-compatible", "model": "test-model", "base_url": model.url, "auth": "none"}
         config = {"models": {"default": role}, "harness": HARNESS}
-        model.will(call("write_file", file_path="/a.txt", content="42"), "Written.", "Soon undone.")
+        model.will(call("write_file", file_path="/a.txt", content="42"), "Written.")
+        model.will(call("write_file", file_path="/b.txt", content="43"), "Soon undone.")
         model.will(call("task", description="Look.", subagent_type="general-purpose"), call("ls", path="/"))
         history = [{"role": "user", "content": "Remember 42."}, {"role": "assistant", "content": "I will."}]
         async with fabric.start_runtime(

@@ -143,6 +143,9 @@ async def test_a_runtime_that_uses_all_of_its_format_opens_after_a_move(
             "a.txt" in (await runtime.decide({runtime.approvals[0].id: {"type": "approve"}})).output.response
         )
         assert model.requests[-1].inputs == ["Remember 42.", "Write it down.", "List the files."]
+        if stored != "format-2":  # That release deleted an undone turn's checkpoints.
+            assert (await runtime.rewind(to_turn=2)).restored == ["b.txt"]
+            await runtime.rewind(to_turn=1)
         assert (await runtime.rewind(to_turn=0)).restored == ["a.txt"]
     undone = (await fabric.read_runtime(config, name=fixture.NAME)).undone
     assert [turn.input for turn in undone] == ["Write it down.", "A mistake.", "List the files.", None]
