@@ -128,6 +128,17 @@ async def test_a_tool_result_that_is_refused_is_left_out(fabric, config, model, 
     assert "without the tool result" in result.warnings[0]
 
 
+async def test_two_faults_in_one_request_cost_only_their_own_messages(fabric, config, model, workspace):
+    files = {"a.png": PNG, "bad.png": b"\xff no image", "a.txt": b"POISON", "b.txt": b"harmless"}
+    for name, data in files.items():
+        (workspace / name).write_bytes(data)
+    model.forbidden = ["POISON"]
+    model.will([call("read_file", file_path=f"/{name}") for name in files])
+    assert (await fabric.run(config, input="go")).error is None
+    body = json.dumps(model.requests[-1].body)
+    assert all(text in body for text in (encoded(PNG), "harmless", "refused it: /bad.png"))
+
+
 async def test_a_summary_leaves_out_the_part_that_is_refused(fabric, config, model):
     config["models"]["default"]["context_window"] = 8000
     model.otherwise = lambda request: "Noted." if request.tools else f"Summary: {'42 is' in request.last}"

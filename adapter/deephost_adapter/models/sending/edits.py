@@ -16,8 +16,6 @@ from deephost_config.providers import IMAGES
 
 History = Sequence[AnyMessage]
 
-_MOST_TRIED_ALONE = 8
-
 
 @dataclass(frozen=True)
 class Edit:
@@ -121,10 +119,3 @@ def oldest_first(messages: History) -> Iterator[History]:
     while kept:
         kept //= 2
         yield messages[: len(messages) - kept]
-
-
-def each_then_all(messages: History) -> Iterator[History]:
-    """Each message alone, so that the others can stay, and then all of them."""
-    for message in messages[-_MOST_TRIED_ALONE:]:
-        yield [message]
-    yield messages

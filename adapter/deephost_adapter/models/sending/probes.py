@@ -3,7 +3,7 @@
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from deephost_adapter.models.sending.content import content_of
-from deephost_adapter.models.sending.edits import History, unanswered
+from deephost_adapter.models.sending.edits import History
 
 QUESTION = "This only tests the connection. Reply with the one word OK."
 _OUTLINE_LENGTH = 100
@@ -20,15 +20,15 @@ def outline(history: History) -> History:
     return [*map(_shortened, earlier), last.model_copy(update={"content": QUESTION})]
 
 
-def latest(history: History) -> History:
-    """Only what is new since the last reply. If this is taken, the earlier messages must make room."""
-    blocks = [block for message in unanswered(history) for block in content_of(message, ["*"]).blocks]
+def only(history: History, messages: History) -> History:
+    """The content of some messages alone. If this is taken, that content is not at fault."""
+    blocks = [block for message in messages for block in content_of(message, ["*"]).blocks]
     return [*_instructions(history), HumanMessage([*blocks, {"type": "text", "text": QUESTION}])]
 
 
-def filler(history: History) -> History:
-    """Harmless text of the size of what is new. If this is refused, that is too large whatever it says."""
-    size = sum(len(content_of(message, ["*"]).text.encode()) for message in unanswered(history))
+def filler(history: History, message: AnyMessage) -> History:
+    """Harmless text of a message's size. If this is refused, that is too large whatever it says."""
+    size = len(content_of(message, ["*"]).text.encode())
     text = "0 " * (size // 2)  # Digits take more tokens than real text of that size.
     return [*_instructions(history), HumanMessage(f"{text}\n{QUESTION}")]
 

@@ -1,12 +1,12 @@
 """Sends a request, and if it is refused, finds out why by experiment. docs/requests.md describes the steps."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 from langchain.agents.middleware import ModelResponse
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from deephost_adapter.agent.failures import Fault
 from deephost_adapter.models.endings import REFUSED, ending_of
@@ -71,7 +71,7 @@ class Search:
                     return await self._without_declined_input(sent, outcome)
                 if attempt is self._original:
                     self._original, self._refusal = sent, outcome
-        raise self._blame("content" if may_probe else None)
+        raise self._blame("size" if self._refusal.reason == "size" else "history")
 
     async def _attempts(self, may_probe: bool) -> AsyncGenerator[Attempt]:
         """Yields what to send next. It is resumed only if that was refused."""
@@ -79,63 +79,80 @@ class Search:
         if self._refusal.reason == "unknown":
             yield self._original
         if not may_probe:
-            return
+            raise self._blame(None)
         history = self._original.history
-        new = edits.unanswered(history)
-
-        if self._refusal.reason == "unknown" and mentions_media(self._refusal.words):
-            for attempt in (*self._making_room(spared=new), *self._without_media(new, history)):
-                yield attempt
 
         # A gateway may refuse anything for a while, so the request must fail while another works.
         for _ in range(_ROUNDS):
-            if self._refusal.reason == "unknown":
-                if not await self._takes(probes.empty):
+            if self._may_be_chance:
+                if not await self._takes(probes.empty(history)):
                     raise self._blame("endpoint")
                 yield self._original
                 yield self._original
 
         if self._refusal.reason == "unknown":
             guesses = self._distinct(self._remedied(self._original, guess) for guess in GUESSES)
-            if guesses and (self._original.forced or not await self._takes(probes.outline)):
+            if guesses and (self._original.forced or not await self._takes(probes.outline(history))):
                 for attempt in guesses:
                     yield attempt
 
-        if self._refusal.reason == "size":
-            for attempt in self._making_room(spared=new):
-                yield attempt
-            if edits.with_media(new) and not await self._takes(probes.latest):
-                for attempt in self._making_room(spared=[]):
-                    yield attempt
-            raise self._blame("size")
+        if self._refusal.reason != "size":
+            mended = await self._without_refused_content()
+            if mended is not self._original:
+                self._original = mended
+                yield self._original
 
-        if await self._takes(probes.latest):
-            for attempt in self._making_room(spared=new):
-                yield attempt
-            raise self._blame("history")
-
-        if self._refusal.reason == "unknown":
-            await self._confirm_that_content_is_refused()
-        for attempt in (*self._without_media(new, history), *self._withholding(new)):
+        new = edits.unanswered(self._original.history)
+        for attempt in self._making_room(spared=new):
             yield attempt
+        if edits.with_media(new) and not await self._takes(probes.only(history, new)):
+            for attempt in self._making_room(spared=[]):
+                yield attempt
 
-    async def _confirm_that_content_is_refused(self) -> None:
-        """Raises unless the new messages are refused again and again, while filler of their size is taken."""
-        for _ in range(_ROUNDS):
-            if not await self._takes(probes.filler):
-                is_up = await self._takes(probes.empty)
-                raise self._blame("size" if is_up and not await self._takes(probes.filler) else "endpoint")
-            if await self._takes(probes.latest):
-                raise self._blame("history")
+    @property
+    def _may_be_chance(self) -> bool:
+        """Whether the refusal names nothing in the request."""
+        return self._refusal.reason == "unknown" and not mentions_media(self._refusal.words)
 
-    async def _takes(self, probe: Callable[[History], History]) -> bool:
+    async def _without_refused_content(self) -> Attempt:
+        """Returns the original, with the least edit of each new message that is refused on its own."""
+        attempt, history = self._original, self._original.history
+        new = edits.unanswered(history)
+        if len(new) > 1 and await self._takes(probes.only(history, new)):
+            return attempt
+        for message in reversed(new):  # If the current input is refused, the others need no probe.
+            if await self._is_refused_alone(message):
+                attempt = self._edited(attempt, await self._least_edit(message), [message])
+        return attempt
+
+    async def _is_refused_alone(self, message: AnyMessage) -> bool:
+        """Whether the message is refused for what it holds. Raises if filler of its size is refused too."""
+        history = self._original.history
+        alone, filler = probes.only(history, [message]), probes.filler(history, message)
+        if await self._takes(alone):
+            return False
+        for _ in range(_ROUNDS if self._refusal.reason == "unknown" else 0):
+            if not await self._takes(filler):
+                is_up = await self._takes(probes.empty(history))
+                raise self._blame("size" if is_up and not await self._takes(filler) else "endpoint")
+            if await self._takes(alone):
+                return False
+        return True
+
+    async def _least_edit(self, message: AnyMessage) -> Edit:
+        """Raises for the text of the input that is to be answered, which is never withheld."""
+        history = self._original.history
+        if edits.with_media([message]):
+            for edit in (edits.REFUSED_FILES, edits.REFUSED_MEDIA):
+                if await self._takes(probes.only(history, [edit.change(message)])):
+                    return edit
+        if isinstance(message, HumanMessage) and message is history[-1]:
+            raise self._blame("content")
+        return edits.WITHHELD
+
+    async def _takes(self, probe: History) -> bool:
         """Whether the endpoint takes the probe in one of two tries."""
-        form = self._original.form
-        if (
-            probe is probes.empty
-        ):  # It asks only whether the endpoint is up, and cache marks may be the fault.
-            form = replace(form, cache_marks=False)
-        attempt = self._prepare(probe(self._original.history), form)
+        attempt = self._prepare(probe, self._original.form)
         attempt = replace(attempt, forced=False, is_probe=True)
         for _ in range(2):
             _, outcome = await self._send_with_hints(attempt)
@@ -179,23 +196,9 @@ class Search:
         inputs = [message for message in history if isinstance(message, HumanMessage)]
         staying = {id(message) for message in (*spared, *inputs[-1:])}
         media = edits.with_media([message for message in history if id(message) not in staying])
-        return self._distinct(self._editing(edits.OLD_MEDIA, edits.oldest_first(media)))
-
-    def _without_media(self, new: History, history: History) -> list[Attempt]:
-        choices = [*edits.each_then_all(edits.with_media(new)), edits.with_media(history)]
         return self._distinct(
-            self._edited(self._original, edit, messages)
-            for messages in choices
-            for edit in (edits.REFUSED_FILES, edits.REFUSED_MEDIA)
+            self._edited(self._original, edits.OLD_MEDIA, oldest) for oldest in edits.oldest_first(media)
         )
-
-    def _withholding(self, new: History) -> list[Attempt]:
-        """The input that the model is asked to answer is never withheld: its turn fails instead."""
-        suspects = new[:-1] if new and isinstance(new[-1], HumanMessage) else new
-        return self._distinct(self._editing(edits.WITHHELD, edits.each_then_all(suspects)))
-
-    def _editing(self, edit: Edit, choices: Iterable[History]) -> Iterator[Attempt]:
-        return (self._edited(self._original, edit, messages) for messages in choices)
 
     def _distinct(self, attempts: Iterable[Attempt]) -> list[Attempt]:
         found = [self._original]
