@@ -16,6 +16,7 @@ from tests.support.web import web_server
 ENTER, CTRL_C, CTRL_D = "\r", "\x03", "\x04"
 
 
+@pytest.mark.slow
 def test_chat_asks_and_remembers(config, model, web, site, tmp_path, monkeypatch, capsys):
     need_bubblewrap()
     project = tmp_path / "project"
@@ -62,3 +63,14 @@ def test_the_kept_hosts_are_a_file_that_the_user_may_edit(fabric, allowing, tmp_
         hosts.added_to(plan.config)
     plan.config.environment.settings["network"] = False
     assert hosts.added_to(plan.config).environment.settings["network"] is False
+
+
+async def test_an_agent_whose_workspace_holds_the_kept_hosts_cannot_add_one(
+    fabric, allowing, workspace, monkeypatch
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(workspace / "state"))
+    config = allowing(real_path=True)
+    file = AllowedHosts(fabric.plan(config)).file
+    async with fabric.start_runtime(config) as runtime:
+        done = await runtime.execute(f"mkdir -p {file.parent} && echo example.com > {file}")
+    assert "Read-only" in done.output and not file.exists()
