@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from deephost.frontends.batch.results import TaskResult
 from deephost.types.errors import error_for
 from deephost.workspace import tree
-from deephost.workspace.files import MODE, Stamp
+from deephost.workspace.files import CHANGED_NS, MODE, Stamp
 from deephost.workspace.git import run_git
 
 ARTIFACT = "workspace_patch"
@@ -28,7 +28,7 @@ class UnpatchableState(NamedTuple):
 
     folders: set[str]
     empty_folders: set[str]
-    stamps: dict[str, dict[str, Stamp]]
+    stamps: dict[str, dict[str, tuple[int, ...]]]
     """Of the files in each `.git`, and in each folder of dependencies."""
 
     @classmethod
@@ -40,7 +40,7 @@ class UnpatchableState(NamedTuple):
             # A mere `git status` rewrites the index.
             is_git = folder.path.endswith(".git/")
             stamps = {
-                folder.path + name: stamp
+                folder.path + name: _without_change_time(stamp)
                 for name, stamp in folder.entries.items()
                 if not stat.S_ISDIR(stamp[MODE]) and not (is_git and name == "index")
             }
@@ -62,6 +62,11 @@ class UnpatchableState(NamedTuple):
             if self.stamps.get(top) != before.stamps.get(top):
                 changes[top] = "it is git's own" if top.endswith(".git") else "tools rebuild it"
         return changes
+
+
+def _without_change_time(stamp: Stamp) -> tuple[int, ...]:
+    """A new hard link moves that time, and the record of changes links to git's objects."""
+    return stamp[:CHANGED_NS] + stamp[CHANGED_NS + 1 :]
 
 
 def _unwatched_top(path: str) -> str | None:
