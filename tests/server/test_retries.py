@@ -136,3 +136,22 @@ async def test_a_file_from_before_keys_takes_them_and_a_refused_run_leaves_its_k
     with pytest.raises(DuplicateRequest):
         await state.add_run(Run(thread_id=thread.thread_id, assistant_id="a"), order)
     await state.close()
+
+
+@ON_BOTH_STATES
+async def test_langgraph_requests_with_one_key_share_one_run(client, served, ask, key):
+    thread_id = (await client.threads.create())["thread_id"]
+    options = {"input": {"messages": ask["messages"]}, "headers": key}
+    served.will(SEND_MAIL, "Sent.")
+    answers = await asyncio.gather(*(client.runs.wait(thread_id, "agent", **options) for _ in range(3)))
+    answers.append(await client.runs.wait(thread_id, "agent", **options))
+    assert {answer["messages"][-1]["content"] for answer in answers} == {"Sent."}
+    (run,) = await client.runs.list(thread_id)
+    assert len(served.requests) == 2
+
+    await client.runs.delete(thread_id, run["run_id"])
+    with pytest.raises(httpx.HTTPStatusError, match="no longer kept"):
+        await client.runs.wait(thread_id, "agent", **options)
+    with pytest.raises(httpx.HTTPStatusError, match="different request"):
+        await client.runs.create(None, "agent", **options)
+    assert len(served.requests) == 2

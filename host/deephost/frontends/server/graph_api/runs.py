@@ -11,6 +11,7 @@ from deephost.frontends.server.graph_api.bodies import MAX_OFFSET, MAX_PAGE, New
 from deephost.frontends.server.graph_api.messages import read_messages
 from deephost.frontends.server.graph_api.states import States, read_checkpoint, timestamp
 from deephost.frontends.server.graph_api.streams import answer, events
+from deephost.frontends.server.idempotency import already_run, has_idempotency_key, submit_once
 from deephost.frontends.server.service import Call, Streamed, StrictRoute
 from deephost.frontends.server.state.records import CancelAction, Order, Run, RunStatus, Thread
 from deephost.frontends.server.views import Json, interrupt_id
@@ -97,8 +98,20 @@ async def _start(call: Call, thread_id: UUID | None, body: NewRun) -> tuple[Thre
         },
         multitask_strategy=body.multitask_strategy,
     )
-    await call.submit(run, order, None if thread_id else thread)
-    return thread, run
+    new_thread = None if thread_id else thread
+    if not has_idempotency_key(call):
+        await call.submit(run, order, new_thread)
+        return thread, run
+    first = await submit_once(call, body, run, order, new_thread)
+    return (thread, run) if first is run else await _find_first_try(call, first)
+
+
+async def _find_first_try(call: Call, run: Run) -> tuple[Thread, Run]:
+    thread = await call.service.state.thread(run.thread_id)
+    stored = await call.service.state.run(run.thread_id, run.run_id)
+    if thread is None or stored is None:
+        raise already_run("That run is no longer kept. To run it again, use a new key.")
+    return call.own(thread, run.thread_id), stored
 
 
 async def _find(call: Call, thread_id: UUID, run_id: UUID) -> tuple[Thread, Run]:
