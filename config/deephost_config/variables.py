@@ -14,6 +14,8 @@ _VARIABLE = re.compile(
 _OTHER_FORM = re.compile(r"\$\{+ *[\w.]*(?::[A-Za-z][\w.-]*)?(?: *\}+)?|\{env:\w+\}")
 # Of those, the ones that no shell understands either.
 _NOT_SHELL_SYNTAX = re.compile(r"\$\{(\{|\w+\.)|\{env:")
+# Only as a word or the start of a path, so that percent-encoding and SQL's '%TEXT%' stay as they are.
+_WINDOWS_FORM = re.compile(r"(?<![^\s=])%[A-Z_][A-Z0-9_]{2,}%(?![^\s/\\])")
 _ASKS_THE_EDITOR = re.compile(r"\$\{(input|command|config|workspaceFolder):[^-{}][^{}]*\}")
 
 
@@ -79,6 +81,9 @@ def variable_fault(text: str, environ: Mapping[str, str], *, in_script: bool = F
     asked = _ASKS_THE_EDITOR.search(text)
     if asked:
         return f"only an editor can fill in {asked[0]}; write ${{env:NAME}} and set that variable"
+    windows_form = _WINDOWS_FORM.search(text)
+    if windows_form:
+        return f"the form {windows_form[0]:.60} is not understood; write ${{NAME}}"
     for form in _other_forms(text):
         # Between backticks it is a JavaScript template.
         if not in_script or (_NOT_SHELL_SYNTAX.match(form) and "`" not in text):

@@ -45,6 +45,13 @@ def test_the_forms(text, expanded):
     assert (expand_variables(text, {"A": "a"}), variable_fault(text, {"A": "a"})) == (expanded, None)
 
 
+def test_the_windows_form_is_told_from_other_percent_signs():
+    for text in ("Bearer %TOKEN%", r"%APPDATA%\npm", "--home=%USERPROFILE%/notes"):
+        assert "not understood" in variable_fault(text, {}, in_script=True)
+    for text in ("%E4%B8%AD", "?q=%CAFE%20", "name LIKE '%ERROR%'", "date +%Y%m%d", "pa%WORD%"):
+        assert variable_fault(text, {}) is None
+
+
 def test_a_script_keeps_its_own_syntax():
     for script in ("echo $$ $UNSET ${name} ${name%.*} ${#name} ${1}", "console.log(`${process.env.A}`)"):
         assert variable_fault(script, {}, in_script=True) is None
@@ -62,6 +69,7 @@ def test_what_cannot_be_expanded_is_named(fabric, config, place):
         "${process.env.HOME}": "${process.env.HOME} is not understood",
         "${{ secrets.KEY }}": "${{ secrets.KEY }} is not understood",
         "{env:HOME}": "{env:HOME} is not understood",
+        "%MY_TOKEN%": "%MY_TOKEN% is not understood",
         "${HOME-hunter2}": "${HOME is not understood",
     }
     for text, cause in causes.items():
