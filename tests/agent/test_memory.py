@@ -112,3 +112,11 @@ async def test_doctor_names_a_memory_file_that_is_not_unicode(fabric, config, wo
     report = await fabric.doctor({**config, "harness": deepagents(memory=["AGENTS.md"])})
     (check,) = (check for check in report.checks if check.name == "memory")
     assert check.status == "warn" and "AGENTS.md, line 1" in check.message
+
+
+async def test_a_huge_import_is_refused_unread(run, workspace):
+    write(workspace, {"AGENTS.md": "The data is in @dump.csv"})
+    with open(workspace / "dump.csv", "wb") as sparse:
+        sparse.truncate(1 << 40)
+    prompt, (warning,) = await run("AGENTS.md")
+    assert "The data is in" in prompt and "dump.csv is over the limit" in warning

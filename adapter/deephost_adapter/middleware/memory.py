@@ -9,6 +9,7 @@ import os
 import posixpath
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -18,7 +19,13 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import SystemMessage
 
 from deephost.resolve.paths import as_written, writable_folders
-from deephost.resolve.prompts import decode_prompt, memory_path, read_prompt_file, resolve_unlinked
+from deephost.resolve.prompts import (
+    check_prompt_size,
+    decode_prompt,
+    memory_path,
+    read_prompt_file,
+    resolve_unlinked,
+)
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat import stack
@@ -104,6 +111,7 @@ class FreshMemory(MemoryMiddleware):
             if file not in self._files and not os.path.isfile(path):
                 raise FileNotFoundError
             return await asyncio.to_thread(read_prompt_file, path)
+        check_prompt_size(self._size_in_workspace(file), file.path)
         (download,) = await self._environment.backend.adownload_files([file.path])
         if download.content is not None:
             return decode_prompt(download.content, file.path)
@@ -112,6 +120,17 @@ class FreshMemory(MemoryMiddleware):
         ):
             raise FileNotFoundError
         raise ValueError(f"{file.path} cannot be read: {download.error}.")
+
+    def _size_in_workspace(self, file: _File) -> int:
+        """By this machine's copy of the workspace, or 0. A backend can only download a file whole."""
+        workspace = self._plan.workspace
+        if workspace:
+            with suppress(OSError, ValueError):
+                relative = PurePosixPath(file.path).relative_to(self._environment.workspace_path(""))
+                path = Path(os.path.realpath(workspace / relative))
+                if path.is_relative_to(workspace):
+                    return path.stat().st_size
+        return 0
 
     async def _check_import(self, file: _File, text: str, contents: dict[str, str], depth: int) -> None:
         if file.in_workspace and not await self._can_read(file.path):

@@ -24,12 +24,16 @@ def read_prompt_file(path: Path) -> str:
 
 def decode_prompt(content: bytes, name: str) -> str:
     """The text of the file `name`. Raises `ValueError` with the cause."""
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB.")
+    check_prompt_size(len(content), name)
     try:
         return decode_text(content).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{name}, {explain_undecodable(error)}.") from None
+
+
+def check_prompt_size(size: int, name: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB.")
 
 
 def inline_system_prompt(plan: RunPlan) -> None:
