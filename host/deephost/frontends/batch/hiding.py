@@ -22,7 +22,14 @@ _PATHS_AT_ONCE = 500
 _BLOBS_AT_ONCE = 50
 _HEAD_BYTES = 1 << 16
 _STARTS_A_ROW = re.compile(r"\s*\[?\s*(?=\{)")
-_DATA_FILES = ("*.jsonl*", "*.ndjson*", "*tasks*.json*", "*results*.json*")
+_DATA_FILES = ("*.jsonl*", "*.ndjson*", "*tasks*.json*", "*results*.json*", "*report*.html")
+# The head of each page that `report` and `show` write.
+_PAGE = re.compile(
+    rb'<!doctype html>\s*<html lang="en"><head>.*"no-referrer">'
+    rb"""<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+# The keys near the start of a result, and of its export.
+_RESULT_KEYS = (("adapter_id", "runtime_id", "invocation_id"), ("sample", "status", "passed", "rewards"))
 
 
 def hidden_paths(
@@ -64,7 +71,7 @@ def _refuse_shown(plan: RunPlan, telling: Collection[Path]) -> None:
 
 
 class _AnswerFinder:
-    """Knows, by how they start, the results of any batch and other copies of this batch's tasks."""
+    """Knows, by how they start, any batch's results, their pages and exports, and copies of this batch's tasks."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._first_inputs = {str(task.id): task.input[0] for task in tasks}
@@ -104,13 +111,15 @@ class _AnswerFinder:
     def tells(self, head: bytes) -> bool:
         with suppress(zlib.error):
             head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES) or head  # If it is gzipped.
+        if _PAGE.match(head):
+            return True
         if b"{" not in head[:64]:
             return False
         text = decode_text(head, errors="replace")
         start = _STARTS_A_ROW.match(text)
         if not start:
             return False
-        if re.search(r'"passed": ?(true|false)', text) and re.search(r'"adapter_id": ?"', text):
+        if any(all(f'"{key}":' in text for key in keys) for keys in _RESULT_KEYS):
             return True
         try:
             row = json.JSONDecoder().raw_decode(text, start.end())[0]

@@ -29,7 +29,8 @@ def as_atif(episode: Episode) -> Json:
         total_cost_usd=usage.cost_usd,
         total_steps=len(trajectory["steps"]),
     )
-    return trajectory
+    # The facts go first: a batch tells by a file's start that it must hide it from tasks.
+    return {"extra": trajectory["extra"], **trajectory}
 
 
 def _trajectory(conversation: Conversation, episode: Episode, trajectory_id: str, copied: int = 0) -> Json:
