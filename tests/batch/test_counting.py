@@ -15,7 +15,7 @@ from tests.support.programs import git
     ("limit", "code"), [({"timeout_seconds": 4}, "timeout"), ({"max_turns": 1}, "max_turns_reached")]
 )
 async def test_a_turn_that_hits_a_limit_is_graded_once(fabric, config, model, limit, code):
-    model.will(call("write_file", file_path="answer", content="42"), hang())
+    model.will(call("write_file", file_path="answer", content="42"), call("execute", command="sleep 60"))
     config["runtime"] |= limit
     results = await by_id(
         fabric.batch(config, [{"id": 0, "input": "x", "check": {"command": "grep 42 answer"}}])
@@ -160,6 +160,8 @@ async def test_regrading_mends_a_check_that_could_not_start(fabric, config, mode
 async def test_a_regrade_sees_the_same_files_or_leaves_the_grade(fabric, config, workspace, tmp_path):
     (workspace / ".gitignore").write_text("build/\n")
     git(workspace, "init")
+    git(workspace, "add", ".")
+    git(workspace, "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "Start")
     work = {
         "ignored": ("mkdir build; touch build/a", "test -e build/a"),
         "folder": ("mkdir new", "test -d new"),
@@ -221,7 +223,7 @@ async def test_an_outage_anywhere_in_the_turn_leaves_the_task_unscored(fabric, c
     def reply(request):
         first = next(message["content"] for message in request.messages if message["role"] == "user")
         after_a_tool = request.messages[-1]["role"] == "tool"
-        if first == "silent" or (first == "falls silent" and after_a_tool):
+        if first == "silent" or (first.startswith("falls silent") and after_a_tool):
             return hang()
         if first == "down":
             return Reply("down", status=503)
@@ -235,7 +237,8 @@ async def test_an_outage_anywhere_in_the_turn_leaves_the_task_unscored(fabric, c
 
     model.otherwise = reply
     inputs = {"ask down": None, "ask rejected later": 0, "silent": None, "falls silent": None, "slow": 0}
-    tasks = [{"id": text, "input": text, "check": "false"} for text in inputs]
+    inputs["falls silent, with work that passes"] = None
+    tasks = [{"id": text, "input": text, "check": "true" if "passes" in text else "false"} for text in inputs]
     for task in tasks[2:]:
         task["config"] = {"runtime": {"timeout_seconds": 5}}
     results = await by_id(fabric.batch(config, tasks, max_retries=1))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 
 import psutil
@@ -11,7 +12,7 @@ import pytest
 from deephost import FabricError, TaskResult
 from tests.batch.support import by_id, numbered, obey, patch_of, read_lines
 from tests.mcp.support import http_server
-from tests.support.configs import deepagents
+from tests.support.configs import MCP_SERVER, deepagents
 from tests.support.model_server import Reply, call, hang
 from tests.support.ports import free_port
 from tests.support.waiting import until
@@ -107,3 +108,15 @@ async def test_an_mcp_server_that_goes_down_leaves_the_task_unscored(fabric, con
     result = (await running)[0]
     assert (result.reward, result.error.code) == (None, "mcp_unavailable")
     assert model.requests[-1].last.startswith("Error: MCP server 'web' lost its connection")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "reward"), [("die", None), ("fail", 1)])
+async def test_an_mcp_program_that_dies_leaves_the_task_unscored(
+    fabric, config, model, tmp_path, then, reward
+):
+    model.will(call("record", path=str(tmp_path / "log"), line="1", then=then), "Done.")
+    config["mcp"] = {"servers": {"own": {"command": sys.executable, "args": [MCP_SERVER]}}}
+    result = (await by_id(fabric.batch(config, numbered(1), max_retries=0)))[0]
+    assert result.reward == reward
+    assert reward or result.error.code == "mcp_unavailable"

@@ -12,6 +12,7 @@ from langgraph.types import Command
 from tests.server.support import says, texts
 from tests.support.configs import deepagents, tool_results
 from tests.support.model_server import Reply, call
+from tests.support.ports import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +68,28 @@ async def test_a_deephost_gives_tasks_to_the_server(fabric, config, model, serve
             assert f"You said: {said}" in await use("check_async_task", task_id=task)
             assert "Failed" not in await use("update_async_task", task_id=task, message="Pong.")
         assert "Failed" not in await use("cancel_async_task", task_id=task)
+
+
+@pytest.mark.parametrize("outage", ["server", "model", None])
+async def test_a_remote_subagents_outage_leaves_a_task_unscored(
+    fabric, config, model, server, served, outage
+):
+    def reply(request):
+        started = re.search(r"(?:task|thread)_id\W+([\w-]{36})", request.last)
+        if request.last == "Go.":
+            return call("start_async_task", description="Ping.", subagent_type="far")
+        is_running = started and re.search("Launched|pending|running", request.last)
+        return call("check_async_task", task_id=started[1]) if is_running else "Done."
+
+    model.otherwise = reply
+    served.will(Reply("no key", status=401) if outage == "model" else "Pong.")
+    url = f"http://127.0.0.1:{free_port()}" if outage == "server" else server.url
+    remote = {"name": "far", "description": "Far.", "graph_id": "agent", "url": url}
+    config["harness"] = deepagents(subagents=[remote])
+    config["runtime"]["max_turns"] = 1000
+    (result,) = [result async for result in fabric.batch(config, [{"id": 0, "input": "Go."}], max_retries=0)]
+    code = result.error and result.error.code
+    assert (result.reward, code) == ((None, "subagent_unavailable") if outage else (1, None))
 
 
 async def test_an_agent_answers_as_a_model(chat, served, server, fabric):

@@ -77,7 +77,7 @@ class ServerConnection:
         except TooLarge as error:
             raise ToolException(f"{server} ran the call, but {error}. Ask for less.") from None
         except Exception as error:
-            is_outage = isinstance(self._target, Endpoint) and _is_outage(error)
+            is_outage = _is_outage(error)
             if _is_refusal(error) and not is_outage:
                 data = error.error.data if isinstance(error, McpError) else None
                 detail = f" ({json.dumps(data, ensure_ascii=False)})" if data else ""
@@ -168,7 +168,7 @@ def _is_refusal(error: BaseException) -> bool:
 
 
 def _is_outage(error: BaseException) -> bool:
-    """Whether a server at a URL is out of reach. A slow or failed call may be the fault of its arguments."""
+    """Whether the server has died or is out of reach. A slow or failed call may be the fault of its arguments."""
     if isinstance(error, HttpRefusal):
         return error.status in (429, 502, 503, 504)
     return not (isinstance(error, TimeoutError) or _is_refusal(error))

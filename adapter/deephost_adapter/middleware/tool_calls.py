@@ -15,6 +15,7 @@ from deephost.types.events import ToolEndEvent, ToolStartEvent
 from deephost.types.results import Call, ErrorInfo
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
 from deephost_adapter.agent.halting import cancellable
+from deephost_adapter.agent.remote_tasks import remote_outage
 from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, preview
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.environments.files.replaced import Replaced, noting
@@ -122,7 +123,8 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             if turn.redactor.conversation.has_hidden and REDACTED in message.text:
                 message.response_metadata[HID_A_SECRET] = True
         turn.tell_of_hidden_secrets()
-        failed = any(map(_has_failed, messages))
+        report.error = report.error or remote_outage(request.tool_call["name"], result, messages)
+        failed = report.error is not None or any(map(_has_failed, messages))
         report.end("failed" if failed else "succeeded", "\n".join(message.text for message in messages))
         return result
 

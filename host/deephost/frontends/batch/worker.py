@@ -100,11 +100,12 @@ class Worker:
             if check and isinstance(check.files, dict):
                 check_files = laid_over(check_files, check.files)
             result, written = await self._in_agents_sandbox(work, check_files, config, workspace, state)
-            if can_be_graded(result):
+            stalled = stall(result, config.runtime.timeout_seconds)
+            if stalled and can_be_graded(result):
+                # Even if it would pass: keeping only the passes would raise the mean.
+                result = unscored(result, stalled)
+            elif can_be_graded(result):
                 result = await self._grade(work.task, result, written, check_files, config, workspace)
-                # Work that passes was done before the model fell silent.
-                stalled = None if result.passed else stall(result, config.runtime.timeout_seconds)
-                result = unscored(result, stalled) if stalled else result
             elif is_agents_doing(result):  # It waits for an approval that nobody will give.
                 result = graded(result)
             return Outcome(result) if work.earlier else Outcome.gather(result, state, self._agent.artifacts)
