@@ -8,6 +8,7 @@ from deephost.resolve.mcp import mcp_env_files
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redactor import Redactor
+from deephost.resolve.secret_values import secrets_typed_in
 from deephost.resolve.secrets import redactor_for
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.runtime import Runtime
@@ -25,6 +26,7 @@ __all__ = [
     "mcp_env_files",
     "redactor_for",
     "resident_templates",
+    "secrets_typed_in",
     "state_folder",
     "trust_files",
     "untrusted_files",

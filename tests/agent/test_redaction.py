@@ -12,8 +12,9 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from deephost.resolve.redactor import RedactedStream, Redactor
-from deephost.resolve.secret_values import secrets_among, secrets_of
+from deephost.resolve.secret_values import secrets_among, secrets_of, secrets_typed_in
 from deephost.resolve.workspace_secrets import WATCHED_FOLDERS, WorkspaceSecrets
+from tests.environments.support import using_provider
 from tests.support.configs import KEY, tool_results
 from tests.support.model_server import call
 
@@ -196,6 +197,27 @@ async def test_an_env_file_that_a_command_makes_is_hidden_at_once(fabric, config
     async with fabric.start_runtime(config) as runtime:
         events = [event async for event in runtime.stream(input="go")]
     assert "API_KEY=[redacted]" in model.requests[1].last and TOKEN not in str(events)
+
+
+@pytest.mark.parametrize("provider", ["shell", pytest.param("b3os", marks=pytest.mark.slow)])
+async def test_a_key_that_a_command_puts_in_an_env_file_is_in_no_patch(
+    fabric, config, model, workspace, tmp_path, provider
+):
+    config["environment"]["provider"] = provider
+    (workspace / "vault").write_text(TOKEN)
+    model.will(call("execute", command="echo API_KEY=$(cat vault) > prod.env; echo hello > notes"))
+    with using_provider(provider, tmp_path):
+        await fabric.run(config, input="go")
+    (patch,) = (tmp_path / "artifacts").rglob("workspace.patch")
+    assert "+hello" in patch.read_text() and TOKEN not in patch.read_text()
+
+
+def test_a_typed_key_is_known_by_its_form():
+    typed = (
+        f"Use sk-proj-{TOKEN} and postgres://app:{OTHER}@db. The sort key: created_at, password: forgotten"
+    )
+    shown = "Use [redacted] and postgres://app:[redacted]@db. The sort key: created_at, password: forgotten"
+    assert Redactor(secrets_typed_in(typed)).text(typed) == shown
 
 
 async def test_a_large_result_is_set_aside_without_secrets(fabric, config, model, workspace, tmp_path):

@@ -156,14 +156,16 @@ def test_what_was_typed_is_kept_without_secrets_and_goes_with_its_runtime(cli, a
     def stored():
         return b"".join(path.read_bytes() for path in (tmp_path / "artifacts").rglob("*") if path.is_file())
 
-    for keys in (f"zebra {KEY}{ENTER}", UP + ENTER):
+    only_typed = "ghp_q8Zr2LmX0vB7nT4kWc9Y"
+    for keys in (f"zebra {KEY} {only_typed}{ENTER}", UP + ENTER):
         with terminal(tmp_path, "chat", agent()) as chat:
             chat.wait_for(">")
             chat.child.send(keys)
             chat.answer(CTRL_D)
             chat.finish()
-    assert [request.inputs for request in model.requests] == [["zebra [redacted]"]] * 2
-    assert b"+zebra [redacted]" in stored() and KEY.encode() not in stored()
+    typed, recalled = (request.inputs for request in model.requests)
+    assert (typed, recalled) == ([f"zebra [redacted] {only_typed}"], ["zebra [redacted] [redacted]"])
+    assert b"+zebra [redacted] [redacted]" in stored() and KEY.encode() not in stored()
     (tmp_path / "artifacts/chat-history").write_text("+zebra, typed in 0.2.0")
     assert cli("rm", ".", "--older-than", "0m").code == 0
     assert b"zebra" not in stored()

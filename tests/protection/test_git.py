@@ -70,6 +70,19 @@ async def test_the_agent_can_commit_branch_stash_rebase_and_keep_repositories_of
     assert project.git("log", "--format=%s", "main..topic").split() == ["two", "moved"]
 
 
+@pytest.mark.parametrize("file", ["agent.json", "my [own] agent.json"])
+async def test_the_agent_can_stash_and_clean_beside_an_untracked_config(project, file):
+    (project.top / ".deephost").mkdir()
+    work = (
+        "set -e; echo 2 >> src/app.py; touch new; git stash -qu; git diff --quiet; test ! -e new;"
+        "git stash pop -q; test -e new; git clean -qfd"
+    )
+    async with project.agent(file=file) as agent:
+        done = await agent.run(work)
+    assert done.exit_code == 0, done.output
+    assert (project.top / "src/app.py").read_text() == "print(1)\n2\n"
+
+
 @pytest.mark.parametrize("provider", ["local", "bubblewrap"])
 async def test_what_the_users_hooks_and_config_name_is_protected(project, provider):
     project.script(".husky/_/pre-commit", 'sh "$(dirname "$0")/../pre-commit"')

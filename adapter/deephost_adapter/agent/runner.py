@@ -82,7 +82,7 @@ class DeepAgent:
         meter = Meter(turn, limits)
         observed = self._observed(request)
         earlier = history.messages
-        self._environment.record_turn(observed.folder, halt, self._redactor.conversation)
+        self._environment.record_turn(observed.folder, halt, self._redactor)
         async with AsyncExitStack() as stack:
             for observer in self._observers:
                 await stack.enter_async_context(observer.turn(observed))

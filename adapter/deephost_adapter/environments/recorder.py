@@ -53,6 +53,7 @@ class ChangeRecorder:
     def begin_turn(
         self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Callable[[], Secrets]
     ) -> None:
+        """`secrets` is called on the recorder's thread, before and after each tool."""
         self._turn = _Turn(turn_folder, halt, secrets)
 
     async def begin_tool(self, path: str | None = None) -> str | None:
@@ -63,19 +64,19 @@ class ChangeRecorder:
         turn.a_tool_ran = True
         if self._heartbeat is None or self._heartbeat.done():
             self._heartbeat = asyncio.create_task(self._beat())
-        return await asyncio.shield(self._submit(self._begin_tool, turn, path, turn.secrets()))
+        return await asyncio.shield(self._submit(self._begin_tool, turn, path))
 
     async def end_tool(self, scope: str | None) -> None:
         """Record a tool's changes. Those of a tool that was cut short are recorded as the turn ends."""
         turn = self._turn
         if turn and scope is not None and not turn.halt.done():
-            await asyncio.shield(self._submit(self._end_tools, turn, [scope], turn.secrets()))
+            await asyncio.shield(self._submit(self._end_tools, turn, [scope]))
 
     async def end_turn(self) -> TurnChanges:
         turn, self._turn = self._turn, None
         if turn is None or not (turn.a_tool_ran or self._tracker.has_jobs):
             return TurnChanges()
-        finishing = self._submit(self._end_turn, turn, turn.secrets())
+        finishing = self._submit(self._end_turn, turn)
         await asyncio.wait([finishing, turn.halt], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([finishing], timeout=GRACE_SECONDS)
         if finishing.done():
@@ -116,14 +117,14 @@ class ChangeRecorder:
             with suppress(OSError):
                 self._tracker.see_jobs(self._find_jobs())
 
-    def _begin_tool(self, turn: _Turn, path: str | None, secrets: Secrets) -> str:
+    def _begin_tool(self, turn: _Turn, path: str | None) -> str:
         scope = path if path and _is_one_file(self._root, path) else ANY_FILE
         turn.scopes.append(scope)
         self._see_jobs()
-        self._track(turn, secrets, lambda: self._tracker.begin_tool(scope))
+        self._track(turn, lambda: self._tracker.begin_tool(scope))
         return scope
 
-    def _end_tools(self, turn: _Turn, scopes: list[str], secrets: Secrets) -> None:
+    def _end_tools(self, turn: _Turn, scopes: list[str]) -> None:
         for scope in scopes:
             turn.scopes.remove(scope)
 
@@ -132,25 +133,25 @@ class ChangeRecorder:
                 self._tracker.see_jobs(self._find_jobs())
             self._tracker.end_tools(scopes)
 
-        self._track(turn, secrets, end)
+        self._track(turn, end)
 
-    def _track(self, turn: _Turn, secrets: Secrets, work: Callable[[], None]) -> None:
+    def _track(self, turn: _Turn, work: Callable[[], None]) -> None:
         """After a failure the rest of the turn is not recorded, and its record stays marked as cut short."""
         if turn.failure is None:
             try:
-                self._tracker.secrets = secrets
+                self._tracker.secrets = turn.secrets()
                 self._tracker.begin_turn(turn.folder)
                 work()
             except OSError as error:
                 turn.failure = error
                 self._tracker.reset()
 
-    def _end_turn(self, turn: _Turn, secrets: Secrets) -> TurnChanges:
+    def _end_turn(self, turn: _Turn) -> TurnChanges:
         if turn.scopes:
-            self._end_tools(turn, list(turn.scopes), secrets)
+            self._end_tools(turn, list(turn.scopes))
         if self._tracker.has_jobs:
             self._see_jobs()
-            self._end_tools(turn, [], secrets)
+            self._end_tools(turn, [])
         try:
             if turn.failure:
                 raise turn.failure

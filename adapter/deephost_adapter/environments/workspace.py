@@ -41,9 +41,12 @@ class Workspace:
         return posixpath.normpath(posixpath.join(self.root, relative))
 
     def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
-        self.recorder.begin_turn(
-            turn_folder, halt, lambda: Secrets(redactor.config_secrets, redactor.workspace_secrets)
-        )
+        def secrets() -> Secrets:
+            # The tool that is being recorded may have written an env file.
+            known = redactor.refresh().conversation
+            return Secrets(known.config_secrets, known.workspace_secrets)
+
+        self.recorder.begin_turn(turn_folder, halt, secrets)
 
     async def begin_turn(self) -> None:
         pass

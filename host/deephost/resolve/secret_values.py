@@ -101,6 +101,16 @@ def secrets_in_fields(value: object, name: str = "") -> dict[str, Secret]:
     return found
 
 
+def secrets_typed_in(text: str) -> dict[str, Secret]:
+    """The credentials in prose that their form gives away, such as a vendor's key or a URL's password."""
+    passwords = (value for before, value, _ in credentials_in(text) if before or looks_random(value))
+    return {
+        value: Secret("the input")
+        for value in passwords
+        if len(value) >= MIN_SECRET_LENGTH and not is_plain_word(value)
+    }
+
+
 def is_plain_word(text: str) -> bool:
     """Whether a text is one word, or a stand-in for a secret such as `your-key-here`."""
     return bool(_ONE_WORD.fullmatch(text)) or _is_placeholder(text)

@@ -1,6 +1,7 @@
 """A workspace with a shell."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
@@ -12,6 +13,8 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from deephost.resolve.environment import withheld_variables
 from deephost.types.environ import expanded_env
 from deephost.types.errors import error_for
+from deephost.workspace.git import Checkout
+from deephost.workspace.hidden import DEFAULT_ARTIFACTS
 from deephost.workspace.jobs import JobSighting
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
@@ -33,7 +36,10 @@ _SETUP_LINES_SHOWN = 20
 # Git's weakest settings, so that an author named by the image, the repository or a variable wins.
 # A new branch tracks no other, as git would note that in the repository's config, which is protected.
 _GIT_CONFIG = "/tmp/.gitconfig"
-_GIT_AUTHOR = """\
+_GIT_EXCLUDES = "/tmp/.gitexcludes"
+_GIT_SETTINGS = f"""\
+[core]
+excludesFile = {_GIT_EXCLUDES}
 [user]
 name = deephost agent
 email = agent@deephost.invalid
@@ -112,7 +118,7 @@ class ShellWorkspace(Workspace):
     ) -> None:
         """`shown` names what a new sandbox gets from this machine besides the workspace and skills."""
         root, skills = workspace_root(spec.plan.config, spec.workspace), skills_root(spec.plan.config)
-        needed = {_GIT_CONFIG: _GIT_AUTHOR} if spec.plan.config.sandbox_provider.confined else {}
+        needed = _git_files(spec) if spec.plan.config.sandbox_provider.confined else {}
         shell = CommandSandbox(
             machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits, needed=needed
         )
@@ -196,6 +202,17 @@ def _job_finder(machine: Machine, spec: EnvironmentSpec, root: str) -> Callable[
     if isinstance(machine, ProcessMachine):
         return lambda: find_jobs(machine.pid, os.path.realpath(spec.workspace), root)
     return None
+
+
+def _git_files(spec: EnvironmentSpec) -> dict[str, str]:
+    """Git ignores the state and the config. `git stash -u` would fail halfway, as it cannot remove them."""
+    checkout = Checkout.around(spec.workspace.resolve())
+    patterns = [f"{DEFAULT_ARTIFACTS}/"]
+    for path in map(Path.resolve, (spec.plan.artifacts, *spec.plan.sources)):
+        if checkout and checkout.top in path.parents:
+            relative = path.relative_to(checkout.top).as_posix()
+            patterns.append("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", relative).replace("\n", "?"))
+    return {_GIT_CONFIG: _GIT_SETTINGS, _GIT_EXCLUDES: "".join(f"{pattern}\n" for pattern in patterns)}
 
 
 def _variables(spec: EnvironmentSpec) -> dict[str, str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from prompt_toolkit.history import FileHistory, History
 
 from deephost.frontends.cli.chat.session import Session
-from deephost.sdk import redactor_for
+from deephost.sdk import redactor_for, secrets_typed_in
 
 _FILE = "chat-history"
 _RECALLED_CHATS = 100
@@ -33,4 +33,6 @@ class ChatHistory(History):
         # A line that cannot be kept is still sent. A runtime in Postgres has no such folder.
         with suppress(OSError):
             file.touch(0o600)
-            FileHistory(file).store_string(redactor_for(plan).conversation.text(string))
+            redactor = redactor_for(plan).conversation
+            redactor.add(secrets_typed_in(string))
+            FileHistory(file).store_string(redactor.text(string))
