@@ -225,6 +225,99 @@ async def test_head_and_the_index_go_back_and_forth(project, tmp_path, layout, c
     assert (project.redo().not_restored, git_state(project.path)) == ({}, after)
 
 
+def run(project, commands):
+    """A command that ends in a conflict fails."""
+    author = {"GIT_COMMITTER_NAME": "a", "GIT_AUTHOR_NAME": "a", "EMAIL": "a@example.invalid"}
+    done = subprocess.run(
+        commands, shell=True, cwd=project.path, env=os.environ | author, capture_output=True, text=True
+    )
+    return done.stdout
+
+
+def diverge(project):
+    write(project.path, {"a": "1\n"})
+    project.commit("-b", "main")
+    run(project, "git checkout -b side; echo 2 > a; git commit -am side")
+    run(project, "git checkout main; echo 3 > a; git commit -am main")
+
+
+WHOLE_STATE = "git status; git show-ref; git stash list; cat a .git/MERGE_HEAD"
+
+
+@pytest.mark.parametrize(
+    "users, agents",
+    [
+        ("git tag v1", ["git branch -D side; git tag -d v1"]),
+        ("git checkout side", ["git commit --allow-empty -m x; git checkout main", "git branch -D side"]),
+        ("echo 4 > a; git stash; echo 5 > a; git stash", ["git stash clear"]),
+        ("echo 4 > a; git stash", ["git stash pop"]),
+        ("echo 4 > a", ["git stash; git branch spare", "git stash pop; git branch -D spare"]),
+        ("", ["git merge side"]),
+        ("", ["git cherry-pick side"]),
+        ("", ["git rebase side"]),
+        ("git merge side", ["echo 4 > a; git commit -am merged"]),
+        ("git merge side", ["echo 4 > a; git add a"]),
+        ("", ["rm -rf .git/objects/*"]),
+        ("git -c protocol.file.allow=always submodule add $PWD sub", ["rm -rf .git"]),
+        # All that `rm -rf .git` can do in a sandbox, where the config and hooks are read-only.
+        ("", ["cd .git; rm -rf HEAD index logs objects refs", "git init; git add .; git commit -m new"]),
+    ],
+)
+async def test_what_the_agent_did_with_git_is_undone(project, users, agents):
+    diverge(project)
+    run(project, users)
+    before = run(project, WHOLE_STATE)
+    for commands in agents:
+        assert (await project.turn(lambda commands=commands: run(project, commands))).warnings == []
+    assert (project.rewind().not_restored, run(project, WHOLE_STATE)) == ({}, before)
+
+
+async def test_a_merge_is_reopened_by_a_redo_and_the_users_own_is_left(project):
+    diverge(project)
+    await project.turn(lambda: run(project, "echo b > b; git add b; git commit -m b; git merge side"))
+    after = run(project, WHOLE_STATE)
+    project.rewind()
+    assert (project.redo().not_restored, run(project, WHOLE_STATE)) == ({}, after)
+    run(
+        project, "git merge --abort; git revert --no-commit HEAD; git checkout side -- a; git checkout HEAD a"
+    )
+    assert "under way" in project.rewind(skip_conflicts=True).not_restored[".git"]
+    assert (project.path / ".git/REVERT_HEAD").exists()
+
+
+async def test_another_branch_that_the_agent_moved_is_named(project):
+    diverge(project)
+    commit = git(project.path, "rev-parse", "side").strip()
+    await project.turn(lambda: run(project, "git branch -f side main"))
+    assert commit in project.rewind().not_restored[".git/refs/heads/side"]
+
+
+async def test_a_repository_comes_back_from_another_disk(project, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr("deephost.workspace.files.link", refuse)
+    diverge(project)
+    before = run(project, WHOLE_STATE)
+    await project.turn(lambda: run(project, "rm -rf .git a"))
+    assert (project.rewind().not_restored, run(project, WHOLE_STATE)) == ({}, before)
+
+
+async def test_a_read_only_folder_is_opened_for_its_files(project, monkeypatch):
+    def rename_as_a_user(source, target, *, src_dir_fd=None, dst_dir_fd=None):
+        if any(folder and not os.stat(folder).st_mode & 0o200 for folder in (src_dir_fd, dst_dir_fd)):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        rename(source, target, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
+
+    rename = os.rename
+    monkeypatch.setattr(os, "rename", rename_as_a_user)
+    write(project.path, {"locked/a": "1\n"})
+    (project.path / "locked").chmod(0o555)
+    before = tree(project.path)
+    await project.turn(lambda: run(project, "cd locked; chmod u+w .; echo 2 > a; echo 2 > b; chmod u-w ."))
+    assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+
+
 async def test_head_stays_if_the_user_has_committed_since(project):
     project.commit()
     await project.turn(lambda: (write(project.path, {"new": "x\n"}), git(project.path, "add", ".")))

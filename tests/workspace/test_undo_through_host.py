@@ -70,6 +70,16 @@ async def test_what_the_user_saves_while_the_model_thinks_stays(
     )
 
 
+async def test_a_history_that_a_sandboxed_command_deleted_comes_back(fabric, config, model, workspace):
+    git(workspace, "init")
+    git(workspace, "commit", "--allow-empty", "-m", "first")
+    model.will(call("execute", command="rm -rf .git"), call("execute", command="git init"), "Done.")
+    async with fabric.start_runtime(config) as runtime:
+        assert (await runtime.invoke(input="go")).warnings == []
+        assert (await runtime.rewind(to_turn=0)).not_restored == {}
+    assert git(workspace, "log", "--format=%s") == "first\n"
+
+
 WRITER = """import time
 while True:
     with open("dev.log", "a") as log:

@@ -79,6 +79,8 @@ class Change(NamedTuple):
 
 GitChange = dict[str, tuple[str, str]]
 """For HEAD, branches and entries of the index: the value before and after, or "" for none."""
+ANY_REF = "any/"
+"""Begins the item of any branch, tag or stash. Such a one is only ever brought back, so nothing conflicts with it."""
 
 
 @dataclass
@@ -161,6 +163,6 @@ class Changes:
         total = self.git.setdefault(top, {})
         for item, (before, after) in items.items():
             first, left = total.get(item, (before, before))
-            if left != before:
+            if left != before and not item.startswith(ANY_REF):
                 self.git_interrupted.add(top)
             total[item] = first, after

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from deephost.workspace import files, repository, tree
+from deephost.workspace import files, originals, repository, tree
 from deephost.workspace.changes import Step, content_key
 from deephost.workspace.files import INODE, MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.git import Checkout, GitError, read_text
@@ -38,6 +38,8 @@ class Checkouts:
         self.states: dict[str, GitState | None] = {}
         """By each checkout's top. None if git cannot read it."""
         self._signatures: dict[str, list[tuple[int, int]]] = {}
+        self._deleted: set[str] = set()
+        """In a sandbox `rm -rf` leaves a `.git` with its read-only config. That git cannot read this is no news."""
         self._twinned: dict[str, dict[str, Stamp]] = {}
         self._rules: dict[str, tuple[Ignores, bool]] = {}
         self._main = Checkout.around(Path(root), ceiling)
@@ -64,9 +66,11 @@ class Checkouts:
                 self._signatures[top] = signature
                 try:
                     found[top] = repository.read_state(checkout)
+                    self._deleted.discard(top)
                 except GitError as error:
                     found[top] = None
-                    step.left_out[os.path.normpath(f"{top}/.git")] = f"git cannot read it: {error}"
+                    if top not in self._deleted:
+                        step.left_out[os.path.normpath(f"{top}/.git")] = f"git cannot read it: {error}"
         return found
 
     def last_worked_ns(self, top: str) -> int:
@@ -91,6 +95,7 @@ class Checkouts:
         """Drop all that is known of a checkout that was deleted or replaced."""
         self.states.pop(top, None)
         self._signatures.pop(top, None)
+        self._deleted.add(top)
         self._twinned.pop(top, None)
         shutil.rmtree(self._twin_path(top), ignore_errors=True)
         self._forget_index()
@@ -173,20 +178,22 @@ class Checkouts:
     def update_twin(self, top: str) -> None:
         """Follow a `.git` in the workspace, so that it can be brought back if the agent deletes it.
 
-        Objects never change, so they are hard links, and stay when git drops them. The rest is copied.
+        Objects never change, so they are hard links, and stay when git drops them. The rest is copied. So are
+        objects that cannot be linked, as from another disk, if there is room.
         """
         source, twin = os.path.normpath(f"{top}/.git"), self._twin_path(top)
-        known, current = self._twinned.get(top, {}), {}
+        known = self._twinned.get(top, {})
         try:
             twin.mkdir(parents=True, exist_ok=True)
-            for path, stamp in self._entries_in(source):
-                current[path] = stamp
+            current = dict(self._entries_in(source))
+            fits = sum(stamp[SIZE] for stamp in current.values()) <= originals.room_in(twin)
+            for path, stamp in current.items():
                 if _essence(stamp) != _essence(known.get(path)):
-                    self._twin_entry(source, twin, path, stamp)
+                    self._twin_entry(source, twin, path, stamp, fits)
             for path in known.keys() - current.keys():
                 if not _is_object(path) and not stat.S_ISDIR(known[path][MODE]):
                     (twin / path).unlink(missing_ok=True)
-        except OSError:  # As on another disk. A turn that deletes the `.git` then says that it is lost.
+        except OSError:  # A turn that deletes the `.git` then says that it is lost.
             shutil.rmtree(twin, ignore_errors=True)
             current = {}
         self._twinned[top] = current
@@ -199,18 +206,22 @@ class Checkouts:
                 if files.is_recordable(stamp[MODE]) and not name.endswith(".lock"):
                     yield folder.path[len(source) + 1 :] + name, stamp
 
-    def _twin_entry(self, source: str, twin: Path, path: str, stamp: Stamp) -> None:
+    def _twin_entry(self, source: str, twin: Path, path: str, stamp: Stamp, fits: bool) -> None:
         if stat.S_ISDIR(stamp[MODE]):
             (twin / path).mkdir(exist_ok=True)
             return
         with suppress(FileNotFoundError):
             os.unlink(f"{twin}/{path}")
         with suppress(FileNotFoundError):
-            if _is_object(path):
-                files.link(self._root, f"{source}/{path}", f"{twin}/{path}")
-            else:
-                content = files.chunks(self._root, f"{source}/{path}", stamp[MODE])
-                tree.write_entry(str(twin), path, stamp[MODE], content)
+            try:
+                if _is_object(path):
+                    files.link(self._root, f"{source}/{path}", f"{twin}/{path}")
+                    return
+            except OSError:
+                if not fits:
+                    raise
+            content = files.chunks(self._root, f"{source}/{path}", stamp[MODE])
+            tree.write_entry(str(twin), path, stamp[MODE], content)
 
     def _twin_path(self, top: str) -> Path:
         return self._twins / content_key(os.fsencode(top))[:16]

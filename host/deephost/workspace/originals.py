@@ -34,7 +34,7 @@ class Originals:
         self._root, self._links = root, folder / "links"
         self._links.mkdir(exist_ok=True)
         self._copies = os.open(folder / "copies", os.O_RDWR | os.O_CREAT, 0o600)
-        self._room = min(MAX_COPIED_BYTES, shutil.disk_usage(folder).free // 4)
+        self._room = room_in(folder)
         self._end = os.fstat(self._copies).st_size
         self._used = self._used_by_huge = 0
         self._link_count = max(map(int, os.listdir(self._links)), default=0)
@@ -124,6 +124,11 @@ class Originals:
         now = files.stamp_of(str(self._links), str(original[2]))
         is_intact = now and (identity(now), now[SIZE]) == (identity(stamp), stamp[SIZE])
         return self._links / str(original[2]) if is_intact else None
+
+
+def room_in(folder: Path) -> int:
+    """How many bytes may be copied there."""
+    return min(MAX_COPIED_BYTES, shutil.disk_usage(folder).free // 4)
 
 
 def _is_small_file(stamp: Stamp) -> bool:

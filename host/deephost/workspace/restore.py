@@ -21,7 +21,6 @@ from deephost.workspace import files, repository, stored, tree
 from deephost.workspace.changes import GitChange, Version
 from deephost.workspace.checkouts import checkout_at
 from deephost.workspace.files import MODE, MODIFIED_NS, SIZE, Stamp
-from deephost.workspace.git import GitError
 from deephost.workspace.masks import Masks
 from deephost.workspace.staging import Staging
 from deephost.workspace.stored import Records
@@ -121,7 +120,8 @@ class Restore:
                 with self._noting_failure(path):
                     self._place(path, swap, f"{self._staging.ready}/{number}")
         for path, swap in reversed(swaps):
-            if path not in plan.not_restored and swap.wanted and swap.wanted.is_folder:
+            was_folder = swap.now and swap.now.is_folder
+            if swap.wanted and swap.wanted.is_folder and (was_folder or path not in plan.not_restored):
                 with self._noting_failure(path):
                     tree.set_folder_mode(self._root, path, swap.wanted.mode)
         for top in later:
@@ -238,12 +238,16 @@ class Restore:
     def _restore_git(self, top: str) -> str | None:
         """Put a checkout's HEAD and index back. Returns the reason if they stay."""
         checkout, change = checkout_at(self._root, top), self._plan.git[top]
+        if checkout is None:
+            return "the repository is gone"
         try:
-            reason = repository.find_obstacle(checkout, change) if checkout else "the repository is gone"
-            if checkout and not reason:
+            for name, why in repository.restore_refs(checkout, change).items():
+                self._plan.not_restored[os.path.normpath(f"{top}/.git/{name}")] = why
+            reason = repository.find_obstacle(checkout, change)
+            if not reason:
                 repository.apply_change(checkout, change)
-        except GitError as error:
-            return str(error)
+        except OSError as error:
+            return files.reason_of(error)
         return reason
 
     def _put_back(self, paths: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -88,6 +89,8 @@ class _Planner:
                 continue
             if self._is_agents_alone(path, now, wanted, parts):
                 self._swaps[path] = Swap(now, stamp and still(stamp), wanted)
+                if now and now.unit:  # It goes as a whole, so no matter if git could not read it.
+                    self.plan.not_restored.pop(path, None)
             elif path in self._changes.uncertain:
                 self.plan.not_restored[path] = _UNCERTAIN
             elif not any(side and side.unit == REBUILDABLE for side in (expected, wanted)):
@@ -175,6 +178,7 @@ class _Planner:
         self._leave_rebuildable()
         self._leave_other_copies(lost)
         self._leave_users_repositories()
+        self._add_read_only_parents()
         for path, swap in self._swaps.items():
             for key in self._changes.aliases(swap.now.key) if swap.now and swap.now.key else ():
                 self.plan.kept.setdefault(key, []).append(path)
@@ -196,6 +200,14 @@ class _Planner:
             )
         self.plan.not_restored[path] = reason
         return False
+
+    def _add_read_only_parents(self) -> None:
+        """A folder in the plan is opened while its files come and go, and then gets its mode back."""
+        for parent in {path.rpartition("/")[0] for path in self._swaps} - self._swaps.keys() - {""}:
+            with suppress(OSError):
+                stamp = files.stamp_of(self._root, parent)
+                if stamp and stat.S_ISDIR(stamp[MODE]) and not stamp[MODE] & stat.S_IWUSR:
+                    self._swaps[parent] = Swap(Version(stamp[MODE]), still(stamp), Version(stamp[MODE]))
 
     def _will_have_parent(self, path: str) -> bool:
         parent = path.rpartition("/")[0]
@@ -220,7 +232,7 @@ class _Planner:
         unrecorded = [path for path in self._changes.left_out if not stored.is_turn_label(path)]
         is_any_gone = any(swap.now is None or swap.now.is_folder for swap in lost.values())
         is_any_gone |= any(not os.path.lexists(os.path.join(self._root, path)) for path in unrecorded)
-        overwritten_sizes = {swap.wanted.size for swap in lost.values() if swap.wanted}
+        overwritten_sizes = {swap.wanted.size for swap in lost.values() if swap.wanted} - {0}
         sources = {swap.moved_from for swap in self._swaps.values()}
         for path, swap in list(self._swaps.items()):
             if swap.now is None or swap.now.is_folder or path in sources:

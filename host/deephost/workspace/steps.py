@@ -117,6 +117,7 @@ class StepBuilder:
     def _add_change(self, path: str, borrowed: bytes | str | None, is_replaced: bool) -> None:
         stamp, after = self._baseline.snapshot.stamp_of(path), self._after[path]
         before = self._old_version(path, stamp, borrowed) if stamp else None
+        is_replaced = is_replaced and bool(before and before.unit)  # A submodule's `.git` is a plain file.
         if is_same(before, after) and not is_replaced:
             return
         if before and after and before.unit == REBUILDABLE and after.is_folder:
@@ -184,7 +185,7 @@ class StepBuilder:
         if before.unit:
             twin = self._baseline.checkouts.twin_of(os.path.dirname(path) or ".")
             if twin is None:
-                return "it could not be linked, as the runtime is stored on another disk"
+                return "it could not be linked, and there was no room for a copy of it"
             self._writer.add_folder(before.key, twin)
             return None
         original = self._baseline.held.get(path, NOT_HELD)

@@ -122,8 +122,15 @@ class Tracker:
         found = baseline.snapshot.compare_all() if is_walk else baseline.snapshot.compare_paths(scopes)
         step = Step(prefix=baseline.checkouts.prefix)
         update = Update(found, baseline.checkouts.read(found.checkouts, step) if is_walk else {})
-        agents = self._find_agents_paths(baseline, found, step, until_ns)
         gone = self._find_gone_checkouts(baseline, update) if is_walk else []
+        has_twin = any(map(baseline.checkouts.twin_of, gone))
+        for path in map(_git_path, gone):
+            found.stamps.setdefault(
+                path, baseline.snapshot.stamp_of(path)
+            )  # A gutted one may keep its stamp.
+            if has_twin:  # That takes the place of what git cannot read, its submodules' folders included.
+                step.left_out.pop(path, None)
+        agents = self._find_agents_paths(baseline, found, step, until_ns)
         if ANY_FILE in self._scopes:
             self._compare_checkouts(baseline, update.states, gone, step, until_ns)
         if "." in gone:  # Nothing can be borrowed from that repository any more.
