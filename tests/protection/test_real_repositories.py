@@ -57,6 +57,21 @@ async def test_around_a_subfolder_the_agent_has_only_a_copy_of_what_git_holds(pr
         assert (await agent.run("git status --short; cat ../README.md")).output == "Not staged.\n"
 
 
+async def test_a_commit_from_a_subfolder_keeps_submodules_and_the_users_commits_around_it(project):
+    project.git("clone", "-q", ".", "../library")
+    project.git("submodule", "add", "-q", "../library", "vendor/lib")
+    write(project.top, {"old.txt": "old"})
+    project.commit()
+    async with project.agent(workspace="src") as agent:
+        await agent.run("touch new.py")
+        write(project.top, {"README.md": "Newer.\n"})
+        project.git("rm", "-q", "old.txt")
+        project.git("commit", "-qam", "in the middle of the turn")
+        async with agent.environment.tool_call("execute"):
+            await agent.run("git add -A && git commit -qm agent")
+    assert project.git("show", "--format=%s", "--name-only").split() == ["agent", "src/new.py"]
+
+
 @pytest.mark.slow
 async def test_no_repository_is_shown_that_does_not_know_the_workspace(project):
     write(project.base, {"repo/untracked/a": "", "elsewhere/.git": f"gitdir: {project.top}/.git"})

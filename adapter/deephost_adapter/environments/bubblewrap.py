@@ -4,8 +4,8 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 from deephost.resolve.bubblewrap import INSTALL_BUBBLEWRAP, SYSTEM_FOLDERS, user_namespace_options
@@ -71,6 +71,7 @@ class BubblewrapWorkspace(ShellWorkspace):
             advice=advice + self._sandbox.advice,
         )
         self._filled_from: tuple[int, int] | None = None
+        self._index_after_tool: tuple[int, int] | None = None
 
     async def _start_machine(self) -> None:
         await self._layout.guard.prepare()
@@ -82,16 +83,30 @@ class BubblewrapWorkspace(ShellWorkspace):
         await super().begin_turn()
         await self._fill()
 
+    @asynccontextmanager
+    async def tool_call(self, name: str = "", path: object = None) -> AsyncIterator[None]:
+        # The user may commit while the model thinks, and `git commit -a` in an old copy would revert that.
+        if name == "execute" and self._index_version() != self._index_after_tool:
+            await self._fill()
+        async with super().tool_call(name, path):
+            yield
+        if name == "execute":
+            self._index_after_tool = self._index_version()
+
+    def _index_version(self) -> tuple[int, int] | None:
+        """None if there is no copy to keep up to date."""
+        if self._layout.checkout and self._layout.fill:
+            with suppress(FileNotFoundError):
+                index = os.stat(self._layout.checkout.git_dir / "index")
+                return index.st_ino, index.st_ctime_ns
+        return None
+
     async def _fill(self) -> None:
         """Bring the copy around a subfolder up to date with the index, which the user's commits change."""
-        checkout, command = self._layout.checkout, self._layout.fill
-        if checkout is None or command is None:
-            return
-        with suppress(FileNotFoundError):
-            index = os.stat(checkout.git_dir / "index")
-            if self._filled_from != (index.st_ino, index.st_ctime_ns):
-                await self._shell.aexecute(command)
-                self._filled_from = (index.st_ino, index.st_ctime_ns)
+        version = self._index_version()
+        if self._layout.fill and version != self._filled_from:
+            await self._shell.aexecute(self._layout.fill)
+            self._filled_from = version
 
 
 class _Layout:

@@ -37,10 +37,13 @@ def fill_command(checkout: Checkout, shown: Iterable[Path]) -> str:
         for path in shown
         if checkout.top in path.parents
     ]
-    listing = "git --no-optional-locks diff --name-only --no-renames --ignore-submodules -z"
+    around = f"-- . {shlex.join(others)}"
+    # A submodule is listed too, and gets an empty folder. Without one, `git commit -a` would remove it.
+    outdated = f"git --no-optional-locks diff --name-only --no-renames --ignore-submodules=dirty -z {around}"
+    left_over = f"git ls-files --others --exclude-standard -z {around}"
     return (
-        f"cd {shlex.quote(str(checkout.top))} && {listing} -- . {shlex.join(others)}"
-        " | git checkout-index --force -z --stdin"
+        f"cd {shlex.quote(str(checkout.top))} || exit; {left_over} | xargs -0 rm -f --;"
+        f" {outdated} | git checkout-index --force -z --stdin"
     )
 
 
