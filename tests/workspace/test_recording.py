@@ -45,7 +45,8 @@ async def test_a_file_that_git_holds_needs_no_copy(project, monkeypatch):
         lambda: write(project.path, dict.fromkeys(["tracked", "dos", "untracked"], "n"))
     )
     assert changes.warnings[-1] == (
-        "A rewind cannot bring back what these were: 'untracked' (there was no room for a copy of it)."
+        "A rewind cannot bring back what these were: 'untracked' "
+        "(there was no room for a copy of it, or no right to read it)."
     )
     assert project.rewind().restored == ["dos", "tracked"]
     assert (project.path / "dos").read_bytes() == b"a\r\n"

@@ -12,7 +12,7 @@ import zipfile
 import pytest
 
 from deephost import FabricError
-from deephost.workspace import originals
+from deephost.workspace import files, originals
 from deephost.workspace.restore import Restore
 from deephost.workspace.rewind import plan_files
 from tests.environments.support import write
@@ -316,6 +316,22 @@ async def test_a_read_only_folder_is_opened_for_its_files(project, monkeypatch):
     before = tree(project.path)
     await project.turn(lambda: run(project, "cd locked; chmod u+w .; echo 2 > a; echo 2 > b; chmod u-w ."))
     assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+
+
+async def test_a_move_of_an_unreadable_file_is_undone(project, monkeypatch):
+    def open_as_a_user(root, path):
+        if "private" in path:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return open_file(root, path)
+
+    open_file = files.open_file
+    monkeypatch.setattr(files, "open_file", open_as_a_user)
+    write(project.path, {"data/private": "1\n"})
+    before = tree(project.path)
+    assert (await project.turn(lambda: run(project, "mv data moved"))).warnings == []
+    after = tree(project.path)
+    assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
+    assert (project.redo().not_restored, tree(project.path)) == ({}, after)
 
 
 async def test_head_stays_if_the_user_has_committed_since(project):

@@ -109,10 +109,12 @@ class _Planner:
         """It has the key of `expected` if it is that."""
         if stat.S_ISDIR(stamp[MODE]):
             return next((side for side in (expected, wanted) if side and side.unit), Version(stamp[MODE]))
-        if stamp[SIZE] <= files.MAX_FILE_BYTES:
-            return Version(stamp[MODE], stamp[SIZE], content_key(files.read(self._root, path, stamp[MODE])))
         now = Version(stamp[MODE], stamp[SIZE], large_key(stamp))
-        return expected if expected and is_same(now, expected) else now
+        if expected and expected.is_large and is_same(now, expected):
+            return expected
+        if stamp[SIZE] > files.MAX_FILE_BYTES:
+            return now
+        return Version(stamp[MODE], stamp[SIZE], content_key(files.read(self._root, path, stamp[MODE])))
 
     def _is_agents_alone(
         self, path: str, now: Version | None, wanted: Version | None, parts: list[Change]

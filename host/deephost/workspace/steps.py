@@ -32,7 +32,7 @@ MAX_PATCH_BYTES = 128 << 20
 _MAX_RENAMED_BYTES = 256 << 10
 """A larger file that was moved is in the patch as a rename, which needs no content."""
 _BATCH_BYTES = 64 << 20
-_NO_COPY = "there was no room for a copy of it"
+_NO_COPY = "there was no room for a copy of it, or no right to read it"
 
 
 class StepBuilder:
@@ -84,9 +84,18 @@ class StepBuilder:
             if place == GIT or not key:
                 content = self._read_now(path, stamp)
                 key = UNKNOWN if content is None else content_key(content)
+            if key == UNKNOWN and identity(stamp) in self._never_read:
+                key = large_key(stamp)  # Like a large file, it can be moved back unread.
             version = Version(stamp[MODE], stamp[SIZE], key)
         self._arrived[identity(stamp)] = version
         return version
+
+    @cached_property
+    def _never_read(self) -> set[tuple[int, int]]:
+        """The identities of the files that have left their paths, and whose content was never seen."""
+        gone = (path for path, stamp in self._update.found.stamps.items() if stamp is None)
+        unread = (path for path in gone if not self._baseline.held.get(path, NOT_HELD)[1])
+        return {identity(stamp) for stamp in map(self._baseline.snapshot.stamp_of, unread) if stamp}
 
     def _batches(self, paths: Collection[str]) -> Iterator[list[str]]:
         """Few enough at a time that what git holds of them fits in memory."""
@@ -204,7 +213,7 @@ class StepBuilder:
         return None
 
     def _keep_link(self, link: Path, before: Version) -> bool:
-        if before.is_large:
+        if before.is_large and os.access(link, os.R_OK):
             self._writer.add_file(before.key, link)
             return True
         try:
