@@ -190,12 +190,16 @@ async def test_the_workspaces_env_files_are_hidden_as_they_come_and_change(
     assert await fabric.read_file(config, runtime.runtime_id, path=".env") == b"STRIPE_KEY=[redacted]\n"
 
 
-async def test_an_env_file_that_a_command_makes_is_hidden_at_once(fabric, config, model, workspace):
-    config["environment"]["provider"] = "shell"
+@pytest.mark.parametrize("provider", ["shell", pytest.param("b3os", marks=pytest.mark.slow)])
+async def test_an_env_file_that_a_command_makes_is_hidden_at_once(
+    fabric, config, model, workspace, tmp_path, provider
+):
+    config["environment"]["provider"] = provider
     (workspace / "vault").write_text(TOKEN)
-    model.will(call("execute", command="mkdir a; echo API_KEY=$(cat vault) | tee a/.env"))
-    async with fabric.start_runtime(config) as runtime:
-        events = [event async for event in runtime.stream(input="go")]
+    model.will(call("execute", command="mkdir a; echo API_KEY=$(cat vault) | tee a/.env; sleep 1.5"))
+    with using_provider(provider, tmp_path):
+        async with fabric.start_runtime(config) as runtime:
+            events = [event async for event in runtime.stream(input="go")]
     assert "API_KEY=[redacted]" in model.requests[1].last and TOKEN not in str(events)
 
 

@@ -98,6 +98,16 @@ async def test_an_ignored_file_that_the_agent_writes_is_served(fabric, config, e
     assert await fabric.read_file(elsewhere("b"), name="n", path="results.csv") == b"1,2\n"
 
 
+async def test_an_env_files_secret_is_hidden_on_the_next_machine_too(fabric, config, elsewhere, model):
+    model.will(call("execute", command="echo API_KEY=q8Zr2LmX$((6*7))vB7nT4kWc9Y > .env"), "Done.")
+    await fabric.run(config, name="n", input="Go.")
+    model.will(call("execute", command="cut -d= -f2 .env"), "Done.")
+    await fabric.run(elsewhere("b"), name="n", input="Go.")
+    assert model.requests[-1].last.startswith("[redacted]")
+    assert await fabric.read_file(elsewhere("c"), name="n", path=".env") == b"API_KEY=[redacted]\n"
+    assert "q8Zr2LmX42" not in str(await fabric.read_runtime(elsewhere("c"), name="n"))
+
+
 async def test_ignored_files_in_a_copy_of_the_last_release_are_sent_and_not_deleted(
     fabric, config, elsewhere, tmp_path
 ):

@@ -53,7 +53,7 @@ class Redactor:
     ) -> None:
         """`secrets` may have been through JSON. `refresh` asks `source` for more."""
         self.has_hidden = False
-        self._source = source
+        self._sources = [source] if source else []
         self._secrets: dict[str, Secret] = {}
         self._spellings: dict[str, Secret] = {}
         self._conversation: Redactor | None = None
@@ -99,12 +99,17 @@ class Redactor:
         if self._conversation:
             self._conversation.add(_in_conversation(secrets))
 
+    def add_source(self, source: SecretSource) -> None:
+        """Have `refresh` ask this one too."""
+        if source not in self._sources:
+            self._sources.append(source)
+
     def refresh(self, text: str = "") -> "Redactor":
         """Learn the secrets of env files that are new or changed. `text` is what will be redacted next."""
-        if self._source is None:
+        if not self._sources:
             return self
         with self._refreshing:
-            found = self._source(text)
+            found = {value: secret for source in self._sources for value, secret in source(text).items()}
             written = json.dumps(list(self._model_calls.values()), default=str) if found else ""
             self.add(
                 {

@@ -6,7 +6,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from deephost_config.text import decode_text
 # Each refresh looks at this many folders, the nearest to the top first, and lists this much of one that changed.
 WATCHED_FOLDERS = 200
 _WATCHED_ENTRIES = 2000
-_MAX_FILE_BYTES = 1 << 20
+MAX_ENV_FILE_BYTES = 1 << 20
 # A folder that changed this recently may change again without a new time.
 _CLOCK_TICK_NS = 50_000_000
 
@@ -65,6 +65,10 @@ class WorkspaceSecrets:
             found |= self._read_changed_files()
         return found
 
+    def in_copy(self, text: str, read_env_files: Callable[[], Mapping[str, bytes]]) -> dict[str, Secret]:
+        """The same for a remote copy of the workspace, which is read only for an unknown secret."""
+        return self._learn(read_env_files()) if self._assigns_unknown_secret(text) else {}
+
     def _walk(self, list_folder: Callable[[str], _Listing]) -> Iterator[_Listing]:
         """Each folder's listing, breadth first."""
         folders = deque([self._workspace])
@@ -84,9 +88,12 @@ class WorkspaceSecrets:
         return listing
 
     def _read_changed_files(self) -> dict[str, Secret]:
+        return self._learn({path: _read(path) for path in self._files})
+
+    def _learn(self, files: Mapping[str, bytes]) -> dict[str, Secret]:
+        """The secrets in those of these files that have changed."""
         found: dict[str, Secret] = {}
-        for path in self._files:
-            content = _read(path)
+        for path, content in files.items():
             if content == self._contents.get(path, b""):
                 continue
             self._contents[path] = content
@@ -116,6 +123,11 @@ class WorkspaceSecrets:
         return bool(unknown)
 
 
+def is_env_file(relative_path: str) -> bool:
+    *folders, name = relative_path.split("/")
+    return bool(_ENV_FILE.fullmatch(name)) and _SKIPPED.isdisjoint(folders)
+
+
 def _list(folder: str, max_entries: int | None = None) -> _Listing:
     modified_ns = os.stat(folder).st_mtime_ns
     is_settled = time.time_ns() - modified_ns > _CLOCK_TICK_NS
@@ -135,7 +147,7 @@ def _read(path: str) -> bytes:
     with suppress(OSError):
         if stat.S_ISREG(os.stat(path).st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(_MAX_FILE_BYTES) or b""
+                return file.read(MAX_ENV_FILE_BYTES) or b""
     return b""
 
 

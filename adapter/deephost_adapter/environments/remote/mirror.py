@@ -8,6 +8,7 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
+from deephost.resolve.workspace_secrets import MAX_ENV_FILE_BYTES, is_env_file
 from deephost.workspace.hidden import Hidden
 from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, place, scan, signature
 from deephost_adapter.environments.protection.guard import Guard
@@ -88,6 +89,18 @@ class Mirror:
         if len(warnings) > MAX_WARNINGS:
             warnings[MAX_WARNINGS:] = [f"{len(warnings) - MAX_WARNINGS} more changes were not copied back."]
         return warnings
+
+    def read_env_files(self) -> dict[str, bytes]:
+        """The env files as they are in the sandbox now. Nothing is copied back."""
+        paths = list(filter(is_env_file, self._remote.scan().files))
+        contents = {}
+        if paths:
+            with self._remote.download(paths) as archive:
+                for member in archive:
+                    file = archive.extractfile(member) if member.isreg() else None
+                    if file:
+                        contents[member.name] = file.read(MAX_ENV_FILE_BYTES)
+        return contents
 
     def _comes_back(self, path: str) -> bool:
         # A hook or a config planted in .git would run on this machine with the user's next git command.

@@ -6,12 +6,15 @@ import tarfile
 import threading
 import zlib
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from deepagents.backends.protocol import ExecuteResponse
 
+from deephost.resolve.redactor import Redactor, Secret
+from deephost.resolve.workspace_secrets import WorkspaceSecrets
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 from deephost_adapter.environments.commands.machine import SandboxLost
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
@@ -49,6 +52,25 @@ class MirroredWorkspace(ShellWorkspace):
         self._warnings: list[str] = []
         # A cancelled turn's transfer may still be running when the next one starts.
         self._lock = threading.Lock()
+        environment = spec.plan.config.environment
+        self._secrets = WorkspaceSecrets(spec.workspace, environment.secrets, environment.not_secrets)
+
+    def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
+        super().record_turn(turn_folder, halt, redactor)
+        redactor.add_source(self._secrets_in_sandbox)
+
+    def _secrets_in_sandbox(self, text: str) -> dict[str, Secret]:
+        """A command may have made an env file, which is not here until the turn ends."""
+        return self._secrets.in_copy(text, self._read_env_files) if self._may_have_changed else {}
+
+    def _read_env_files(self) -> dict[str, bytes]:
+        files: dict[str, bytes] = {}
+        with suppress(SandboxLost):
+            self._transfer(
+                "The sandbox's env files were not read",
+                lambda: files.update(self._sandbox.mirror.read_env_files()),
+            )
+        return files
 
     async def begin_turn(self) -> None:
         await super().begin_turn()
