@@ -70,6 +70,18 @@ async def test_the_agent_can_commit_branch_stash_rebase_and_keep_repositories_of
     assert project.git("log", "--format=%s", "main..topic").split() == ["two", "moved"]
 
 
+async def test_the_agent_is_told_the_way_back_from_a_checkout_that_met_a_protected_file(project):
+    project.script(".git/hooks/pre-push", "exec pre-commit hook-impl --config=.pre-commit-config.yaml")
+    for text in ("old", "new"):
+        write(project.top, {".pre-commit-config.yaml": text})
+        project.commit()
+    async with project.agent() as agent:
+        told = (await agent.run("git checkout -q HEAD~")).output
+        assert "`git add` it" in told and ".git/config" not in told
+        assert (await agent.run("git add .pre-commit-config.yaml && git checkout main")).exit_code == 0
+    assert project.git("status", "--short", "-uno") == ""
+
+
 @pytest.mark.parametrize("file", ["agent.json", "my [own] agent.json"])
 async def test_the_agent_can_stash_and_clean_beside_an_untracked_config(project, file):
     (project.top / ".deephost").mkdir()

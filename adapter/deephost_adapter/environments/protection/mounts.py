@@ -26,6 +26,10 @@ from deephost_adapter.environments.protection.guard import HOW_TO_LIFT, Guard
 
 _REFUSED = re.compile(r"^.*(Read-only file system|Device or resource busy|EROFS|EBUSY).*$", re.I | re.M)
 _MOST_EXPLAINED = 5
+_AFTER_CHECKOUT = (
+    "Git left that file as it was, so it shows as changed. Do not commit it. "
+    "To go back to where you were, `git add` it first."
+)
 # While a process runs, the whole tree is searched for at most this share of the time.
 _SEARCH_SHARE = 0.05
 
@@ -91,11 +95,12 @@ class MountGuard(Guard):
         named = [
             f"{os.path.relpath(path, self.places[0])} is read-only, because {self._protection.reasons[path]}."
             for path in self._protection.read_only
-            if os.path.basename(path) in said
+            if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w-])", said)
         ]
         if not named:
             return None
-        return " ".join([*sorted(named, key=len)[:_MOST_EXPLAINED], HOW_TO_LIFT])
+        advice = [_AFTER_CHECKOUT] if "unable to unlink old" in said else []
+        return " ".join([*sorted(named, key=len)[:_MOST_EXPLAINED], HOW_TO_LIFT, *advice])
 
     def _start_afresh(self) -> None:
         with self._lock:
