@@ -7,7 +7,7 @@ from benchmarks.replicas.evidence import answer_to, file_of, note_of
 from benchmarks.replicas.faults import CRASH, PAUSES
 from benchmarks.replicas.playing import REPLICAS
 from deephost.postgres.database import POOL_SIZE
-from deephost.postgres.presence import LEASE_SECONDS
+from deephost.postgres.heartbeat import LEASE_SECONDS
 
 TAKEOVER_SECONDS = 30
 MOST_CONNECTIONS = REPLICAS * (POOL_SIZE + 1)

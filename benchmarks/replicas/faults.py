@@ -7,7 +7,7 @@ import time
 
 from benchmarks.replicas.evidence import Fault
 from benchmarks.replicas.model import BEFORE_TOOL, STEPS
-from deephost.postgres.presence import LEASE_SECONDS
+from deephost.postgres.heartbeat import LEASE_SECONDS
 
 KILLS = {"server killed": False, "machine killed": True}
 PAUSES = {"server paused": False, "machine paused": True}

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from deephost import early_interrupt as _early_interrupt  # noqa: F401
 from deephost.fabric import Fabric
-from deephost.runtime.openai_stream import OpenAIInvokeStream
 from deephost.runtime.runtime import Runtime, RuntimeStatus
-from deephost.runtime.stream import InvokeStream
+from deephost.runtime.streams.invoke import InvokeStream
+from deephost.runtime.streams.openai import OpenAIInvokeStream
+from deephost.system import early_interrupt as _early_interrupt  # noqa: F401
 from deephost.types.content import Attachment
 from deephost.types.errors import (
     FabricCapabilityError,
@@ -90,9 +90,9 @@ from deephost_config.schema import config_schema
 from deephost_config.telemetry import TelemetryConfig, TelemetryProviderConfig
 
 if TYPE_CHECKING:
-    from deephost.frontends.batch.batch import Batch
-    from deephost.frontends.batch.results import TaskResult
-    from deephost.frontends.batch.summary import BatchSummary
+    from deephost.batch.batch import Batch
+    from deephost.batch.results import TaskResult
+    from deephost.batch.summary import BatchSummary
 
 __all__ = [
     "AdapterInfo",
@@ -189,7 +189,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _BATCH_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"deephost.frontends.batch.{_BATCH_MODULES[name]}"), name)
+        return getattr(import_module(f"deephost.batch.{_BATCH_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_BATCH_MODULES]

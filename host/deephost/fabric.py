@@ -8,10 +8,10 @@ from deephost import sdk
 from deephost_config.loader import ConfigSource, PathLike
 
 if TYPE_CHECKING:
-    from deephost.frontends.batch.batch import Batch
-    from deephost.frontends.batch.job import EngineName
-    from deephost.frontends.batch.scorer import Scorer
-    from deephost.frontends.batch.tasks import TaskSource
+    from deephost.batch.batch import Batch
+    from deephost.batch.job import EngineName
+    from deephost.batch.scorer import Scorer
+    from deephost.batch.tasks import TaskSource
 
 
 class Fabric(sdk.Fabric):
@@ -40,8 +40,8 @@ class Fabric(sdk.Fabric):
         `tasks` is a JSON Lines file or an iterable of mappings. With `out`, results are appended to that
         file too, and the tasks that it already has a score for are skipped. See docs/batches.md.
         """
-        from deephost.frontends.batch.batch import Batch
-        from deephost.frontends.batch.job import Job
+        from deephost.batch.batch import Batch
+        from deephost.batch.job import Job
 
         job = Job(
             self.plan(config, base_dir=base_dir),

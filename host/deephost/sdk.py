@@ -3,16 +3,16 @@
 Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is for front ends alone, and is not public.
 """
 
-from deephost.process.residents import resident_templates
+from deephost.process.templates.resident_client import resident_templates
 from deephost.resolve.mcp import mcp_env_files
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
-from deephost.resolve.redactor import Redactor
-from deephost.resolve.secret_values import secrets_typed_in
-from deephost.resolve.secrets import redactor_for
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.resolve.redaction.values import secrets_typed_in
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.runtime import Runtime
-from deephost.runtime.screen import InputScreen
+from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_runtimes
 
 __all__ = [

@@ -11,9 +11,9 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from deephost.resolve.redactor import RedactedStream, Redactor
-from deephost.resolve.secret_values import secrets_among, secrets_of, secrets_typed_in
-from deephost.resolve.workspace_secrets import WATCHED_FOLDERS, WorkspaceSecrets
+from deephost.resolve.redaction.env_files import WATCHED_FOLDERS, WorkspaceSecrets
+from deephost.resolve.redaction.redactor import RedactedStream, Redactor
+from deephost.resolve.redaction.values import secrets_among, secrets_of, secrets_typed_in
 from tests.environments.support import using_provider
 from tests.support.configs import KEY, tool_results
 from tests.support.model_server import call

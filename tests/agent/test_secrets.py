@@ -6,8 +6,8 @@ import pytest
 
 from deephost import FabricConfigError
 from deephost.resolve.plan import make_plan
-from deephost.resolve.redactor import Redactor
-from deephost.resolve.secrets import find_secrets
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.sources import find_secrets
 from tests.environments.support import MODEL
 from tests.support.configs import KEY, tool_results
 from tests.support.model_server import call

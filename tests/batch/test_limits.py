@@ -5,7 +5,7 @@ import time
 import pytest
 
 from deephost import FabricConfigError
-from deephost.frontends.batch import limits
+from deephost.batch import limits
 from tests.batch.support import by_id, numbered, obey, rewards_of
 from tests.support.model_server import Reply
 

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from deephost import FabricError, TextEvent
-from deephost.runtime.events import TurnEvents
-from deephost_adapter.agent.halting import cancellable
+from deephost.runtime.streams.events import TurnEvents
+from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.turn import RunningTurn, Scope, acting
 from tests.support.model_server import Reply, call, hang
 

@@ -6,7 +6,7 @@ from deephost import TextEvent
 from deephost.process import wire
 from deephost.process.channel import Channel
 from deephost.process.host import Outbox
-from deephost.runtime.events import EventBuffer
+from deephost.runtime.streams.events import EventBuffer
 from tests.support.configs import deepagents
 from tests.support.model_server import Reply, call, hang
 

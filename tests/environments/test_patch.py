@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.workspace import tree
 from deephost_adapter.environments import open_environment
 from tests.environments.support import STATE, spec_for, write

@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from deephost import FabricConfigError
-from deephost.runtime.functions import read_functions
+from deephost.runtime.host.functions import read_functions
 
 
 class Seat(enum.Enum):

@@ -14,9 +14,9 @@ import pytest
 
 from deephost import FabricError
 from deephost.frontends.cli import main
-from deephost.process import meeting
-from deephost.process.freshness import LoadedCode
-from deephost.process.inheritance import can_be_compared, inheritance, private_settings
+from deephost.process.templates import peer_auth
+from deephost.process.templates.freshness import LoadedCode
+from deephost.process.templates.inheritance import can_be_compared, inheritance, private_settings
 from deephost.sdk import resident_templates
 from tests.lifecycle import resident_caller
 from tests.support.configs import KEY
@@ -145,7 +145,7 @@ def test_no_change_of_rights_or_limits_goes_unseen(change):
             try:
                 settings = private_settings()
                 resident_caller.CHANGES.get(change, lambda: None)()
-                os._exit(meeting.is_equal(theirs) and private_settings() == settings)
+                os._exit(peer_auth.is_equal(theirs) and private_settings() == settings)
             finally:
                 os._exit(2)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == (change == "nothing")

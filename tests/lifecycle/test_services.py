@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from deephost import FabricError
-from deephost.background import in_background
 from deephost.runtime.jobs import Job, JobQueue
+from deephost.system.event_loop import in_background
 from tests.support.configs import deepagents, stdio_server, tool_results
 from tests.support.model_server import call, hang
 from tests.support.waiting import is_running, until

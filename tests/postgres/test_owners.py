@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deephost import FabricError
-from deephost.clock import lease_clock
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import POOL_SIZE
-from deephost.postgres.presence import LEASE_SECONDS
+from deephost.postgres.heartbeat import LEASE_SECONDS
 from deephost.store import store_for
 from deephost.store.postgres import leases, owner
 from deephost.store.postgres.rows import put_lines
 from deephost.store.protocol import NewRuntime
+from deephost.system.clock import lease_clock
 from tests.store.support import add_turns, caller, error_of, raised, texts
 from tests.support.model_server import call
 from tests.support.waiting import until

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cluster import PASSWORD
-from deephost.postgres.connecting import Address
+from deephost.postgres.connection import Address
 from deephost.postgres.database import Database
 from deephost.store.postgres import tables
 from tests.store import fixture

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from deephost.store import store_for
-from deephost.store.postgres import checkpoints, scanning
+from deephost.store.postgres import checkpoints, scanner
 from deephost.store.postgres.copies import KEPT_SECONDS
 from deephost.store.protocol import NewRuntime
 from deephost.workspace import files
@@ -350,7 +350,7 @@ def test_what_stays_behind_is_kept_until_another_machine_writes_it(fabric, confi
 
     really_open = files.open_file
     monkeypatch.setattr(files, "open_file", open_file)
-    monkeypatch.setattr(scanning, "MAX_FILE_BYTES", 5)
+    monkeypatch.setattr(scanner, "MAX_FILE_BYTES", 5)
     here, there = (store_for(fabric.plan(each)) for each in (config, elsewhere("b")))
     (created := here.create(NewRuntime("agent"))).release()
     runtime_id = created.runtime_id

@@ -280,5 +280,5 @@ def test_a_server_whose_store_cannot_work_does_not_start(cluster, tmp_path, caps
 
 
 def test_a_server_without_a_store_loads_no_driver():
-    code = "import sys, deephost.frontends.server.serving; sys.exit('psycopg' in sys.modules)"
+    code = "import sys, deephost.frontends.server.startup; sys.exit('psycopg' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

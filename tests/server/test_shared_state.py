@@ -7,7 +7,7 @@ import pytest
 from deephost import FabricError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
-from deephost.frontends.server.state.postgres.copying import copy_server_state
+from deephost.frontends.server.state.postgres.migration import copy_server_state
 from deephost.frontends.server.state.postgres.state import PostgresState
 from deephost.frontends.server.state.protocol import Elsewhere
 from deephost.frontends.server.state.records import Frame, Thread, ThreadQuery

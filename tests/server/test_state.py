@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from deephost.frontends.server.errors import Refusal
-from deephost.frontends.server.running.scheduler import Scheduler
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.state import PostgresState
 from deephost.frontends.server.state.records import Frame, Order, Run, Thread, ThreadQuery
 from deephost.frontends.server.users import Visitors
+from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.postgres.database import database_at
 
 LIMITS = Limits(queued_runs_per_thread=2, event_bytes_per_run=20_000, event_bytes=30_000)

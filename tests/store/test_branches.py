@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from deephost.postgres.database import database_at
-from deephost.store.postgres.importing import import_runtimes
+from deephost.store.postgres.migration import import_runtimes
 from deephost.store.protocol import NewRuntime
 from deephost.store.record import FORMAT_VERSION
 from tests.store import fixture
@@ -131,7 +131,7 @@ def test_a_branch_that_a_snapshot_skips_comes_back(store):
 
 
 DYING = """
-    from deephost.store.folder import branches
+    from deephost.store.workdir import branches
     async with fabric.start_runtime(config, name="n") as runtime:
         Owner = type(runtime._session.stored)
         real = {0}

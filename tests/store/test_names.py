@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from deephost.runtime import owning
+from deephost.runtime.storage import acquire
 from tests.store.support import error_of, texts
 from tests.support.configs import KEY
 from tests.support.waiting import until
@@ -39,8 +39,8 @@ async def test_a_name_resumes_or_creates_and_labels_find_it(fabric, config, mode
 
 
 async def test_a_start_waits_for_a_runtime_that_is_open_elsewhere(fabric, config, model, monkeypatch):
-    tries, try_once = [], owning.open_runtime
-    monkeypatch.setattr(owning, "open_runtime", lambda *args: tries.append(1) or try_once(*args))
+    tries, try_once = [], acquire.open_runtime
+    monkeypatch.setattr(acquire, "open_runtime", lambda *args: tries.append(1) or try_once(*args))
     async with fabric.start_runtime(config, name="n") as runtime:
         error = await error_of(fabric.start_runtime(config, name="n", wait_seconds=0.1))
         assert error.code == "runtime_locked"

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from deephost.types.errors import error_for
-from deephost.workspace.restore import Restore
+from deephost.workspace.undo.restore import Restore
 from tests.store.support import caller, error_of, texts
 from tests.support.configs import deepagents
 from tests.support.model_server import call, hang
@@ -95,7 +95,7 @@ async def test_a_rewind_to_a_pause_lets_it_be_decided_otherwise(fabric, config, 
 
 
 DYING = """
-    from deephost.workspace.restore import Restore
+    from deephost.workspace.undo.restore import Restore
     async with fabric.start_runtime(config, name="n") as runtime:
         Owner = type(runtime._session.stored)
         real = {0}

@@ -11,7 +11,7 @@ PROBE = """
 import asyncio, importlib, json, pathlib, sys, psutil
 from deephost import FabricConfig
 from deephost.types.reports import RunPlan
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 import deephost_adapter.adapter
 from deephost_adapter.telemetry import open_observers
 

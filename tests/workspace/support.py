@@ -5,11 +5,11 @@ import os
 import stat
 import uuid
 
-from deephost.workspace.jobs import JobSighting
 from deephost.workspace.patch import patch_of
-from deephost.workspace.restore import Restore
-from deephost.workspace.rewind import plan_files
-from deephost.workspace.tracker import Secrets, settle
+from deephost.workspace.record.jobs import JobSighting
+from deephost.workspace.record.tracker import Secrets, settle
+from deephost.workspace.undo.plan import plan_files
+from deephost.workspace.undo.restore import Restore
 from deephost_adapter.environments.recorder import ChangeRecorder
 from tests.environments.support import spec_for
 from tests.support.programs import git

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from deephost.workspace.hunks import hunks
+from deephost.workspace.diff import hunks
 from deephost.workspace.ignores import Ignores
 from tests.environments.support import write
 from tests.support.programs import git

@@ -18,9 +18,10 @@ from pathlib import Path
 import pytest
 
 from deephost import FabricError
-from deephost.workspace import files, originals, steps
+from deephost.workspace import files
 from deephost.workspace.patch import patch_of
-from deephost.workspace.tracker import settle
+from deephost.workspace.record import originals, steps
+from deephost.workspace.record.tracker import settle
 from tests.environments.support import write
 from tests.support.programs import git
 from tests.workspace.support import Project, tree

@@ -9,9 +9,10 @@ import zipfile
 
 import pytest
 
-from deephost.workspace import files, originals, steps
-from deephost.workspace.jobs import JobSighting
-from deephost.workspace.tracker import Secrets, settle
+from deephost.workspace import files
+from deephost.workspace.record import originals, steps
+from deephost.workspace.record.jobs import JobSighting
+from deephost.workspace.record.tracker import Secrets, settle
 from tests.environments.support import write
 from tests.support.programs import git
 from tests.workspace.support import tree

@@ -12,9 +12,10 @@ import zipfile
 import pytest
 
 from deephost import FabricError
-from deephost.workspace import files, originals
-from deephost.workspace.restore import Restore
-from deephost.workspace.rewind import plan_files
+from deephost.workspace import files
+from deephost.workspace.record import originals
+from deephost.workspace.undo.plan import plan_files
+from deephost.workspace.undo.restore import Restore
 from tests.environments.support import write
 from tests.support.programs import git
 from tests.workspace.support import tree

@@ -11,8 +11,8 @@ from deephost.types.errors import StorageError
 from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.models.build import Model
-from deephost_adapter.models.sending.content import takes
-from deephost_adapter.models.sending.edits import unanswered
+from deephost_adapter.models.requests.content import takes
+from deephost_adapter.models.requests.edits import unanswered
 
 
 def with_attached_text(messages: Sequence[AnyMessage]) -> list[AnyMessage]:

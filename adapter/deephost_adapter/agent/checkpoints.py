@@ -16,10 +16,15 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from deephost.process.wire import Start
 from deephost.store.errors import storing
-from deephost.store.folder.checkpoints import CHECKPOINTS_FILE, LAST_ROWS_QUERY, cursor_at, verify_checkpoints
-from deephost.store.folder.files import sync_paths
+from deephost.store.workdir.checkpoints import (
+    CHECKPOINTS_FILE,
+    LAST_ROWS_QUERY,
+    cursor_at,
+    verify_checkpoints,
+)
+from deephost.system.files import sync_paths
 from deephost.types.stored import Cursor
-from deephost_adapter.agent.shedding import SHED
+from deephost_adapter.agent.pruning import SHED
 
 _COMPRESSED = "+zlib"
 

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from deephost.resolve.skills import find_skills
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.guards import Guards
-from deephost_adapter.agent.shedding import Shed
+from deephost_adapter.agent.pruning import Shed
 from deephost_adapter.agent.subagents import deferred
 from deephost_adapter.agent.toolbox import Toolbox
 from deephost_adapter.compat.stack import Graph, Middleware

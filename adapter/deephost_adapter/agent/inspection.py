@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from deephost.process.wire import Inspect, Inspected
 from deephost.resolve.checks import checks_for_error
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith
 from deephost_adapter.agent.toolbox import Toolbox, open_toolbox

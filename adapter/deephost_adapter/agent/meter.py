@@ -12,7 +12,7 @@ from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from deephost.resolve.redactor import RedactedStream
+from deephost.resolve.redaction.redactor import RedactedStream
 from deephost.types.events import ReasoningEvent, RetryEvent, TextEvent, UsageEvent
 from deephost.types.results import Call, RunUsage
 from deephost_adapter.agent.failures import TurnFailure

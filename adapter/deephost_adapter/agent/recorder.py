@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.recording import Discarded, Prompt, Recording, Thread, pack
 from deephost_adapter.agent.history import as_mapping
 from deephost_adapter.models.chat_reply import without_tokens

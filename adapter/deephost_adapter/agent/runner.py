@@ -13,9 +13,9 @@ from langgraph.types import Command, StreamMode
 
 from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, Start, Turn
-from deephost.resolve.redactor import Redactor
-from deephost.resolve.secret_values import secrets_in_fields
-from deephost.store.blobs import read_blob
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.values import secrets_in_fields
+from deephost.store.workdir.blobs import read_blob
 from deephost.types.errors import StorageError
 from deephost.types.events import TodosEvent
 from deephost.types.results import CommandResult, ErrorInfo

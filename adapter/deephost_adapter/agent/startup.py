@@ -10,7 +10,7 @@ import langsmith
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.skills import check_skills, find_skills, skill_paths
 from deephost.resolve.tools import check_tools
 from deephost.types.reports import RunPlan, raise_failures

@@ -9,14 +9,14 @@ from langchain_core.runnables import RunnableConfig
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.store.errors import unreadable
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.results import Todo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.history import History, closing_messages
-from deephost_adapter.agent.shedding import shed_in, shedding
+from deephost_adapter.agent.pruning import shed_in, shedding
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.compat.state import summarized_count
 

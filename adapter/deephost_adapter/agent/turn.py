@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 
 from deephost.process.adapter import Halt, Sink
 from deephost.process.wire import Turn
-from deephost.resolve.redactor import REDACTED, Redactor
+from deephost.resolve.redaction.redactor import REDACTED, Redactor
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent, ToolProgressEvent, WarningEvent
 from deephost.types.recording import MAIN

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from deephost.process import wire
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
 from deephost.types.reports import RunPlan

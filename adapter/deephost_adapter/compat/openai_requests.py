@@ -12,7 +12,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from deephost_adapter.compat.built_in_tools import built_in_key
 from deephost_adapter.models.cache_marks import add_cache_marks
-from deephost_adapter.models.sending.marks import OPAQUE
+from deephost_adapter.models.requests.marks import OPAQUE
 from deephost_config.providers import Api
 
 

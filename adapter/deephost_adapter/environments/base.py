@@ -11,7 +11,7 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
 from deephost.process.wire import QuestionKind
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, ErrorInfo
 

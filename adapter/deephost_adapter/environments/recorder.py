@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from deephost.types.results import ArtifactRef
-from deephost.workspace import files, stored
-from deephost.workspace.changes import IGNORED, Changes
+from deephost.workspace import files
 from deephost.workspace.hidden import Hidden
-from deephost.workspace.jobs import JobSighting
 from deephost.workspace.patch import make_patch, status_lines
-from deephost.workspace.tracker import ANY_FILE, HEARTBEAT_SECONDS, Secrets, Tracker
+from deephost.workspace.record import stored
+from deephost.workspace.record.changes import IGNORED, Changes
+from deephost.workspace.record.jobs import JobSighting
+from deephost.workspace.record.tracker import ANY_FILE, HEARTBEAT_SECONDS, Secrets, Tracker
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
-from deephost.resolve.redactor import Redactor
-from deephost.workspace.tracker import Secrets
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.workspace.record.tracker import Secrets
 from deephost_adapter.environments.base import TurnChanges
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder

@@ -13,10 +13,10 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from deephost.background import in_own_thread
 from deephost.resolve.code import describe_fault
+from deephost.system.event_loop import in_own_thread
+from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import TurnFailure
-from deephost_adapter.agent.halting import cancellable
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat.stack import JUMPS, Middleware
 from deephost_adapter.environments.base import Environment

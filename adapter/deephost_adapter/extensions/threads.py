@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from deephost.background import call_on, in_own_thread
+from deephost.system.event_loop import call_on, in_own_thread
 
 
 async def wrap_in_thread(

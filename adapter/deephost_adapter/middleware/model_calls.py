@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from deephost.types.results import new_id
 from deephost_adapter.agent.failures import ModelFailure
-from deephost_adapter.agent.shedding import shed_in
+from deephost_adapter.agent.pruning import shed_in
 from deephost_adapter.agent.turn import acting, current_scope
 from deephost_adapter.middleware.handlers import ModelHandler
 from deephost_adapter.middleware.replies import UnusableReply, check_reply

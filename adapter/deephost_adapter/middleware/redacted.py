@@ -7,7 +7,7 @@ from deepagents.backends.protocol import BackendProtocol
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 
-from deephost.resolve.redactor import REDACTED, Redactor
+from deephost.resolve.redaction.redactor import REDACTED, Redactor
 from deephost_adapter.agent.turn import HID_A_SECRET, current_scope
 from deephost_adapter.environments.workspace import READING_TOOLS
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult

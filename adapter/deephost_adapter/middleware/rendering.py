@@ -15,9 +15,9 @@ from deephost_adapter.middleware.handlers import ModelHandler
 from deephost_adapter.models.budget import Budget, estimate_prompt
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.errors import Overflow
-from deephost_adapter.models.sending.render import render
-from deephost_adapter.models.sending.schemas import with_plain_schema
-from deephost_adapter.models.sending.search import Attempt
+from deephost_adapter.models.requests.render import render
+from deephost_adapter.models.requests.schemas import with_plain_schema
+from deephost_adapter.models.requests.search import Attempt
 from deephost_config.providers import IMAGES, Form
 
 _COMMON_FORM = Form(media=(*IMAGES, "application/pdf"))

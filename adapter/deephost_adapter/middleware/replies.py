@@ -9,7 +9,7 @@ from langchain.agents.middleware import ModelResponse
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 
-from deephost.resolve.redactor import REDACTED, Redactor
+from deephost.resolve.redaction.redactor import REDACTED, Redactor
 from deephost_adapter.agent.turn import Scope
 from deephost_adapter.models.call_ids import make_call_ids_unique
 from deephost_adapter.models.chat_reply import without_tokens

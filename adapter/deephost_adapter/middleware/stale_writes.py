@@ -9,7 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, ToolCall
 
 from deephost_adapter.agent.history import since_last_reply
-from deephost_adapter.agent.shedding import shed_in
+from deephost_adapter.agent.pruning import shed_in
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.environments.files.seen import (
     FILE_VERSIONS,

@@ -20,7 +20,7 @@ from deephost_adapter.middleware.handlers import ModelHandler
 from deephost_adapter.models.budget import Budget, estimate_prompt, estimate_tokens, reported_scale
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.errors import OVERFLOW_ADVICE, Overflow
-from deephost_adapter.models.sending.edits import unanswered
+from deephost_adapter.models.requests.edits import unanswered
 from deephost_adapter.models.summarizer import summarize
 
 _FULL_SHARE = 0.85

@@ -9,12 +9,12 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from deephost.resolve.redactor import REDACTED
+from deephost.resolve.redaction.redactor import REDACTED
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.events import ToolEndEvent, ToolStartEvent
 from deephost.types.results import Call, ErrorInfo
+from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
-from deephost_adapter.agent.halting import cancellable
 from deephost_adapter.agent.remote_tasks import remote_outage
 from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, preview
 from deephost_adapter.environments.base import Environment

@@ -14,8 +14,8 @@ from langchain_core.language_models import BaseChatModel
 from deephost.types.errors import error_for, root_cause
 from deephost_adapter.models.clients import BUILDERS, NO_KEY
 from deephost_adapter.models.profiles import Profile, profile_for
+from deephost_adapter.models.requests.endpoint import Endpoint
 from deephost_adapter.models.scripted import ScriptedModel
-from deephost_adapter.models.sending.endpoint import Endpoint
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api
 from deephost_config.script import load_script

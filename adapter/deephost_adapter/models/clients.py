@@ -8,7 +8,7 @@ from typing import Any
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 
-from deephost.resolve.credentials import looks_secret
+from deephost.resolve.redaction.credentials import looks_secret
 from deephost_config.models import ModelConfig
 
 NO_KEY = "none"

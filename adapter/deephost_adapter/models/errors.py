@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError, ModelError, ModelInvalidRequestError
 
-from deephost.resolve.credentials import without_credentials
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.credentials import without_credentials
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost_adapter.agent.failures import Fault, ModelFailure
 from deephost_adapter.models.statuses import is_transient, status_of

@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage
 from langgraph.errors import GraphBubbleUp
 
 from deephost.types.events import TextEvent
+from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
-from deephost_adapter.agent.halting import cancellable
 from deephost_adapter.agent.turn import Scope, acting, current_scope
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.endings import REFUSED, ending_of, providers_word, refusal_of

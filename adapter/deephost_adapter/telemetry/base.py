@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost.types.results import ArtifactRef, ErrorInfo, Status, TelemetryRef
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import LiteralString, TypeVar
 
-from deephost.postgres.connecting import ANSWER_SECONDS, Address, Connection, LostRace
-from deephost.postgres.presence import Presence
+from deephost.postgres.connection import ANSWER_SECONDS, Address, Connection, LostRace
+from deephost.postgres.heartbeat import Presence
 from deephost.postgres.schema import migrate
 from deephost.types.errors import StorageError
 

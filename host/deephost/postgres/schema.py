@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import LiteralString
 
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.types.errors import error_for
 
 _MIGRATING = int.from_bytes(b"deephost")

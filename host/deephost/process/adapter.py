@@ -16,7 +16,7 @@ from deephost.process.wire import (
     Start,
     Turn,
 )
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.events import StreamEvent
 from deephost.types.results import ErrorInfo, Message
 from deephost.types.stored import Cursor

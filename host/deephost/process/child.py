@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from deephost.process.inheritance import inheritance
-from deephost.resolve.credentials import looks_secret
+from deephost.process.templates.inheritance import inheritance
+from deephost.resolve.redaction.credentials import looks_secret
 
 _BOOT = (
     "import gc; gc.disable(); import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "

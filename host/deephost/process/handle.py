@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from deephost.owned import own
 from deephost.process import wire
 from deephost.process.channel import Channel
 from deephost.process.child import Child, current_folder
-from deephost.process.launcher import start_keeper, start_method
-from deephost.resolve.redactor import Redactor
-from deephost.resolve.secrets import find_secrets, redactor_for
+from deephost.process.templates.launcher import start_keeper, start_method
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.sources import find_secrets, redactor_for
+from deephost.system.descriptors import own
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
 

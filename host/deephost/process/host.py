@@ -10,13 +10,13 @@ import sys
 from contextlib import AsyncExitStack, suppress
 from typing import Any, cast
 
-from deephost.clock import lease_clock
 from deephost.process import wire
 from deephost.process.adapter import ADAPTER_MODULE, Adapter, Agent, Halt, HaltReason
 from deephost.process.channel import Channel
 from deephost.process.countdown import Countdown
 from deephost.process.hostlog import set_up_logging
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.system.clock import lease_clock
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for, root_cause
 from deephost.types.events import StreamEvent, WarningEvent

@@ -8,7 +8,7 @@ import time
 import warnings
 from contextlib import suppress
 
-from deephost.resolve.redactor import RedactedStream, Redactor
+from deephost.resolve.redaction.redactor import RedactedStream, Redactor
 
 _MAX_FILE = 16 * 1024 * 1024
 _TAIL_LENGTH = 2000

@@ -23,8 +23,8 @@ import psutil
 
 from deephost.process.host import serve
 from deephost.process.hostlog import HostLog
-from deephost.resolve.redactor import Redactor, Secret
-from deephost.resolve.workspace_secrets import WorkspaceSecrets
+from deephost.resolve.redaction.env_files import WorkspaceSecrets
+from deephost.resolve.redaction.redactor import Redactor, Secret
 
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

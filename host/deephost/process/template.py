@@ -10,10 +10,10 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from deephost.process.forker import REQUEST_SIZE, Forker
 from deephost.process.keeper import keep, run_and_exit
-from deephost.process.meeting import peer_pid
-from deephost.process.resident import reside
+from deephost.process.templates.forker import REQUEST_SIZE, Forker
+from deephost.process.templates.peer_auth import peer_pid
+from deephost.process.templates.resident_server import reside
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from deephost.resolve.models import check_models
 from deephost.resolve.permissions import check_permissions
 from deephost.resolve.prompts import check_memory
 from deephost.resolve.protection.trust import check_trust
-from deephost.resolve.secrets import check_secrets
+from deephost.resolve.redaction.sources import check_secrets
 from deephost.resolve.skills import check_skills
 from deephost.resolve.store import check_store
 from deephost.resolve.telemetry import check_telemetry

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from deephost.background import in_own_thread
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.signatures import Signature
+from deephost.system.event_loop import in_own_thread
 from deephost.types.errors import root_cause
 from deephost.types.inputs import MAX_INPUT_BYTES
 from deephost.types.tools import ToolAnswer

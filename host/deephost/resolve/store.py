@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from deephost.resolve.credentials import credentials_in
 from deephost.resolve.packages import check_package
+from deephost.resolve.redaction.credentials import credentials_in
 from deephost.types.errors import install_extra
 from deephost.types.reports import DoctorCheck, RunPlan, raise_failures
 from deephost_config.variables import all_variables_in, expand_variables, variable_fault, variables_in

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from deephost.resolve.credentials import without_credentials
 from deephost.resolve.packages import check_package
+from deephost.resolve.redaction.credentials import without_credentials
 from deephost.types.errors import install_extra
 from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.relay import RelayConfig

@@ -3,7 +3,7 @@
 import math
 
 from deephost.process import wire
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import FabricCapabilityError, error_for
 from deephost.types.reports import RunPlan
 from deephost_config.sandboxes import ShellSettings

@@ -11,8 +11,8 @@ from deephost.resolve.plan import make_plan
 from deephost.resolve.protection.trust import TRUST_CHECK
 from deephost.resolve.store import STORE_KEY, unreadable_url
 from deephost.resolve.tools import check_tools
-from deephost.runtime.connection import await_reply, features_of, start_seconds
-from deephost.runtime.functions import Tools, read_functions
+from deephost.runtime.host.connection import await_reply, features_of, start_seconds
+from deephost.runtime.host.functions import Tools, read_functions
 from deephost.store import database_for
 from deephost.types.reports import CheckStatus, DoctorCheck, DoctorReport, RunPlan
 from deephost.types.tools import ToolSpec
@@ -86,7 +86,7 @@ def _examine_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
         return unreadable_url()
     if not (live and database):
         return None
-    from deephost.store.postgres.examining import examine_database
+    from deephost.store.postgres.health import examine_database
 
     return examine_database(database)
 

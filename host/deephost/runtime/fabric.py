@@ -4,23 +4,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from deephost.background import in_background
-from deephost.blocking import run_blocking
 from deephost.resolve.checks import run_checks
 from deephost.resolve.plan import make_plan
-from deephost.runtime.attachments import AttachmentSource
 from deephost.runtime.doctor import examine, report_of
-from deephost.runtime.functions import Tools, read_functions
-from deephost.runtime.gate import CallersGate
 from deephost.runtime.history import read_history
-from deephost.runtime.questions import NetworkHandler, QuestionHandlers
-from deephost.runtime.results import lifecycle_event
+from deephost.runtime.host.functions import Tools, read_functions
+from deephost.runtime.host.gate import CallersGate
+from deephost.runtime.host.questions import NetworkHandler, QuestionHandlers
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.session import Session
 from deephost.runtime.starting import Starting
-from deephost.runtime.stored import StoredRuntimes
-from deephost.runtime.turns import refuse_unsupported
-from deephost.store.opening import Opening
+from deephost.runtime.storage.catalog import StoredRuntimes
+from deephost.runtime.turn.attachments import AttachmentSource
+from deephost.runtime.turn.request import refuse_unsupported
+from deephost.runtime.turn.results import lifecycle_event
+from deephost.store.open_request import Opening
+from deephost.system.blocking import run_blocking
+from deephost.system.event_loop import in_background
 from deephost.types.errors import error_for
 from deephost.types.gate import ModelGate
 from deephost.types.inputs import input_text

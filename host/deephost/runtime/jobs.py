@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
-from deephost.background import background_loop, call_on, wait_until_done
+from deephost.system.event_loop import background_loop, call_on, wait_until_done
 
 T = TypeVar("T")
 

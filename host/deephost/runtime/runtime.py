@@ -12,17 +12,17 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 
-from deephost.background import background_loop, call_on, wait_until_done
 from deephost.process import wire
-from deephost.runtime.attachments import AttachmentSource
 from deephost.runtime.commands import make_command
-from deephost.runtime.events import TurnEvents
-from deephost.runtime.handing import Handover
 from deephost.runtime.jobs import Job, JobQueue
-from deephost.runtime.openai_stream import OpenAIInvokeStream
 from deephost.runtime.session import Session
-from deephost.runtime.stream import InvokeStream
-from deephost.runtime.turns import Decisions, QueuedTurn, TurnRequest
+from deephost.runtime.storage.handover import Handover
+from deephost.runtime.streams.events import TurnEvents
+from deephost.runtime.streams.invoke import InvokeStream
+from deephost.runtime.streams.openai import OpenAIInvokeStream
+from deephost.runtime.turn.attachments import AttachmentSource
+from deephost.runtime.turn.request import Decisions, QueuedTurn, TurnRequest
+from deephost.system.event_loop import background_loop, call_on, wait_until_done
 from deephost.types.chat_completions import Completion
 from deephost.types.content import UserMessage
 from deephost.types.errors import FabricCapabilityError, error_for

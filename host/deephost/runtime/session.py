@@ -7,29 +7,29 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from deephost.blocking import finish_in_thread
 from deephost.process import wire
 from deephost.resolve.checks import run_checks
-from deephost.resolve.redactor import Redactor
-from deephost.resolve.secrets import redactor_for
-from deephost.runtime.budgets import already_spent
-from deephost.runtime.connection import HostConnection
-from deephost.runtime.decisions import check_decisions, check_site, describe, site_of
-from deephost.runtime.functions import Functions
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.runtime.host.connection import HostConnection
+from deephost.runtime.host.functions import Functions
+from deephost.runtime.host.questions import QuestionHandlers
 from deephost.runtime.jobs import Job
-from deephost.runtime.owning import own_runtime
-from deephost.runtime.patches import patch_of_owned
-from deephost.runtime.questions import QuestionHandlers
-from deephost.runtime.repeats import find_first, receipt_for, repeat_result
-from deephost.runtime.results import make_result
-from deephost.runtime.rewinds import describe_finished, finish_rewind, plan_rewind, record_leftovers
-from deephost.runtime.steering import not_yet_in
-from deephost.runtime.turns import QueuedTurn
+from deephost.runtime.storage.acquire import own_runtime
+from deephost.runtime.storage.patches import patch_of_owned
+from deephost.runtime.storage.rewinds import describe_finished, finish_rewind, plan_rewind, record_leftovers
+from deephost.runtime.turn.budgets import already_spent
+from deephost.runtime.turn.decisions import check_decisions, check_site, describe, site_of
+from deephost.runtime.turn.idempotency import find_first, receipt_for, repeat_result
+from deephost.runtime.turn.request import QueuedTurn
+from deephost.runtime.turn.results import make_result
+from deephost.runtime.turn.steering import not_yet_in
 from deephost.store.errors import describe_left_behind, not_stored
 from deephost.store.journal import Entry, Journal
-from deephost.store.opening import Opening
+from deephost.store.open_request import Opening
 from deephost.store.protocol import OwnedRuntime
-from deephost.store.reading import relative_to
+from deephost.store.transcripts import relative_to
+from deephost.system.blocking import finish_in_thread
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for
 from deephost.types.gate import ModelGate
@@ -38,7 +38,7 @@ from deephost.types.patch import Patch
 from deephost.types.reports import RunPlan, raise_failures, resolve_environ
 from deephost.types.results import Approval, CommandResult, ErrorInfo, Message, RunResult
 from deephost.types.stored import Cursor, RewindResult
-from deephost.workspace.markers import JOBS_AT_WORK, TOOL_AT_WORK, has_baseline, is_marked
+from deephost.workspace.record.markers import JOBS_AT_WORK, TOOL_AT_WORK, has_baseline, is_marked
 from deephost_config.errors import FabricError
 
 _UNFINISHED = "The turn has no recorded end: its caller died, or could not store it."

@@ -12,7 +12,7 @@ from deephost.types.reports import RunPlan
 
 if TYPE_CHECKING:
     from deephost.postgres.database import Database
-    from deephost.store.postgres.importing import Outcome
+    from deephost.store.postgres.migration import Outcome
 
 
 def store_for(plan: RunPlan) -> Store:
@@ -37,6 +37,6 @@ def database_for(plan: RunPlan) -> "Database | None":
 
 
 def import_runtimes(database: "Database", artifacts: Path) -> "Iterator[tuple[str, Outcome, list[str]]]":
-    from deephost.store.postgres import importing
+    from deephost.store.postgres import migration
 
-    return importing.import_runtimes(database, artifacts)
+    return migration.import_runtimes(database, artifacts)

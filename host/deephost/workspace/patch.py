@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from deephost.types.patch import FileStatus, Patch
-from deephost.workspace import stored
-from deephost.workspace.changes import IGNORED, UNKNOWN, Change, Changes, Version, is_same
+from deephost.workspace.diff import hunks, merge
 from deephost.workspace.files import TooLarge, printable
-from deephost.workspace.hunks import hunks, merge
-from deephost.workspace.masks import has_mask
-from deephost.workspace.stored import Records
+from deephost.workspace.record import stored
+from deephost.workspace.record.changes import IGNORED, UNKNOWN, Change, Changes, Version, is_same
+from deephost.workspace.record.masks import has_mask
+from deephost.workspace.record.stored import Records
 
 _NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\\x7f-\xff]')
 # A line of a binary patch starts with a letter for how many bytes it holds.

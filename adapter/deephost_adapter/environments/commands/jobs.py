@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from deephost.workspace import files
-from deephost.workspace.jobs import JobSighting
+from deephost.workspace.record.jobs import JobSighting
 
 _MAX_SCRIPT_BYTES = 256 << 10
 

@@ -3,7 +3,7 @@
 import base64
 import codecs
 
-from deephost.resolve.redactor import RedactedStream
+from deephost.resolve.redaction.redactor import RedactedStream
 from deephost_adapter.agent.turn import Scope, current_scope
 from deephost_adapter.environments.guest.runner import MAX_PROGRESS_BYTES
 

@@ -15,7 +15,7 @@ from deephost.types.environ import expanded_env
 from deephost.types.errors import error_for
 from deephost.workspace.git import Checkout
 from deephost.workspace.hidden import DEFAULT_ARTIFACTS
-from deephost.workspace.jobs import JobSighting
+from deephost.workspace.record.jobs import JobSighting
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 from deephost_adapter.environments.commands.jobs import find_jobs

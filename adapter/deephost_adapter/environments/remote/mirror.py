@@ -8,7 +8,7 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
-from deephost.resolve.workspace_secrets import MAX_ENV_FILE_BYTES, is_env_file
+from deephost.resolve.redaction.env_files import MAX_ENV_FILE_BYTES, is_env_file
 from deephost.workspace.hidden import Hidden
 from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, place, scan, signature
 from deephost_adapter.environments.protection.guard import Guard

@@ -13,8 +13,8 @@ from typing import Any
 
 from deepagents.backends.protocol import ExecuteResponse
 
-from deephost.resolve.redactor import Redactor, Secret
-from deephost.resolve.workspace_secrets import WorkspaceSecrets
+from deephost.resolve.redaction.env_files import WorkspaceSecrets
+from deephost.resolve.redaction.redactor import Redactor, Secret
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 from deephost_adapter.environments.commands.machine import SandboxLost
 from deephost_adapter.environments.commands.workspace import ShellWorkspace

@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from deephost.resolve.credentials import without_credentials
+from deephost.resolve.redaction.credentials import without_credentials
 from deephost.resolve.telemetry import otlp_variable
 from deephost_adapter.telemetry.native.delivery import Delivery
 from deephost_adapter.telemetry.native.gen_ai import GEN_AI

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 
 
 @dataclass

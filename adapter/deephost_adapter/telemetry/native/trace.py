@@ -8,7 +8,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.telemetry.base import ObservedTurn

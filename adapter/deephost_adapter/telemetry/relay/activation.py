@@ -9,7 +9,7 @@ from typing import Any
 
 from nemo_relay import guardrails, plugin
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import error_for
 from deephost_adapter.telemetry.base import as_warning
 from deephost_adapter.telemetry.relay.settings import RelaySettings, with_headers_expanded

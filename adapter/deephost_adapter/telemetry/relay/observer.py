@@ -10,7 +10,7 @@ from typing import Any
 import nemo_relay
 from nemo_relay.integrations.deepagents import NemoRelayDeepAgentsCallbackHandler
 
-from deephost.resolve.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import error_for, root_cause
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, TelemetryRef

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from deephost import FabricError, early_interrupt
+from deephost import FabricError
 from deephost.frontends.cli.commands import PLAIN, Commands
 from deephost.frontends.cli.errors import CommandError, ExitCode, report
+from deephost.system import early_interrupt
 
 app = typer.Typer(
     cls=Commands,

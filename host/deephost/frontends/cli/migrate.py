@@ -61,7 +61,7 @@ def migrate(
 
 def _copy_threads(folder: Path, database: "Database") -> None:
     try:
-        from deephost.frontends.server.state.postgres.copying import copy_server_state
+        from deephost.frontends.server.state.postgres.migration import copy_server_state
     except ImportError:
         raise CommandError(f"{folder} holds a server's threads. {install_extra('serve')}") from None
     copied = copy_server_state(folder, database)

@@ -57,7 +57,7 @@ def serve(
     """Serve agents to LangGraph and OpenAI clients."""
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise CommandError(f"The server needs FastAPI and uvicorn. {install_extra('serve')}")
-    from deephost.frontends.server import serving
+    from deephost.frontends.server import startup
 
     loaded = [load_agent(config, env_file=env_file) for config in configs]
     key = os.environ.get("DEEPHOST_API_KEY")
@@ -83,4 +83,4 @@ def serve(
             f"-H 'content-type: application/json' -d {shlex.quote(body)}"
         )
 
-    serving.serve(loaded, settings, announce)
+    startup.serve(loaded, settings, announce)

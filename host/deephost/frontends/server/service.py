@@ -16,11 +16,11 @@ from starlette.types import Receive, Scope, Send
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import Refusal, invalid, not_found, unsupported
 from deephost.frontends.server.inputs import screened
-from deephost.frontends.server.running.scheduler import Scheduler
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.protocol import ServerState
 from deephost.frontends.server.state.records import Order, Run, Thread
 from deephost.frontends.server.users import User
+from deephost.frontends.server.workers.scheduler import Scheduler
 
 
 @dataclass(frozen=True)

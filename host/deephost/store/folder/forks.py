@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from deephost.store.folder.branches import add_saved, require_saved
-from deephost.store.folder.checkpoints import CHECKPOINTS_FILE, copy_checkpoints
 from deephost.store.folder.journal_file import JournalFile
-from deephost.store.folder.layout import RuntimeFolder
-from deephost.store.forking import ForkPoint
+from deephost.store.fork import ForkPoint
 from deephost.store.journal import Entry, Rewind
+from deephost.store.workdir.branches import add_saved, require_saved
+from deephost.store.workdir.checkpoints import CHECKPOINTS_FILE, copy_checkpoints
+from deephost.store.workdir.layout import RuntimeFolder
 
 
 def copy_runtime(source: RuntimeFolder, at_turn: int | None, target: Path, thread_id: str) -> list[Entry]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from deephost.store.folder.journal_file import JournalFile
-from deephost.store.folder.layout import RECORD_FILE, RuntimeFolder
 from deephost.store.folder.summaries import Stamp, journal_stamp, read_json, read_summary, write_summary
 from deephost.store.protocol import Query
-from deephost.store.reading import Summary
 from deephost.store.record import RUNTIME_ID, RuntimeRecord
+from deephost.store.transcripts import Summary
+from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder
 from deephost.types.stored import RuntimeInfo
 from deephost.workspace import tree
 from deephost.workspace.files import MODE, SIZE

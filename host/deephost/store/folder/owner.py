@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from deephost.store.blobs import BLOBS_FOLDER
 from deephost.store.errors import storing
-from deephost.store.folder.branches import prepare_switch, switch_branch
-from deephost.store.folder.files import replace_file, sync_paths, try_lock
 from deephost.store.folder.journal_file import JOURNAL_FILE, JournalFile
-from deephost.store.folder.layout import RECORD_FILE, RuntimeFolder
 from deephost.store.folder.summaries import journal_stamp, write_summary
 from deephost.store.journal import Line, Rewind
-from deephost.store.reading import Summary
 from deephost.store.record import FORMAT_VERSION, RuntimeRecord
+from deephost.store.transcripts import Summary
+from deephost.store.workdir.blobs import BLOBS_FOLDER
+from deephost.store.workdir.branches import prepare_switch, switch_branch
+from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder
+from deephost.system.files import replace_file, sync_paths, try_lock
 from deephost.types.errors import StorageError
 
 _HOST_END_SECONDS = 10

@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
-from deephost.store.blobs import read_blob
 from deephost.store.errors import locked, storing
 from deephost.store.folder.forks import copy_runtime
 from deephost.store.folder.journal_file import JOURNAL_FILE, JournalFile
-from deephost.store.folder.layout import RECORD_FILE, RuntimeFolder, temporary_folder
 from deephost.store.folder.listing import describe, list_runtimes
 from deephost.store.folder.owner import OwnedFolder
 from deephost.store.journal import Line
 from deephost.store.labels import changed_labels
 from deephost.store.protocol import NewRuntime, Query
-from deephost.store.reading import Summary, transcript_of
 from deephost.store.record import RUNTIME_ID, RuntimeRecord, id_for
+from deephost.store.transcripts import Summary, transcript_of
+from deephost.store.workdir.blobs import read_blob
+from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder, temporary_folder
 from deephost.types.errors import error_for
 from deephost.types.stored import RuntimeInfo, Transcript
 from deephost.workspace.artifacts import make_artifacts_folder

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from deephost.store.folder.journal_file import JOURNAL_FILE
-from deephost.store.reading import Summary
+from deephost.store.transcripts import Summary
 
 _SUMMARY_FILE = "summary.json"
 

@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.store.folder.checkpoints import (
+from deephost.store.workdir.checkpoints import (
     CHECKPOINTS_FILE,
     LAST_ROWS_QUERY,
     hold_last_write,

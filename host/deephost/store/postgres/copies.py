@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from deephost.postgres.database import Database
-from deephost.store.folder.files import try_lock
-from deephost.store.folder.layout import RuntimeFolder, temporary_folder
 from deephost.store.postgres.files import drop_unused
 from deephost.store.record import RUNTIME_ID
+from deephost.store.workdir.layout import RuntimeFolder, temporary_folder
+from deephost.system.files import try_lock
 from deephost.workspace.artifacts import make_artifacts_folder
 from deephost.workspace.copies import remove_folder
 from deephost_config.errors import FabricError

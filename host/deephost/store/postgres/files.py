@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.types.errors import StorageError
 
 PIECE_BYTES = 4 << 20

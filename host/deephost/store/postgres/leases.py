@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from deephost.clock import lease_clock
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.postgres.presence import IS_HELD, LEASE_END, LEASE_SECONDS, Member
+from deephost.postgres.heartbeat import IS_HELD, LEASE_END, LEASE_SECONDS, Member
 from deephost.store.errors import locked
 from deephost.store.postgres.rows import summary_values
-from deephost.store.reading import Summary
+from deephost.store.transcripts import Summary
+from deephost.system.clock import lease_clock
 from deephost.types.errors import StorageError
 
 _REQUESTS = "deephost_runtime_wanted"

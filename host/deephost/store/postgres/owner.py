@@ -10,22 +10,22 @@ from typing import IO
 import psutil
 
 from deephost.postgres.database import Database
-from deephost.postgres.presence import LEASE_SECONDS
-from deephost.store.blobs import BLOBS_FOLDER
+from deephost.postgres.heartbeat import LEASE_SECONDS
 from deephost.store.errors import storing
-from deephost.store.folder.branches import prepare_switch, switch_branch
-from deephost.store.folder.checkpoints import cursor_at, marks_of, verify_checkpoints
-from deephost.store.folder.layout import RuntimeFolder
 from deephost.store.journal import Line, Rewind
 from deephost.store.postgres import checkpoints, files
 from deephost.store.postgres.copies import discard
-from deephost.store.postgres.filling import Agreement, Label, checksum_of, fetch_files, take_over_copy
 from deephost.store.postgres.leases import Lease
+from deephost.store.postgres.pull import Agreement, Label, checksum_of, fetch_files, take_over_copy
+from deephost.store.postgres.push import Sender
 from deephost.store.postgres.rows import Row, put_lines, raise_format, text_of
-from deephost.store.postgres.scanning import KEPT, WORKSPACE, Scanner, area_of, areas_in
-from deephost.store.postgres.sending import Sender
-from deephost.store.reading import Summary
+from deephost.store.postgres.scanner import KEPT, WORKSPACE, Scanner, area_of, areas_in
 from deephost.store.record import FORMAT_VERSION
+from deephost.store.transcripts import Summary
+from deephost.store.workdir.blobs import BLOBS_FOLDER
+from deephost.store.workdir.branches import prepare_switch, switch_branch
+from deephost.store.workdir.checkpoints import cursor_at, marks_of, verify_checkpoints
+from deephost.store.workdir.layout import RuntimeFolder
 from deephost.types.errors import StorageError
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from deephost.postgres.connecting import Connection
-from deephost.postgres.presence import IS_HELD
+from deephost.postgres.connection import Connection
+from deephost.postgres.heartbeat import IS_HELD
 from deephost.store.errors import locked, unreadable
 from deephost.store.journal import Journal, Line, decode_line, encode_line
-from deephost.store.reading import Summary
 from deephost.store.record import FORMAT_VERSION, RuntimeRecord
+from deephost.store.transcripts import Summary
 
 COLUMNS = f"key, runtime_id, record, summary, last_used_at, version, {IS_HELD}"
 SIZE = """(

@@ -8,13 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.store.blobs import blob_path, read_blob
 from deephost.store.errors import locked, storing
-from deephost.store.folder.branches import add_saved, require_saved, saved_path
-from deephost.store.folder.checkpoints import marks_of
-from deephost.store.forking import ForkPoint
+from deephost.store.fork import ForkPoint
 from deephost.store.journal import Line, Route
 from deephost.store.labels import changed_labels
 from deephost.store.postgres import checkpoints, files, leases, rows, tables
@@ -24,8 +21,11 @@ from deephost.store.postgres.leases import Lease
 from deephost.store.postgres.owner import OwnedRow, delete_runtime
 from deephost.store.postgres.rows import Row
 from deephost.store.protocol import NewRuntime, Query
-from deephost.store.reading import Summary, transcript_of
 from deephost.store.record import RUNTIME_ID, RuntimeRecord, id_for
+from deephost.store.transcripts import Summary, transcript_of
+from deephost.store.workdir.blobs import blob_path, read_blob
+from deephost.store.workdir.branches import add_saved, require_saved, saved_path
+from deephost.store.workdir.checkpoints import marks_of
 from deephost.types.errors import error_for
 from deephost.types.stored import RuntimeInfo, Transcript
 from deephost_config.errors import FabricError

@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, Collection
 from deephost import FabricError
 from deephost.frontends.server.errors import Refusal, encode
 from deephost.frontends.server.graph_api.states import States
-from deephost.frontends.server.running.narrators import ending_of
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run, Thread
+from deephost.frontends.server.workers.stream_encoders import ending_of
 
 _ALWAYS_SENT = ("metadata", "rewind", "error", "end")
 

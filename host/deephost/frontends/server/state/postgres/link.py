@@ -13,9 +13,9 @@ from deephost.frontends.server.errors import Refusal
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.postgres.schema import require_tables
 from deephost.frontends.server.state.postgres.tables import PostgresTables
-from deephost.postgres.connecting import Connection
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import POOL_SIZE, Database
-from deephost.postgres.presence import LEASE_END, Member
+from deephost.postgres.heartbeat import LEASE_END, Member
 from deephost.types.errors import StorageError
 
 T = TypeVar("T")

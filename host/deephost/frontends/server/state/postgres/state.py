@@ -13,7 +13,7 @@ from deephost.frontends.server.state.base import StateInTables
 from deephost.frontends.server.state.postgres import batches
 from deephost.frontends.server.state.postgres.events import Readers, Writer
 from deephost.frontends.server.state.postgres.link import Link, Notice, notify, until_stored
-from deephost.frontends.server.state.postgres.placing import Head, Placing
+from deephost.frontends.server.state.postgres.placement import Head, Placing
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.frontends.server.state.records import Claim, Frame, Order, Run, Signal
 from deephost.postgres.database import Database

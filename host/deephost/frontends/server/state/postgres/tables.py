@@ -8,12 +8,12 @@ from typing import Any
 
 from deephost.frontends.server.errors import encode
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.postgres.placing import NOBODY, Head, Placing, Replica
+from deephost.frontends.server.state.postgres.placement import NOBODY, Head, Placing, Replica
 from deephost.frontends.server.state.protocol import Elsewhere
 from deephost.frontends.server.state.records import Claim, Order, Run, Signal, Thread, ThreadQuery
 from deephost.frontends.server.state.tables import Columns, Row, Tables
-from deephost.postgres.connecting import Connection
-from deephost.postgres.presence import IS_HELD
+from deephost.postgres.connection import Connection
+from deephost.postgres.heartbeat import IS_HELD
 
 _ESCAPE = re.compile(r"\\(u000[01]|\\)")
 _WITHOUT_NUL = {"u0000": r"\u0001\u0001", "u0001": r"\u0001\u0002", "\\": "\\\\"}

@@ -1,0 +1,173 @@
+"""One model at one endpoint: sends it requests, and learns from what it refuses."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from langchain.agents.middleware import ModelResponse
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langgraph.errors import GraphBubbleUp
+
+from deephost.resolve.redaction.redactor import Redactor
+from deephost_adapter.agent.failures import TurnFailure
+from deephost_adapter.models.endings import BAD_CALL, REFUSED, ending_of
+from deephost_adapter.models.errors import classify, is_bad_call, words_of
+from deephost_adapter.models.requests.edits import Edit, History
+from deephost_adapter.models.requests.marks import MARK, Mark, key_of, mark_of
+from deephost_adapter.models.requests.remedies import BY_NAME, Reform
+from deephost_adapter.models.requests.render import render
+from deephost_adapter.models.requests.search import Attempt, Outcome, Refusal, Search
+from deephost_config.models import ModelConfig
+from deephost_config.providers import Api, Form, form_of
+
+_PROFILE_FLAGS = {
+    "image/": "image_inputs",
+    "audio/": "audio_inputs",
+    "video/": "video_inputs",
+    "application/": "pdf_inputs",
+}
+
+
+Call = Callable[[Attempt], Awaitable[ModelResponse[Any]]]
+
+
+class Endpoint:
+    def __init__(self, role: str, config: ModelConfig, chat: BaseChatModel, api: Api | None) -> None:
+        self._role, self._config, self._chat, self._api = role, config, chat, api
+        address = f"{config.provider} {config.endpoint} {api} {config.model}"
+        self.origin = hashlib.sha256(address.encode()).hexdigest()[:12]
+        self.form = _within_profile(form_of(config.traits, config.endpoint, config.model, api), chat)
+        self._known: set[str] = set()
+        self._edits: dict[str, list[Edit]] = {}
+        self._unstored: list[dict[str, list[str]]] = []  # Learned from replies that are in no history yet.
+
+    async def send(
+        self,
+        history: History,
+        call: Call,
+        warn: Callable[[str], None],
+        redactor: Redactor,
+        wants_call: bool = False,
+        may_probe: bool = True,
+    ) -> ModelResponse[Any]:
+        """Sends a request, and marks the reply as this endpoint's. Raises if no form of the request is taken."""
+        history = self.edited(history)
+        prepare = partial(self._attempt, wants_call)
+        search = Search(prepare(history, self.form), prepare, partial(self._outcome, call, redactor))
+        attempt, response = await search.run(may_probe)
+        reply = cast(AIMessage, response.result[0])
+        if ending_of(reply) not in REFUSED:
+            self._accept(attempt, search.first_words, reply, warn)
+        return response
+
+    async def ask(
+        self, prompt: str, warn: Callable[[str], None], redactor: Redactor, may_probe: bool = False
+    ) -> AIMessage:
+        """Makes a call with no history and no tools."""
+
+        async def call(attempt: Attempt) -> ModelResponse[Any]:
+            return ModelResponse([await self._chat.ainvoke(attempt.rendered.messages, **attempt.settings)])
+
+        response = await self.send([HumanMessage(prompt)], call, warn, redactor, may_probe=may_probe)
+        return cast(AIMessage, response.result[0])
+
+    def warning_of_tools(self, count: int) -> str | None:
+        if not (most := self.form.max_tools) or count <= most:
+            return None
+        return (
+            f"The model is offered {count} tools, and OpenAI and many servers like it take at most {most}. "
+            "Choose among them with tools.enabled or tools.blocked."
+        )
+
+    def edited(self, history: History) -> list[AnyMessage]:
+        """The history without what this endpoint has refused, in this process or an earlier one."""
+        for message in history:
+            if (mark := mark_of(message, self.origin)) and "remedies" in mark:
+                self._learn(stored := mark["remedies"])
+                self._unstored = [learned for learned in self._unstored if not _within(learned, stored)]
+        return [self._with_edits(message) for message in history] if self._edits else list(history)
+
+    def _with_edits(self, message: AnyMessage) -> AnyMessage:
+        for edit in self._edits.get(key_of(message), ()):
+            message = edit.change(message)
+        return message
+
+    def _learn(self, remedies: dict[str, list[str]]) -> None:
+        for name, keys in remedies.items():
+            remedy = BY_NAME.get(name)
+            if isinstance(remedy, Reform) and name not in self._known:
+                self.form = remedy.change(self.form)
+            elif isinstance(remedy, Edit):
+                for key in keys:
+                    if remedy not in (edits := self._edits.setdefault(key, [])):
+                        edits.append(remedy)
+            self._known.add(name)
+
+    def _attempt(self, wants_call: bool, history: History, form: Form) -> Attempt:
+        settings: dict[str, Any] = dict(self._config.traits.cache_arguments) if form.cache_marks else {}
+        if self._api:
+            settings["fields"] = dict.fromkeys(form.without)
+            if self._config.max_tokens:
+                settings["fields"]["max_completion_tokens"] = form.max_tokens_field
+        return Attempt(
+            render(history, form, self.origin), wants_call and form.forced_choice, settings, form, history
+        )
+
+    async def _outcome(self, call: Call, redactor: Redactor, attempt: Attempt) -> Outcome:
+        """Makes one request. Raises an error that no other form of it could mend, such as a rate limit."""
+        try:
+            return await call(attempt)
+        except (TurnFailure, GraphBubbleUp):
+            raise
+        except Exception as error:
+            words = redactor.text(words_of(error))
+            if is_bad_call(error):  # The fault is in the reply, so the request was taken.
+                ending = {"finish_reason": BAD_CALL, "finish_message": words}
+                return ModelResponse([AIMessage("", response_metadata=ending)])
+            failure = classify(error, self._role, self._config, redactor).error
+            status = failure.metadata.get("status_code")
+            if failure.code == "context_overflow":
+                return Refusal(error, words[:2000], "size")
+            if failure.code == "model_refused":
+                return Refusal(error, words[:2000], "content")
+            if failure.code == "model_rejected" and status in (None, 400, 415, 422):
+                return Refusal(error, words[:2000], "unknown")
+            if failure.code == "model_rejected" or status == 500:
+                return Refusal(error, words[:2000], "unrelated")
+            raise
+
+    def _accept(
+        self, attempt: Attempt, refused_with: str, reply: AIMessage, warn: Callable[[str], None]
+    ) -> None:
+        model = f"The model {self._config.model!r}"
+        mark = reply.additional_kwargs[MARK] = Mark(origin=self.origin)
+        if remedies := [BY_NAME[name] for name in attempt.remedies]:
+            if any(r.name not in self._known or (isinstance(r, Edit) and r.loses_content) for r in remedies):
+                how = ", and ".join(remedy.how for remedy in remedies)
+                warn(f"{model} refused a request ({refused_with:.200}). It was sent again {how}.")
+            self._learn(attempt.remedies)
+            self._unstored.append(attempt.remedies)
+        for unstored in self._unstored:  # The reply that it was learned from may have been discarded.
+            for name, keys in unstored.items():
+                mark.setdefault("remedies", {}).setdefault(name, []).extend(keys)
+        if unseen := attempt.rendered.unseen:
+            warn(f"{model} cannot take {', '.join(dict.fromkeys(unseen)):.300}, and got a note instead.")
+
+
+def _within(some: dict[str, list[str]], others: dict[str, list[str]]) -> bool:
+    return all(name in others and set(keys) <= set(others[name]) for name, keys in some.items())
+
+
+def _within_profile(form: Form, chat: BaseChatModel) -> Form:
+    """Less what LangChain knows that the model cannot do."""
+    profile: dict[str, Any] = dict(chat.profile or {})
+    barred = tuple(prefix for prefix, flag in _PROFILE_FLAGS.items() if profile.get(flag) is False)
+    return replace(
+        form,
+        media=tuple(pattern for pattern in form.media if not pattern.startswith(barred)),
+        media_in_results=form.media_in_results and profile.get("image_tool_message") is not False,
+        forced_choice=form.forced_choice and profile.get("tool_choice") is not False,
+    )

@@ -1,0 +1,239 @@
+"""Sends a request, and if it is refused, finds out why by experiment. docs/requests.md describes the steps."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
+
+from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
+from deephost_adapter.agent.failures import Fault
+from deephost_adapter.models.endings import REFUSED, ending_of
+from deephost_adapter.models.errors import RefusedRequest
+from deephost_adapter.models.requests import edits, probes
+from deephost_adapter.models.requests.edits import Edit, History
+from deephost_adapter.models.requests.marks import key_of
+from deephost_adapter.models.requests.remedies import GUESSES, Reform, Remedy, hinted_at, mentions_media
+from deephost_adapter.models.requests.render import Rendered
+from deephost_config.providers import Form
+
+_ROUNDS = 2
+"""How often a request must be refused right after another was taken, before it is blamed."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One form of a request. Two are equal if they send the same."""
+
+    rendered: Rendered
+    forced: bool
+    """Whether the model is made to call a tool."""
+    settings: dict[str, Any]
+    """Arguments of the call."""
+    form: Form = field(compare=False)
+    history: History = field(compare=False)
+    remedies: dict[str, list[str]] = field(compare=False, default_factory=dict)
+    is_probe: bool = False
+
+
+@dataclass(frozen=True)
+class Refusal:
+    error: Exception
+    words: str
+    reason: Literal["size", "content", "unknown", "unrelated"]
+    """What its status and words say. `unrelated` is a status such as 404 or 500, which seldom means a refusal."""
+
+
+Outcome = ModelResponse[Any] | Refusal
+
+
+class Search:
+    """The search for a form in which an endpoint takes one request."""
+
+    def __init__(
+        self,
+        original: Attempt,
+        prepare: Callable[[History, Form], Attempt],
+        send: Callable[[Attempt], Awaitable[Outcome]],
+    ) -> None:
+        self._original, self._prepare, self._send = original, prepare, send
+        self._refusal: Refusal
+        """The latest refusal of the original."""
+        self.first_words = ""
+
+    async def run(self, may_probe: bool) -> tuple[Attempt, ModelResponse[Any]]:
+        """Returns the attempt that was answered, and the answer. Raises `RefusedRequest` if there is none."""
+        async with aclosing(self._attempts(may_probe)) as attempts:
+            async for attempt in attempts:
+                sent, outcome = await self._send_with_hints(attempt)
+                if not isinstance(outcome, Refusal):
+                    return await self._without_declined_input(sent, outcome)
+                if attempt is self._original:
+                    self._original, self._refusal = sent, outcome
+        raise self._blame("size" if self._refusal.reason == "size" else "history")
+
+    async def _attempts(self, may_probe: bool) -> AsyncGenerator[Attempt]:
+        """Yields what to send next. It is resumed only if that was refused."""
+        yield self._original
+        if self._refusal.reason == "unknown":
+            yield self._original
+        if not may_probe:
+            raise self._blame(None)
+        history = self._original.history
+
+        # A gateway may refuse anything for a while, so the request must fail while another works.
+        for _ in range(_ROUNDS):
+            if self._may_be_chance:
+                if not await self._takes(probes.empty(history)):
+                    raise self._blame("endpoint")
+                yield self._original
+                yield self._original
+
+        if self._refusal.reason == "unknown":
+            guesses = self._distinct(self._remedied(self._original, guess) for guess in GUESSES)
+            if guesses and (self._original.forced or not await self._takes(probes.outline(history))):
+                for attempt in guesses:
+                    yield attempt
+
+        if self._refusal.reason != "size":
+            mended = await self._without_refused_content()
+            if mended is not self._original:
+                self._original = mended
+                yield self._original
+
+        new = edits.unanswered(self._original.history)
+        for attempt in self._making_room(spared=new):
+            yield attempt
+        if edits.with_media(new) and not await self._takes(probes.only(history, new)):
+            for attempt in self._making_room(spared=[]):
+                yield attempt
+
+    @property
+    def _may_be_chance(self) -> bool:
+        """Whether the refusal names nothing in the request."""
+        return self._refusal.reason == "unknown" and not mentions_media(self._refusal.words)
+
+    async def _without_refused_content(self) -> Attempt:
+        """Returns the original, with the least edit of each new message that is refused on its own."""
+        attempt, history = self._original, self._original.history
+        new = edits.unanswered(history)
+        if len(new) > 1 and await self._takes(probes.only(history, new)):
+            return attempt
+        for message in reversed(new):  # If the current input is refused, the others need no probe.
+            if await self._is_refused_alone(message):
+                attempt = self._edited(attempt, await self._least_edit(message), [message])
+        return attempt
+
+    async def _is_refused_alone(self, message: AnyMessage) -> bool:
+        """Whether the message is refused for what it holds. Raises if filler of its size is refused too."""
+        history = self._original.history
+        alone, filler = probes.only(history, [message]), probes.filler(history, message)
+        if await self._takes(alone):
+            return False
+        for _ in range(_ROUNDS if self._refusal.reason == "unknown" else 0):
+            if not await self._takes(filler):
+                is_up = await self._takes(probes.empty(history))
+                raise self._blame("size" if is_up and not await self._takes(filler) else "endpoint")
+            if await self._takes(alone):
+                return False
+        return True
+
+    async def _least_edit(self, message: AnyMessage) -> Edit:
+        """Raises for the text of the input that is to be answered, which is never withheld."""
+        history = self._original.history
+        if edits.with_media([message]):
+            for edit in (edits.REFUSED_FILES, edits.REFUSED_MEDIA):
+                if await self._takes(probes.only(history, [edit.change(message)])):
+                    return edit
+        if isinstance(message, HumanMessage) and message is history[-1]:
+            raise self._blame("content")
+        return edits.WITHHELD
+
+    async def _takes(self, probe: History) -> bool:
+        """Whether the endpoint takes the probe in one of two tries."""
+        attempt = self._prepare(probe, self._original.form)
+        attempt = replace(attempt, forced=False, is_probe=True)
+        for _ in range(2):
+            _, outcome = await self._send_with_hints(attempt)
+            if not isinstance(outcome, Refusal):
+                return True
+        return False
+
+    async def _send_with_hints(self, attempt: Attempt) -> tuple[Attempt, Outcome]:
+        """Sends the attempt, and again with each remedy that a refusal's words call for."""
+        while True:
+            outcome = await self._send(attempt)
+            if not isinstance(outcome, Refusal):
+                return attempt, outcome
+            self.first_words = self.first_words or outcome.words
+            hints = () if outcome.reason == "size" else hinted_at(outcome.words)
+            remedied = (self._remedied(attempt, [remedy]) for remedy in hints)
+            plainer = next((each for each in remedied if each is not attempt), None)
+            if plainer:
+                attempt = plainer
+            elif outcome.reason == "unrelated":
+                raise RefusedRequest(outcome.error, None)
+            else:
+                return attempt, outcome
+
+    async def _without_declined_input(
+        self, attempt: Attempt, response: ModelResponse[Any]
+    ) -> tuple[Attempt, ModelResponse[Any]]:
+        """Asks once more if the model declined, as it goes on declining while it sees an input that it did."""
+        if ending_of(cast(AIMessage, response.result[0])) not in REFUSED:
+            return attempt, response
+        shorter = self._edited(attempt, edits.WITHHELD, edits.failed_inputs(attempt.history))
+        if shorter is attempt:
+            return attempt, response
+        self.first_words = self.first_words or "it declined to answer"
+        outcome = await self._send(shorter)
+        return (attempt, response) if isinstance(outcome, Refusal) else (shorter, outcome)
+
+    def _making_room(self, spared: History) -> list[Attempt]:
+        """Attempts with fewer and fewer media. Those of the latest input always stay."""
+        history = self._original.history
+        inputs = [message for message in history if isinstance(message, HumanMessage)]
+        staying = {id(message) for message in (*spared, *inputs[-1:])}
+        media = edits.with_media([message for message in history if id(message) not in staying])
+        return self._distinct(
+            self._edited(self._original, edits.OLD_MEDIA, oldest) for oldest in edits.oldest_first(media)
+        )
+
+    def _distinct(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        found = [self._original]
+        for attempt in attempts:
+            if attempt not in found:
+                found.append(attempt)
+        return found[1:]
+
+    def _remedied(self, attempt: Attempt, remedies: Sequence[Remedy]) -> Attempt:
+        for remedy in remedies:
+            if remedy.name in attempt.remedies:
+                continue
+            if isinstance(remedy, Reform):
+                attempt = self._changed(attempt, attempt.history, remedy.change(attempt.form), remedy, [])
+            else:
+                attempt = self._edited(attempt, remedy, attempt.history)
+        return attempt
+
+    def _edited(self, attempt: Attempt, edit: Edit, messages: History) -> Attempt:
+        chosen = {key_of(message) for message in messages}
+        history = [edit.change(old) if key_of(old) in chosen else old for old in attempt.history]
+        keys = [key_of(old) for old, new in zip(attempt.history, history, strict=True) if new is not old]
+        return self._changed(attempt, history, attempt.form, edit, keys)
+
+    def _changed(
+        self, attempt: Attempt, history: History, form: Form, remedy: Remedy, keys: list[str]
+    ) -> Attempt:
+        """Returns `attempt` itself if the remedy changes nothing, so that it is not remembered."""
+        changed = self._prepare(history, form)
+        if attempt.is_probe:
+            changed = replace(changed, forced=False, is_probe=True)
+        if changed == attempt:
+            return attempt
+        keys = [*attempt.remedies.get(remedy.name, ()), *keys]
+        return replace(changed, remedies={**attempt.remedies, remedy.name: keys})
+
+    def _blame(self, fault: Fault | None) -> RefusedRequest:
+        return RefusedRequest(self._refusal.error, fault)

@@ -1,0 +1,72 @@
+"""`Batch`: the results of a job as they come, and their summary."""
+
+import asyncio
+import weakref
+from contextlib import suppress
+from typing import Self
+
+from deephost.batch.job import Job
+from deephost.batch.results import TaskResult
+from deephost.batch.run import run_job
+from deephost.batch.schedule import cancel_once
+from deephost.batch.summary import BatchSummary, Tally
+
+
+class Batch:
+    """`async for result in batch`. Nothing runs until then; `aclose()` or `async with` ends it early."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._tally = job, Tally(len(job.tasks) * job.options.samples)
+        self._handover = asyncio.Queue[TaskResult | None]()
+        self._running: asyncio.Task[None] | None = None
+
+    @property
+    def summary(self) -> BatchSummary:
+        """The figures so far."""
+        return self._tally.summary()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> TaskResult:
+        if self._running is None:
+            self._running = self._start()
+        elif self._running.done() and self._handover.empty():
+            raise StopAsyncIteration
+        elif not self._running.done():
+            self._handover.task_done()
+        try:
+            result = await self._handover.get()
+        except asyncio.CancelledError:
+            await self.aclose()
+            raise
+        if result is not None:
+            return result
+        if not self._running.cancelled():
+            self._running.result()
+        raise StopAsyncIteration
+
+    def _start(self) -> asyncio.Task[None]:
+        """A task and no generator: a loop that ends cancels tasks in good order, but not nested generators."""
+        handover = self._handover
+        running = asyncio.create_task(run_job(self._job, self._tally, handover))
+        running.add_done_callback(lambda _: handover.put_nowait(None))
+        weakref.finalize(self, _cancel_soon, running)  # For a caller that just leaves its loop.
+        return running
+
+    async def aclose(self) -> None:
+        """Stop the running tasks, which leave no result."""
+        if self._running:
+            cancel_once(self._running)
+            await asyncio.wait([self._running])
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+def _cancel_soon(running: asyncio.Task[None]) -> None:
+    with suppress(RuntimeError):  # Its loop has closed already.
+        running.get_loop().call_soon_threadsafe(cancel_once, running)

@@ -1,0 +1,156 @@
+"""`engine="ray"`: Ray places the workers and restarts the lost ones; tasks go to those that are up."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from deephost.batch.engines import Attempt
+from deephost.batch.engines.actor import BatchWorker
+from deephost.batch.engines.briefing import portable
+from deephost.batch.engines.connection import connected
+from deephost.batch.engines.gate import answer_for
+from deephost.batch.outcome import Outcome
+from deephost.batch.worker import Assignment, Briefing
+from deephost.types.errors import error_for
+from deephost.types.gate import ModelGate
+from deephost.workspace.copies import list_folder, packed
+from deephost_config.errors import FabricError
+
+logger = logging.getLogger(__name__)
+
+_CLOSE_SECONDS = 10
+_PATIENCE_SECONDS = 30
+_SHARED_FOLDERS = 8
+_CALLS_AT_ONCE = 1000
+"""Beside attempts: those that carry the gate's questions and answers."""
+
+
+@dataclass
+class _Remote:
+    actor: Any
+    preparing: asyncio.Task[None] = field(init=False)
+    answering: asyncio.Task[None] | None = None
+    busy: int = 0
+
+    @property
+    def is_up(self) -> bool:
+        return self.preparing.done()
+
+
+class _Pool:
+    """Ray's own retries would hold a lost worker's tasks until it has a CPU again, which may be never."""
+
+    def __init__(
+        self, briefing: bytes, leave_out: Collection[str], gate: ModelGate, concurrency: int
+    ) -> None:
+        count = min(concurrency, max(1, int(ray.cluster_resources().get("CPU", 0))))
+        self._share = math.ceil(concurrency / count)
+        self._briefing, self._gate, self._leave_out = ray.put(briefing), gate, leave_out
+        self._ship = lru_cache(_SHARED_FOLDERS)(self._ship_anew)
+        self._shipping = asyncio.Lock()
+        self._changed = asyncio.Event()
+        self._warned = False
+        actor: Any = ray.remote(BatchWorker)
+        options = {"num_cpus": 1, "max_restarts": -1, "max_concurrency": self._share + _CALLS_AT_ONCE}
+        self._remotes = [
+            _Remote(actor.options(**options, scheduling_strategy="SPREAD").remote()) for _ in range(count)
+        ]
+        for remote in self._remotes:
+            self._prepare(remote)
+
+    def _prepare(self, remote: _Remote) -> None:
+        async def prepare() -> None:
+            try:
+                fault = await remote.actor.prepare.options(max_task_retries=-1).remote(self._briefing)
+            except RayError as error:
+                message = (
+                    f"A Ray worker could not start. Is the same deephost installed on every node? {error}"
+                )
+                raise error_for("host_start_failed", message, retryable=False) from None
+            if fault:
+                raise error_for(getattr(fault, "code", "storage_failed"), f"On a Ray worker: {fault}")
+            remote.answering = asyncio.create_task(answer_for(remote.actor, self._gate))
+
+        if remote.answering:
+            remote.answering.cancel()
+        remote.preparing = asyncio.create_task(prepare())
+        remote.preparing.add_done_callback(lambda _: self._changed.set())
+
+    def _ship_anew(self, folder: Path | None, is_workspace: bool) -> Any:
+        return ray.put(packed(list_folder(folder, self._leave_out if is_workspace else ()))) if folder else []
+
+    async def attempt(self, work: Assignment) -> Outcome:
+        async with self._shipping:  # Or each of the first tasks would send the same workspace.
+            original = await asyncio.to_thread(self._ship, work.workspace, True)
+            check_files = await asyncio.to_thread(self._ship, work.task.check_folder, False)
+        remote = await self._free_remote()
+        preparing = remote.preparing
+        remote.busy += 1
+        try:
+            answer = await remote.actor.attempt.remote(work, original, check_files)
+            cause = "it was restarted"
+        except RayError as error:
+            answer, cause = None, type(error).__name__
+        finally:
+            remote.busy -= 1
+            self._changed.set()
+        if isinstance(answer, Outcome):
+            return answer
+        if answer is not None:
+            raise answer
+        if remote.preparing is preparing:  # Its other tasks learn of the same loss.
+            self._prepare(remote)
+        raise error_for("worker_lost", f"The task's Ray worker was lost ({cause}).", retryable=True)
+
+    async def _free_remote(self) -> _Remote:
+        while True:
+            up = [remote for remote in self._remotes if remote.is_up]
+            for remote in up:
+                if isinstance(fault := remote.preparing.exception(), FabricError):
+                    fault.stage = "config"  # No task's fault, so it stops the batch.
+                    raise fault
+            if free := [remote for remote in up if remote.busy < self._share]:
+                return min(free, key=lambda remote: remote.busy)
+            self._changed.clear()
+            try:
+                await asyncio.wait_for(self._changed.wait(), _PATIENCE_SECONDS)
+            except TimeoutError:
+                if not up and not self._warned:
+                    self._warned = True
+                    logger.warning("No worker is up: the batch waits for a free CPU in the Ray cluster.")
+
+    async def close(self) -> None:
+        closing = [remote.actor.close.remote() for remote in self._remotes if remote.is_up]
+        for remote in self._remotes:
+            remote.preparing.cancel()
+        try:
+            with suppress(TimeoutError):
+                endings = [*closing, *(remote.preparing for remote in self._remotes)]
+                await asyncio.wait_for(asyncio.gather(*endings, return_exceptions=True), _CLOSE_SECONDS)
+        finally:
+            for remote in self._remotes:
+                if remote.answering:
+                    remote.answering.cancel()
+                ray.kill(remote.actor)
+
+
+@asynccontextmanager
+async def open_cluster(
+    briefing: Briefing, leave_out: Collection[str], gate: ModelGate, concurrency: int, address: str | None
+) -> AsyncIterator[Attempt]:
+    pickled = await asyncio.to_thread(portable, briefing)
+    async with connected(address):
+        pool = _Pool(pickled, leave_out, gate, concurrency)
+        try:
+            yield pool.attempt
+        finally:
+            await pool.close()

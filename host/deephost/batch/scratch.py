@@ -1,0 +1,36 @@
+"""A worker's temporary folder. What a killed worker left is swept up by the next one on that machine."""
+
+import fcntl
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from deephost.system.descriptors import own
+from deephost.workspace.copies import remove_folder
+
+_PREFIX = "deephost-batch-"
+
+
+class Scratch:
+    """Not under the artifacts folder, where git in a workspace's copy would find the user's repository."""
+
+    def __init__(self) -> None:
+        _sweep()
+        self.path = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
+        self._lock = own((self.path / "locking").open("wb", buffering=0))
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        os.rename(self.path / "locking", self.path / "lock")  # So that no sweep ever finds it unlocked.
+
+    def close(self) -> None:
+        with self._lock:
+            remove_folder(self.path)
+
+
+def _sweep() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
+                with (folder / "lock").open("rb") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove_folder(folder)

@@ -1,9 +1,0 @@
-"""Where attempts run: `local` in this process, and `cluster` on Ray, which the other modules here serve."""
-
-from collections.abc import Awaitable, Callable
-
-from deephost.frontends.batch.outcome import Outcome
-from deephost.frontends.batch.worker import Assignment
-
-Attempt = Callable[[Assignment], Awaitable[Outcome]]
-"""An open engine: runs a task once, on a copy of its workspace. Raises as `Worker.attempt` does."""

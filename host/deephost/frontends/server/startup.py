@@ -1,0 +1,134 @@
+"""Check the settings, listen, and stop in good order."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+
+from deephost import FabricConfig, FabricError
+from deephost.frontends.server.agents import Agent, fabric, load_agents
+from deephost.frontends.server.app import make_app
+from deephost.frontends.server.errors import cannot_serve
+from deephost.frontends.server.guard import is_loopback, logger
+from deephost.frontends.server.service import Service
+from deephost.frontends.server.settings import Settings
+from deephost.frontends.server.state.folder import FolderState
+from deephost.frontends.server.state.protocol import ServerState
+from deephost.frontends.server.users import AuthHook, Visitors
+from deephost.frontends.server.workers.scheduler import Scheduler
+from deephost.workspace.artifacts import make_artifacts_folder
+
+_LAST_WRITES_SECONDS = 2
+_KEEP_ALIVE_SECONDS = 75
+"""Longer than proxies and clients keep an idle connection, so that it never closes under their request."""
+
+
+class _Server(uvicorn.Server):
+    """Goes on answering while it drains, so that clients see their runs end."""
+
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service, self._hurry = service, asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit:
+            self._loop.call_soon_threadsafe(self._hurry.set)
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logger.info("Stopping. Running turns get %g s to end.", self._service.limits.drain_seconds)
+        await self._service.scheduler.drain(self._hurry)
+        self._service.state.end_readers()
+        await super().shutdown(sockets)
+
+
+def _check_access(settings: Settings) -> None:
+    if settings.api_key is not None and not (settings.api_key.isascii() and settings.api_key.strip()):
+        raise cannot_serve("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
+    if not (settings.api_key or settings.auth or is_loopback(settings.host)):
+        raise cannot_serve(f"Others could reach {settings.host!r}. Set DEEPHOST_API_KEY, or pass --auth.")
+    for origin in settings.cors_origins:
+        if origin == "*" and not settings.api_key:
+            raise cannot_serve("With --cors '*', any web page could use the server. Set DEEPHOST_API_KEY.")
+        if origin != "*" and (origin.count("/") != 2 or "://" not in origin):
+            raise cannot_serve(f"--cors takes an origin such as http://localhost:3000, not {origin!r}.")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        message = f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}."
+        raise cannot_serve(f"{message} Choose another with --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each event may wait 40 ms.
+    return listener
+
+
+async def _warm_up(agent: Agent) -> None:
+    """Loads the libraries that hosts need, so that the first run does not wait for that."""
+    with suppress(FabricError):
+        await fabric.doctor(agent.config)
+
+
+def _open_state(agents: Mapping[str, Agent], settings: Settings, visitors: Visitors) -> ServerState:
+    first = next(iter(agents.values()))
+    if first.database is None:
+        return FolderState(settings.state or first.artifacts / "server", settings.limits)
+    from deephost.frontends.server.state.postgres.state import PostgresState
+
+    return PostgresState(first.database, settings.limits, list(agents), visitors.users)
+
+
+def serve(
+    configs: Sequence[FabricConfig], settings: Settings, on_ready: Callable[[str, list[str]], None]
+) -> None:
+    """Blocks until SIGTERM or SIGINT. `on_ready` gets the server's URL and the agents' names."""
+    _check_access(settings)
+    agents = load_agents(configs, settings)
+    first = next(iter(agents.values()))
+    auth = AuthHook(settings.auth, [Path.cwd(), first.base_dir]) if settings.auth else None
+    make_artifacts_folder(first.artifacts)
+
+    async def run(listener: socket.socket) -> None:
+        visitors = Visitors()
+        state = _open_state(agents, settings, visitors)
+        service = Service(agents, state, Scheduler(state, agents, settings.limits, visitors), settings.limits)
+        config = uvicorn.Config(
+            make_app(service, settings, auth),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            # A client's account is found by its address, which no header may then replace.
+            proxy_headers=bool(settings.api_key or auth),
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
+        )
+        server = _Server(config, service)
+        for number in (signal.SIGTERM, signal.SIGINT):  # Before anyone is told that the server is there.
+            signal.signal(number, server.handle_exit)
+        tasks = [asyncio.create_task(service.scheduler.listen()), asyncio.create_task(_warm_up(first))]
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        on_ready(f"http://{host}:{listener.getsockname()[1]}", list(agents))
+        gc.freeze()
+        try:
+            await server.serve([listener])
+        finally:
+            for task in tasks:
+                task.cancel()
+            await state.close()
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger.setLevel(logging.INFO)
+    with _listen(settings) as listener:
+        asyncio.run(run(listener))

@@ -1,0 +1,50 @@
+"""Copy a stopped server's threads and runs from its folder into the database."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from deephost.frontends.server.settings import Limits
+from deephost.frontends.server.state.postgres.placement import NOBODY
+from deephost.frontends.server.state.postgres.schema import require_tables
+from deephost.frontends.server.state.postgres.tables import PostgresTables
+from deephost.frontends.server.state.records import Order, Run, Thread
+from deephost.frontends.server.state.sqlite import FILE_NAME, open_file
+from deephost.postgres.database import Database
+
+_RUNS = """SELECT record, what FROM runs LEFT JOIN queue USING (number) WHERE runs.thread_id = ?
+    ORDER BY number"""
+
+
+class Copied(NamedTuple):
+    threads: int = 0
+    runs: int = 0
+    skipped: int = 0
+    """Threads whose ids the database had already."""
+
+
+def copy_server_state(folder: Path, database: Database) -> Copied:
+    """Each thread is copied whole or not at all, so this can be repeated. It blocks.
+
+    Copy the runtimes first, as replicas take up queued runs at once. A folder without a server's state gives
+    zeros. Raises `FabricError`, also if a server is using the folder.
+    """
+    if not (folder / FILE_NAME).is_file():
+        return Copied()
+    threads = runs = skipped = 0
+    with closing(open_file(folder)) as source:
+        require_tables(database)
+        for (record,) in source.execute("SELECT record FROM threads"):
+            thread = Thread.model_validate_json(record)
+            with database.transaction() as connection:
+                tables = PostgresTables(connection, Limits(), NOBODY)
+                if tables.thread(thread.thread_id):
+                    skipped += 1
+                    continue
+                tables.add_thread(thread)
+                for run, what in source.execute(_RUNS, [thread.thread_id]):
+                    order = Order.model_validate_json(what) if what else None
+                    tables.insert_run(thread, Run.model_validate_json(run), order)
+                    runs += 1
+            threads += 1
+    return Copied(threads, runs, skipped)

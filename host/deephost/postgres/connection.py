@@ -1,0 +1,93 @@
+"""Open one connection to Postgres, and say why that failed without giving the password away."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from deephost.system.descriptors import own
+from deephost.types.errors import StorageError
+
+ANSWER_SECONDS = 30
+_DEFAULTS = {"connect_timeout": "5", "fallback_application_name": "deephost"}
+_SETTINGS = {
+    # A process that is paused in a transaction must not keep its locks for longer than its leases.
+    "idle_in_transaction_session_timeout": "10s",
+    "default_transaction_isolation": "read committed",
+    # The server then frees the connections of a machine that is lost within a minute.
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "tcp_keepalives_count": "3",
+}
+_RACES = ("23503", "40001", "40P01")
+"""A row that was referred to is gone, a snapshot is out of date, or there was a deadlock."""
+
+
+class LostRace(StorageError):
+    """The transaction was undone for another's sake, and may work if it is begun again."""
+
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    answer_seconds: float = ANSWER_SECONDS
+    disowning: "_Disowning"
+
+    def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
+        """A frozen server never answers, and no setting of libpq's or of the server's notices that."""
+        if len(args) > 1 or options.get("timeout") is not None:
+            return super().wait(gen, *args, **options)
+        try:
+            return super().wait(gen, *args, **{**options, "timeout": self.answer_seconds})
+        except psycopg.Error:
+            if self.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+                self.close()
+                raise psycopg.OperationalError(f"it gave no answer in {self.answer_seconds:g} s") from None
+            raise
+
+
+class _Disowning:
+    """For a forked child. To close the connection there would end the parent's session too."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection.pgconn
+
+    def close(self) -> None:
+        with suppress(psycopg.Error), open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self._connection.socket, inheritable=False)
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        """Raises `ValueError`, which never quotes the URL."""
+        try:
+            self._given = conninfo_to_dict(url)
+        except (psycopg.Error, UnicodeError):
+            raise ValueError("The URL cannot be read.") from None
+        host, port, name = (self._given.get(key) for key in ("host", "port", "dbname"))
+        self.where = f"Postgres at {host or 'localhost'}{f':{port}' if port else ''}/{name or ''}"
+
+    def connect(self) -> Connection:
+        options: dict[str, Any] = {**_DEFAULTS, **self._given, "client_encoding": "UTF8"}
+        connection = Connection.connect(autocommit=True, **options)
+        try:
+            connection.disowning = own(_Disowning(connection))
+            connection.execute(
+                "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS _(name, value)",
+                [list(_SETTINGS), list(_SETTINGS.values())],
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turn the driver's errors into a `StorageError`."""
+        try:
+            yield
+        except psycopg.Error as error:
+            cause = error.diag.message_primary or str(error).partition("\n")[0]
+            kind = LostRace if error.sqlstate in _RACES else StorageError
+            raise kind(f"{self.where} cannot be used: {cause.strip().removesuffix('.')}.") from None

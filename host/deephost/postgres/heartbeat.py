@@ -1,0 +1,135 @@
+"""The one connection by which a process shows that it lives, renews its leases, and hears notices.
+
+A lease is three columns of the row that it protects:
+
+- `lease_until`, by the database's clock. A process that is paused or cut off loses the row then.
+- `holder`, the key of an advisory lock that this connection holds. A process that dies loses the row at once.
+- `seen_at`, when this connection last vouched for the row. A restart of Postgres frees every advisory lock,
+  so a free lock proves nothing about a row that has not been vouched for since.
+"""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from psycopg import sql
+
+from deephost.postgres.connection import Address, Connection
+from deephost.types.errors import StorageError
+
+logger = logging.getLogger(__name__)
+
+LEASE_SECONDS: Final = 15
+LEASE_END: Final = f"clock_timestamp() + interval '{LEASE_SECONDS} seconds'"
+IS_HELD: Final = """(
+    CASE WHEN holder IS NULL OR lease_until <= clock_timestamp() THEN false
+    ELSE seen_at < pg_postmaster_start_time() OR NOT pg_try_advisory_xact_lock_shared(holder) END
+)"""
+"""SQL that is true of a row whose lease is in force. Not for the presence's own connection."""
+
+_RENEW_SECONDS = 3
+_TICK_SECONDS = 0.25
+_LINGER_SECONDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """The callbacks run on the presence's thread, and must be quick."""
+
+    channel: str
+    on_notice: Callable[[str | None], None]
+    """Gets a NOTIFY's payload, or None when notices may have been missed."""
+    renew: Callable[[Connection], None]
+    """Called every few seconds, and as soon as a lost connection is back."""
+    is_needed: Callable[[], bool]
+    """Asked whether the database is there or not. A member that says no is dropped until it joins again."""
+
+
+class Presence:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self.holder = 0
+        """For the column of that name. It changes with each new connection, so renewals set it too."""
+        self._members: set[Member] = set()
+        self._connection: Connection | None = None
+        self._thread: threading.Thread | None = None
+        self._needed_at = 0.0
+        self._changing = threading.RLock()
+
+    def join(self, member: Member) -> None:
+        """Blocks until `holder` may be put in a lease. Raises `StorageError`. It may be repeated."""
+        with self._changing, self._address.reaching():
+            self._connected()
+            self._members.add(member)
+            self._needed_at = time.monotonic()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="deephost-presence", daemon=True)
+                self._thread.start()
+
+    def _connected(self) -> Connection:
+        with self._changing:
+            if self._connection is None or self._connection.closed:
+                # A new key, as the server may not have noticed yet that the last connection is gone.
+                connection, holder = self._address.connect(), secrets.randbits(63)
+                connection.answer_seconds = LEASE_SECONDS / 3
+                connection.execute("SELECT pg_advisory_lock(%s)", [holder])
+                self._connection, self.holder = connection, holder
+            return self._connection
+
+    def _serve(self) -> None:
+        listening = None
+        while True:
+            with self._changing:
+                self._members = {member for member in self._members if member.is_needed()}
+                if members := list(self._members):
+                    self._needed_at = time.monotonic()
+                elif not self._is_worth_keeping():
+                    return self._end()
+            try:
+                with self._address.reaching():
+                    if listening is None or listening.connection is not self._connected():
+                        listening = _Listening(self._connected())
+                    listening.serve(members)
+            except Exception as error:
+                if not isinstance(error, StorageError):
+                    logger.exception("Leases could not be renewed")
+                time.sleep(_TICK_SECONDS)
+
+    def _is_worth_keeping(self) -> bool:
+        """For the next member. A lost connection is not made again for nobody."""
+        is_open = self._connection is not None and not self._connection.closed
+        return is_open and time.monotonic() - self._needed_at <= _LINGER_SECONDS
+
+    def _end(self) -> None:
+        connection, self._connection, self._thread = self._connection, None, None
+        if connection:
+            with suppress(Exception):
+                connection.close()
+
+
+class _Listening:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._known: set[Member] = set()
+        self._renew_at = 0.0
+
+    def serve(self, members: list[Member]) -> None:
+        """For one tick."""
+        for member in members:
+            if member not in self._known:
+                self.connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(member.channel)))
+                member.on_notice(None)
+        self._known = set(members)
+        if time.monotonic() >= self._renew_at:
+            for member in members:
+                member.renew(self.connection)
+            self._renew_at = time.monotonic() + _RENEW_SECONDS
+        for notice in self.connection.notifies(timeout=_TICK_SECONDS):
+            for member in members:
+                if member.channel == notice.channel:
+                    member.on_notice(notice.payload)

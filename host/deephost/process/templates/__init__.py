@@ -1,0 +1,1 @@
+"""Start hosts quickly, by forking a process that has the libraries loaded."""

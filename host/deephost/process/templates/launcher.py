@@ -1,0 +1,106 @@
+"""Start a keeper, by a fork of a template or as a new interpreter. All of this blocks."""
+
+import atexit
+import os
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from deephost.process.child import Child, Interpreter
+from deephost.process.templates.resident_client import fork_from_resident
+from deephost.system.descriptors import own
+from deephost.types.errors import error_for
+
+
+class Template(Child):
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        own(self._control)
+        with own(theirs):
+            super().__init__(interpreter, ["template"], [theirs.fileno()])
+
+    def fork(self, features: Sequence[str], sockets: Sequence[socket.socket]) -> None:
+        socket.send_fds(self._control, [" ".join(features).encode()], [sock.fileno() for sock in sockets])
+
+    def retire(self) -> None:
+        """It ends once it has forked what was asked of it."""
+        self._control.close()
+
+    def release(self) -> None:
+        """A template outlives its hosts."""
+
+    def close(self) -> None:
+        self.retire()
+        super().close()
+
+
+class Templates:
+    """This process's template. It is replaced when it dies or no longer matches the caller."""
+
+    def __init__(self) -> None:
+        self._forget()
+        atexit.register(self._close)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._interpreter: Interpreter | None = None
+        self._templates: list[Template] = []
+
+    def fork(
+        self, interpreter: Interpreter, features: Sequence[str], sockets: Sequence[socket.socket]
+    ) -> Child:
+        with self._lock:
+            if interpreter != self._interpreter:
+                self._replace(interpreter)
+            try:
+                self._templates[-1].fork(features, sockets)
+            except ConnectionError:
+                self._replace(interpreter)
+                self._templates[-1].fork(features, sockets)
+            return self._templates[-1]
+
+    def _replace(self, interpreter: Interpreter) -> None:
+        self._interpreter = None
+        for template in list(self._templates):
+            template.retire()
+            if template.process.poll() is not None:
+                template.close()
+                self._templates.remove(template)
+        self._templates.append(Template(interpreter))
+        self._interpreter = interpreter
+
+    def _close(self) -> None:
+        for template in self._templates:
+            template.close()
+
+
+_templates = cache(Templates)
+_first_use = threading.Lock()
+
+
+def start_keeper(
+    workspace: Path | None, features: Sequence[str], sockets: Sequence[socket.socket], *, may_share: bool
+) -> Child | None:
+    """Returns the process that is the keeper or the template that forks it, unless that is a resident one."""
+    method = start_method()
+    interpreter = Interpreter.like_caller(workspace)
+    if method == "spawn":
+        return Child(interpreter, ["spawn"], [sock.fileno() for sock in sockets])
+    if method == "resident" and may_share and fork_from_resident(interpreter, features, sockets):
+        return None
+    with _first_use:
+        templates = _templates()
+    return templates.fork(interpreter, features, sockets)
+
+
+def start_method() -> str:
+    methods = ("fork", "resident", "spawn") if sys.platform == "linux" else ("spawn",)
+    method = os.environ.get("DEEPHOST_START_METHOD") or methods[0]
+    if method not in methods:
+        choices = " or ".join(methods)
+        raise error_for("config_invalid", f"DEEPHOST_START_METHOD is {method!r}; set it to {choices}.")
+    return method

@@ -1,0 +1,126 @@
+"""The caller's side of resident templates: use one, start one, list them and stop them. All of this blocks."""
+
+import fcntl
+import hashlib
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from deephost.process.child import Child, Interpreter
+from deephost.process.templates import peer_auth
+from deephost.process.templates.inheritance import can_be_compared, is_stopped, private_settings
+from deephost.types.errors import error_for
+
+_DEFAULT_IDLE_SECONDS = 600
+_START_SECONDS = 30
+
+
+def fork_from_resident(
+    interpreter: Interpreter, features: Sequence[str], sockets: Sequence[socket.socket]
+) -> bool:
+    """Ask this caller's resident template for a keeper. False if it can have none."""
+    request = " ".join([str(_idle_seconds()), *features]).encode()
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if not (interpreter.inheritance and can_be_compared()):
+            return False
+        kind = repr((sys.executable, interpreter, private_settings()))
+        name = hashlib.sha256(os.fsencode(kind)).hexdigest()[:32]
+        with peer_auth.socket_folder(create=True) as folder:
+            connection = peer_auth.connect(folder, name) or _start(interpreter, folder, name)
+        with connection:
+            if peer_auth.is_equal(connection) and not is_stopped(peer_auth.peer_pid(connection)):
+                socket.send_fds(connection, [request], [sock.fileno() for sock in sockets])
+                return True
+    return False
+
+
+def _idle_seconds() -> float:
+    text = os.environ.get("DEEPHOST_RESIDENT_SECONDS") or _DEFAULT_IDLE_SECONDS
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise error_for(
+        "config_invalid", f"DEEPHOST_RESIDENT_SECONDS is {text!r}; set it to a number of seconds above 0."
+    )
+
+
+def _start(interpreter: Interpreter, folder: int, name: str) -> socket.socket:
+    with _locked(folder):
+        if connection := peer_auth.connect(folder, name):
+            return connection
+        starter = Child(interpreter, ["resident", name, str(time.time_ns())], [folder])
+        try:
+            starter.process.wait(_START_SECONDS)
+        finally:
+            starter.close()
+        if connection := peer_auth.connect(folder, name):
+            return connection
+    raise ConnectionRefusedError  # The caller's own template will meet the same fault, and report it.
+
+
+@contextmanager
+def _locked(folder: int) -> Iterator[None]:
+    """On a descriptor of its own, so that a template does not keep the lock of a starter that was killed."""
+    lock = os.open(".", os.O_RDONLY, dir_fd=folder)
+    deadline = time.monotonic() + _START_SECONDS
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(0.01)
+        yield
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # A child forked meanwhile would otherwise hold it.
+        os.close(lock)
+
+
+@dataclass(frozen=True)
+class ResidentTemplate:
+    """A process that keeps the libraries loaded for later programs. See docs/fast-starts.md."""
+
+    pid: int
+    python: str
+    started_at: float
+    """In seconds since the epoch."""
+    memory_bytes: int
+    _name: str = field(repr=False)
+
+    def stop(self) -> None:
+        """Returns once it has ended. The hosts that it forked go on."""
+        with (
+            suppress(FileNotFoundError, ProcessLookupError),
+            peer_auth.socket_folder(create=False) as folder,
+            _locked(folder),
+        ):
+            if connection := peer_auth.connect(folder, self._name):
+                with connection, peer_auth.peer_handle(connection) as handle:
+                    if peer_auth.peer_pid(connection) == self.pid:
+                        os.unlink(self._name, dir_fd=folder)
+                        signal.pidfd_send_signal(handle, signal.SIGKILL)
+                        peer_auth.has_ended(handle, peer_auth.PATIENCE_SECONDS)
+
+
+def resident_templates() -> list[ResidentTemplate]:
+    """This user's resident templates, the oldest first. Looking does not count as using them."""
+    import psutil
+
+    found = []
+    with suppress(FileNotFoundError), peer_auth.socket_folder(create=False) as folder:
+        for name in os.listdir(folder):
+            with suppress(OSError, psutil.Error):
+                if connection := peer_auth.connect(folder, name):
+                    with connection:
+                        process = psutil.Process(peer_auth.peer_pid(connection))
+                    python, memory = "".join(process.cmdline()[:1]), process.memory_info().rss
+                    found.append(ResidentTemplate(process.pid, python, process.create_time(), memory, name))
+    return sorted(found, key=lambda template: template.started_at)

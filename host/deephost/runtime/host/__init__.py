@@ -1,0 +1,1 @@
+"""The caller's side of a running host, and its answers to what the host asks."""

@@ -1,0 +1,1 @@
+"""Work on stored runtimes: own them, list them, read their files and rewind them."""

@@ -1,0 +1,60 @@
+"""The first half of a start: pass the checks, and come to own the stored runtime."""
+
+import asyncio
+import time
+from dataclasses import replace
+from functools import partial
+
+from deephost.resolve.checks import run_checks
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.runtime.storage.files import check_seed, seed_workspace
+from deephost.store import store_for
+from deephost.store.open_request import Opened, Opening, open_runtime
+from deephost.store.protocol import Store
+from deephost.system.blocking import finish_in_thread
+from deephost.types.errors import StorageError, error_for
+from deephost.types.reports import RunPlan, raise_failures
+from deephost_config.errors import FabricError
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.2
+
+
+async def own_runtime(plan: RunPlan, opening: Opening) -> Opened:
+    deadline, pause = time.monotonic() + opening.wait_seconds, _FIRST_PAUSE_SECONDS
+    try:
+        opening, store = await finish_in_thread(lambda: (_prepare(plan, opening), store_for(plan)))
+        while True:
+            try:
+                return await finish_in_thread(lambda: _open(plan, store, opening), Opened.undo)
+            except FabricError as error:
+                if error.code != "runtime_locked" or time.monotonic() >= deadline:
+                    raise
+                await finish_in_thread(partial(store.ask_for, error.details["runtime_id"]))
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
+    except StorageError as error:
+        if plan.config.runtime.store:
+            raise error_for("storage_failed", error.message) from None
+        raise error_for(
+            "host_start_failed", f"{error.message} Check runtime.artifacts.", retryable=False
+        ) from None
+
+
+def _open(plan: RunPlan, store: Store, opening: Opening) -> Opened:
+    opened = open_runtime(store, opening, plan.agent_name)
+    try:
+        if opening.seed:
+            seed_workspace(plan, opened.runtime.folder, opening.seed, opening.seed_exclude)
+    except BaseException:
+        opened.undo()
+        raise
+    return opened
+
+
+def _prepare(plan: RunPlan, opening: Opening) -> Opening:
+    raise_failures(run_checks(plan))
+    if opening.seed:
+        check_seed(plan, opening.seed)
+    if not opening.history:
+        return opening
+    return replace(opening, history=redactor_for(plan).conversation(opening.history))

@@ -1,0 +1,72 @@
+"""A stored runtime's workspace, from outside: fill it at first, and read it later. All of this blocks."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.store.errors import storing
+from deephost.store.protocol import Store
+from deephost.types.errors import error_for
+from deephost.types.reports import RunPlan
+from deephost.workspace import files
+from deephost.workspace.copies import list_folder, write_folder
+from deephost.workspace.hidden import Hidden
+
+_OWN = "workspace"
+
+
+def check_seed(plan: RunPlan, seed: Path) -> None:
+    if plan.workspace:
+        raise error_for("config_invalid", "seed_workspace= is for a config without environment.workspace.")
+    if not seed.is_dir():
+        raise error_for("config_invalid", f"seed_workspace={str(seed)!r} is not a folder.")
+
+
+def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Path]) -> None:
+    """Unless the runtime has its workspace already. It appears whole."""
+    if not (folder / _OWN).exists():
+        shutil.rmtree(draft := folder / "tmp-workspace", ignore_errors=True)
+        with storing(f"{seed} cannot be copied"):
+            write_folder(list_folder(seed, {str(plan.artifacts), *map(str, exclude)}), draft)
+            draft.rename(folder / _OWN)
+
+
+@contextmanager
+def _reaching(plan: RunPlan, view: AbstractContextManager[Path], path: str) -> Iterator[tuple[str, Hidden]]:
+    hidden = Hidden.within(plan.workspace, plan) if plan.workspace else Hidden()
+    try:
+        if path and ({"", ".", ".."}.intersection(path.split("/")) or "\0" in path or hidden.covers(path)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        with view as folder:
+            yield str(plan.workspace or folder / _OWN), hidden
+    except UnicodeEncodeError:
+        raise error_for("file_not_found", f"{path!r:.200} is no file's name.", stage="read") from None
+    except files.TooLarge as error:
+        raise error_for("input_too_large", f"{path!r:.200} cannot be read: {error}.", stage="read") from None
+    except OSError as error:
+        message = f"{path!r:.200} cannot be read in the workspace: {files.reason_of(error)}."
+        raise error_for("file_not_found", message, stage="read") from None
+
+
+def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[str]:
+    path = path.removesuffix("/")
+    view = store.view(runtime_id, [f"{_OWN}/{path}/" if path else f"{_OWN}/"], most_bytes=0)
+    with _reaching(plan, view, path) as (root, hidden):
+        return sorted(
+            files.printable(name) + ("/" if stat.S_ISDIR(mode) else "")
+            for name, (mode, *_) in files.list_folder(root, path).items()
+            if (stat.S_ISDIR(mode) or stat.S_ISREG(mode)) and not hidden.covers(f"{path}/{name}".lstrip("/"))
+        )
+
+
+def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
+    view = store.view(runtime_id, [f"{_OWN}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
+    with _reaching(plan, view, path) as (root, _):
+        data = files.read(root, path, stat.S_IFREG)
+        redactor = redactor_for(plan, Path(root)).refresh(data.decode(errors="replace"))
+    return redactor.conversation.data(data)

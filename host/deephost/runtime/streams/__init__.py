@@ -1,0 +1,1 @@
+"""The ways to follow a turn as it runs."""

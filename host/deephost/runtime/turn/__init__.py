@@ -1,0 +1,1 @@
+"""One turn in the caller: its request, the checks on that, and its result."""

@@ -1,0 +1,156 @@
+"""A turn as the caller holds it, from the call that asks for it to its result."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic_core import to_json, to_jsonable_python
+
+from deephost.process import wire
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.runtime.host.functions import CallSite
+from deephost.runtime.jobs import Job
+from deephost.runtime.streams.events import TurnEvents
+from deephost.runtime.turn.attachments import AttachmentSource, load_attachments
+from deephost.runtime.turn.steering import Steering
+from deephost.types.content import Attachment, UserMessage
+from deephost.types.errors import FabricCapabilityError, error_for
+from deephost.types.events import StreamEvent
+from deephost.types.inputs import input_text, looks_like_content_blocks
+from deephost.types.reports import RunPlan
+from deephost.types.results import RunRequest, RunResult, new_id
+from deephost_config.errors import FabricError
+
+Decisions = Mapping[str, Mapping[str, Any]]
+
+_BLOCKS_WARNING = (
+    "The input looks like content blocks, and was sent as JSON text. Give images and files with "
+    "attachments=, and earlier messages with history=."
+)
+
+
+def refuse_unsupported(**arguments: object) -> None:
+    """For NeMo Fabric's arguments that deephost cannot honour."""
+    for name, value in arguments.items():
+        if value:
+            message = (
+                f"{name}= is not supported by deephost. Leave it out, and put any setting in the config."
+            )
+            raise FabricCapabilityError(message, stage="config", code="config_invalid")
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    """All that a caller asks of one turn, checked."""
+
+    request: RunRequest
+    """Its input is text."""
+    decisions: Decisions | None = None
+    idempotency_key: str | None = None
+    attachments: Sequence[tuple[Attachment, bytes]] = ()
+    compact: bool = False
+    reports_messages: bool = False
+    drops_approvals: bool = False
+    warnings: Sequence[str] = ()
+    host_context: dict[str, Any] | None = None
+    """The context as JSON, if the host has extensions to read it."""
+    site: CallSite = field(default_factory=CallSite)
+
+    @classmethod
+    def of(
+        cls,
+        plan: RunPlan,
+        input: Any = None,
+        request: RunRequest | None = None,
+        *,
+        attachments: Sequence[AttachmentSource] | None = None,
+        context: Mapping[str, Any] | None = None,
+        decisions: Decisions | None = None,
+        idempotency_key: str | None = None,
+    ) -> Self:
+        if decisions is not None and (input is not None or attachments or (request and request.input)):
+            raise _invalid("Give an input or decisions, not both.")
+        if request is None:
+            request = RunRequest()
+        elif not isinstance(request, RunRequest) or input is not None:
+            raise _invalid("Give either input= or request=RunRequest(...).")
+        refuse_unsupported(overrides=request.overrides)
+        if not isinstance(context, Mapping | None):
+            raise _invalid("context= must be a mapping.")
+        value = request.input if input is None else input
+        texts = {
+            "input": input_text(value),
+            "request_id": request.request_id,
+            "message_id": request.message_id,
+        }
+        checked = request.model_copy(
+            update={**Redactor()(texts), "context": {**request.context, **(context or {})}}
+        )
+        files = load_attachments(attachments, redactor_for(plan).conversation) if attachments else ()
+        warnings = [_BLOCKS_WARNING] if looks_like_content_blocks(value) else []
+        shared = _as_json(checked.context) if plan.config.extensions.in_use else None
+        return cls(checked, decisions, idempotency_key, files, warnings=warnings, host_context=shared)
+
+    def on_the_wire(self, *, stream: bool) -> wire.Turn:
+        request = self.request
+        return wire.Turn(
+            invocation_id=new_id("invocation"),
+            request_id=request.request_id,
+            message=UserMessage(
+                id=request.message_id or new_id("message"),
+                text=request.input,
+                attachments=[file for file, _ in self.attachments],
+            ),
+            compact=self.compact,
+            takes_steering=not self.compact,
+            stream=stream,
+            context=self.host_context or None,
+            trace_context=_current_span(),
+            relay_session_root=request.relay_session_root,
+        )
+
+
+def _invalid(message: str) -> FabricError:
+    return error_for("config_invalid", message, stage="invoke")
+
+
+def _as_json(context: dict[str, Any]) -> dict[str, Any]:
+    try:
+        plain: dict[str, Any] = to_jsonable_python(context)
+        to_json(plain)
+    except ValueError as error:
+        raise _invalid(f"context= must be JSON, as it goes to the extensions in the host: {error}") from None
+    return plain
+
+
+def _current_span() -> dict[str, str]:
+    carrier: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:  # A caller that has not imported it has no span.
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(carrier)
+    return carrier
+
+
+class QueuedTurn(Job[RunResult]):
+    def __init__(
+        self,
+        asked: TurnRequest,
+        stream: bool,
+        sequence: Iterator[int],
+        work: Callable[["QueuedTurn"], Awaitable[RunResult]],
+        if_withdrawn: Callable[["QueuedTurn"], RunResult],
+    ) -> None:
+        super().__init__(work, if_withdrawn)
+        self.asked, self.wire = asked, asked.on_the_wire(stream=stream)
+        self._sequence = sequence
+        self.events = events = TurnEvents()
+        self.steering = steering = Steering()
+        self.result.add_done_callback(lambda _: events.end())
+        self.result.add_done_callback(lambda _: steering.close())
+
+    def publish(self, event: StreamEvent) -> None:
+        ids = {"seq": next(self._sequence), "invocation_id": self.wire.invocation_id}
+        self.events.publish(event.model_copy(update=ids))

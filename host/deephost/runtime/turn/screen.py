@@ -1,0 +1,26 @@
+"""`InputScreen`: what a turn does to its input first, for a front end that stores inputs before they run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from deephost.resolve.plan import make_plan
+from deephost.resolve.redaction.sources import redactor_for
+from deephost.runtime.turn.attachments import AttachmentSource, load_attachments
+from deephost.types.inputs import input_text
+from deephost_config.loader import ConfigSource
+
+T = TypeVar("T")
+
+
+class InputScreen:
+    def __init__(self, config: ConfigSource, env: Mapping[str, str]) -> None:
+        self._redactor = redactor_for(make_plan(config, None, env))
+
+    def hide_secrets(self, value: T) -> T:
+        """A copy of a text, or of a JSON-like value, as a conversation would store it."""
+        return self._redactor.refresh().conversation(value)
+
+    def check(self, input: Any, attachments: Sequence[AttachmentSource] = ()) -> list[bytes]:
+        """Raises what a turn would for this input. Returns the attachments' bytes, without secrets."""
+        input_text(input)
+        return [data for _, data in load_attachments(attachments, self._redactor.refresh().conversation)]

@@ -1,0 +1,79 @@
+"""Copy the runtimes of a folder store into Postgres. The folder is left as it is."""
+
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from deephost.postgres.database import Database
+from deephost.store.errors import describe_left_behind, storing
+from deephost.store.folder.journal_file import JournalFile
+from deephost.store.postgres import checkpoints, files, rows, tables
+from deephost.store.postgres.push import Sender
+from deephost.store.postgres.scanner import Scanner, areas_in
+from deephost.store.record import FORMAT_VERSION, RUNTIME_ID
+from deephost.store.workdir.checkpoints import marks_of, verify_checkpoints
+from deephost.store.workdir.layout import RuntimeFolder
+from deephost.types.errors import error_for
+from deephost_config.errors import FabricError
+
+Outcome = Literal["copied", "present"] | FabricError
+
+
+def import_runtimes(database: Database, artifacts: Path) -> Iterator[tuple[str, Outcome, list[str]]]:
+    """Each id, how it went, and any warnings. Each arrives whole, so this can be repeated."""
+    database.require_schema(tables.PART, tables.VERSIONS)
+    with storing(f"{artifacts} cannot be read"):
+        paths = sorted(path for path in artifacts.iterdir() if RUNTIME_ID.fullmatch(path.name))
+    for folder in map(RuntimeFolder, paths):
+        left_behind: dict[str, str] = {}
+        outcome: Outcome
+        try:
+            folder.read_record()  # Before a lock file is added to what may be no runtime.
+            with storing(f"{folder.path} cannot be read", sqlite3.Error), folder.lock():
+                outcome = _import(database, folder, left_behind)
+        except FabricError as error:
+            outcome = error
+        yield folder.runtime_id, outcome, [describe_left_behind(left_behind)] if left_behind else []
+
+
+def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, str]) -> Outcome:
+    record, file = folder.read_record().model_copy(update={"format_version": FORMAT_VERSION}), JournalFile()
+    with folder.reading():
+        lines = file.read_on(folder.path)
+    if _is_there(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
+        return "present"
+    if file.journal.settled_cursor:
+        verify_checkpoints(folder.path, file.journal.settled_cursor)
+
+    def copy() -> None:
+        sender = Sender(database, folder.path, Scanner(folder.path))
+        changes = sender.send_contents(areas_in(folder.path))
+        with database.transaction() as connection:
+            key = rows.insert_runtime(connection, folder.runtime_id, record, lines).key
+            checkpoints.send_rows(connection, key, folder.path, marks_of(None))
+            files.put_files(connection, key, 0, changes.files)
+        left_behind.update(changes.left_behind)
+
+    database.despite_races(copy)
+    return "copied"
+
+
+def _is_there(database: Database, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
+    with database.connection() as connection:
+        query = f"SELECT {rows.COLUMNS} FROM deephost_runtimes WHERE runtime_id = %s"
+        if (found := connection.execute(query, [runtime_id]).fetchone()) is None:
+            return False
+        stored = rows.read_lines(connection, (row := rows.Row(*found)).key)
+    if row.read_record().thread_id != thread_id:
+        cause = "has another runtime of that name"
+    elif stored[: len(texts)] == texts:
+        return True
+    elif texts[: len(stored)] == stored:
+        cause = "has an earlier copy of it, which lacks the folder's last turns"
+    else:
+        message = (
+            "It has gone on both in the folder and in the database, and each has turns that the other lacks."
+        )
+        raise error_for("config_invalid", f"{message} Fork the database's before you remove and replace it.")
+    raise error_for("config_invalid", f"The database {cause}. To replace that, remove it with: deephost rm")

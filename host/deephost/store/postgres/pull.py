@@ -1,0 +1,145 @@
+"""Bring a working copy up to date as its runtime is opened. Where the two differ, the database is right."""
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel
+
+from deephost.postgres.database import Database
+from deephost.store.journal import Rewind, decode_line
+from deephost.store.postgres import files
+from deephost.store.postgres.fetching import remove, set_folder_modes, write_files
+from deephost.store.postgres.scanner import WORKSPACE, Scanner, areas_in
+from deephost.store.workdir.checkpoints import (
+    CHECKPOINTS_FILE,
+    LAST_ROWS_QUERY,
+    cursor_at,
+    read_only,
+    verify_checkpoints,
+)
+from deephost.types.stored import Cursor
+from deephost.workspace.files import Stamp, stamp_of
+from deephost_config.errors import FabricError
+
+_LABEL_FILE = "copy.json"
+_CLOCK_DRIFT_SECONDS = 2
+
+
+class Agreement(BaseModel):
+    """The moment at which a copy was left, with all of it stored. Only what came later need be fetched."""
+
+    version: int
+    line_count: int
+    checksum: int
+    cursor: Cursor | None
+    booted_at: float
+    """A copy is never synced to disk, so it is not trusted after a power cut."""
+    paths: list[str] = []
+    """What had travelled. If another machine deletes one it goes here too, even in a folder that tools rebuild."""
+
+
+class Label(BaseModel):
+    thread_id: str
+    agreement: Agreement | None = None
+    left_behind: dict[str, int] = {}
+    """What only this copy has as it is, each with the runtime's version when that was last so."""
+    has_sent_ignored_files: bool = False
+    """False for a copy that 0.2 left. Its ignored files never travelled, so they must not pass for deleted."""
+
+    def write(self, folder: Path) -> None:
+        """Whole or not at all, as a copy without one is emptied. It marks the folder as used just now."""
+        draft = folder / f"{_LABEL_FILE}.new"
+        draft.write_text(json.dumps(self.model_dump()))  # pydantic refuses a name that is not UTF-8.
+        draft.replace(folder / _LABEL_FILE)
+
+
+def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
+    for text in texts:
+        checksum = zlib.crc32(text.encode(), checksum)
+    return checksum
+
+
+def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> Label:
+    """Drop what cannot be built on. Files that do not travel stay, unless they were another runtime's of this name."""
+    label = None
+    with suppress(OSError, ValueError):
+        label = Label.model_validate(json.loads((folder / _LABEL_FILE).read_bytes()))
+    if label is None or label.thread_id != thread_id:
+        label = Label(thread_id=thread_id, has_sent_ignored_files=True)
+        for name in set(os.listdir(folder)) - {"lock"}:
+            remove(f"{folder}/{name}")
+    label.model_copy(update={"agreement": None}).write(folder)
+    agreement = label.agreement if label.agreement and _holds(label.agreement, version, texts) else None
+    if not (agreement and _has_its_checkpoints(folder, agreement, texts)):
+        for path in folder.glob(f"{CHECKPOINTS_FILE}*"):
+            path.unlink()
+    return label.model_copy(update={"agreement": agreement})
+
+
+def _holds(agreement: Agreement, version: int, texts: Sequence[str]) -> bool:
+    return (
+        abs(agreement.booted_at - psutil.boot_time()) < _CLOCK_DRIFT_SECONDS
+        and agreement.version <= version
+        and agreement.checksum == checksum_of(texts[: agreement.line_count])
+    )
+
+
+def _has_its_checkpoints(folder: Path, agreement: Agreement, texts: Sequence[str]) -> bool:
+    if any(isinstance(decode_line(text.encode()), Rewind) for text in texts[agreement.line_count :]):
+        return False
+    with suppress(FabricError, sqlite3.Error):
+        if agreement.cursor:
+            verify_checkpoints(folder, agreement.cursor, quickly=True)
+            # A host that was slow to die may have added rows, whose ids another machine has used since.
+            with closing(sqlite3.connect(read_only(folder), uri=True)) as file:
+                return cursor_at(file.execute(LAST_ROWS_QUERY).fetchone()) == agreement.cursor
+    return False
+
+
+def fetch_files(
+    database: Database, key: int, folder: Path, scanner: Scanner, label: Label
+) -> tuple[dict[str, files.File], dict[str, Stamp]]:
+    """All that is stored, and the stamps of those files that the copy now has just so."""
+
+    def fetch(digests: list[bytes]) -> Mapping[bytes, bytes]:
+        with database.connection() as connection:
+            return files.get_contents(connection, digests)
+
+    with database.connection() as connection:
+        stored, versions = files.list_all(connection, key)
+    since = label.agreement.version if label.agreement else -1
+    may_keep = {path for path, version in versions.items() if version <= since}
+    spared = _newer_here(folder, label.left_behind, versions)
+    wanted = {path: file for path, file in stored.items() if not f"{path}/".startswith(spared)}
+    write_files(folder, wanted, fetch, may_keep)
+    known = {*stored, *(label.agreement.paths if label.agreement else ())}
+    for area in areas_in(folder):
+        for path in sorted(scanner.scan(area, known)[0].keys() - stored.keys()):
+            may_be_unsent = area == WORKSPACE and not label.has_sent_ignored_files and path not in known
+            if not (may_be_unsent or f"{path}/".startswith(spared)):
+                remove(f"{folder}/{path}")
+    set_folder_modes(folder, wanted)
+    return stored, {path: stamp for path in wanted if (stamp := _stamp_in(folder, path))}
+
+
+def _newer_here(folder: Path, left_behind: Mapping[str, int], versions: Mapping[str, int]) -> tuple[str, ...]:
+    """What was left behind and has not been written elsewhere since, each with a final slash."""
+    spared = {path for path in left_behind if _stamp_in(folder, path)}
+    for path, version in versions.items() if spared else ():
+        while path:
+            if path in spared and version > left_behind[path]:
+                spared.remove(path)
+            path = path.rpartition("/")[0]
+    return tuple(f"{path}/" for path in spared)
+
+
+def _stamp_in(folder: Path, path: str) -> Stamp | None:
+    with suppress(PermissionError):
+        return stamp_of(str(folder), path)
+    return None

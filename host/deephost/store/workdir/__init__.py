@@ -1,0 +1,1 @@
+"""The folder in which a runtime's host works. Both stores use it."""

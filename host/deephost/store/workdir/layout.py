@@ -1,0 +1,79 @@
+"""One runtime's folder: its name, its record and its lock."""
+
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from deephost.store.errors import locked, unreadable
+from deephost.store.record import RuntimeRecord
+from deephost.system.descriptors import own
+from deephost.system.files import replace_file, try_lock
+
+RECORD_FILE = "runtime.json"
+
+
+def temporary_folder(artifacts: Path) -> Path:
+    """Where a runtime is while it is being made or removed, so that it comes and goes whole."""
+    return artifacts / f"tmp-{secrets.token_hex(8)}"
+
+
+class RuntimeFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.runtime_id = path.name
+
+    def read_record(self) -> RuntimeRecord:
+        with self.reading():
+            return RuntimeRecord.decode((self.path / RECORD_FILE).read_bytes())
+
+    def change_record(self, changes: Callable[[RuntimeRecord], dict[str, Any]]) -> RuntimeRecord:
+        """Anyone may change the labels, so this takes a lock of its own: that of the folder."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            record = self.read_record()
+            changed = record.model_copy(update=changes(record))
+            if changed != record:
+                replace_file(self.path / RECORD_FILE, changed.encode())
+            return changed
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+            os.close(descriptor)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise unreadable(self.path, str(error).splitlines()[0]) from None
+
+    def lock(self) -> IO[bytes]:
+        """Closing the file gives the lock up."""
+        file = own((self.path / "lock").open("ab", buffering=0))
+        # `is_open` elsewhere holds it for an instant. And the last owner may have removed the folder.
+        if try_lock(file, fcntl.LOCK_EX, 0.1) and self.is_locked_by(file):
+            return file
+        file.close()
+        raise locked(self.runtime_id)
+
+    def is_locked_by(self, file: IO[bytes]) -> bool:
+        """False once the folder is deleted, even if another has taken its name."""
+        try:
+            return not file.closed and os.path.samestat(os.fstat(file.fileno()), os.stat(self.path / "lock"))
+        except FileNotFoundError:
+            return False
+
+    def is_open(self) -> bool:
+        try:
+            with (self.path / "lock").open("rb") as file:
+                return not try_lock(file, fcntl.LOCK_SH)
+        except OSError:
+            return False
+
+    def delete(self) -> None:
+        shutil.rmtree(self.path.rename(temporary_folder(self.path.parent)))

@@ -1,0 +1,1 @@
+"""Record what each turn changes in a workspace."""

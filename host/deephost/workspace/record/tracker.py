@@ -1,0 +1,297 @@
+"""Record what the agent changes in a workspace, and nothing that the user does. All of it blocks.
+
+The workspace is compared with the baseline as each tool call begins and as it ends. What differs at the
+beginning is the user's, or a background job's. What differs at the end is the agent's, and is stored as a step.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from deephost.workspace.files import CHANGED_NS, MODE
+from deephost.workspace.hidden import Hidden
+from deephost.workspace.record import repository, stored
+from deephost.workspace.record.baseline import Baseline, Update
+from deephost.workspace.record.changes import Step
+from deephost.workspace.record.jobs import Jobs, JobSighting
+from deephost.workspace.record.markers import BASELINE_FOLDER, JOBS_AT_WORK, TOOL_AT_WORK
+from deephost.workspace.record.masks import Masks
+from deephost.workspace.record.repository import GitState
+from deephost.workspace.record.snapshot import Differences
+from deephost.workspace.record.steps import StepBuilder
+
+ANY_FILE = ""
+"""The scope of a tool that may change anything. Another scope is the path of one file."""
+HEARTBEAT_SECONDS = 0.5
+_DYING_NS = 1_200_000_000
+"""How long after its last heartbeat a killed host's commands may have gone on."""
+
+
+@dataclass
+class Secrets:
+    masked: list[str] = field(default_factory=list)
+    """Those that the config hands on. They are stored nowhere."""
+    in_workspace: list[str] = field(default_factory=list)
+    """Those from the workspace's env files. They must be stored, or a rewind could not bring such a file back."""
+
+
+class Tracker:
+    """Takes one call at a time. After an `OSError`, call `reset`."""
+
+    def __init__(self, workspace: Path, ceiling: Path, scratch: Path, hidden: Hidden) -> None:
+        self._root, self._ceiling, self._hidden = os.path.realpath(workspace), ceiling, hidden
+        self._folder = scratch / BASELINE_FOLDER
+        self._baseline: Baseline | None = None
+        self._scopes: list[str] = []
+        self._jobs = Jobs()
+        self._turn_folder, self._step_count = Path(), 0
+        self._made: dict[str, str] = {}
+        self.secrets = Secrets()
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
+    @property
+    def is_watching_all(self) -> bool:
+        """Whether a tool is at work that may change any file."""
+        return ANY_FILE in self._scopes
+
+    def begin_turn(self, turn_folder: Path) -> None:
+        if turn_folder != self._turn_folder:
+            self._turn_folder, self._step_count, self._made = turn_folder, stored.count_steps(turn_folder), {}
+
+    def begin_tool(self, scope: str) -> None:
+        if self._baseline and self._baseline.is_wasteful and not self._scopes and not self._jobs:
+            self.reset()
+        stored.mark_pending(self._turn_folder)
+        if ANY_FILE in self._scopes:
+            self._scopes.append(scope)
+            self._save_notes()
+        else:
+            self._compare([scope], [*self._scopes, scope])
+
+    def end_tools(self, scopes: Iterable[str]) -> None:
+        """With no scope, it only looks at what background jobs have done."""
+        ended, remaining = list(scopes), list(self._scopes)
+        for scope in ended:
+            if scope in remaining:
+                remaining.remove(scope)
+        if ANY_FILE in remaining:
+            self._scopes = remaining
+            self._save_notes()
+        else:
+            self._compare(ended or [ANY_FILE], remaining)
+
+    def see_jobs(self, sighting: JobSighting) -> None:
+        before = self._notes(self._scopes)
+        self._jobs.see(sighting)
+        if self._notes(self._scopes) != before:
+            self._save_notes()
+
+    def heartbeat(self) -> None:
+        """Say that the host lives. It may be called from another thread."""
+        for marker in (TOOL_AT_WORK, JOBS_AT_WORK):
+            with suppress(OSError):
+                os.utime(self._folder / marker)
+
+    def reset(self) -> None:
+        """Drop the baseline. The next tool call makes a new one."""
+        if self._baseline:
+            self._baseline.delete()
+        self._baseline, self._scopes, self._jobs = None, [], Jobs()
+
+    def close(self) -> None:
+        """Leave the baseline for `settle` if there may be more to record, and otherwise delete it."""
+        if self._baseline and (self._scopes or self._jobs):
+            self._baseline.close()
+            self._baseline = None
+        self.reset()
+        with suppress(OSError):
+            self._folder.parent.rmdir()
+
+    def _compare(self, scopes: list[str], next_scopes: list[str], until_ns: int | None = None) -> None:
+        """Bring the baseline up to date within `scopes`. What changed after `until_ns` is the user's."""
+        baseline = self._baseline or Baseline.create(self._folder, self._root, self._ceiling, self._hidden)
+        self._baseline, is_walk = baseline, ANY_FILE in scopes
+        found = baseline.snapshot.compare_all() if is_walk else baseline.snapshot.compare_paths(scopes)
+        step = Step(prefix=baseline.checkouts.prefix)
+        update = Update(found, baseline.checkouts.read(found.checkouts, step) if is_walk else {})
+        gone = self._find_gone_checkouts(baseline, update) if is_walk else []
+        has_twin = any(map(baseline.checkouts.twin_of, gone))
+        for path in map(_git_path, gone):
+            found.stamps.setdefault(
+                path, baseline.snapshot.stamp_of(path)
+            )  # A gutted one may keep its stamp.
+            if has_twin:  # That takes the place of what git cannot read, its submodules' folders included.
+                step.left_out.pop(path, None)
+        agents = self._find_agents_paths(baseline, found, step, until_ns)
+        if ANY_FILE in self._scopes:
+            self._compare_checkouts(baseline, update.states, gone, step, until_ns)
+        if "." in gone:  # Nothing can be borrowed from that repository any more.
+            found.stamps = baseline.borrowed() | found.stamps
+        baseline.checkouts.accept({**update.states, **dict.fromkeys(gone)})
+        masked = set(self.secrets.masked) - set(self.secrets.in_workspace)
+        baseline.prepare(update, agents, Masks(masked))
+        self._record(baseline, update, step, agents, [_git_path(top) for top in gone])
+        for top in gone:
+            baseline.checkouts.forget(top)
+        for top in update.states:
+            stamp = found.stamps.get(_git_path(top)) or baseline.snapshot.stamp_of(_git_path(top))
+            if stamp and stat.S_ISDIR(stamp[MODE]):
+                baseline.checkouts.update_twin(top)
+        if is_walk:
+            self._jobs.have_written = False
+            self._jobs = self._jobs if self._jobs else Jobs()
+        baseline.commit(update, self._notes(next_scopes))
+        self._scopes = next_scopes
+        self._mark()
+
+    def _find_agents_paths(
+        self, baseline: Baseline, found: Differences, step: Step, until_ns: int | None
+    ) -> set[str]:
+        if not self._scopes and not self._jobs:
+            return set()
+        unseen = baseline.snapshot.unseen_folders()
+        changed = {
+            path
+            for path, stamp in found.stamps.items()
+            if not (path.startswith(unseen) or self._hidden.covers(path))
+            and not (until_ns and stamp and stamp[CHANGED_NS] > until_ns and not stat.S_ISDIR(stamp[MODE]))
+        }
+        new = {path for path in changed if baseline.snapshot.stamp_of(path) is None}
+        if ANY_FILE in self._scopes:
+            newly_closed = found.unreadable.keys() - baseline.snapshot.unreadable
+            step.left_out |= {path: found.unreadable[path] for path in newly_closed}
+            if self._jobs:
+                self._jobs.recent |= new
+            return changed
+        agents = {
+            path for path in changed if any(f"{scope}/".startswith(f"{path}/") for scope in self._scopes)
+        }
+        if self._jobs:
+            agents |= self._jobs.claim(changed - agents, new)
+        if self._jobs.have_written:
+            step.uncertain = sorted(
+                path for path in changed - agents if _is_changed_file(baseline, found, path)
+            )
+        return agents
+
+    @staticmethod
+    def _find_gone_checkouts(baseline: Baseline, update: Update) -> list[str]:
+        """Those in the workspace that were deleted, moved away or replaced."""
+        checkouts = baseline.checkouts
+        inside = [top for top in checkouts.states if not top.startswith("../") and top != ".."]
+        return [
+            top
+            for top in inside
+            if top not in update.found.checkouts
+            or (top in update.states and checkouts.lost_its_history(top, update.states[top]))
+        ]
+
+    @staticmethod
+    def _compare_checkouts(
+        baseline: Baseline,
+        states: dict[str, GitState | None],
+        gone: list[str],
+        step: Step,
+        until_ns: int | None,
+    ) -> None:
+        for top, after in states.items():
+            before = baseline.checkouts.states.get(top)
+            is_new = top in gone or top not in baseline.checkouts.states
+            if after is None or after == before:
+                continue
+            if until_ns and baseline.checkouts.last_worked_ns(top) > until_ns:
+                step.left_out[_git_path(top)] = "git was used after the agent's host had died"
+            elif is_new:  # Only so that a later commit of the user's in it shows.
+                step.git[top] = repository.compare(after, after)
+            elif before:
+                change = repository.compare(before, after)
+                if any(old != new for old, new in change.values()):
+                    step.git[top] = change
+
+    def _record(
+        self, baseline: Baseline, update: Update, step: Step, agents: set[str], gone: list[str]
+    ) -> None:
+        if not agents and not step:
+            return
+        masks = Masks([*self.secrets.masked, *self.secrets.in_workspace])
+        number = self._step_count + 1
+        with stored.StepWriter(self._turn_folder, number, masks, self.secrets.in_workspace) as writer:
+            StepBuilder(baseline, update, step, writer).build(agents, gone, self._made)
+            if step:
+                writer.finish(step, self._root)
+                self._step_count = number
+
+    def _notes(self, scopes: list[str]) -> dict[str, Any]:
+        """All that `settle` needs besides the baseline."""
+        return {
+            "scopes": scopes,
+            "jobs": asdict(self._jobs) | {"writes": dict.fromkeys([0] if self._jobs.writes else [], 0)},
+            "turn_folder": os.path.relpath(self._turn_folder, self._folder),
+            "step_count": self._step_count,
+            "secrets": self.secrets.in_workspace,
+        }
+
+    def _save_notes(self) -> None:
+        if self._baseline:
+            nothing = self._baseline.snapshot.compare_paths([])
+            self._baseline.commit(Update(nothing, {}), self._notes(self._scopes))
+            self._mark()
+
+    def _mark(self) -> None:
+        """Show other processes whether there may be more to record."""
+        for marker, is_so in ((TOOL_AT_WORK, self._scopes), (JOBS_AT_WORK, self._jobs)):
+            if is_so:
+                (self._folder / marker).touch()
+            else:
+                (self._folder / marker).unlink(missing_ok=True)
+        if not self._scopes:
+            stored.mark_complete(self._turn_folder)
+
+    def _finish_for_ended_host(self, baseline: Baseline, notes: dict[str, Any], until_ns: int | None) -> None:
+        self._baseline, self._scopes, self._jobs = baseline, notes["scopes"], Jobs(**notes["jobs"])
+        self._turn_folder = Path(os.path.normpath(self._folder / notes["turn_folder"]))
+        self._step_count = notes["step_count"]
+        self.secrets.in_workspace += notes["secrets"]
+        if self._scopes or self._jobs:
+            self._compare([ANY_FILE] if self._jobs else self._scopes, [], until_ns)
+
+
+def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
+    """Record what a host that has ended had not, and delete its baseline.
+
+    Unless it `just_ended`, its last heartbeat tells the agent's changes from the user's later ones. If this
+    fails, the turn stays marked as cut short, and a rewind says so.
+    """
+    folder = scratch / BASELINE_FOLDER
+    with suppress(OSError):
+        loaded = Baseline.load(folder)
+        if loaded:
+            baseline, notes = loaded
+            heartbeats = [marker.stat().st_mtime_ns for marker in folder.glob("*-at-work")]
+            until_ns = None if just_ended or not heartbeats else max(heartbeats) + _DYING_NS
+            tracker = Tracker(Path(baseline.root), Path(), scratch, baseline.hidden)
+            tracker.secrets = secrets
+            try:
+                tracker._finish_for_ended_host(baseline, notes, until_ns)
+            finally:
+                baseline.close()
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        scratch.rmdir()
+
+
+def _git_path(top: str) -> str:
+    return os.path.normpath(f"{top}/.git")
+
+
+def _is_changed_file(baseline: Baseline, found: Differences, path: str) -> bool:
+    old, new = baseline.snapshot.stamp_of(path), found.stamps[path]
+    return old != new and any(stamp and not stat.S_ISDIR(stamp[MODE]) for stamp in (old, new))
