@@ -26,7 +26,7 @@ _RACES = ("23503", "40001", "40P01")
 """A row that was referred to is gone, a snapshot is out of date, or there was a deadlock."""
 
 
-class LostRace(StorageError):
+class TransactionConflict(StorageError):
     """The transaction was undone for another's sake, and may work if it is begun again."""
 
 
@@ -89,5 +89,5 @@ class Address:
             yield
         except psycopg.Error as error:
             cause = error.diag.message_primary or str(error).partition("\n")[0]
-            kind = LostRace if error.sqlstate in _RACES else StorageError
+            kind = TransactionConflict if error.sqlstate in _RACES else StorageError
             raise kind(f"{self.where} cannot be used: {cause.strip().removesuffix('.')}.") from None

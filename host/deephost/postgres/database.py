@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import LiteralString, TypeVar
 
-from deephost.postgres.connection import ANSWER_SECONDS, Address, Connection, LostRace
+from deephost.postgres.connection import ANSWER_SECONDS, Address, Connection, TransactionConflict
 from deephost.postgres.heartbeat import Presence
 from deephost.postgres.schema import migrate
 from deephost.types.errors import StorageError
@@ -67,9 +67,9 @@ class Database:
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
-    def despite_races(self, work: Callable[[], T]) -> T:
+    def retry_on_conflict(self, work: Callable[[], T]) -> T:
         for _ in range(_TRIES - 1):
-            with suppress(LostRace):
+            with suppress(TransactionConflict):
                 return work()
         return work()
 

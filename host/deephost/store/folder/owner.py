@@ -88,7 +88,7 @@ class OwnedFolder:
     @contextmanager
     def _without_host(self) -> Iterator[None]:
         with (self.folder / "host.log").open("ab") as log:
-            if not try_lock(log, fcntl.LOCK_EX, _HOST_END_SECONDS):  # Its keeper holds that to the end.
+            if not try_lock(log, _HOST_END_SECONDS):  # Its keeper holds that to the end.
                 raise StorageError(f"An earlier host of {self.runtime_id} is still running.")
             try:
                 yield

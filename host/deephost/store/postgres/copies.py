@@ -90,6 +90,6 @@ def _has_no_host(folder: Path) -> bool:
     if not os.path.exists(folder / "host.log"):
         return True
     with (folder / "host.log").open("ab") as log:
-        if is_free := try_lock(log, fcntl.LOCK_EX, _HOST_END_SECONDS):
+        if is_free := try_lock(log, _HOST_END_SECONDS):
             fcntl.flock(log, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
     return is_free

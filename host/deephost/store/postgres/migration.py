@@ -55,7 +55,7 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
             files.put_files(connection, key, 0, changes.files)
         left_behind.update(changes.left_behind)
 
-    database.despite_races(copy)
+    database.retry_on_conflict(copy)
     return "copied"
 
 

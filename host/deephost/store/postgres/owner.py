@@ -165,7 +165,7 @@ class OwnedRow:
             recent = {f"turns/{number}" for number in ((last.number, last.previous) if last else ())}
             areas, self._changed_areas = self._changed_areas, set()
             try:
-                self._database.despite_races(lambda: self._commit({*areas, *recent, "offload"}, line))
+                self._database.retry_on_conflict(lambda: self._commit({*areas, *recent, "offload"}, line))
             except BaseException:
                 self._changed_areas |= areas
                 raise

@@ -67,7 +67,7 @@ class PostgresStore:
                 lease.take(connection, (row := insert(connection)).key)
             return row
 
-        row = self._database.despite_races(make)
+        row = self._database.retry_on_conflict(make)
         try:
             return self._open(lease, row, is_empty=not is_fork)
         except BaseException:

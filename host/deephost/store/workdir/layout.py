@@ -56,7 +56,7 @@ class RuntimeFolder:
         """Closing the file gives the lock up."""
         file = own((self.path / "lock").open("ab", buffering=0))
         # `is_open` elsewhere holds it for an instant. And the last owner may have removed the folder.
-        if try_lock(file, fcntl.LOCK_EX, 0.1) and self.is_locked_by(file):
+        if try_lock(file, 0.1) and self.is_locked_by(file):
             return file
         file.close()
         raise locked(self.runtime_id)
@@ -71,7 +71,7 @@ class RuntimeFolder:
     def is_open(self) -> bool:
         try:
             with (self.path / "lock").open("rb") as file:
-                return not try_lock(file, fcntl.LOCK_SH)
+                return not try_lock(file, shared=True)
         except OSError:
             return False
 
