@@ -106,14 +106,16 @@ SANDBOX_PROVIDERS = {
     "local": SandboxProvider("deephost_adapter.environments.local", settings=None, root="/"),
     "shell": SandboxProvider("deephost_adapter.environments.shell", confined=False, root=None),
     "bubblewrap": SandboxProvider(
-        "deephost_adapter.environments.bubblewrap", BubblewrapSettings, checks="deephost.resolve.bubblewrap"
+        "deephost_adapter.environments.bubblewrap",
+        BubblewrapSettings,
+        checks="deephost.resolve.checks.bubblewrap",
     ),
     "b3os": SandboxProvider(
         "deephost_adapter.environments.b3os", B3OSSettings, package="b3os", key_variable="B3OS_API_KEY"
     ),
 }
 _FACTORY = SandboxProvider(
-    "deephost_adapter.environments.factory", FactorySettings, checks="deephost.resolve.factory"
+    "deephost_adapter.environments.factory", FactorySettings, checks="deephost.resolve.extensions.code"
 )
 
 

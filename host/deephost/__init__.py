@@ -91,8 +91,8 @@ from deephost_config.telemetry import TelemetryConfig, TelemetryProviderConfig
 
 if TYPE_CHECKING:
     from deephost.batch.batch import Batch
-    from deephost.batch.results import TaskResult
-    from deephost.batch.summary import BatchSummary
+    from deephost.batch.results.model import TaskResult
+    from deephost.batch.results.summary import BatchSummary
 
 __all__ = [
     "AdapterInfo",
@@ -182,7 +182,7 @@ __all__ = [
 __version__ = "0.2.0"
 
 # Batches would be a tenth of every program's import, so they are loaded when they are first named.
-_BATCH_MODULES = {"Batch": "batch", "BatchSummary": "summary", "TaskResult": "results"}
+_BATCH_MODULES = {"Batch": "batch", "BatchSummary": "results.summary", "TaskResult": "results.model"}
 
 if not TYPE_CHECKING:
 

@@ -9,9 +9,9 @@ from deephost_config.loader import ConfigSource, PathLike
 
 if TYPE_CHECKING:
     from deephost.batch.batch import Batch
+    from deephost.batch.grading.scorer import Scorer
     from deephost.batch.job import EngineName
-    from deephost.batch.scorer import Scorer
-    from deephost.batch.tasks import TaskSource
+    from deephost.batch.tasks.model import TaskSource
 
 
 class Fabric(sdk.Fabric):

@@ -4,7 +4,7 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.templates.resident_client import resident_templates
-from deephost.resolve.mcp import mcp_env_files
+from deephost.resolve.mcp.servers import mcp_env_files
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redaction.redactor import Redactor

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deephost.resolve.tools import BUILT_IN_TOOLS, check_names
+from deephost.resolve.checks.tools import BUILT_IN_TOOLS, check_names
 from deephost_config.agent import ToolsConfig
 from deephost_config.tool_names import closest_entries
 from tests.support.configs import deepagents, stdio_server, tool_results

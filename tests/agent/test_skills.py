@@ -3,7 +3,7 @@
 import pytest
 
 from deephost import FabricError
-from deephost.resolve.skillfile import read_skill
+from deephost.resolve.knowledge.skillfile import read_skill
 from tests.support.configs import deepagents, subagent, tool_results, write_skill
 from tests.support.model_server import call
 

@@ -12,8 +12,8 @@ import pexpect
 import psutil
 import pytest
 
-from deephost.batch.checks import NO_REWARD
-from deephost.batch.results import CheckResult, TaskResult
+from deephost.batch.grading.checks import NO_REWARD
+from deephost.batch.results.model import CheckResult, TaskResult
 from deephost.frontends.cli import main
 from deephost.frontends.cli.batch_progress import why_it_failed
 from tests.batch.support import numbered, read_lines, write_lines

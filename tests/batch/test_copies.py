@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from deephost.batch.files import laid_over
-from deephost.batch.patches import apply_patch
-from deephost.batch.scratch import Scratch
+from deephost.batch.tasks.inline_files import laid_over
+from deephost.batch.worker.patches import apply_patch
+from deephost.batch.worker.scratch import Scratch
 from deephost.workspace.copies import list_folder, packed, write_folder
 from tests.batch.support import by_id, patch_of
 from tests.support.programs import git

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from deephost.batch.estimates import mean_interval, pass_at_k, wilson
+from deephost.batch.results.estimates import mean_interval, pass_at_k, wilson
 from tests.batch.support import by_id, numbered, obey, read_lines, rewards_of
 from tests.support.model_server import Reply, call, hang
 from tests.support.programs import git

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from deephost import FabricError
-from deephost.batch.summary import Score, Tally
+from deephost.batch.results.summary import Score, Tally
 from tests.batch.support import by_id, numbered, read_lines
 from tests.support.model_server import Reply
 

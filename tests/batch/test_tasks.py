@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from deephost import FabricConfigError
-from deephost.batch.tasks import load_tasks
+from deephost.batch.tasks.model import load_tasks
 
 ROWS = '{"id": "é", "input": "a\u2028b"}\n{"id": 2, "input": ["x", {"b": 1}], "workspace": "here"}\n'
 ARRAY = "// Two tasks.\n[\n" + ROWS.replace("\n", ",\n") + "]"
@@ -85,7 +85,7 @@ def test_a_bad_row_is_named_by_line(fabric, config, tmp_path, row, cause):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_array_or_archive_is_explained(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr("deephost.batch.taskfile.MAX_BYTES", 2**20)
+    monkeypatch.setattr("deephost.batch.tasks.reader.MAX_BYTES", 2**20)
     (tmp_path / "tasks").write_bytes(data)
     with pytest.raises(FabricConfigError, match=cause):
         load_tasks(tmp_path / "tasks", tmp_path)

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from deephost.resolve.environment import check_environment
+from deephost.resolve.checks.environment import check_environment
 from deephost.types.reports import RunPlan
 from deephost_adapter.environments import EnvironmentSpec
 from deephost_config.root import FabricConfig

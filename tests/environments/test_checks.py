@@ -5,7 +5,7 @@ import os
 import pytest
 
 from deephost import FabricConfigError
-from deephost.resolve.environment import check_environment
+from deephost.resolve.checks.environment import check_environment
 from tests.environments.support import LIVE, need_bubblewrap, plan_for, write
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from deephost import FabricError
-from deephost.resolve.environment import check_environment
+from deephost.resolve.checks.environment import check_environment
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments import open_environment
 from tests.environments.support import STATE, need_bubblewrap, plan_for, spec_for, write

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deephost.batch.code import Code
+from deephost.batch.worker.code import Code
 from tests.batch.support import by_id, numbered
 from tests.support.model_server import call
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from deephost.resolve.tools import BUILT_IN_TOOLS
+from deephost.resolve.checks.tools import BUILT_IN_TOOLS
 from tests.mcp.support import text_of
 from tests.support.model_server import call
 from tests.support.node import node_program

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from deephost.batch.estimates import sign_test
+from deephost.batch.results.estimates import sign_test
 from tests.batch.support import obey, read_lines, write_lines
 from tests.cli.support import HOSTILE, SHOWN
 

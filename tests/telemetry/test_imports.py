@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from deephost.resolve.telemetry import telemetry_modules
+from deephost.resolve.checks.telemetry import telemetry_modules
 from tests.telemetry.configs import agent, needs_relay
 
 PROBE = """

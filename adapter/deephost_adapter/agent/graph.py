@@ -14,7 +14,7 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from deephost.resolve.skills import find_skills
+from deephost.resolve.knowledge.skills import find_skills
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.guards import Guards
 from deephost_adapter.agent.pruning import Shed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack
 
 from deephost.process.wire import Inspect, Inspected
-from deephost.resolve.checks import checks_for_error
+from deephost.resolve.checks.preflight import checks_for_error
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith

@@ -10,9 +10,9 @@ import langsmith
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
+from deephost.resolve.checks.tools import check_tools
+from deephost.resolve.knowledge.skills import check_skills, find_skills, skill_paths
 from deephost.resolve.redaction.redactor import Redactor
-from deephost.resolve.skills import check_skills, find_skills, skill_paths
-from deephost.resolve.tools import check_tools
 from deephost.types.reports import RunPlan, raise_failures
 from deephost_adapter.agent.checkpoints import open_checkpointer
 from deephost_adapter.agent.graph import GraphBuilder

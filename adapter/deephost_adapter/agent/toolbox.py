@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from langchain_core.tools import BaseTool
 
-from deephost.resolve.tools import built_in_tools
+from deephost.resolve.checks.tools import built_in_tools
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
 from deephost_adapter.compat.stack import Graph, compiled_tools

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from importlib import import_module
 
-from deephost.resolve.skill_links import with_links_followed
+from deephost.resolve.knowledge.skill_links import with_links_followed
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 
 __all__ = ["Environment", "EnvironmentSpec", "open_environment"]

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
-from deephost.resolve.bubblewrap import INSTALL_BUBBLEWRAP, SYSTEM_FOLDERS, user_namespace_options
+from deephost.resolve.checks.bubblewrap import INSTALL_BUBBLEWRAP, SYSTEM_FOLDERS, user_namespace_options
 from deephost.resolve.paths import as_written, is_within
 from deephost.types.errors import error_for
 from deephost.types.reports import resolve

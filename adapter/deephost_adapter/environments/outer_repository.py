@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from deephost.resolve.bubblewrap import RESERVED
+from deephost.resolve.checks.bubblewrap import RESERVED
 from deephost.workspace.git import Checkout, GitError, read_text
 from deephost.workspace.protection.git_commands import read_config
 

@@ -10,10 +10,10 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from deephost.resolve.code import check_code, describe_fault, import_code
-from deephost.resolve.functions import Function
-from deephost.resolve.rewritable import RewritableCode
-from deephost.resolve.signatures import check_tool_name
+from deephost.resolve.extensions.code import check_code, describe_fault, import_code
+from deephost.resolve.extensions.functions import Function
+from deephost.resolve.extensions.rewritable import RewritableCode
+from deephost.resolve.extensions.signatures import check_tool_name
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
 from deephost_adapter.compat.stack import Middleware

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from deephost.resolve.code import describe_fault
+from deephost.resolve.extensions.code import describe_fault
 from deephost.system.event_loop import in_own_thread
 from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import TurnFailure

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 from pydantic import Field
 
-from deephost.resolve.functions import Function
+from deephost.resolve.extensions.functions import Function
 from deephost.types.tools import ToolAnswer, ToolSpec
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.mcp.schemas import portable_schema

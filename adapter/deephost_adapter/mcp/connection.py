@@ -13,7 +13,7 @@ from langchain_core.tools import ToolException
 from mcp import McpError
 from mcp.types import CONNECTION_CLOSED, InitializeResult
 
-from deephost.resolve.mcp import Endpoint, Program
+from deephost.resolve.mcp.servers import Endpoint, Program
 from deephost.types.errors import error_for, root_cause
 from deephost_adapter.mcp.failures import HttpRefusal, TooLarge
 from deephost_adapter.mcp.http import open_endpoint

@@ -14,7 +14,7 @@ import httpx
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from deephost.resolve.mcp import Endpoint
+from deephost.resolve.mcp.servers import Endpoint
 from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, HttpRefusal, TooLarge
 from deephost_adapter.mcp.stdio import Streams
 

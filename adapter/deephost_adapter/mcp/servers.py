@@ -8,9 +8,9 @@ from langchain_core.tools import BaseTool
 from mcp import McpError
 from mcp.types import METHOD_NOT_FOUND
 
-from deephost.resolve.mcp import Unusable, check_keys, locate, mcp_failure
+from deephost.resolve.checks.tools import check_names
+from deephost.resolve.mcp.servers import Unusable, check_keys, locate, mcp_failure
 from deephost.resolve.redaction.redactor import Redactor
-from deephost.resolve.tools import check_names
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.mcp.connection import ServerConnection
 from deephost_adapter.mcp.requests import list_tools

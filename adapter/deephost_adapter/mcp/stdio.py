@@ -19,7 +19,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage
 
-from deephost.resolve.mcp import Program
+from deephost.resolve.mcp.servers import Program
 from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, TooLarge
 
 logger = logging.getLogger(__name__)

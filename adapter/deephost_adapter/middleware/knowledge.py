@@ -7,7 +7,7 @@ from typing import Any
 
 from deepagents.middleware.skills import SkillMetadata, SkillsMiddleware
 
-from deephost.resolve.skillfile import MAX_DESCRIPTION_LENGTH, Skill
+from deephost.resolve.knowledge.skillfile import MAX_DESCRIPTION_LENGTH, Skill
 from deephost_adapter.compat import stack
 from deephost_adapter.environments.base import Environment
 

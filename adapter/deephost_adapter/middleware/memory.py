@@ -18,14 +18,14 @@ from deepagents.middleware.memory import MEMORY_SYSTEM_PROMPT, MemoryMiddleware
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import SystemMessage
 
-from deephost.resolve.paths import as_written, writable_folders
-from deephost.resolve.prompts import (
+from deephost.resolve.knowledge.prompts import (
     check_prompt_size,
     decode_prompt,
     memory_path,
     read_prompt_file,
     resolve_unlinked,
 )
+from deephost.resolve.paths import as_written, writable_folders
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat import stack

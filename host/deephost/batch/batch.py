@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Self
 
 from deephost.batch.job import Job
-from deephost.batch.results import TaskResult
-from deephost.batch.run import run_job
-from deephost.batch.schedule import cancel_once
-from deephost.batch.summary import BatchSummary, Tally
+from deephost.batch.results.model import TaskResult
+from deephost.batch.results.summary import BatchSummary, Tally
+from deephost.batch.runner import run_job
+from deephost.batch.scheduler import cancel_once
 
 
 class Batch:

@@ -10,16 +10,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
-from deephost.batch.agent import PortableAgent, fingerprint
-from deephost.batch.checks import TESTS
 from deephost.batch.engines import Attempt
 from deephost.batch.engines.local import open_local
-from deephost.batch.fingerprints import Fingerprints
-from deephost.batch.hiding import hidden_paths
-from deephost.batch.scorer import Scorer, load_scorer
-from deephost.batch.summary import Origin
-from deephost.batch.tasks import Task, TaskSource, load_tasks
-from deephost.batch.worker import Assignment, Briefing
+from deephost.batch.grading.checks import TESTS
+from deephost.batch.grading.scorer import Scorer, load_scorer
+from deephost.batch.results.summary import Origin
+from deephost.batch.tasks.fingerprints import Fingerprints
+from deephost.batch.tasks.hidden_paths import hidden_paths
+from deephost.batch.tasks.model import Task, TaskSource, load_tasks
+from deephost.batch.worker.agent import PortableAgent, fingerprint
+from deephost.batch.worker.attempt import Assignment, WorkerSpec
 from deephost.sdk import Fabric
 from deephost.types.errors import error_for, install_extra
 from deephost.types.gate import ModelGate
@@ -120,13 +120,13 @@ class Job:
 
     def open_engine(self, gate: ModelGate, count: int) -> AbstractAsyncContextManager[Attempt]:
         """For `count` attempts."""
-        briefing = Briefing(self._agent.without(self._hidden), self._scorer, self.options.regrade)
+        spec = WorkerSpec(self._agent.without(self._hidden), self._scorer, self.options.regrade)
         if self.options.engine == "local":
-            return open_local(briefing, self._hidden, gate)
+            return open_local(spec, self._hidden, gate)
         from deephost.batch.engines.cluster import open_cluster
 
         concurrency = min(self.options.concurrency, count)
-        return open_cluster(briefing, self._hidden, gate, concurrency, self.options.ray_address)
+        return open_cluster(spec, self._hidden, gate, concurrency, self.options.ray_address)
 
 
 def _refuse_without_sandbox(config: FabricConfig, tasks: list[Task]) -> None:

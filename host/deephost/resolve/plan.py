@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from deephost.resolve.mcp_files import with_servers_in_use
-from deephost.resolve.prompts import inline_system_prompt
+from deephost.resolve.knowledge.prompts import inline_system_prompt
+from deephost.resolve.mcp.files import with_servers_in_use
 from deephost.resolve.protection.activity import state_folder
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan, resolve_environ

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from deephost.process import wire
 from deephost.process.handle import HostProcess
-from deephost.resolve.checks import checks_for_error, run_checks
+from deephost.resolve.checks.preflight import checks_for_error, run_checks
+from deephost.resolve.checks.store import STORE_KEY, unreadable_url
+from deephost.resolve.checks.tools import check_tools
 from deephost.resolve.plan import make_plan
 from deephost.resolve.protection.trust import TRUST_CHECK
-from deephost.resolve.store import STORE_KEY, unreadable_url
-from deephost.resolve.tools import check_tools
 from deephost.runtime.host.connection import await_reply, features_of, start_seconds
 from deephost.runtime.host.functions import Tools, read_functions
 from deephost.store import database_for

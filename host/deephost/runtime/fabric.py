@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from deephost.resolve.checks import run_checks
+from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.plan import make_plan
 from deephost.runtime.doctor import examine, report_of
 from deephost.runtime.history import read_history

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from deephost.process import wire
-from deephost.resolve.checks import run_checks
+from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.host.connection import HostConnection

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deephost.resolve.store import store_url, unreadable_url
+from deephost.resolve.checks.store import store_url, unreadable_url
 from deephost.store.folder.store import FolderStore
 from deephost.store.protocol import Store
 from deephost.types.errors import error_for

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 
-from deephost.resolve.environment import withheld_variables
+from deephost.resolve.checks.environment import withheld_variables
 from deephost.types.environ import expanded_env
 from deephost.types.errors import error_for
 from deephost.workspace.git import Checkout

@@ -16,7 +16,7 @@ from typing import Any
 
 from deepagents.backends.protocol import SandboxBackendProtocol
 
-from deephost.resolve.code import describe_fault, import_code
+from deephost.resolve.extensions.code import describe_fault, import_code
 from deephost.types.reports import RunPlan
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.factory.handle import BackendHandle

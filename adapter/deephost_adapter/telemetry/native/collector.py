@@ -11,8 +11,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 
+from deephost.resolve.checks.telemetry import otlp_variable
 from deephost.resolve.redaction.credentials import without_credentials
-from deephost.resolve.telemetry import otlp_variable
 from deephost_adapter.telemetry.native.delivery import Delivery
 from deephost_adapter.telemetry.native.gen_ai import GEN_AI
 from deephost_adapter.telemetry.native.openinference import OPENINFERENCE

@@ -8,8 +8,8 @@ from typing import Any
 
 from opentelemetry.trace import format_span_id, format_trace_id
 
+from deephost.resolve.checks.telemetry import why_traces_are_off
 from deephost.resolve.redaction.redactor import Redactor
-from deephost.resolve.telemetry import why_traces_are_off
 from deephost.types.results import TelemetryRef
 from deephost_adapter.telemetry.base import ObservedTurn, as_warning
 from deephost_adapter.telemetry.native.callbacks import SpanCallbacks

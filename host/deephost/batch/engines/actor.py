@@ -1,12 +1,20 @@
 """A `Worker` as a long-lived Ray actor. Its process keeps one warm template for all its tasks."""
 
 import asyncio
+import inspect
+import pickle
+import sysconfig
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from deephost.batch.engines.briefing import unpack
+import ray.cloudpickle
+
 from deephost.batch.engines.gate import Question, RemoteGate
-from deephost.batch.outcome import Outcome
-from deephost.batch.worker import Assignment, Worker
+from deephost.batch.worker.attempt import Assignment, Worker, WorkerSpec
+from deephost.batch.worker.outcome import Outcome
+from deephost.types.errors import error_for, root_cause
 from deephost.types.results import ErrorInfo
 from deephost.workspace.copies import Entry
 from deephost_config.errors import FabricError
@@ -21,10 +29,10 @@ class BatchWorker:
         self._closed = False
         self._gate = RemoteGate()
 
-    async def prepare(self, briefing: bytes) -> Exception | None:
+    async def prepare(self, spec: bytes) -> Exception | None:
         """The reason why no task can start here, if there is one."""
         try:
-            self._worker = self._worker or Worker(unpack(briefing), self._gate)
+            self._worker = self._worker or Worker(unpack(spec), self._gate)
         except (FabricError, OSError) as error:
             return error
         return None
@@ -56,3 +64,31 @@ class BatchWorker:
         await asyncio.gather(*self._attempts, return_exceptions=True)
         if self._worker:
             self._worker.close()
+
+
+def portable(spec: WorkerSpec) -> bytes:
+    """The scorer's own module travels as code, unless it is an installed one."""
+    module = inspect.getmodule(getattr(spec.scorer, "func", spec.scorer)) if spec.scorer else None
+    file = getattr(module, "__file__", None)
+    installed = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    spec = replace(spec, agent=spec.agent.packed())
+    cloudpickle: Any = ray.cloudpickle  # It has no types.
+    with ExitStack() as stack:
+        if file and not any(Path(file).is_relative_to(folder) for folder in installed):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return bytes(cloudpickle.dumps(spec))
+        except Exception as error:
+            message = f"scorer: it cannot be sent to Ray's workers ({root_cause(error)})."
+            raise error_for("config_invalid", f"{message} Make its clients and locks inside it.") from None
+
+
+def unpack(pickled: bytes) -> WorkerSpec:
+    try:
+        spec: WorkerSpec = pickle.loads(pickled)
+    except ImportError as error:
+        raise error_for(
+            "dependency_missing", f"The scorer cannot be loaded: {error}. Install that."
+        ) from None
+    return spec

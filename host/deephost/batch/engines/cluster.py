@@ -14,12 +14,11 @@ import ray
 from ray.exceptions import RayError
 
 from deephost.batch.engines import Attempt
-from deephost.batch.engines.actor import BatchWorker
-from deephost.batch.engines.briefing import portable
+from deephost.batch.engines.actor import BatchWorker, portable
 from deephost.batch.engines.connection import connected
 from deephost.batch.engines.gate import answer_for
-from deephost.batch.outcome import Outcome
-from deephost.batch.worker import Assignment, Briefing
+from deephost.batch.worker.attempt import Assignment, WorkerSpec
+from deephost.batch.worker.outcome import Outcome
 from deephost.types.errors import error_for
 from deephost.types.gate import ModelGate
 from deephost.workspace.copies import list_folder, packed
@@ -49,12 +48,10 @@ class _Remote:
 class _Pool:
     """Ray's own retries would hold a lost worker's tasks until it has a CPU again, which may be never."""
 
-    def __init__(
-        self, briefing: bytes, leave_out: Collection[str], gate: ModelGate, concurrency: int
-    ) -> None:
+    def __init__(self, spec: bytes, leave_out: Collection[str], gate: ModelGate, concurrency: int) -> None:
         count = min(concurrency, max(1, int(ray.cluster_resources().get("CPU", 0))))
         self._share = math.ceil(concurrency / count)
-        self._briefing, self._gate, self._leave_out = ray.put(briefing), gate, leave_out
+        self._spec, self._gate, self._leave_out = ray.put(spec), gate, leave_out
         self._ship = lru_cache(_SHARED_FOLDERS)(self._ship_anew)
         self._shipping = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -70,7 +67,7 @@ class _Pool:
     def _prepare(self, remote: _Remote) -> None:
         async def prepare() -> None:
             try:
-                fault = await remote.actor.prepare.options(max_task_retries=-1).remote(self._briefing)
+                fault = await remote.actor.prepare.options(max_task_retries=-1).remote(self._spec)
             except RayError as error:
                 message = (
                     f"A Ray worker could not start. Is the same deephost installed on every node? {error}"
@@ -145,9 +142,9 @@ class _Pool:
 
 @asynccontextmanager
 async def open_cluster(
-    briefing: Briefing, leave_out: Collection[str], gate: ModelGate, concurrency: int, address: str | None
+    spec: WorkerSpec, leave_out: Collection[str], gate: ModelGate, concurrency: int, address: str | None
 ) -> AsyncIterator[Attempt]:
-    pickled = await asyncio.to_thread(portable, briefing)
+    pickled = await asyncio.to_thread(portable, spec)
     async with connected(address):
         pool = _Pool(pickled, leave_out, gate, concurrency)
         try:

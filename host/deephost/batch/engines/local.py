@@ -5,18 +5,16 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from deephost.batch.engines import Attempt
-from deephost.batch.outcome import Outcome
-from deephost.batch.worker import Assignment, Briefing, Worker
+from deephost.batch.worker.attempt import Assignment, Worker, WorkerSpec
+from deephost.batch.worker.outcome import Outcome
 from deephost.system.blocking import finish_in_thread
 from deephost.types.gate import ModelGate
 from deephost.workspace.copies import list_folder
 
 
 @asynccontextmanager
-async def open_local(
-    briefing: Briefing, leave_out: Collection[str], gate: ModelGate
-) -> AsyncIterator[Attempt]:
-    worker = await finish_in_thread(lambda: Worker(briefing, gate), Worker.close)
+async def open_local(spec: WorkerSpec, leave_out: Collection[str], gate: ModelGate) -> AsyncIterator[Attempt]:
+    worker = await finish_in_thread(lambda: Worker(spec, gate), Worker.close)
 
     async def attempt(work: Assignment) -> Outcome:
         workspace, tests = work.workspace, work.task.check_folder

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from deephost import Batch, BatchSummary, TaskResult
-from deephost.batch.checks import NO_REWARD
+from deephost.batch.grading.checks import NO_REWARD
 from deephost.frontends.cli.terminal import safe, say, stderr
 
 _LOG_SECONDS = 10

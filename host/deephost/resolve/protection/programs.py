@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
-from deephost.resolve.code import own_modules
-from deephost.resolve.mcp import Program, Unusable, env_file_of, locate
+from deephost.resolve.extensions.code import own_modules
+from deephost.resolve.extensions.rewritable import OWN_PACKAGES
+from deephost.resolve.mcp.servers import Program, Unusable, env_file_of, locate
 from deephost.resolve.paths import as_written
 from deephost.resolve.protection.scripts import files_run_by, modules_in
-from deephost.resolve.rewritable import OWN_PACKAGES
 from deephost.types.reports import RunPlan
 
 _UV_PROJECT = ("pyproject.toml", "uv.toml", "uv.lock", ".python-version", ".venv")

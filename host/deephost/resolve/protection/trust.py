@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from deephost.resolve.knowledge.skill_links import outward_links
 from deephost.resolve.paths import is_within, steps, writable_folders
 from deephost.resolve.protection.activity import STATE_VARIABLE, ActivityLog, state_folder
 from deephost.resolve.protection.programs import config_files
-from deephost.resolve.skill_links import outward_links
 from deephost.types.reports import DoctorCheck, RunPlan
 
 TRUST_CHECK = "trust"

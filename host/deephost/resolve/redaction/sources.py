@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deephost.resolve.environment import withheld_variables
-from deephost.resolve.mcp import server_environments
+from deephost.resolve.checks.environment import withheld_variables
+from deephost.resolve.mcp.servers import server_environments
 from deephost.resolve.redaction.credentials import looks_secret
 from deephost.resolve.redaction.env_files import WorkspaceSecrets
 from deephost.resolve.redaction.redactor import REDACTED, Redactor, Secret

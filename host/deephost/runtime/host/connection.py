@@ -10,8 +10,8 @@ from deephost.process import wire
 from deephost.process.adapter import HaltReason, halted
 from deephost.process.countdown import Countdown
 from deephost.process.handle import BOOT_SECONDS, HostProcess
-from deephost.resolve.environment import setup_seconds
-from deephost.resolve.telemetry import telemetry_modules
+from deephost.resolve.checks.environment import setup_seconds
+from deephost.resolve.checks.telemetry import telemetry_modules
 from deephost.runtime.host.functions import FunctionCalls, Functions
 from deephost.runtime.host.questions import QuestionHandlers
 from deephost.runtime.jobs import Job

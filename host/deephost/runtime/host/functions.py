@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from deephost.process import wire
-from deephost.resolve.functions import Function, failure
+from deephost.resolve.extensions.functions import Function, failure
 from deephost.system.event_loop import call_on, wait_until_done
 from deephost.types.errors import StorageError, error_for
 from deephost.types.tools import ToolAnswer, ToolRuntime

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from deephost.resolve.checks import run_checks
+from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.storage.files import check_seed, seed_workspace
 from deephost.store import store_for

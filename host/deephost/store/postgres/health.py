@@ -2,7 +2,7 @@
 
 from deephost.postgres.database import POOL_SIZE, Database
 from deephost.postgres.schema import USE_UTF8, narrow_encoding, version_of
-from deephost.resolve.store import STORE_KEY
+from deephost.resolve.checks.store import STORE_KEY
 from deephost.store.postgres import tables
 from deephost.types.errors import StorageError
 from deephost.types.reports import DoctorCheck

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from deephost.batch.estimates import normal_interval, sign_test
+from deephost.batch.results.estimates import normal_interval, sign_test
 from deephost.frontends.cli.results.figures import Cell, Estimate, Run, Table, task_means
 from deephost.frontends.cli.wording import counted
 

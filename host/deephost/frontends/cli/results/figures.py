@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from deephost import BatchSummary
-from deephost.batch.estimates import Interval, mean_interval
+from deephost.batch.results.estimates import Interval, mean_interval
 from deephost.frontends.cli.batch_progress import USUAL_K, by_cause
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.results.reading import Results, Row, natural, summary_of

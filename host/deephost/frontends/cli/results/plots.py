@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from deephost.batch.summary import Score
+from deephost.batch.results.summary import Score
 from deephost.frontends.cli.results.figures import Estimate, Run
 from deephost.frontends.cli.results.reading import Row
 from deephost.frontends.cli.stored.elements import Markup, tag

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from deephost import BatchSummary, TaskResult
-from deephost.batch.outfile import Key, is_cut_short, key_of, parse_result
-from deephost.batch.summary import Score, Tally
+from deephost.batch.results.file import Key, is_cut_short, key_of, parse_result
+from deephost.batch.results.summary import Score, Tally
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.terminal import warn
 

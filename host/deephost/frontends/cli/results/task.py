@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deephost import StoredTurn, TaskResult
-from deephost.batch.summary import Score
+from deephost.batch.results.summary import Score
 from deephost.frontends.cli.batch_progress import why_it_failed
 from deephost.frontends.cli.results.plots import outcome_of
 from deephost.frontends.cli.stored.elements import Markup, tag

@@ -1,0 +1,1 @@
+"""What a batch is given: read and validate tasks, fingerprint them, and hide their answers."""

@@ -1,0 +1,209 @@
+"""One attempt at one task, from a clean workspace to its outcome. Both engines run this."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deephost.batch.grading.checks import (
+    check_in_new_sandbox,
+    run_check,
+    run_or_raise,
+    sandbox_only,
+    with_tests_folder,
+)
+from deephost.batch.grading.outages import stall, tool_outage
+from deephost.batch.grading.rewards import Rewards, graded, lacks_main, no_main_error
+from deephost.batch.grading.scorer import Scorer, run_scorer
+from deephost.batch.results.model import TaskResult, can_be_graded, is_agents_doing, join_turns, unscored
+from deephost.batch.retry import explain
+from deephost.batch.tasks.inline_files import laid_over
+from deephost.batch.tasks.model import Task
+from deephost.batch.worker import patches
+from deephost.batch.worker.agent import GIT_CEILING, PortableAgent, placed
+from deephost.batch.worker.outcome import Outcome, keep_attachments
+from deephost.batch.worker.scratch import Scratch
+from deephost.sdk import Fabric, Runtime, redactor_for
+from deephost.system.blocking import finish_in_thread
+from deephost.types.errors import error_for
+from deephost.types.gate import ModelGate
+from deephost.types.reports import raise_failures
+from deephost.types.results import ArtifactRef, RunResult
+from deephost.workspace.copies import Entry, remove_folder, write_folder
+from deephost_config.errors import FabricError
+from deephost_config.root import FabricConfig
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What every worker of a batch is told once."""
+
+    agent: PortableAgent
+    scorer: Scorer | None
+    regrade: bool
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    config: FabricConfig
+    """Portable, with the task's own laid over it."""
+    workspace: Path | None
+    """On the caller's disk."""
+    labels: dict[str, object]
+    """The fields that tell whose result this is."""
+    earlier: TaskResult | None = None
+    """In a regrade, the result whose turns stand."""
+    patch: bytes = b""
+    """And what they changed."""
+    attachments: Sequence[Mapping[str, Any]] = ()
+
+
+class Worker:
+    def __init__(self, spec: WorkerSpec, gate: ModelGate) -> None:
+        """Blocks. Raises `FabricError` if no task could start on this machine."""
+        self._agent, self._scorer, self._gate = spec.agent, spec.scorer, gate
+        self._scratch = Scratch()
+        self._skills = self._scratch.path / "skills"
+        self._base_dir = self._agent.base_dir if os.path.isdir(self._agent.base_dir) else self._scratch.path
+        self._numbers = itertools.count(1)
+        try:
+            self._agent.install_skills(self._skills)
+            self._code = self._agent.code.install(self._scratch.path / "code")
+            (empty := self._scratch.path / "empty").mkdir()
+            config = placed(self._agent.config, empty, self._scratch.path / "state", self._skills, self._code)
+            report = Fabric().preflight(
+                sandbox_only(config) if spec.regrade else config, base_dir=self._base_dir
+            )
+            raise_failures(report.checks)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    async def attempt(self, work: Assignment, original: list[Entry], check_files: list[Entry]) -> Outcome:
+        """Raises `FabricError` if the turns cannot start, and `OSError` if a file cannot be copied."""
+        folder = self._scratch.path / str(next(self._numbers))
+        workspace, state = folder / "workspace", folder / "state"
+        try:
+            await finish_in_thread(lambda: write_folder(laid_over(original, work.task.files), workspace))
+            try:
+                config = placed(work.config, workspace, state, self._skills, self._code)
+            except ValueError as error:
+                raise error_for("config_invalid", str(error)) from None
+            check = work.task.check
+            if check and isinstance(check.files, dict):
+                check_files = laid_over(check_files, check.files)
+            result, written = await self._in_agents_sandbox(work, check_files, config, workspace, state)
+            stalled = stall(result, config.runtime.timeout_seconds)
+            if stalled and can_be_graded(result):
+                # Even if it would pass: keeping only the passes would raise the mean.
+                result = unscored(result, stalled)
+            elif can_be_graded(result):
+                result = await self._grade(work.task, result, written, check_files, config, workspace)
+            elif is_agents_doing(result):  # It waits for an approval that nobody will give.
+                result = graded(result)
+            return Outcome(result) if work.earlier else Outcome.gather(result, state, self._agent.artifacts)
+        finally:
+            await finish_in_thread(lambda: remove_folder(folder))
+
+    async def _in_agents_sandbox(
+        self, work: Assignment, check_files: list[Entry], config: FabricConfig, workspace: Path, state: Path
+    ) -> tuple[TaskResult, Rewards | None]:
+        """Run the setup, the turns or in a regrade their patch, and a check that asks for this sandbox."""
+        task, written = work.task, None
+        check = task.check if task.check and task.check.in_agent_sandbox else None
+        if check and check_files:
+            config = with_tests_folder(config)
+        async with Fabric().start_runtime(
+            sandbox_only(config) if work.earlier else config,
+            base_dir=self._base_dir,
+            env={GIT_CEILING: str(workspace.parent)},
+            gate=self._gate,
+        ) as runtime:
+            if task.setup:
+                await run_or_raise(runtime, task.setup, "The task's setup")
+            if work.earlier:
+                await finish_in_thread(lambda: patches.apply_patch(work.patch, workspace))
+                result = work.earlier
+            else:
+                result = await _run_turns(runtime, work, workspace, state)
+            if work.attachments:
+                result = await keep_attachments(result, config, self._base_dir, state)
+            if check and can_be_graded(result):
+                try:
+                    checked, written = await run_check(runtime, check, check_files, config, workspace)
+                    result = result.model_copy(update={"check": checked})
+                except (FabricError, OSError) as error:
+                    result = unscored(result, explain(error).model_copy(update={"stage": "check"}))
+        warnings = list(dict.fromkeys([*result.warnings, *runtime.warnings]))
+        return result.model_copy(update={**work.labels, "warnings": warnings}), written
+
+    async def _grade(
+        self,
+        task: Task,
+        result: TaskResult,
+        written: Rewards | None,
+        check_files: list[Entry],
+        config: FabricConfig,
+        workspace: Path,
+    ) -> TaskResult:
+        stage, check = "check", task.check
+        try:
+            if workspace.is_symlink() or not workspace.is_dir():  # An unconfined agent can do away with it.
+                return graded(result, {"reward": 0.0})
+            if check and not check.in_agent_sandbox:
+                checked, written = await check_in_new_sandbox(
+                    check, check_files, config, self._base_dir, workspace
+                )
+                result = result.model_copy(update={"check": checked})
+            stage, result = "score", graded(result, written)
+            if self._scorer:
+                plan = Fabric().plan(config, base_dir=self._base_dir)
+                redactor = await finish_in_thread(lambda: redactor_for(plan, workspace))
+                result = graded(result, await run_scorer(self._scorer, task, result, workspace, redactor))
+            if lacks_main(result.rewards):
+                raise no_main_error(result.rewards, "scorer" if self._scorer else "check")
+        except (FabricError, OSError) as error:
+            return unscored(result, explain(error).model_copy(update={"stage": stage}))
+        return result
+
+
+async def _run_turns(runtime: Runtime, work: Assignment, workspace: Path, state: Path) -> TaskResult:
+    """Give the turns' result, with their patch and a list of what that lacks."""
+    before = await finish_in_thread(lambda: patches.UnpatchableState.of(workspace))
+    result = await _converse(runtime, work)
+    after = await finish_in_thread(lambda: patches.UnpatchableState.of(workspace))
+    result = await _with_patch(result, runtime, state, after.changes_since(before))
+    outage = tool_outage(result) if is_agents_doing(result) else None
+    return unscored(result, outage) if outage else result
+
+
+async def _converse(runtime: Runtime, work: Assignment) -> TaskResult:
+    turns: list[RunResult] = []
+    for text in work.task.input:
+        turns.append(await runtime.invoke(input=text, attachments=None if turns else work.attachments))
+        if turns[-1].status != "succeeded":
+            break
+    return join_turns(turns).model_copy(update={"recording": runtime.recording})
+
+
+async def _with_patch(
+    result: TaskResult, runtime: Runtime, state: Path, unpatchable: dict[str, str]
+) -> TaskResult:
+    path = state / "workspace.patch"
+    try:
+        patch = await runtime.patch()
+        path.write_bytes(patch.data)
+    except (FabricError, OSError) as error:
+        warning = f"{patches.NONE_MADE}: {error}"
+        return result.model_copy(update={"warnings": [*result.warnings, warning]})
+    made = ArtifactRef(name=patches.ARTIFACT, kind="patch", path=path, media_type="text/x-diff")
+    manifest = result.artifacts.model_copy(update={"artifacts": [made, *result.artifacts.artifacts]})
+    lacking = unpatchable | patch.left_out
+    left_out = {patches.LEFT_OUT: lacking} if lacking else {}
+    return result.model_copy(update={"artifacts": manifest, "metadata": {**result.metadata, **left_out}})

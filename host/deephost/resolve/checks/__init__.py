@@ -1,0 +1,1 @@
+"""The preflight: one module for each part of the config. `preflight` runs them all."""

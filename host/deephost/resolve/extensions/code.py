@@ -1,0 +1,109 @@
+"""The user's own code that a config names as `module:name`. It is found without being run."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from operator import attrgetter
+from typing import Any
+
+from deephost.resolve.extensions.rewritable import OWN_PACKAGES, Rewritable, is_library
+from deephost.types.errors import error_for, root_cause
+from deephost.types.reports import DoctorCheck, RunPlan, raise_failures
+from deephost_config.extensions import is_reference
+
+
+def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
+    extensions, key = plan.config.extensions, "extensions.path"
+    for folder in _folders(plan) if extensions.path else ():
+        if not os.path.isdir(folder):
+            fix = f"Correct the path, which starts at {plan.base_dir}."
+            yield DoctorCheck.failed(key, "config_invalid", f"{folder} is not a folder.", fix)
+        elif fault := Rewritable(plan).fault(folder):
+            yield DoctorCheck.failed(key, "config_invalid", fault, "Name another folder.")
+    checks = [check_code(plan, "extensions.tools", reference) for reference in extensions.tools]
+    checks += [check_code(plan, "extensions.middleware", reference) for reference in extensions.middleware]
+    yield from {str(check): check for check in checks}.values()
+
+
+def check_code(plan: RunPlan, key: str, reference: str) -> DoctorCheck:
+    """`key` is where the config names it."""
+    module, rewritable = reference.partition(":")[0], Rewritable(plan)
+    specs = _specs(plan, module)
+    if not specs:
+        fix = f"Install it beside deephost, or put it in {' or '.join(_folders(plan))}."
+        return DoctorCheck.failed(key, "dependency_missing", f"The module {module} was not found.", fix)
+    if fault := next(filter(None, map(rewritable.fault_of_module, specs)), None):
+        fix = "Move it to a folder that the agent cannot change, and name that in extensions.path."
+        return DoctorCheck.failed(key, "config_invalid", fault, fix)
+    return DoctorCheck.passed(key, f"{module} is at {specs[-1].origin}.")
+
+
+def own_modules(plan: RunPlan) -> Iterator[str]:
+    """The files of the modules that the config names, other than installed ones."""
+    config = plan.config
+    references = [*config.extensions.tools, *config.extensions.middleware, config.environment.provider]
+    for reference in filter(is_reference, references):
+        files = [spec.origin for spec in _specs(plan, reference.partition(":")[0]) if spec.has_location]
+        yield from (file for file in files if file and not is_library(file))
+
+
+def import_code(plan: RunPlan, reference: str) -> Any:
+    """Only a host calls this, after its fork, so that one runtime's code never shows in another."""
+    raise_failures([check_code(plan, reference, reference)])
+    module, _, name = reference.partition(":")
+    Rewritable(plan).refuse_imports()
+    # Last, so that no file of the user's stands in for a library.
+    sys.path += [folder for folder in _safe_folders(plan) if folder not in sys.path]
+    meant = _specs(plan, module)[0]
+    if (found := find_spec(meant.name)) and not _same_file(found, meant):
+        message = f"{meant.origin} has the name of an installed module ({found.origin}). Rename it."
+        raise error_for("config_invalid", message)
+    return attrgetter(name)(import_module(module))
+
+
+def describe_fault(error: BaseException) -> str:
+    """One line on an exception, with the last place in the user's own code that it passed."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
+    places = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in (*OWN_PACKAGES, "importlib")
+    ]
+    places = [place for place in places if not is_library(place[0])] or places
+    return root_cause(error) + (" ({}, line {})".format(*places[-1]) if places else "")
+
+
+def _folders(plan: RunPlan) -> list[str]:
+    """With their symlinks left in, as the agent may be able to change one."""
+    return [str(plan.base_dir / os.path.expanduser(text)) for text in plan.config.extensions.folders]
+
+
+def _safe_folders(plan: RunPlan) -> list[str]:
+    return [folder for folder in _folders(plan) if not Rewritable(plan).fault(folder)]
+
+
+def _specs(plan: RunPlan, module: str) -> Sequence[ModuleSpec]:
+    """Of the packages that importing `module` goes through, then its own. Empty if it is missing."""
+    top, *inner = module.split(".")
+    own = PathFinder.find_spec(top, _safe_folders(plan))
+    # A bare folder of that name is no match for an installed package.
+    spec = own if own and own.origin else find_spec(top) or own or PathFinder.find_spec(top, _folders(plan))
+    specs = []
+    for name in inner:
+        if spec:
+            specs.append(spec)
+            spec = PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+    return [*specs, spec] if spec else []
+
+
+def _same_file(one: ModuleSpec, other: ModuleSpec) -> bool:
+    return os.path.realpath(one.origin or "") == os.path.realpath(other.origin or "")
+
+
+def check_sandbox(plan: RunPlan) -> list[DoctorCheck]:
+    return [check_code(plan, "environment.provider", plan.config.environment.provider)]

@@ -1,0 +1,87 @@
+"""A plain function as a tool. It is described, checked and run alike in the caller and in the host."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from deephost.resolve.extensions.signatures import Signature
+from deephost.resolve.redaction.redactor import Redactor
+from deephost.system.event_loop import in_own_thread
+from deephost.types.errors import root_cause
+from deephost.types.inputs import MAX_INPUT_BYTES
+from deephost.types.tools import ToolAnswer
+
+OnLoop = Callable[[Callable[[], Coroutine[Any, Any, ToolAnswer]]], Awaitable[ToolAnswer]]
+"""Runs async work on the loop where the function belongs."""
+
+
+def failure(text: str, trace: str = "") -> ToolAnswer:
+    text, trace = Redactor()((f"Error: {text}"[:MAX_INPUT_BYTES], trace))
+    return ToolAnswer(text=text, failed=True, traceback=trace)
+
+
+class Function:
+    def __init__(self, function: object) -> None:
+        """Raises `ValueError` with the reason why it cannot be a tool."""
+        if not callable(function) or inspect.isclass(function):
+            raise ValueError("it is not a function")
+        self._function, self._signature = function, Signature(function)
+        self.spec = self._signature.spec
+
+    async def call(self, arguments: dict[str, Any], runtime: object, on_loop: OnLoop) -> ToolAnswer:
+        """Whatever the function raises is its answer. A cancel reaches an async one, and leaves a sync one."""
+
+        async def run() -> ToolAnswer:
+            return await _finish(self._begin(arguments, runtime))
+
+        if self._signature.is_async:
+            return await on_loop(run)
+        begun = await in_own_thread(lambda: self._begin(arguments, runtime))
+        return begun if isinstance(begun, ToolAnswer) else await on_loop(lambda: _finish(begun))
+
+    def _begin(self, arguments: dict[str, Any], runtime: object) -> ToolAnswer | Awaitable[object]:
+        try:
+            try:
+                by_place, by_name = self._signature.bind(arguments, runtime)
+            except ValidationError as error:
+                faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+                return failure(f"{self.spec.name} was not run. Correct its arguments: {'; '.join(faults)}")
+            value = self._function(*by_place, **by_name)
+            return value if inspect.isawaitable(value) else _answer(value)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return _raised(error)
+
+
+async def _finish(begun: ToolAnswer | Awaitable[object]) -> ToolAnswer:
+    try:
+        return begun if isinstance(begun, ToolAnswer) else _answer(await begun)
+    except (Exception, SystemExit) as error:
+        return _raised(error)
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return _raised(error)  # Something that the function waited for was cancelled, and the turn was not.
+
+
+def _answer(value: object) -> ToolAnswer:
+    try:
+        text = value if isinstance(value, str) else to_json(value, fallback=_plain).decode()
+    except ValueError:
+        text = repr(value)  # The function has run, and the model must not think that it failed.
+    if len(text) > MAX_INPUT_BYTES:
+        return failure(f"The call ran, but its result of {len(text):,} characters is over the limit.")
+    return ToolAnswer(text=Redactor().text(text))
+
+
+def _plain(value: Any) -> object:
+    """For what pydantic does not know, such as a database's rows."""
+    return dict(value.items()) if hasattr(value, "items") else str(value)
+
+
+def _raised(error: BaseException) -> ToolAnswer:
+    return failure(root_cause(error), "".join(traceback.format_exception(error)))

@@ -1,0 +1,1 @@
+"""Resolve MCP server entries, from the config and from MCP config files."""
