@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from deephost_config.base import FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
-from deephost_config.tool_names import lists
+from deephost_config.tool_names import any_matches
 
 NO_DEFINITIONS = "are not supported; offer your own tools through extensions.tools or an MCP server"
 
@@ -84,8 +84,8 @@ class ToolsConfig(FabricBaseModel):
 
     def allows(self, *names: str) -> bool:
         """Whether the one tool that goes by these names may be used."""
-        enabled = self.enabled is None or lists(self.enabled, names)
-        return enabled and not lists(self.blocked, names)
+        enabled = self.enabled is None or any_matches(self.enabled, names)
+        return enabled and not any_matches(self.blocked, names)
 
     def faults(self) -> Iterator[Fault]:
         if self.definitions:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from deephost_config.base import Amount, Argument, FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
-from deephost_config.tool_names import lists
+from deephost_config.tool_names import any_matches
 
 _TRANSPORTS = {
     **dict.fromkeys(("stdio", "local"), "stdio"),
@@ -117,11 +117,11 @@ class McpServerConfig(FabricBaseModel):
         return data
 
     def offers(self, tool: str) -> bool:
-        return not lists(self.blocked_tools, [tool]) and (
-            self.allowed_tools is None or lists(self.allowed_tools, [tool])
+        return not any_matches(self.blocked_tools, [tool]) and (
+            self.allowed_tools is None or any_matches(self.allowed_tools, [tool])
         )
 
-    def flaws(self) -> Iterator[Fault]:
+    def entry_faults(self) -> Iterator[Fault]:
         """Why this entry cannot work."""
         if self.transport not in _TRANSPORTS:
             yield Fault(
@@ -138,7 +138,7 @@ class McpServerConfig(FabricBaseModel):
             yield Fault((misplaced[0],), "applies to a stdio server only")
 
     def faults(self) -> Iterator[Fault]:
-        return iter(()) if self.optional or self.disabled else self.flaws()
+        return iter(()) if self.optional or self.disabled else self.entry_faults()
 
 
 class McpConfig(FabricBaseModel):

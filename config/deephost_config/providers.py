@@ -24,7 +24,7 @@ CACHE_CONTROL = {"type": "ephemeral"}
 
 
 @dataclass(frozen=True)
-class Form:
+class RequestFormat:
     """The form of request that an endpoint takes."""
 
     media: tuple[str, ...] = IMAGES
@@ -53,10 +53,10 @@ class Form:
     """The model caches a prompt only if the request asks for that, with `cache_control`."""
 
 
-_CHAT = Form(media=(*IMAGES, _PDF, "audio/wav", "audio/mpeg"), max_tools=128)
-_RESPONSES = Form(media=(*IMAGES, _PDF, *_OFFICE), media_in_results=True, max_tools=128)
-_CLAUDE = Form(media=(*IMAGES, _PDF), media_in_results=True)
-_GEMINI = Form(media=("image/*", "audio/*", "video/*", _PDF))
+_CHAT = RequestFormat(media=(*IMAGES, _PDF, "audio/wav", "audio/mpeg"), max_tools=128)
+_RESPONSES = RequestFormat(media=(*IMAGES, _PDF, *_OFFICE), media_in_results=True, max_tools=128)
+_CLAUDE = RequestFormat(media=(*IMAGES, _PDF), media_in_results=True)
+_GEMINI = RequestFormat(media=("image/*", "audio/*", "video/*", _PDF))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Provider:
     """The oldest Python that they run on, if it is newer than deephost's."""
     client: Literal["langchain", "openai", "azure", "gemini", "ollama", "gigachat", "scripted"] = "langchain"
     """How the adapter builds the model."""
-    form: Form = Form()
+    form: RequestFormat = RequestFormat()
     has_apis: bool = False
     """Whether `api` chooses between OpenAI's two."""
     base_url: str | None = None
@@ -90,7 +90,7 @@ class Provider:
     """Whether a stream always says why it ended, so that one which does not was cut."""
     cache_arguments: Mapping[str, Any] = field(default_factory=dict)
     """The arguments of a call that ask for caching. Deep Agents itself asks Anthropic and Bedrock."""
-    usual: Mapping[str, str] | None = None
+    default_role: Mapping[str, str] | None = None
     """The role that `--model provider:name` stands for. By default, its key is in PROVIDER_API_KEY."""
 
     @property
@@ -111,7 +111,7 @@ _OPENAI_KIND = Provider(
     signals_end=True,
     cache_arguments={"cache_marks": True},
 )
-_AWS = Provider(("langchain_aws",), form=_CLAUDE, own_variables=("AWS_",), usual=_KEYLESS)
+_AWS = Provider(("langchain_aws",), form=_CLAUDE, own_variables=("AWS_",), default_role=_KEYLESS)
 _NAMED_AFTER_PROVIDER = (
     "azure_ai baseten cohere deepseek fireworks groq ibm meta perplexity together upstage xai"
 )
@@ -119,13 +119,13 @@ _LITELLM_CACHE_POINTS = [{"location": "message", "role": "system"}, {"location":
 
 PROVIDERS: dict[str, Provider] = {
     **{name: Provider((f"langchain_{name}",)) for name in _NAMED_AFTER_PROVIDER.split()},
-    "scripted": Provider(client="scripted", usual={}),
+    "scripted": Provider(client="scripted", default_role={}),
     "openai": replace(_OPENAI_KIND, key_variable="OPENAI_API_KEY", name_prefix="openai/"),
-    "openai-compatible": replace(_OPENAI_KIND, needs_base_url=True, usual=_KEYLESS),
+    "openai-compatible": replace(_OPENAI_KIND, needs_base_url=True, default_role=_KEYLESS),
     "nvidia": replace(
         _OPENAI_KIND,
         needs_base_url=True,
-        usual={"base_url": "https://integrate.api.nvidia.com/v1", "api_key_env": "NVIDIA_API_KEY"},
+        default_role={"base_url": "https://integrate.api.nvidia.com/v1", "api_key_env": "NVIDIA_API_KEY"},
     ),
     "b3os": replace(_OPENAI_KIND, base_url="https://beta-api.b3os.org/v1/infer"),
     "azure_openai": replace(_OPENAI_KIND, client="azure"),
@@ -138,35 +138,37 @@ PROVIDERS: dict[str, Provider] = {
         extra="gigachat",
         python="3.12",
         client="gigachat",
-        form=Form(media=(), single_calls=True, plain_schemas=True),
+        form=RequestFormat(media=(), single_calls=True, plain_schemas=True),
         credentials={"api_key": "credentials", "access_token": "access_token", "password": "password"},
         window=261_120,
         trigger_variable="DEEPAGENTS_GIGACHAT_SUMMARIZATION_TRIGGER",
         signals_end=True,
-        usual={"api_key_env": "GIGACHAT_CREDENTIALS"},
+        default_role={"api_key_env": "GIGACHAT_CREDENTIALS"},
     ),
     "google_genai": Provider(
         ("langchain_google_genai",),
         client="gemini",
         form=_GEMINI,
         signals_end=True,
-        usual={"api_key_env": "GOOGLE_API_KEY"},
+        default_role={"api_key_env": "GOOGLE_API_KEY"},
     ),
-    "google_vertexai": Provider(("langchain_google_vertexai",), form=_GEMINI, usual=_KEYLESS),
-    "huggingface": Provider(("langchain_huggingface",), usual={"api_key_env": "HF_TOKEN"}),
+    "google_vertexai": Provider(("langchain_google_vertexai",), form=_GEMINI, default_role=_KEYLESS),
+    "huggingface": Provider(("langchain_huggingface",), default_role={"api_key_env": "HF_TOKEN"}),
     "litellm": Provider(
         ("langchain_litellm",), cache_arguments={"cache_control_injection_points": _LITELLM_CACHE_POINTS}
     ),
     "openrouter": Provider(("langchain_openrouter",), cache_arguments={"cache_control": CACHE_CONTROL}),
     "mistralai": Provider(
-        ("langchain_mistralai",), form=Form(strict_order=True), usual={"api_key_env": "MISTRAL_API_KEY"}
+        ("langchain_mistralai",),
+        form=RequestFormat(strict_order=True),
+        default_role={"api_key_env": "MISTRAL_API_KEY"},
     ),
     "ollama": Provider(
         ("langchain_ollama",),
         client="ollama",
-        form=Form(plain_schemas=True),
+        form=RequestFormat(plain_schemas=True),
         signals_end=True,
-        usual=_KEYLESS,
+        default_role=_KEYLESS,
     ),
 }
 
@@ -202,7 +204,7 @@ def default_api(provider: Provider, url: str | None) -> Api | None:
     return "responses" if provider.has_apis and _host(provider, url) == _OPENAI_HOST else None
 
 
-def form_of(provider: Provider, url: str | None, model: str, api: Api | None) -> Form:
+def request_format_for(provider: Provider, url: str | None, model: str, api: Api | None) -> RequestFormat:
     form = _RESPONSES if api == "responses" else provider.form
     for pattern, changes in _ENDPOINTS.items():
         if re.search(pattern, f"{_host(provider, url)} {model}", re.IGNORECASE):

@@ -23,14 +23,14 @@ def matches(entry: str, name: str) -> bool:
     return entry == name or fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", _spelled_out(entry)))
 
 
-def lists(entries: Iterable[str], names: Collection[str]) -> bool:
+def any_matches(entries: Iterable[str], names: Collection[str]) -> bool:
     """Whether any entry stands for the one tool that goes by these names."""
     return any(matches(entry, name) for entry in entries for name in names)
 
 
 def closest_entries(entries: Iterable[str], names: Collection[str]) -> list[str]:
     """The entries that decide for that tool: its exact names, or else the patterns that hold no narrower one."""
-    found = [entry for entry in entries if lists([entry], names)]
+    found = [entry for entry in entries if any_matches([entry], names)]
     if exact := [entry for entry in found if entry.removesuffix("?") in names]:
         return sorted(exact)
     return [entry for entry in found if not any(_is_wider(entry, other) for other in found)]

@@ -5,7 +5,7 @@ import math
 import pytest
 from langchain_core.messages import AIMessage
 
-from deephost_adapter.models.usage import usage_of
+from deephost_adapter.models.replies.usage import usage_of
 from deephost_config.models import PriceConfig
 from tests.support.apis import chat
 from tests.support.model_server import Reply, call

@@ -12,7 +12,7 @@ from deephost import ModelConfig
 from deephost.resolve.redaction.redactor import Redactor
 from deephost_adapter.compat.built_in_tools import built_in_key
 from deephost_adapter.models.build import open_model
-from deephost_adapter.models.openai_style import OpenAIStyleChat
+from deephost_adapter.models.clients.openai_compatible import OpenAIStyleChat
 from deephost_adapter.models.requests.render import render
 from tests.support.content_server import PDF, PNG, encoded
 from tests.support.endpoints import aim

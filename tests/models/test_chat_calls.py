@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from deephost_adapter.models.chat_calls import ChatCalls
+from deephost_adapter.models.replies.tool_calls import ChatCalls
 from tests.mcp.support import raw_server
 from tests.support.configs import tool_results
 from tests.support.replay_server import Body, chunk, completion, fragment, says, streamed_turn

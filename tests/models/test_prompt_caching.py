@@ -2,7 +2,7 @@
 
 import pytest
 
-from deephost_config.providers import PROVIDERS, form_of
+from deephost_config.providers import PROVIDERS, request_format_for
 from tests.support.endpoints import aim
 from tests.support.model_server import Reply, call
 
@@ -24,7 +24,7 @@ def marked_roles(request):
     ],
 )
 def test_which_models_need_marks(url, name, wanted):
-    assert form_of(PROVIDERS["openai-compatible"], url, name, "chat").cache_marks == wanted
+    assert request_format_for(PROVIDERS["openai-compatible"], url, name, "chat").cache_marks == wanted
 
 
 async def test_the_marks_move_with_the_conversation(fabric, config, model):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from deephost_adapter.models.chat_reply import ChatReply
-from deephost_adapter.models.reasoning import ThinkTags
+from deephost_adapter.models.replies.chat_completion import ChatReply
+from deephost_adapter.models.replies.reasoning import ThinkTags
 from tests.support.configs import KEY, deepagents
 from tests.support.model_server import Reply
 from tests.support.replay_server import Body, chunk, completion, fragment, outcome, says, streamed_turn, usage

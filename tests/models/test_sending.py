@@ -5,7 +5,7 @@ import json
 import pytest
 
 from deephost import FabricConfigError, ModelConfig
-from deephost_config.providers import form_of, provider_named
+from deephost_config.providers import provider_named, request_format_for
 from tests.support.configs import deepagents, stdio_server
 from tests.support.content_server import PDF, PNG, encoded
 from tests.support.endpoints import aim, resumed_turn
@@ -146,4 +146,4 @@ async def test_more_tools_than_an_endpoint_takes_are_warned_of(fabric, config, m
     ],
 )
 def test_a_known_endpoint_gets_its_form_without_a_refusal(url, name, field, value):
-    assert getattr(form_of(provider_named("openai"), url, name, "chat"), field) == value
+    assert getattr(request_format_for(provider_named("openai"), url, name, "chat"), field) == value

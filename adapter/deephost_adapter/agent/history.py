@@ -8,7 +8,7 @@ from deephost.process.adapter import Sink
 from deephost.process.wire import shared_length
 from deephost.types.content import attachments_in
 from deephost.types.results import Message, new_id
-from deephost_adapter.models.reasoning import reasoning_of
+from deephost_adapter.models.replies.reasoning import reasoning_of
 
 _NO_RESULT = (
     "This call has no result, as the turn ended first. It may have run in part, in full or not at all. "

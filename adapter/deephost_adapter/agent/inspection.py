@@ -12,8 +12,8 @@ from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith
 from deephost_adapter.agent.toolbox import Toolbox, open_toolbox
 from deephost_adapter.models.build import Model, open_model
+from deephost_adapter.models.context.window import ask_endpoint_for_window, can_ask_endpoint
 from deephost_adapter.models.errors import classify
-from deephost_adapter.models.window import ask_endpoint_for_window, can_ask_endpoint
 from deephost_config.errors import FabricError
 from deephost_config.models import ModelConfig
 
@@ -90,7 +90,7 @@ def _count_tools(plan: RunPlan, models: list[Model], toolbox: Toolbox) -> Iterat
     count = sum(config.tools.allows(*toolbox.names_of(name)) for name in present)
     count += config.harness.read_settings().response_format is not None
     for model in models:
-        if model.role == config.main_role and (warning := model.endpoint.warning_of_tools(count)):
+        if model.role == config.main_role and (warning := model.endpoint.tool_limit_warning(count)):
             yield DoctorCheck.warned(f"models.{model.role}.tools", warning)
 
 

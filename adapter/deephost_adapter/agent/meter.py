@@ -17,10 +17,10 @@ from deephost.types.events import ReasoningEvent, RetryEvent, TextEvent, UsageEv
 from deephost.types.results import Call, RunUsage
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, preview
-from deephost_adapter.models.build import config_named
-from deephost_adapter.models.reasoning import move_tagged_reasoning, reasoning_of
-from deephost_adapter.models.streamed import StreamedReply
-from deephost_adapter.models.usage import has_token_counts, usage_of
+from deephost_adapter.models.build import config_for_model
+from deephost_adapter.models.replies.reasoning import move_tagged_reasoning, reasoning_of
+from deephost_adapter.models.replies.stream import StreamedReply
+from deephost_adapter.models.replies.usage import has_token_counts, usage_of
 from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import ModelConfig
 from deephost_config.runtime import RuntimeConfig
@@ -70,7 +70,7 @@ class Meter(AsyncCallbackHandler):
         scope = current_scope()
         if not scope.message_id and not scope.side_call:  # The user's code calls a model.
             name = (kwargs.get("metadata") or {}).get("ls_model_name") or scope.model.model
-            scope = replace(scope, model=config_named(scope.model, name))
+            scope = replace(scope, model=config_for_model(scope.model, name))
         # An agent makes one call at a time, so one that is still open in its scope has timed out.
         for stale in [key for key, (opened_in, _) in self._open.items() if opened_in is scope]:
             self._close(stale, "failed", "No answer in time.")
@@ -143,7 +143,7 @@ class Meter(AsyncCallbackHandler):
         assert isinstance(message, AIMessage)
         move_tagged_reasoning(message)
         if streamed := self._streaming.pop(run_id, None):
-            streamed.mark_what_was_cut(message, signals_end=scope.model.traits.signals_end)
+            streamed.mark_truncated(message, signals_end=scope.model.traits.signals_end)
             self._emit_text(run_id, "", "", is_last=True)
         else:  # A model that cannot stream gives its text in one piece.
             self._emit_text(run_id, reasoning_of(message), str(message.text), is_last=True)

@@ -12,7 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.recording import Discarded, Prompt, Recording, Thread, pack
 from deephost_adapter.agent.history import as_mapping
-from deephost_adapter.models.chat_reply import without_tokens
+from deephost_adapter.models.replies.chat_completion import without_tokens
 from deephost_config.limits import MAX_DEPTH, depth_of
 
 _NO_SECRETS = Redactor()

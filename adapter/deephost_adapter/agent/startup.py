@@ -21,7 +21,7 @@ from deephost_adapter.agent.toolbox import open_toolbox
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.models.build import Model, open_model
-from deephost_adapter.models.window import ask_endpoint_for_window
+from deephost_adapter.models.context.window import ask_endpoint_for_window
 from deephost_adapter.telemetry import open_observers
 
 

@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from deephost_adapter.agent.guards import Guards
 from deephost_adapter.compat import stack
-from deephost_adapter.models.endings import ending_of
+from deephost_adapter.models.replies.finish_reasons import finish_reason_of
 
 _REPORT_NOTES = {
     "length": "[This report is incomplete: it was cut off at the subagent's output limit.]",
@@ -53,9 +53,9 @@ class _Deferred(Runnable[Any, Any]):
 def _with_cut_marked(state: dict[str, Any]) -> dict[str, Any]:
     """Adds a note to a report that is not whole. The parent gets only the text of the last reply."""
     *earlier, report = state["messages"]
-    if not isinstance(report, AIMessage) or ending_of(report) not in _REPORT_NOTES:
+    if not isinstance(report, AIMessage) or finish_reason_of(report) not in _REPORT_NOTES:
         return state
-    marked = f"{report.text}\n\n{_REPORT_NOTES[ending_of(report)]}".lstrip()
+    marked = f"{report.text}\n\n{_REPORT_NOTES[finish_reason_of(report)]}".lstrip()
     return {**state, "messages": [*earlier, AIMessage(marked, id=report.id)]}
 
 

@@ -17,7 +17,7 @@ from deephost.types.events import StreamEvent, ToolProgressEvent, WarningEvent
 from deephost.types.recording import MAIN
 from deephost.types.results import Approval, Call
 from deephost_adapter.agent.recorder import ThreadNotes
-from deephost_adapter.models.endings import REFUSED
+from deephost_adapter.models.replies.finish_reasons import REFUSED
 from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import ModelConfig
 

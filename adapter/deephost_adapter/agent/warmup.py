@@ -55,7 +55,7 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
     async with asyncio.timeout(30), open_agent(start, _Unheard(), Redactor()) as agent:
         wire.encode(wire.Ready(cursor=await agent.close_calls()))
         wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
-    for reply in (wire.Alive(), wire.Asking(number=0, refused=None), wire.Stopped(warnings=[])):
+    for reply in (wire.Alive(), wire.GateRequest(number=0, refused=None), wire.Stopped(warnings=[])):
         wire.encode(reply)
     ArtifactRef.model_rebuild()  # For each turn that changes a file, which this one did not.
 

@@ -12,7 +12,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
-from deephost_adapter.models.chat_reply import ChatReply
+from deephost_adapter.models.replies.chat_completion import ChatReply
 
 _RAW = "raw_chunk"
 

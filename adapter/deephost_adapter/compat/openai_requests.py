@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from deephost_adapter.compat.built_in_tools import built_in_key
-from deephost_adapter.models.cache_marks import add_cache_marks
+from deephost_adapter.models.requests.cache_control import add_cache_marks
 from deephost_adapter.models.requests.marks import OPAQUE
 from deephost_config.providers import Api
 

@@ -12,15 +12,15 @@ from deephost_adapter.agent.attachments import check_attachments, with_attached_
 from deephost_adapter.agent.turn import acting, current_scope
 from deephost_adapter.compat import stack
 from deephost_adapter.middleware.handlers import ModelHandler
-from deephost_adapter.models.budget import Budget, estimate_prompt
 from deephost_adapter.models.build import Model
+from deephost_adapter.models.context.budget import Budget, estimate_prompt
 from deephost_adapter.models.errors import Overflow
+from deephost_adapter.models.requests.recovery import Attempt
 from deephost_adapter.models.requests.render import render
 from deephost_adapter.models.requests.schemas import with_plain_schema
-from deephost_adapter.models.requests.search import Attempt
-from deephost_config.providers import IMAGES, Form
+from deephost_config.providers import IMAGES, RequestFormat
 
-_COMMON_FORM = Form(media=(*IMAGES, "application/pdf"))
+_COMMON_FORM = RequestFormat(media=(*IMAGES, "application/pdf"))
 
 
 class Rendering(AgentMiddleware[Any, Any, Any]):
@@ -31,7 +31,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         self._told_of_tools = False
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
-        if not self._model.is_like(request.model):
+        if not self._model.is_same_model(request.model):
             return await handler(_for_any_model(request))
         self._check_size(request)
         if not self._model.config.traits.real:
@@ -39,7 +39,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         scope = current_scope()
         warn = partial(scope.turn.warn, agent=scope.agent)
         answer = request.response_format if isinstance(request.response_format, ToolStrategy) else None
-        too_many = self._model.endpoint.warning_of_tools(len(request.tools) + bool(answer))
+        too_many = self._model.endpoint.tool_limit_warning(len(request.tools) + bool(answer))
         if too_many and not self._told_of_tools:
             self._told_of_tools = True
             warn(too_many)

@@ -11,10 +11,10 @@ from langchain_core.messages import AIMessage
 
 from deephost.resolve.redaction.redactor import REDACTED, Redactor
 from deephost_adapter.agent.turn import Scope
-from deephost_adapter.models.call_ids import make_call_ids_unique
-from deephost_adapter.models.chat_reply import without_tokens
-from deephost_adapter.models.endings import ending_of, providers_word
-from deephost_adapter.models.reasoning import CLOSING
+from deephost_adapter.models.replies.call_ids import make_call_ids_unique
+from deephost_adapter.models.replies.chat_completion import without_tokens
+from deephost_adapter.models.replies.finish_reasons import finish_reason_of, raw_finish_reason
+from deephost_adapter.models.replies.reasoning import CLOSING
 from deephost_config.limits import MAX_DEPTH, depth_of
 
 ANSWER_TOOL = "final_answer"
@@ -39,15 +39,17 @@ def check_reply(
     reply, *others = response.result
     if not isinstance(reply, AIMessage):
         return response
-    redactor, ending = scope.turn.redactor.conversation, ending_of(reply)
+    redactor, ending = scope.turn.redactor.conversation, finish_reason_of(reply)
     scope.note_ending("error" if ending == "malformed" else ending)
     if ending == "malformed":
-        why = redactor.text(str(reply.response_metadata.get("finish_message") or providers_word(reply)))
+        why = redactor.text(str(reply.response_metadata.get("finish_message") or raw_finish_reason(reply)))
         raise UnusableReply(f"the provider could not read its tool call ({why:.400})")
     if ending == "length":
         scope.turn.warn("A reply was cut off at the model's output limit. Raise max_tokens.", scope.agent)
     elif ending == "other":
-        scope.turn.warn(f"A reply ended with {providers_word(reply)!r}, and may not be whole.", scope.agent)
+        scope.turn.warn(
+            f"A reply ended with {raw_finish_reason(reply)!r}, and may not be whole.", scope.agent
+        )
     _check_tool_calls(reply, redactor)
     # Some providers close the arguments of a call that they cut off, so whole JSON proves nothing.
     if ending == "length" and reply.tool_calls:

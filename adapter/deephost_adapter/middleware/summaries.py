@@ -17,11 +17,11 @@ from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat.summarization import Event, SummarizationBase
 from deephost_adapter.middleware.handlers import ModelHandler
-from deephost_adapter.models.budget import Budget, estimate_prompt, estimate_tokens, reported_scale
 from deephost_adapter.models.build import Model
+from deephost_adapter.models.context.budget import Budget, estimate_prompt, estimate_tokens, reported_scale
+from deephost_adapter.models.context.summarizer import summarize
 from deephost_adapter.models.errors import OVERFLOW_ADVICE, Overflow
 from deephost_adapter.models.requests.edits import unanswered
-from deephost_adapter.models.summarizer import summarize
 
 _FULL_SHARE = 0.85
 """Of the window. A conversation that passes it is summarized."""

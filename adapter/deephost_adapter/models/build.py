@@ -12,10 +12,10 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 
 from deephost.types.errors import error_for, root_cause
-from deephost_adapter.models.clients import BUILDERS, NO_KEY
+from deephost_adapter.models.clients.builders import BUILDERS, NO_KEY
+from deephost_adapter.models.clients.scripted import ScriptedModel
 from deephost_adapter.models.profiles import Profile, profile_for
 from deephost_adapter.models.requests.endpoint import Endpoint
-from deephost_adapter.models.scripted import ScriptedModel
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api
 from deephost_config.script import load_script
@@ -42,14 +42,18 @@ class Model:
 
             self.fitted_middleware = GigaChatProfile(workspace, root).middleware
 
-    def is_like(self, chat: Any) -> bool:
+    def is_same_model(self, chat: Any) -> bool:
         """False for another model that a middleware has put in this one's place."""
         bare = getattr(chat, "bound", chat)
         return bare is self.chat or (type(bare) is type(self.chat) and _name_of(bare) == _name_of(self.chat))
 
     def or_substitute(self, chat: Any) -> "Model":
         """Another model has this one's timeout and retries, but its own name."""
-        return self if self.is_like(chat) else replace(self, config=config_named(self.config, _name_of(chat)))
+        return (
+            self
+            if self.is_same_model(chat)
+            else replace(self, config=config_for_model(self.config, _name_of(chat)))
+        )
 
     @property
     def window(self) -> int | None:
@@ -65,7 +69,7 @@ def _name_of(chat: Any) -> str:
     return next((name for name in names if isinstance(name, str)), type(chat).__name__)
 
 
-def config_named(config: ModelConfig, name: str) -> ModelConfig:
+def config_for_model(config: ModelConfig, name: str) -> ModelConfig:
     """For a model that the user's code made. If it is not the role's, its price and address are unknown."""
     if name in (config.model, config.model.partition("/")[2]):
         return config
@@ -79,7 +83,7 @@ async def open_model(role: str, config: ModelConfig, base_dir: Path, stack: Asyn
         if not config.traits.real:
             chat: BaseChatModel = ScriptedModel(script=load_script(config, base_dir))
         elif config.traits.client == "openai":
-            from deephost_adapter.models.openai_style import open_chat  # Slow to import.
+            from deephost_adapter.models.clients.openai_compatible import open_chat  # Slow to import.
 
             chat = await open_chat(config, key, stack)
         else:
@@ -99,7 +103,7 @@ def _api_of(chat: BaseChatModel, config: ModelConfig) -> Api | None:
     if not config.traits.has_apis:
         return None
     from deephost_adapter.compat.openai_requests import WritesRequests
-    from deephost_adapter.models.openai_style import choose_api
+    from deephost_adapter.models.clients.openai_compatible import choose_api
 
     return choose_api(chat, config) if isinstance(chat, WritesRequests) else None
 

@@ -9,7 +9,7 @@ from deephost.resolve.redaction.credentials import without_credentials
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.errors import root_cause
 from deephost_adapter.agent.failures import Fault, ModelFailure
-from deephost_adapter.models.statuses import is_transient, status_of
+from deephost_adapter.models.client_errors import is_transient, status_of
 from deephost_config.models import ModelConfig
 
 OVERFLOW_ADVICE = "Send less, or put it in a file of the workspace. The conversation can go on."
@@ -61,12 +61,12 @@ class _Rejected(ModelFailure, ModelInvalidRequestError):
     """For a model that a middleware swapped in: Deep Agents takes out any new file and tries again."""
 
 
-def subject_of(config: ModelConfig) -> str:
+def describe_model(config: ModelConfig) -> str:
     where = f" at {without_credentials(config.endpoint)}" if config.endpoint else ""
     return f"The {config.provider} model {config.model!r}{where}"
 
 
-def words_of(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     """A router such as OpenRouter says only that its provider failed, and gives that one's words apart."""
     body = getattr(error, "body", None)
     match body:
@@ -85,7 +85,7 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
     error = refused.error if refused else error
     status = status_of(error)
     # Redacted before it is cut, or half a key could stay.
-    said = redactor.text(words_of(error))
+    said = redactor.text(error_text(error))
     code = _code_for(error, status, f"{said} {getattr(error, 'body', '')}")
     if refused and refused.fault == "size":
         code = "context_overflow"
@@ -104,7 +104,7 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
         "model_unavailable": ("is unavailable", "Check that it is up, and try again."),
         "model_output_invalid": ("gave no readable reply", f"Check models.{role}."),
     }[code]
-    message = f"{subject_of(config)} {what} ({said[:1000]}). {advice}"
+    message = f"{describe_model(config)} {what} ({said[:1000]}). {advice}"
     if code == "context_overflow":
         return Overflow(code, message, status_code=status, role=role)
     kind = _Rejected if code == "model_rejected" and not refused else ModelFailure

@@ -15,9 +15,14 @@ from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
 from deephost_adapter.agent.turn import Scope, acting, current_scope
 from deephost_adapter.models.build import Model
-from deephost_adapter.models.endings import REFUSED, ending_of, providers_word, refusal_of
-from deephost_adapter.models.errors import ErrorInBody, classify, subject_of
-from deephost_adapter.models.statuses import retry_after
+from deephost_adapter.models.client_errors import retry_after
+from deephost_adapter.models.errors import ErrorInBody, classify, describe_model
+from deephost_adapter.models.replies.finish_reasons import (
+    REFUSED,
+    finish_reason_of,
+    raw_finish_reason,
+    refusal_of,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -88,9 +93,9 @@ async def _call_in_time(call: Callable[[], Awaitable[T]], seconds: float) -> T:
 def _check_ending(reply: object, model: Model, scope: Scope) -> None:
     if not isinstance(reply, AIMessage):
         return
-    ending = ending_of(reply)
+    ending = finish_reason_of(reply)
     if ending == "error":
-        raise ErrorInBody(f"the reply ended with {providers_word(reply)!r}")
+        raise ErrorInBody(f"the reply ended with {raw_finish_reason(reply)!r}")
     if ending not in REFUSED:
         return
     redactor = scope.turn.redactor.conversation.text
@@ -102,10 +107,10 @@ def _check_ending(reply: object, model: Model, scope: Scope) -> None:
     if scope.answers_the_caller:
         scope.turn.streamed[:], scope.turn.streamed_id = [said], scope.message_id
     what = "refused to answer" if ending == "refusal" else "was stopped by its provider's content filter"
-    detail = (refusal or said)[:1000] or providers_word(reply) or ending
+    detail = (refusal or said)[:1000] or raw_finish_reason(reply) or ending
     raise ModelFailure(
         "model_refused",
-        f"{subject_of(model.config)} {what} ({detail}). Ask in another way.",
+        f"{describe_model(model.config)} {what} ({detail}). Ask in another way.",
         finish_reason=ending,
         role=model.role,
     )

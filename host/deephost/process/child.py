@@ -16,7 +16,7 @@ from deephost.resolve.redaction.credentials import looks_secret
 
 _BOOT = (
     "import gc; gc.disable(); import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
-    "from deephost.process.template import main; main()"
+    "from deephost.process.entrypoint import main; main()"
 )
 # What the interpreter or a library reads once and for all. A host gets everything else after the fork.
 _BOOT_VARIABLES = (

@@ -19,7 +19,7 @@ class Countdown:
         return self._ends_at - (self._held_since if self._holds else time.monotonic())
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """It stands still while anyone holds it."""
         if not self._holds:
             self._held_since = time.monotonic()
@@ -31,6 +31,6 @@ class Countdown:
             if not self._holds:
                 self._ends_at += time.monotonic() - self._held_since
 
-    async def run_out(self) -> None:
+    async def wait_until_expired(self) -> None:
         while (left := self.left) > 0:
             await asyncio.sleep(max(left, _HELD_POLL_SECONDS) if self._holds else left)

@@ -80,14 +80,16 @@ class Outbox:
         self.send(wire.History(keep=keep, messages=messages))
 
     async def admit(self, refused: ErrorInfo | None) -> ErrorInfo | None:
-        with self.countdown.held():
-            verdict: wire.Verdict = await self._ask(wire.Asking(number=next(self._numbers), refused=refused))
+        with self.countdown.paused():
+            verdict: wire.Verdict = await self._ask(
+                wire.GateRequest(number=next(self._numbers), refused=refused)
+            )
         return verdict.error
 
     async def save(self, *, workspace_changed: bool) -> None:
         while self.lease_seconds:
             asked_at = lease_clock()
-            saving = wire.Saving(number=next(self._numbers), workspace_changed=workspace_changed)
+            saving = wire.SaveRequest(number=next(self._numbers), workspace_changed=workspace_changed)
             if error := (await self._ask(saving)).error:
                 raise StorageError(error.message)
             # An old answer proves nothing: the caller may have been paused with it in hand.
@@ -96,26 +98,30 @@ class Outbox:
             workspace_changed = False
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
-        calling = wire.Calling(number=next(self._numbers), name=name, arguments=arguments, call_id=call_id)
-        returned: wire.Returned = await self._ask_or_abandon(calling)
+        calling = wire.FunctionCall(
+            number=next(self._numbers), name=name, arguments=arguments, call_id=call_id
+        )
+        returned: wire.FunctionResult = await self._ask_or_abandon(calling)
         return returned.answer
 
     async def ask(self, kind: wire.QuestionKind, content: Any) -> Any:
         if kind not in self.question_kinds:
             return None
         question = wire.Question(number=next(self._numbers), kind=kind, content=content)
-        with self.countdown.held():
+        with self.countdown.paused():
             answer: wire.Answer = await self._ask_or_abandon(question)
         return answer.content
 
-    async def _ask_or_abandon(self, question: wire.Calling | wire.Question) -> Any:
+    async def _ask_or_abandon(self, question: wire.FunctionCall | wire.Question) -> Any:
         try:
             return await self._ask(question)
         except asyncio.CancelledError:
             self.send(wire.Abandoned(number=question.number))
             raise
 
-    async def _ask(self, question: wire.Asking | wire.Saving | wire.Calling | wire.Question) -> Any:
+    async def _ask(
+        self, question: wire.GateRequest | wire.SaveRequest | wire.FunctionCall | wire.Question
+    ) -> Any:
         self.send(question)
         self._waiting[question.number] = asyncio.get_running_loop().create_future()
         try:
@@ -123,7 +129,7 @@ class Outbox:
         finally:
             del self._waiting[question.number]
 
-    def take(self, answer: wire.Verdict | wire.Returned | wire.Answer) -> None:
+    def take(self, answer: wire.Verdict | wire.FunctionResult | wire.Answer) -> None:
         if (waiting := self._waiting.get(answer.number)) and not waiting.done():
             waiting.set_result(answer)
 
@@ -159,7 +165,7 @@ class Host:
             while (request := wire.decode_request(await self._channel.receive())).type != "stop":
                 if request.type == "ping":
                     self._outbox.send(wire.Alive())
-                elif isinstance(request, wire.Verdict | wire.Returned | wire.Answer):
+                elif isinstance(request, wire.Verdict | wire.FunctionResult | wire.Answer):
                     self._outbox.take(request)
                 elif isinstance(request, wire.Steer):
                     self._steer(request.message)
@@ -233,7 +239,7 @@ class Host:
             heartbeat.cancel()
 
     async def _halt_when_due(self, countdown: Countdown) -> None:
-        await countdown.run_out()
+        await countdown.wait_until_expired()
         self._end_turn("timeout")
 
     async def _execute(self, agent: Agent, request: wire.Execute, halt: Halt) -> wire.Reply:

@@ -54,7 +54,7 @@ class Start(WireModel):
     question_kinds: list[QuestionKind] = Field(default_factory=list)
     """Those that the caller can answer."""
     lease_seconds: float | None = None
-    """Set if `folder` is only a working copy. Each model call and tool then waits for a `Saving`."""
+    """Set if `folder` is only a working copy. Each model call and tool then waits for a `SaveRequest`."""
 
 
 class Inspect(WireModel):
@@ -119,7 +119,7 @@ class Execute(WireModel):
     timeout_seconds: int
 
 
-class Asking(WireModel):
+class GateRequest(WireModel):
     """A model request waits for the caller's gate."""
 
     type: Literal["asking"] = "asking"
@@ -127,7 +127,7 @@ class Asking(WireModel):
     refused: ErrorInfo | None
 
 
-class Saving(WireModel):
+class SaveRequest(WireModel):
     """A model call or a tool waits until the caller has stored what is new. A `Verdict` answers."""
 
     type: Literal["saving"] = "saving"
@@ -141,7 +141,7 @@ class Verdict(WireModel):
     error: ErrorInfo | None
 
 
-class Calling(WireModel):
+class FunctionCall(WireModel):
     """A tool call waits for one of the caller's functions."""
 
     type: Literal["calling"] = "calling"
@@ -173,7 +173,7 @@ class Abandoned(WireModel):
     number: int
 
 
-class Returned(WireModel):
+class FunctionResult(WireModel):
     type: Literal["returned"] = "returned"
     number: int
     answer: ToolAnswer
@@ -243,12 +243,12 @@ class Stopped(WireModel):
     warnings: list[str]
 
 
-Request = Start | Inspect | Turn | Steer | Verdict | Returned | Answer | Execute | Command
+Request = Start | Inspect | Turn | Steer | Verdict | FunctionResult | Answer | Execute | Command
 Reply = (
     Alive
-    | Asking
-    | Saving
-    | Calling
+    | GateRequest
+    | SaveRequest
+    | FunctionCall
     | Question
     | Abandoned
     | Ready

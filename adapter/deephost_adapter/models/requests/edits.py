@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from deephost_adapter.models.endings import REFUSED, ending_of, providers_word
+from deephost_adapter.models.replies.finish_reasons import REFUSED, finish_reason_of, raw_finish_reason
 from deephost_adapter.models.requests.content import content_of
 from deephost_adapter.models.requests.marks import MARK
 from deephost_config.providers import IMAGES
@@ -94,7 +94,7 @@ def unanswered(history: History) -> list[AnyMessage]:
 
 
 def _is_unfinished(reply: AIMessage) -> bool:
-    return providers_word(reply) == "interrupted" or ending_of(reply) in REFUSED
+    return raw_finish_reason(reply) == "interrupted" or finish_reason_of(reply) in REFUSED
 
 
 def failed_inputs(history: History) -> list[AnyMessage]:

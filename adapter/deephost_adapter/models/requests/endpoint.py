@@ -13,15 +13,15 @@ from langgraph.errors import GraphBubbleUp
 
 from deephost.resolve.redaction.redactor import Redactor
 from deephost_adapter.agent.failures import TurnFailure
-from deephost_adapter.models.endings import BAD_CALL, REFUSED, ending_of
-from deephost_adapter.models.errors import classify, is_bad_call, words_of
+from deephost_adapter.models.errors import classify, error_text, is_bad_call
+from deephost_adapter.models.replies.finish_reasons import BAD_CALL, REFUSED, finish_reason_of
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import MARK, Mark, key_of, mark_of
+from deephost_adapter.models.requests.recovery import Attempt, Outcome, Refusal, Search
 from deephost_adapter.models.requests.remedies import BY_NAME, Reform
 from deephost_adapter.models.requests.render import render
-from deephost_adapter.models.requests.search import Attempt, Outcome, Refusal, Search
 from deephost_config.models import ModelConfig
-from deephost_config.providers import Api, Form, form_of
+from deephost_config.providers import Api, RequestFormat, request_format_for
 
 _PROFILE_FLAGS = {
     "image/": "image_inputs",
@@ -39,7 +39,9 @@ class Endpoint:
         self._role, self._config, self._chat, self._api = role, config, chat, api
         address = f"{config.provider} {config.endpoint} {api} {config.model}"
         self.origin = hashlib.sha256(address.encode()).hexdigest()[:12]
-        self.form = _within_profile(form_of(config.traits, config.endpoint, config.model, api), chat)
+        self.form = _within_profile(
+            request_format_for(config.traits, config.endpoint, config.model, api), chat
+        )
         self._known: set[str] = set()
         self._edits: dict[str, list[Edit]] = {}
         self._unstored: list[dict[str, list[str]]] = []  # Learned from replies that are in no history yet.
@@ -59,7 +61,7 @@ class Endpoint:
         search = Search(prepare(history, self.form), prepare, partial(self._outcome, call, redactor))
         attempt, response = await search.run(may_probe)
         reply = cast(AIMessage, response.result[0])
-        if ending_of(reply) not in REFUSED:
+        if finish_reason_of(reply) not in REFUSED:
             self._accept(attempt, search.first_words, reply, warn)
         return response
 
@@ -74,7 +76,7 @@ class Endpoint:
         response = await self.send([HumanMessage(prompt)], call, warn, redactor, may_probe=may_probe)
         return cast(AIMessage, response.result[0])
 
-    def warning_of_tools(self, count: int) -> str | None:
+    def tool_limit_warning(self, count: int) -> str | None:
         if not (most := self.form.max_tools) or count <= most:
             return None
         return (
@@ -106,7 +108,7 @@ class Endpoint:
                         edits.append(remedy)
             self._known.add(name)
 
-    def _attempt(self, wants_call: bool, history: History, form: Form) -> Attempt:
+    def _attempt(self, wants_call: bool, history: History, form: RequestFormat) -> Attempt:
         settings: dict[str, Any] = dict(self._config.traits.cache_arguments) if form.cache_marks else {}
         if self._api:
             settings["fields"] = dict.fromkeys(form.without)
@@ -123,7 +125,7 @@ class Endpoint:
         except (TurnFailure, GraphBubbleUp):
             raise
         except Exception as error:
-            words = redactor.text(words_of(error))
+            words = redactor.text(error_text(error))
             if is_bad_call(error):  # The fault is in the reply, so the request was taken.
                 ending = {"finish_reason": BAD_CALL, "finish_message": words}
                 return ModelResponse([AIMessage("", response_metadata=ending)])
@@ -161,7 +163,7 @@ def _within(some: dict[str, list[str]], others: dict[str, list[str]]) -> bool:
     return all(name in others and set(keys) <= set(others[name]) for name, keys in some.items())
 
 
-def _within_profile(form: Form, chat: BaseChatModel) -> Form:
+def _within_profile(form: RequestFormat, chat: BaseChatModel) -> RequestFormat:
     """Less what LangChain knows that the model cannot do."""
     profile: dict[str, Any] = dict(chat.profile or {})
     barred = tuple(prefix for prefix, flag in _PROFILE_FLAGS.items() if profile.get(flag) is False)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from deephost_adapter.models.requests.edits import CALLS_AS_TEXT, EDITS, NO_REASONING, Edit
-from deephost_config.providers import BLANK_REASONING, NO_SIGNATURE, Form
+from deephost_config.providers import BLANK_REASONING, NO_SIGNATURE, RequestFormat
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Reform:
     """Ends the sentence "It was sent again ..."."""
     hint: str
     """A pattern in the refusals that call for it."""
-    change: Callable[[Form], Form]
+    change: Callable[[RequestFormat], RequestFormat]
 
 
 Remedy = Reform | Edit
 
 
-def _other_max_tokens_field(form: Form) -> Form:
+def _other_max_tokens_field(form: RequestFormat) -> RequestFormat:
     other = "max_completion_tokens" if form.max_tokens_field == "max_tokens" else "max_tokens"
     return replace(form, max_tokens_field=other)
 

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 
 from deephost_adapter.models.requests.content import Block, Content, content_of
 from deephost_adapter.models.requests.marks import MARK, OPAQUE, mark_of
-from deephost_config.providers import Form
+from deephost_config.providers import RequestFormat
 
 _ID_FOR_ALL = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
@@ -24,7 +24,7 @@ class Rendered:
     """The media that became a note, of those that this endpoint has not answered yet."""
 
 
-def render(history: Sequence[AnyMessage], form: Form, origin: str) -> Rendered:
+def render(history: Sequence[AnyMessage], form: RequestFormat, origin: str) -> Rendered:
     renderer = _Renderer(form, origin)
     for message in _with_single_calls(history) if form.single_calls else history:
         renderer.add(message)
@@ -48,7 +48,7 @@ def _with_single_calls(history: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
 
 
 class _Renderer:
-    def __init__(self, form: Form, origin: str) -> None:
+    def __init__(self, form: RequestFormat, origin: str) -> None:
         self._form, self._origin = form, origin
         self._out = Rendered()
         self._used_ids: set[str] = set()

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from deephost_config.base import WHOLE, faults_of
-from deephost_config.merging import merge
+from deephost_config.merge import merge
 from deephost_config.root import FabricConfig
 
 

@@ -10,7 +10,7 @@ def usual_model(spec: str, **fields: str) -> dict[str, str]:
     provider, _, name = spec.partition(":")
     if not name or not provider.replace("-", "_").isidentifier():
         raise CommandError(f"--model takes provider:name, such as openai:gpt-5.4-mini, not {spec!r}.")
-    if (usual := provider_named(provider).usual) is None:
+    if (usual := provider_named(provider).default_role) is None:
         usual = {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"}
     role = {"provider": provider, "model": name, **usual, **fields}
     try:

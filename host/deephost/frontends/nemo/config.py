@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from deephost import FabricConfig
-from deephost_config.merging import merge
+from deephost_config.merge import merge
 
 # NeMo Fabric sends a deadline with each turn, which deephost's default of an hour must not cut short.
 _LONGEST_TURN_SECONDS = 30 * 24 * 3600

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from deephost.types.reports import DoctorCheck
 from deephost_config.base import nearest
 from deephost_config.root import FabricConfig
-from deephost_config.tool_names import MCP_PREFIX, is_optional, is_pattern, lists
+from deephost_config.tool_names import MCP_PREFIX, any_matches, is_optional, is_pattern
 
 BUILT_IN_TOOLS = ("ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "task", "execute")
 _REMOTE_TASK_TOOLS = (
@@ -51,7 +51,7 @@ def check_names(
     MCP servers whose tools are not known.
     """
     for entry in entries:
-        if is_optional(entry) or lists([entry], known):
+        if is_optional(entry) or any_matches([entry], known):
             continue
         meant = _meant(entry, known) or _our_name_for(entry, known)
         message = f"{where} names {entry!r}, which matches no tool"
@@ -96,7 +96,7 @@ def _meant(entry: str, known: Collection[str]) -> str | None:
         return meant and f"{MCP_PREFIX}{meant}{separator}{tool}"
     if is_pattern(entry):
         tries = (entry.lower(), entry.replace("-", "_"), entry.replace(".*", "*"))
-        return next((pattern for pattern in tries if lists([pattern], known)), None)
+        return next((pattern for pattern in tries if any_matches([pattern], known)), None)
     return nearest(entry, known, 0.85) or next(
         (tool for tool in known if sorted(tool) == sorted(entry)), None
     )
@@ -106,7 +106,7 @@ def _stays_barred(entry: str, config: FabricConfig) -> bool:
     """Not for an entry that the main agent's lists may allow under another spelling."""
     if entry in BUILT_IN_TOOLS:
         return not config.tools.allows(entry)
-    return lists(config.tools.blocked, [entry])
+    return any_matches(config.tools.blocked, [entry])
 
 
 def check_tools(

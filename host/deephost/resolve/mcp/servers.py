@@ -43,7 +43,7 @@ class Endpoint:
 
 def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
     """Raises `Unusable`."""
-    if flaw := next(server.flaws(), None):
+    if flaw := next(server.entry_faults(), None):
         raise Unusable(str(flaw))
     variables = _variables(plan)
     url = _expand(server.url, variables)

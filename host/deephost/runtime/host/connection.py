@@ -168,10 +168,10 @@ class HostConnection:
             self._answering[reply.number].cancel()
 
     async def _ask_user(self, question: wire.Question, countdown: Countdown) -> None:
-        with countdown.held():
+        with countdown.paused():
             self._host.send(await self._questions.answer(question))
 
-    async def _save(self, saving: wire.Saving) -> None:
+    async def _save(self, saving: wire.SaveRequest) -> None:
         if saving.workspace_changed:
             self._stored.workspace_changed()
         error = None
@@ -181,8 +181,8 @@ class HostConnection:
             error = ErrorInfo.of("storage_failed", root_cause(failure))
         self._host.send(wire.Verdict(number=saving.number, error=error))
 
-    async def _answer(self, asking: wire.Asking, gate: ModelGate, countdown: Countdown) -> None:
-        with countdown.held():
+    async def _answer(self, asking: wire.GateRequest, gate: ModelGate, countdown: Countdown) -> None:
+        with countdown.paused():
             error = await gate.admit(asking.refused)
         error = error and ErrorInfo.from_mapping(self.redactor(error.to_mapping()))
         self._host.send(wire.Verdict(number=asking.number, error=error))
@@ -214,13 +214,13 @@ class HostConnection:
                     turn.publish(MessagesEvent(agent=MAIN_AGENT, keep=reply.keep, messages=changed))
             elif isinstance(reply, wire.Steered):
                 turn.steering.accept(reply.message_id)
-            elif isinstance(reply, wire.Calling) and not turn.cancelled:
+            elif isinstance(reply, wire.FunctionCall) and not turn.cancelled:
                 calls.begin(reply)
             elif isinstance(reply, wire.Abandoned):
                 calls.cancel(reply.number)
-            elif isinstance(reply, wire.Asking) and gate:
+            elif isinstance(reply, wire.GateRequest) and gate:
                 self._meanwhile(reply.number, self._answer(reply, gate, watchdog.countdown))
-            elif isinstance(reply, wire.Saving):
+            elif isinstance(reply, wire.SaveRequest):
                 self._meanwhile(reply.number, self._save(reply))
             elif isinstance(reply, wire.Emitted):
                 if isinstance(reply.event, UsageEvent):

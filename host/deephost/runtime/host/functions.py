@@ -79,14 +79,14 @@ class FunctionCalls:
         functions: Functions,
         site: CallSite,
         context: object,
-        send: Callable[[wire.Returned], None],
+        send: Callable[[wire.FunctionResult], None],
         confirm_ownership: Callable[[], None],
     ) -> None:
         self._confirm_ownership = confirm_ownership
         self._functions, self._site, self._context, self._send = functions, site, context, send
         self._running: dict[int, asyncio.Task[None]] = {}
 
-    def begin(self, call: wire.Calling) -> None:
+    def begin(self, call: wire.FunctionCall) -> None:
         task = asyncio.create_task(self._answer(call), context=self._site.variables.copy())
         self._running[call.number] = task
         task.add_done_callback(lambda _: self._running.pop(call.number))
@@ -103,11 +103,11 @@ class FunctionCalls:
             for stubborn in (await asyncio.wait(running, timeout=_CLEAN_UP_SECONDS))[1]:
                 stubborn.cancel()
 
-    async def _answer(self, call: wire.Calling) -> None:
+    async def _answer(self, call: wire.FunctionCall) -> None:
         runtime = ToolRuntime(self._context, call.call_id)
         try:
             self._confirm_ownership()  # This process may have been paused since the host asked.
             answer = await self._functions[call.name].call(call.arguments, runtime, self._site.run)
         except (StorageError, RuntimeError) as error:  # The second if no thread could be started.
             answer = failure(f"The function was not run: {error}")
-        self._send(wire.Returned(number=call.number, answer=answer))
+        self._send(wire.FunctionResult(number=call.number, answer=answer))

@@ -13,7 +13,7 @@ from langchain_openai import ChatOpenAI
 from deephost_adapter.compat.openai_replies import ReadsReplies
 from deephost_adapter.compat.openai_requests import WritesRequests
 from deephost_adapter.compat.profiles import has_profile
-from deephost_adapter.models.clients import common_arguments
+from deephost_adapter.models.clients.builders import common_arguments
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, default_api
 

@@ -9,7 +9,7 @@ from langchain_core.messages import AnyMessage, get_buffer_string
 from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.agent.turn import acting, current_scope
 from deephost_adapter.models.build import Model
-from deephost_adapter.models.endings import ending_of
+from deephost_adapter.models.replies.finish_reasons import finish_reason_of
 from deephost_adapter.models.retries import call_with_retries
 
 _SHORTEST_PART = 2000
@@ -64,7 +64,7 @@ async def _ask_for_text(model: Model, prompt: str, may_probe: bool) -> str:
         reply = await call_with_retries(model, ask)
         text = reply.text.strip()
         if text:
-            if ending_of(reply) == "length":
+            if finish_reason_of(reply) == "length":
                 warn("A summary was cut off at the model's output limit. Raise max_tokens.")
             return scope.turn.redactor.conversation.text(text)
     raise ModelFailure(

@@ -8,7 +8,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from deephost_adapter.compat.openai_replies import ReadsReplies
 from deephost_adapter.compat.openai_requests import WritesRequests
-from deephost_adapter.models.openai_style import OpenAIStyleChat
+from deephost_adapter.models.clients.openai_compatible import OpenAIStyleChat
 
 _CURRENT_API = "/openai/v1"
 

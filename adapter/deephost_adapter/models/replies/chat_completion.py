@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from deephost_adapter.models.chat_calls import ChatCall, ChatCalls
 from deephost_adapter.models.errors import ErrorInBody
-from deephost_adapter.models.usage import amount_of
+from deephost_adapter.models.replies.tool_calls import ChatCall, ChatCalls
+from deephost_adapter.models.replies.usage import amount_of
 
 TOKEN_FIELDS = ("token_ids", "prompt_token_ids", "generation_token_ids", "generation_log_probs")
 """What servers for training add to a reply, at any level."""

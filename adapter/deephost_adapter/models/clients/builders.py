@@ -44,7 +44,7 @@ def _langchain(config: ModelConfig, key: str | None) -> BaseChatModel:
 
 def _azure(config: ModelConfig, key: str | None) -> BaseChatModel:
     with _other_keys_hidden(config, hide=bool(config.base_url)):
-        from deephost_adapter.models.azure import azure_chat
+        from deephost_adapter.models.clients.azure import azure_chat
 
         return azure_chat(_keyed_arguments(config, key))
 

@@ -22,14 +22,14 @@ _PROVIDERS_WORDS = {
 _ENDING_OF_WORD = {word: ending for ending, words in _PROVIDERS_WORDS.items() for word in words.split()}
 
 
-def providers_word(reply: AIMessage) -> str:
+def raw_finish_reason(reply: AIMessage) -> str:
     keys = ("finish_reason", "stop_reason", "stopReason", "done_reason")
     return str(next(filter(None, map(reply.response_metadata.get, keys)), ""))
 
 
-def ending_of(reply: AIMessage) -> str:
+def finish_reason_of(reply: AIMessage) -> str:
     """A value of `output.finish_reason`, or `malformed` for a reply that the provider itself could not parse."""
-    word = providers_word(reply).lower() or "stop"
+    word = raw_finish_reason(reply).lower() or "stop"
     langchains = _ENDING_OF_WORD.get(reply.response_metadata.get("normalized_finish_reason", ""))
     if langchains in REFUSED:
         return langchains

@@ -5,8 +5,8 @@ import json
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import invalid_tool_call
 
-from deephost_adapter.models.endings import CLOSED_EARLY, providers_word
-from deephost_adapter.models.reasoning import ThinkTags, reasoning_of
+from deephost_adapter.models.replies.finish_reasons import CLOSED_EARLY, raw_finish_reason
+from deephost_adapter.models.replies.reasoning import ThinkTags, reasoning_of
 
 
 class StreamedReply:
@@ -33,13 +33,13 @@ class StreamedReply:
         reasoning, text = self._tags.split(chunk.content, last=chunk.chunk_position == "last")
         return reasoning_of(chunk) + reasoning, text
 
-    def mark_what_was_cut(self, reply: AIMessage, *, signals_end: bool) -> None:
+    def mark_truncated(self, reply: AIMessage, *, signals_end: bool) -> None:
         """LangChain closes a call's JSON if it was cut off, which would run half a command or file."""
         texts = ((name, "".join(pieces)) for name, pieces in self._calls)
         reply.invalid_tool_calls += [
             invalid_tool_call(name=name, args=text) for name, text in texts if _is_cut(text)
         ]
-        if signals_end and not providers_word(reply):
+        if signals_end and not raw_finish_reason(reply):
             reply.response_metadata["finish_reason"] = CLOSED_EARLY
 
 

@@ -9,14 +9,14 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from deephost_adapter.agent.failures import Fault
-from deephost_adapter.models.endings import REFUSED, ending_of
 from deephost_adapter.models.errors import RefusedRequest
+from deephost_adapter.models.replies.finish_reasons import REFUSED, finish_reason_of
 from deephost_adapter.models.requests import edits, probes
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import key_of
 from deephost_adapter.models.requests.remedies import GUESSES, Reform, Remedy, hinted_at, mentions_media
 from deephost_adapter.models.requests.render import Rendered
-from deephost_config.providers import Form
+from deephost_config.providers import RequestFormat
 
 _ROUNDS = 2
 """How often a request must be refused right after another was taken, before it is blamed."""
@@ -31,7 +31,7 @@ class Attempt:
     """Whether the model is made to call a tool."""
     settings: dict[str, Any]
     """Arguments of the call."""
-    form: Form = field(compare=False)
+    form: RequestFormat = field(compare=False)
     history: History = field(compare=False)
     remedies: dict[str, list[str]] = field(compare=False, default_factory=dict)
     is_probe: bool = False
@@ -54,7 +54,7 @@ class Search:
     def __init__(
         self,
         original: Attempt,
-        prepare: Callable[[History, Form], Attempt],
+        prepare: Callable[[History, RequestFormat], Attempt],
         send: Callable[[Attempt], Awaitable[Outcome]],
     ) -> None:
         self._original, self._prepare, self._send = original, prepare, send
@@ -181,7 +181,7 @@ class Search:
         self, attempt: Attempt, response: ModelResponse[Any]
     ) -> tuple[Attempt, ModelResponse[Any]]:
         """Asks once more if the model declined, as it goes on declining while it sees an input that it did."""
-        if ending_of(cast(AIMessage, response.result[0])) not in REFUSED:
+        if finish_reason_of(cast(AIMessage, response.result[0])) not in REFUSED:
             return attempt, response
         shorter = self._edited(attempt, edits.WITHHELD, edits.failed_inputs(attempt.history))
         if shorter is attempt:
@@ -224,7 +224,7 @@ class Search:
         return self._changed(attempt, history, attempt.form, edit, keys)
 
     def _changed(
-        self, attempt: Attempt, history: History, form: Form, remedy: Remedy, keys: list[str]
+        self, attempt: Attempt, history: History, form: RequestFormat, remedy: Remedy, keys: list[str]
     ) -> Attempt:
         """Returns `attempt` itself if the remedy changes nothing, so that it is not remembered."""
         changed = self._prepare(history, form)
