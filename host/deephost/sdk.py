@@ -11,12 +11,14 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.resolve.redaction.values import secrets_typed_in
 from deephost.runtime.fabric import Fabric
+from deephost.runtime.messages.completions import Completion
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_runtimes
 
 __all__ = [
     "STATE_VARIABLE",
+    "Completion",
     "Fabric",
     "InputScreen",
     "Redactor",

@@ -9,11 +9,11 @@ import httpx
 import openai
 import pytest
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.protocol import DuplicateRequest
-from deephost.frontends.server.state.records import Order, RequestKey, Run, Thread
+from deephost.frontends.server.state.records import RequestKey, Run, RunInput, Thread
 from tests.server.support import ON_BOTH_STATES, Server, scripted
 from tests.support.model_server import Reply, call, hang
 from tests.support.waiting import until
@@ -129,8 +129,8 @@ async def test_a_file_from_before_keys_takes_them_and_a_refused_run_leaves_its_k
     with closing(sqlite3.connect(tmp_path / "state.sqlite")) as file:
         file.executescript("DROP TABLE request_keys; PRAGMA user_version = 1;")
     state = FolderState(tmp_path, Limits())
-    order = Order(request_key=RequestKey(key="k", fingerprint="f", must_be_new=True))
-    with pytest.raises(Refusal, match="no thread"):
+    order = RunInput(request_key=RequestKey(key="k", fingerprint="f", must_be_new=True))
+    with pytest.raises(ApiError, match="no thread"):
         await state.add_run(Run(thread_id="absent", assistant_id="a"), order)
     await state.add_run(Run(thread_id=thread.thread_id, assistant_id="a"), order)
     with pytest.raises(DuplicateRequest):

@@ -9,7 +9,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.migration import copy_server_state
 from deephost.frontends.server.state.postgres.state import PostgresState
-from deephost.frontends.server.state.protocol import Elsewhere
+from deephost.frontends.server.state.protocol import NotThreadOwner
 from deephost.frontends.server.state.records import Frame, Thread, ThreadQuery
 from deephost.postgres.database import database_at
 from tests.server.test_state import LIMITS, new_run, numbers, succeeded
@@ -43,7 +43,7 @@ async def test_a_replica_that_has_lost_a_thread_can_neither_publish_nor_finish_n
     run = await new_run(old)
     await new_run(new, run.thread_id)
     await old.claim(run.thread_id)
-    with pytest.raises(Elsewhere):
+    with pytest.raises(NotThreadOwner):
         await new.claim(run.thread_id)
     query("UPDATE deephost_threads SET worker = 'one that has died'")
     assert (await new.claim(run.thread_id)).run.attempt == 2
@@ -56,17 +56,17 @@ async def test_a_replica_that_has_lost_a_thread_can_neither_publish_nor_finish_n
     assert not await old.finish(succeeded(run), None, [FRAME])
     assert await new.finish(succeeded(run), None, [])
     assert await numbers(old.follow(run, -1)) == []
-    await new.let_go(run.thread_id)
-    with pytest.raises(Elsewhere):
+    await new.release_thread(run.thread_id)
+    with pytest.raises(NotThreadOwner):
         await old.claim(run.thread_id)
-    await old.let_go(run.thread_id)
+    await old.release_thread(run.thread_id)
     assert await old.claim(run.thread_id)
 
 
 async def test_a_run_waits_for_a_replica_that_serves_its_agent(replica):
     serving, other = replica(), replica(agents=["b"])
     run = await new_run(serving)
-    with pytest.raises(Elsewhere):
+    with pytest.raises(NotThreadOwner):
         await other.claim(run.thread_id)
     await serving.close()
     assert await other.claim(run.thread_id)  # To fail it by name.
@@ -121,6 +121,6 @@ async def test_a_stopped_servers_threads_and_runs_are_copied_once(replica, clust
     state = replica()
     assert await state.search_threads(ThreadQuery("ada", {"title": "Old"}), "status", True, 10, 0) == [thread]
     assert await state.runs(thread.thread_id, None, 10, 0) == runs
-    with pytest.raises(Elsewhere):
+    with pytest.raises(NotThreadOwner):
         await state.claim(thread.thread_id)
     assert (await replica(users=["ada"]).claim(thread.thread_id)).run.run_id == queued.run_id

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.state import PostgresState
-from deephost.frontends.server.state.records import Frame, Order, Run, Thread, ThreadQuery
-from deephost.frontends.server.users import Visitors
+from deephost.frontends.server.state.records import Frame, Run, RunInput, Thread, ThreadQuery
+from deephost.frontends.server.users import RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.postgres.database import database_at
 
@@ -28,7 +28,7 @@ async def state(store_settings, tmp_path):
 
 async def new_run(state, thread_id=None):
     run = Run(thread_id=thread_id or (await state.add_thread(Thread(owner=""))).thread_id, assistant_id="a")
-    await state.add_run(run, Order(messages=[{"role": "user", "content": "for no one's eyes"}]))
+    await state.add_run(run, RunInput(messages=[{"role": "user", "content": "for no one's eyes"}]))
     return run
 
 
@@ -43,7 +43,7 @@ async def numbers(reader):
 async def test_a_thread_takes_only_so_many_runs(state):
     thread_id = (await new_run(state)).thread_id
     await new_run(state, thread_id)
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(ApiError) as refused:
         await new_run(state, thread_id)
     assert refused.value.status_code == 429
 
@@ -110,7 +110,7 @@ async def test_a_start_deletes_the_temporary_threads_that_a_crash_left_without_a
     await state.close()
 
     state = FolderState(tmp_path, LIMITS)
-    scheduler = Scheduler(state, {}, Limits(hosts=0), Visitors())
+    scheduler = Scheduler(state, {}, Limits(hosts=0), RecentUsers())
     listening = asyncio.create_task(scheduler.listen())
     while await state.thread(left.thread_id):
         await asyncio.sleep(0.01)

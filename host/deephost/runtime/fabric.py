@@ -7,10 +7,10 @@ from typing import Any
 from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.plan import make_plan
 from deephost.runtime.doctor import examine, report_of
-from deephost.runtime.history import read_history
 from deephost.runtime.host.functions import Tools, read_functions
 from deephost.runtime.host.gate import CallersGate
 from deephost.runtime.host.questions import NetworkHandler, QuestionHandlers
+from deephost.runtime.messages.history import read_history
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.session import Session
 from deephost.runtime.starting import Starting

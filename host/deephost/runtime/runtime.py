@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Self, TypeVar
 from deephost.process import wire
 from deephost.runtime.commands import make_command
 from deephost.runtime.jobs import Job, JobQueue
+from deephost.runtime.messages.completions import Completion
 from deephost.runtime.session import Session
 from deephost.runtime.storage.handover import Handover
 from deephost.runtime.streams.events import TurnEvents
@@ -23,7 +24,6 @@ from deephost.runtime.streams.openai import OpenAIInvokeStream
 from deephost.runtime.turn.attachments import AttachmentSource
 from deephost.runtime.turn.request import Decisions, QueuedTurn, TurnRequest
 from deephost.system.event_loop import background_loop, call_on, wait_until_done
-from deephost.types.chat_completions import Completion
 from deephost.types.content import UserMessage
 from deephost.types.errors import FabricCapabilityError, error_for
 from deephost.types.events import StreamEvent

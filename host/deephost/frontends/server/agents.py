@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
-from deephost.frontends.server.env_files import own_env_files
-from deephost.frontends.server.errors import cannot_serve
+from deephost.frontends.server.env_files import server_env_files
+from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
@@ -26,7 +26,7 @@ class Agent:
         self.name, self.description = plan.agent_name, config.metadata.description
         self.base_dir, self.artifacts, self.workspace = plan.base_dir, plan.artifacts, plan.workspace
         self.database = database_for(plan)
-        self.env_files = own_env_files(plan, settings)
+        self.env_files = server_env_files(plan, settings)
         """Also those of the server's other agents, once all are loaded."""
         self.idle_seconds = config.runtime.idle_seconds or settings.limits.idle_seconds
         self.shares_workspace = bool(settings.shared_workspace and plan.workspace)
@@ -88,12 +88,12 @@ def _check_store(agents: Sequence[Agent], settings: Settings) -> None:
     first = agents[0]
     for other in agents:
         if other.database is not first.database:
-            raise cannot_serve(
+            raise startup_error(
                 f"{first.name!r} and {other.name!r} differ in runtime.store. A server keeps all of its threads "
                 "in one place, so give every config the same URL, or none."
             )
     if first.database and settings.state:
-        raise cannot_serve("With runtime.store, the list of threads is in that database. Leave out --state.")
+        raise startup_error("With runtime.store, the list of threads is in that database. Leave out --state.")
 
 
 def _withhold_env_files(agents: Sequence[Agent]) -> None:
@@ -103,7 +103,7 @@ def _withhold_env_files(agents: Sequence[Agent]) -> None:
         agent.env_files = files
         for file in files:
             if agent.shares_workspace and agent.workspace in file.parents:
-                raise cannot_serve(
+                raise startup_error(
                     f"{file} holds the server's variables, and lies in the shared workspace of "
                     f"{agent.name!r}, where every user could read it. Move it out."
                 )
@@ -114,16 +114,16 @@ def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str
     for config in configs:
         agent = Agent(config, settings)
         if agents.setdefault(agent.name, agent) is not agent:
-            raise cannot_serve(f"Two agents are named {agent.name!r}. Give each its own metadata.name.")
+            raise startup_error(f"Two agents are named {agent.name!r}. Give each its own metadata.name.")
         if not (config.sandbox_provider.confined or settings.allow_unconfined_shell):
-            raise cannot_serve(
+            raise startup_error(
                 f"{agent.name!r} has an unconfined shell, so any client could run commands as you, and read "
                 "every thread. Choose a sandbox in environment.provider, or pass --allow-unconfined-shell."
             )
         for check in fabric.preflight(config).checks:
             users_may_bring_it = settings.auth and check.metadata.get("code") == "credential_missing"
             if check.status == "fail" and not users_may_bring_it:
-                raise cannot_serve(f"{agent.name!r} cannot start. {check}")
+                raise startup_error(f"{agent.name!r} cannot start. {check}")
     _check_store(list(agents.values()), settings)
     _withhold_env_files(list(agents.values()))
     stores = [*(agent.artifacts for agent in agents.values()), *filter(None, [settings.state])]
@@ -131,7 +131,7 @@ def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str
         for store in stores:
             in_reach = agent.workspace and store.is_relative_to(agent.workspace)
             if in_reach and not store.is_relative_to(agent.artifacts):
-                raise cannot_serve(
+                raise startup_error(
                     f"{store} holds other threads, and lies in the workspace of {agent.name!r}. Move it out."
                 )
     return agents

@@ -10,10 +10,10 @@ from starlette.types import ASGIApp
 
 from deephost import FabricError
 from deephost.frontends.server import chat_api
-from deephost.frontends.server.errors import Refusal, Refused, invalid, json_response
+from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
 from deephost.frontends.server.graph_api import assistants, runs, threads
-from deephost.frontends.server.guard import Guard
-from deephost.frontends.server.service import Call, Service, StrictRoute
+from deephost.frontends.server.guard import GuardMiddleware
+from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.users import AuthHook
 
@@ -21,34 +21,34 @@ _router = APIRouter(route_class=StrictRoute, tags=["Server"])
 
 
 @_router.get("/ok")
-async def ok(call: Call) -> Response:
+async def ok(request: ApiRequest) -> Response:
     """Needs no key. It answers 503 once the server is stopping."""
-    stopping = call.service.scheduler.stopping
+    stopping = request.service.scheduler.stopping
     return json_response({"ok": not stopping}, 503 if stopping else 200)
 
 
 @_router.get("/info")
-async def info(call: Call) -> Response:
+async def info(request: ApiRequest) -> Response:
     flags = {"assistants": True, "crons": False, "langsmith": False}
-    return json_response({"server": "deephost", "version": call.app.version, "flags": flags})
+    return json_response({"server": "deephost", "version": request.app.version, "flags": flags})
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
-    if isinstance(error, Refusal):
-        refusal = error
+    if isinstance(error, ApiError):
+        api_error = error
     elif isinstance(error, FabricError):
-        refusal = Refusal.of(error.code or "internal", error.message)
+        api_error = ApiError.of(error.code or "internal", error.message)
     elif isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-        refusal = invalid("; ".join(faults))
+        api_error = invalid("; ".join(faults))
     elif isinstance(error, HTTPException) and error.status_code in (404, 405):
         message = f"deephost does not support {request.method} {path[:200]}. /openapi.json lists its routes."
-        refusal = Refusal(error.status_code, "not_supported", message)
-        refusal.headers = error.headers
+        api_error = ApiError(error.status_code, "not_supported", message)
+        api_error.headers = error.headers
     else:
-        refusal = Refusal(400, "request_invalid", "The request cannot be read.")
-    return refusal.response(path)
+        api_error = ApiError(400, "request_invalid", "The request cannot be read.")
+    return api_error.response(path)
 
 
 def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASGIApp:
@@ -58,10 +58,10 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
     )
     api.state.service = service
     for router in (runs.router, threads.router, assistants.router, chat_api.router, _router):
-        api.include_router(router, responses={"4XX": {"model": Refused}})
+        api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, RequestValidationError):
         api.add_exception_handler(kind, _refuse)
-    app = Guard(api, settings, auth, service.scheduler.meeting)
+    app = GuardMiddleware(api, settings, auth, service.scheduler.track_user)
     if not settings.cors_origins:
         return app
     return CORSMiddleware(

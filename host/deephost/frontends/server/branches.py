@@ -9,7 +9,7 @@ from deephost.frontends.server.views import Json
 
 Turns = Mapping[int, StoredTurn]
 
-_MOST_PATHS_TOLD = 1000
+_MAX_REPORTED_PATHS = 1000
 
 
 def turns_of(transcript: Transcript | None, thread: Thread) -> Turns:
@@ -50,7 +50,7 @@ def input_position(messages: Sequence[Json]) -> int | None:
     return None
 
 
-def undecided_at(turns: Turns, number: int) -> Sequence[Approval]:
+def pending_approvals_at(turns: Turns, number: int) -> Sequence[Approval]:
     """The approvals at the end of a branch. Those that a later turn answered never count: it would run twice."""
     if number not in turns or any(turn.previous == number for turn in turns.values()):
         return ()
@@ -59,7 +59,7 @@ def undecided_at(turns: Turns, number: int) -> Sequence[Approval]:
 
 def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
     """What a client is told when its run moves the thread to another checkpoint."""
-    most = 0 if agent.hides_files else _MOST_PATHS_TOLD
+    limit = 0 if agent.hides_files else _MAX_REPORTED_PATHS
     return {
         "type": "rewind",
         "from_checkpoint_id": Checkpoint(from_turn).id,
@@ -67,8 +67,8 @@ def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
         "undone_turns": result.undone_turns,
         "redone_turns": result.redone_turns,
         "files": not agent.shares_workspace,
-        "restored": result.restored[:most],
+        "restored": result.restored[:limit],
         "restored_count": len(result.restored),
-        "not_restored": dict(list(result.not_restored.items())[:most]),
+        "not_restored": dict(list(result.not_restored.items())[:limit]),
         "not_restored_count": len(result.not_restored),
     }

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import (
-    Refusal,
+    ApiError,
     encode,
     invalid,
     json_response,
@@ -17,8 +17,8 @@ from deephost.frontends.server.errors import (
 )
 from deephost.frontends.server.graph_api.bodies import Metadata
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, no_retry, submit_once
-from deephost.frontends.server.service import Call, Streamed, StrictRoute, unless_client_leaves
-from deephost.frontends.server.state.records import RESULT, Failure, Frame, Order, Run, Thread
+from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute, run_until_disconnect
+from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run, RunInput, Thread
 from deephost.frontends.server.views import Json
 
 router = APIRouter(route_class=StrictRoute, tags=["Chat Completions"])
@@ -63,70 +63,72 @@ class ChatRequest(Sampling):
     response_format: dict[str, Any] | None = None
 
 
-def _model(call: Call, name: str) -> Json:
-    return {"id": name, "object": "model", "created": int(call.service.started_at), "owned_by": "deephost"}
+def _model(request: ApiRequest, name: str) -> Json:
+    return {"id": name, "object": "model", "created": int(request.service.started_at), "owned_by": "deephost"}
 
 
 @router.get("/v1/models")
-async def list_models(call: Call) -> Response:
-    return json_response({"object": "list", "data": [_model(call, name) for name in call.service.agents]})
+async def list_models(request: ApiRequest) -> Response:
+    return json_response(
+        {"object": "list", "data": [_model(request, name) for name in request.service.agents]}
+    )
 
 
 @router.get("/v1/models/{model:path}")
-async def get_model(call: Call, model: str) -> Response:
-    return json_response(_model(call, call.agent(model, "model").name))
+async def get_model(request: ApiRequest, model: str) -> Response:
+    return json_response(_model(request, request.agent(model, "model").name))
 
 
-def _order(body: ChatRequest) -> Order:
+def _run_input(body: ChatRequest) -> RunInput:
     if body.response_format not in (None, {"type": "text"}):
         raise unsupported("the field 'response_format'", "Set response_format in the agent's config.")
     if body.messages[-1].get("role") != "user":
         raise invalid("The last of the messages must be the user's.")
-    return Order(api="openai", messages=body.messages)
+    return RunInput(api="openai", messages=body.messages)
 
 
 @router.post("/v1/chat/completions")
-async def complete(call: Call, body: ChatRequest) -> Response:
-    agent, order = call.agent(body.model, "model"), _order(body)
+async def complete(request: ApiRequest, body: ChatRequest) -> Response:
+    agent, run_input = request.agent(body.model, "model"), _run_input(body)
     metadata = {**body.metadata, **({"user": body.user} if body.user else {})}
-    thread = Thread(owner=call.caller.id, temporary=not body.store, metadata=metadata)
+    thread = Thread(owner=request.caller.id, temporary=not body.store, metadata=metadata)
     new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name)
-    run = await submit_once(call, body, new_run, order, thread)
+    run = await submit_once(request, body, new_run, run_input, thread)
 
     async def abandon() -> None:
-        if not has_idempotency_key(call):
-            await call.canceller(run)()
+        if not has_idempotency_key(request):
+            await request.canceller(run)()
 
     headers = {"X-Deephost-Thread": run.thread_id} if body.store else {}
     if ignored := sorted(body.model_fields_set & Sampling.model_fields.keys()):
         headers["X-Deephost-Ignored"] = ", ".join(ignored)
     wanted = ("chunk", "usage") if body.stream_options.include_usage else ("chunk",)
-    frames = _frames(call, run, wanted if body.stream else None, abandon)
+    frames = _frames(request, run, wanted if body.stream else None, abandon)
     first: list[Frame | None] = []
 
     async def begin() -> None:
         first.append(await anext(frames))
 
     # A failure that comes first is told by the status.
-    if not await unless_client_leaves(call.receive, begin()):
+    if not await run_until_disconnect(request.receive, begin()):
         await abandon()
         return Response(status_code=499)
     if (frame := first[0]) and frame.event == "error":
         failure = Failure.model_validate_json(frame.data)
         if failure == _ENDED_EARLY and run is not new_run:
             raise already_run("Its answer is no longer kept. To run it again, use a new key.")
-        raise no_retry(Refusal.of(failure.error, failure.message))
+        raise no_retry(ApiError.of(failure.error, failure.message))
     if frame and not body.stream:
         return Response(frame.data, headers=headers, media_type="application/json")
-    return Streamed(_events(frame, frames), "text/event-stream", headers, abandon)
+    return StreamResponse(_events(frame, frames), "text/event-stream", headers, abandon)
 
 
 async def _frames(
-    call: Call, run: Run, streamed: tuple[str, ...] | None, abandon: Callable[[], Awaitable[None]]
+    request: ApiRequest, run: Run, streamed: tuple[str, ...] | None, abandon: Callable[[], Awaitable[None]]
 ) -> AsyncGenerator[Frame | None, None]:
     """Ends with the result or an error. For a stream, None marks a quiet time."""
     expected = 0
-    async for batch in call.service.state.follow(run, -1):
+    async for batch in request.service.state.follow(run, -1):
         if streamed and not batch:
             yield None
         for number, frame in batch:

@@ -8,19 +8,19 @@ from deephost import RunPlan
 from deephost.frontends.server.settings import Settings
 from deephost.sdk import mcp_env_files
 
-_SHORTEST_KEY = 8
+_MIN_KEY_LENGTH = 8
 
 
-def own_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
+def server_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
     """Their real paths, for one of the server's agents."""
-    files = [*settings.env_files, *mcp_env_files(plan), *_loaded_by_others(plan, settings)]
+    files = [*settings.env_files, *mcp_env_files(plan), *_externally_loaded(plan, settings)]
     return {file.resolve() for file in files}
 
 
-def _loaded_by_others(plan: RunPlan, settings: Settings) -> Iterator[Path]:
+def _externally_loaded(plan: RunPlan, settings: Settings) -> Iterator[Path]:
     """A shell, systemd or Docker may have read `.env` for the server. It then holds one of the server's keys."""
     model_keys = (plan.environ.get(model.key_variable or "") for model in plan.config.models.values())
-    keys = [key for key in (settings.api_key, *model_keys) if key and len(key) >= _SHORTEST_KEY]
+    keys = [key for key in (settings.api_key, *model_keys) if key and len(key) >= _MIN_KEY_LENGTH]
     for file in (Path(".env"), plan.base_dir / ".env"):
         with suppress(OSError):
             if file.is_file() and any(key in file.read_text(errors="replace") for key in keys):

@@ -24,26 +24,26 @@ _STATUS_OF_CODE = {
 }
 
 
-class Refused(BaseModel):
+class ErrorBody(BaseModel):
     """The body of a refusal. Under /v1 it is OpenAI's `{"error": {"message", "code"}}` instead."""
 
     detail: str
     code: str
 
 
-class Refusal(HTTPException):
+class ApiError(HTTPException):
     def __init__(self, status: int, code: str, message: str) -> None:
         busy = code in ("queue_full", "server_stopping", "storage_failed")
         super().__init__(status, message, {"Retry-After": "1"} if busy else None)
         self.code = code
 
     @classmethod
-    def of(cls, code: str, message: str) -> "Refusal":
+    def of(cls, code: str, message: str) -> "ApiError":
         """For an error of the SDK."""
         return cls(_STATUS_OF_CODE.get(code, 502), code, message)
 
     def response(self, path: str) -> Response:
-        body = Refused(detail=self.detail, code=self.code).model_dump()
+        body = ErrorBody(detail=self.detail, code=self.code).model_dump()
         if path.startswith("/v1/"):
             body = openai_error(self.code, self.detail, self.status_code)
         return json_response(body, self.status_code, dict(self.headers or {}))
@@ -54,23 +54,23 @@ def openai_error(code: str, message: str, status: int = 500) -> dict[str, Any]:
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def invalid(message: str) -> Refusal:
-    return Refusal(422, "request_invalid", message)
+def invalid(message: str) -> ApiError:
+    return ApiError(422, "request_invalid", message)
 
 
-def unsupported(name: str, advice: str = "") -> Refusal:
-    return Refusal(422, "not_supported", f"deephost does not support {name}. {advice}".rstrip())
+def unsupported(name: str, advice: str = "") -> ApiError:
+    return ApiError(422, "not_supported", f"deephost does not support {name}. {advice}".rstrip())
 
 
-def not_found(kind: str, name: object) -> Refusal:
-    return Refusal(404, "not_found", f"There is no {kind} {str(name)!r:.80}.")
+def not_found(kind: str, name: object) -> ApiError:
+    return ApiError(404, "not_found", f"There is no {kind} {str(name)!r:.80}.")
 
 
-def conflict(message: str) -> Refusal:
-    return Refusal(409, "conflict", message)
+def conflict(message: str) -> ApiError:
+    return ApiError(409, "conflict", message)
 
 
-def cannot_serve(message: str) -> FabricConfigError:
+def startup_error(message: str) -> FabricConfigError:
     return FabricConfigError(message, stage="config", code="config_invalid")
 
 

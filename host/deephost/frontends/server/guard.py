@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deephost.frontends.server.accounts import is_own_connection
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import MIB, Settings
-from deephost.frontends.server.users import ANYONE, AuthHook, User
+from deephost.frontends.server.users import ANONYMOUS, AuthHook, User
 
 logger = logging.getLogger("deephost.server")
 
@@ -28,18 +28,18 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Guard:
+class GuardMiddleware:
     def __init__(
         self,
         app: ASGIApp,
         settings: Settings,
         auth: AuthHook | None,
-        meeting: Callable[[User], AbstractContextManager[None]],
+        track_user: Callable[[User], AbstractContextManager[None]],
     ) -> None:
-        self._app, self._settings, self._auth, self._meeting = app, settings, auth, meeting
+        self._app, self._settings, self._auth, self._track_user = app, settings, auth, track_user
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status, visit = time.monotonic(), 0, ExitStack()
+        started, status, visit = time.monotonic(), 0, ExitStack()
 
         async def send_noting_status(message: Message) -> None:
             nonlocal status
@@ -54,15 +54,15 @@ class Guard:
                 self._check_key(headers)
                 scope["user"] = await self._identify(scope)
                 if self._auth:
-                    visit.enter_context(self._meeting(scope["user"]))
-                receive = self._limited(headers, receive)
+                    visit.enter_context(self._track_user(scope["user"]))
+                receive = self._limit_body(headers, receive)
             await self._app(scope, receive, send_noting_status)
-        except Refusal as refusal:
-            await refusal.response(scope["path"])(scope, receive, send_noting_status)
+        except ApiError as api_error:
+            await api_error.response(scope["path"])(scope, receive, send_noting_status)
         finally:
             visit.close()
             if scope["path"] != "/ok":  # No query, header or body: any of them may hold a secret.
-                millis = (time.monotonic() - began) * 1000
+                millis = (time.monotonic() - started) * 1000
                 logger.info("%s %s %d %.0f ms", scope["method"], quote(scope["path"])[:300], status, millis)
 
     def _check_browser(self, headers: Headers) -> None:
@@ -71,7 +71,7 @@ class Guard:
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if not (self._settings.api_key or self._auth or is_loopback(name)):
             message = "Without DEEPHOST_API_KEY or --auth, the server answers only as localhost or 127.0.0.1."
-            raise Refusal(403, "forbidden", message)
+            raise ApiError(403, "forbidden", message)
         if origin is None:
             allowed = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         else:
@@ -79,7 +79,7 @@ class Guard:
                 {origin, "*"} & {*self._settings.cors_origins}
             )
         if not allowed:
-            raise Refusal(
+            raise ApiError(
                 403, "forbidden", "A web page may call this server only if --cors names its origin."
             )
 
@@ -90,7 +90,7 @@ class Guard:
             message = (
                 "Without DEEPHOST_API_KEY or --auth, the server answers only the account that started it."
             )
-            raise Refusal(403, "forbidden", message)
+            raise ApiError(403, "forbidden", message)
 
     def _check_key(self, headers: Headers) -> None:
         if key := self._settings.api_key:
@@ -98,29 +98,29 @@ class Guard:
             # Either will do, as LangGraph's clients send any LangSmith key that they find as x-api-key.
             offered = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
             if not any(hmac.compare_digest(text.encode("latin-1"), key.encode()) for text in offered):
-                raise Refusal(
+                raise ApiError(
                     401, "unauthorized", "Give the server's key as x-api-key, or as a bearer token."
                 )
 
     async def _identify(self, scope: Scope) -> User:
         if self._auth is None:
-            return ANYONE
+            return ANONYMOUS
         try:
             user = await self._auth(Request(scope))
         except Exception as error:  # Its message may quote a token.
             place = traceback.extract_tb(error.__traceback__)[-1]
             logger.error("--auth raised %s at %s:%s", type(error).__name__, place.filename, place.lineno)
-            raise Refusal(503, "auth_failed", "The server could not check who you are.") from None
+            raise ApiError(503, "auth_failed", "The server could not check who you are.") from None
         if user is None:
-            raise Refusal(401, "unauthorized", "The request's credentials are missing or not accepted.")
+            raise ApiError(401, "unauthorized", "The request's credentials are missing or not accepted.")
         return user
 
-    def _limited(self, headers: Headers, receive: Receive) -> Receive:
+    def _limit_body(self, headers: Headers, receive: Receive) -> Receive:
         limit, received = self._settings.limits.body_bytes, 0
 
         def check(size: int) -> None:
             if size > limit:
-                raise Refusal(413, "input_too_large", f"The body is over the limit of {limit // MIB} MiB.")
+                raise ApiError(413, "input_too_large", f"The body is over the limit of {limit // MIB} MiB.")
 
         async def counting() -> Message:
             nonlocal received

@@ -4,10 +4,10 @@ import hashlib
 
 from pydantic import BaseModel
 
-from deephost.frontends.server.errors import Refusal, encode, invalid
-from deephost.frontends.server.service import Call
+from deephost.frontends.server.errors import ApiError, encode, invalid
+from deephost.frontends.server.service import ApiRequest
 from deephost.frontends.server.state.protocol import DuplicateRequest
-from deephost.frontends.server.state.records import Order, RequestKey, Run, Thread
+from deephost.frontends.server.state.records import RequestKey, Run, RunInput, Thread
 
 _KEY = "Idempotency-Key"
 _RETRY_COUNT = "X-Stainless-Retry-Count"
@@ -15,24 +15,24 @@ _RETRY_COUNT = "X-Stainless-Retry-Count"
 _ONLY_DELIVERY = {"stream", "stream_options"}
 
 
-def has_idempotency_key(call: Call) -> bool:
+def has_idempotency_key(request: ApiRequest) -> bool:
     """If so, the run should outlast its client's connection, as a retry will come for the answer."""
-    return bool(call.headers.get(_KEY))
+    return bool(request.headers.get(_KEY))
 
 
 async def submit_once(
-    call: Call, body: BaseModel, run: Run, order: Order, new_thread: Thread | None = None
+    request: ApiRequest, body: BaseModel, run: Run, run_input: RunInput, new_thread: Thread | None = None
 ) -> Run:
     """Submits `run` and returns it, or returns the run that an earlier try with the same key started.
 
     A retry without a key is refused if a run was started for the same body. It cannot join that run, which
     may belong to another, deliberate request.
     """
-    order.request_key = key = _request_key(call, body)
+    run_input.request_key = key = _request_key(request, body)
     try:
-        await call.submit(run, order, new_thread)
+        await request.submit(run, run_input, new_thread)
     except DuplicateRequest as duplicate:
-        if not has_idempotency_key(call):
+        if not has_idempotency_key(request):
             raise already_run(
                 f"To get the first run's answer, send an {_KEY} header, or give the client a longer timeout."
             ) from None
@@ -42,24 +42,26 @@ async def submit_once(
     return run
 
 
-def already_run(advice: str) -> Refusal:
+def already_run(advice: str) -> ApiError:
     message = f"An earlier try of this request started a run, so tools may have run already. {advice}"
-    return no_retry(Refusal(409, "conflict", message))
+    return no_retry(ApiError(409, "conflict", message))
 
 
-def no_retry(refusal: Refusal) -> Refusal:
+def no_retry(api_error: ApiError) -> ApiError:
     """Tells OpenAI's clients not to try again, as they would after a 409, a 429 or any 5xx."""
-    refusal.headers = {**(refusal.headers or {}), "X-Should-Retry": "false"}
-    return refusal
+    api_error.headers = {**(api_error.headers or {}), "X-Should-Retry": "false"}
+    return api_error
 
 
-def _request_key(call: Call, body: BaseModel) -> RequestKey:
-    fingerprint = _digest(call.url.path, body.model_dump(exclude=_ONLY_DELIVERY))
-    if has_idempotency_key(call):
-        key = _digest(call.caller.id, _KEY, call.headers[_KEY])
+def _request_key(request: ApiRequest, body: BaseModel) -> RequestKey:
+    fingerprint = _digest(request.url.path, body.model_dump(exclude=_ONLY_DELIVERY))
+    if has_idempotency_key(request):
+        key = _digest(request.caller.id, _KEY, request.headers[_KEY])
         return RequestKey(key=key, fingerprint=fingerprint, must_be_new=True)
-    is_retry = call.headers.get(_RETRY_COUNT, "0") != "0"
-    return RequestKey(key=_digest(call.caller.id, fingerprint), fingerprint=fingerprint, must_be_new=is_retry)
+    is_retry = request.headers.get(_RETRY_COUNT, "0") != "0"
+    return RequestKey(
+        key=_digest(request.caller.id, fingerprint), fingerprint=fingerprint, must_be_new=is_retry
+    )
 
 
 def _digest(*parts: object) -> str:

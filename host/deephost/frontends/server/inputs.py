@@ -44,7 +44,7 @@ def read_input(messages: Sequence[Mapping[str, Any]]) -> Input:
     return Input("\n\n".join(texts), attachments, message_id or None)
 
 
-def screened(message: Mapping[str, Any], screen: InputScreen) -> dict[str, Any]:
+def screen_message(message: Mapping[str, Any], screen: InputScreen) -> dict[str, Any]:
     """Fit to be stored in the queue. Raises for a user's message that no turn would take."""
     if message.get("role") != "user":
         return screen.hide_secrets(dict(message))

@@ -14,11 +14,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from deephost.frontends.server.agents import Agent
-from deephost.frontends.server.errors import Refusal, invalid, not_found, unsupported
-from deephost.frontends.server.inputs import screened
+from deephost.frontends.server.errors import ApiError, invalid, not_found, unsupported
+from deephost.frontends.server.inputs import screen_message
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.protocol import ServerState
-from deephost.frontends.server.state.records import Order, Run, Thread
+from deephost.frontends.server.state.records import Run, RunInput, Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.workers.scheduler import Scheduler
 
@@ -32,7 +32,7 @@ class Service:
     started_at: float = field(default_factory=time.time)
 
 
-class Call(Request):
+class ApiRequest(Request):
     """A request that has passed the guard."""
 
     @property
@@ -54,9 +54,9 @@ class Call(Request):
 
     def agent(self, name: str, kind: str = "assistant") -> Agent:
         if name not in self.service.agents:
-            refusal = not_found(kind, name)
-            refusal.detail += f" This server has: {', '.join(self.service.agents)}."
-            raise refusal
+            api_error = not_found(kind, name)
+            api_error.detail += f" This server has: {', '.join(self.service.agents)}."
+            raise api_error
         return self.service.agents[name]
 
     def own(self, thread: Thread | None, thread_id: object) -> Thread:
@@ -67,17 +67,17 @@ class Call(Request):
     async def thread(self, thread_id: object) -> Thread:
         return self.own(await self.service.state.thread(str(thread_id)), thread_id)
 
-    async def submit(self, run: Run, order: Order, new_thread: Thread | None = None) -> None:
+    async def submit(self, run: Run, run_input: RunInput, new_thread: Thread | None = None) -> None:
         screen = self.agent(run.assistant_id).screen_for(self.caller)
-        order.messages = [screened(message, screen) for message in order.messages]
-        order.decisions = screen.hide_secrets(order.decisions)
-        order.trace = {
+        run_input.messages = [screen_message(message, screen) for message in run_input.messages]
+        run_input.decisions = screen.hide_secrets(run_input.decisions)
+        run_input.trace = {
             name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers
         }
         if new_thread:
             await self.service.state.add_thread(new_thread)
         try:
-            await self.service.scheduler.submit(run, order, self.caller)
+            await self.service.scheduler.submit(run, run_input, self.caller)
         except Exception:
             if new_thread:
                 await self.service.state.delete_thread(new_thread.thread_id)
@@ -95,19 +95,19 @@ class StrictRoute(APIRoute):
             for name, value in request.query_params.multi_items():
                 if value and name not in known:
                     raise unsupported(f"the query parameter {name!r:.60} here")
-            return await handle(Call(request.scope, request.receive))
+            return await handle(ApiRequest(request.scope, request.receive))
 
         return handle_strictly
 
 
-async def unless_client_leaves(receive: Receive, work: Coroutine[Any, Any, None]) -> bool:
+async def run_until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]) -> bool:
     """False, and the work is cancelled, if the client left first."""
 
-    async def leaving() -> None:
+    async def wait_for_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    working, left = asyncio.create_task(work), asyncio.create_task(leaving())
+    working, left = asyncio.create_task(work), asyncio.create_task(wait_for_disconnect())
     try:
         await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -118,7 +118,7 @@ async def unless_client_leaves(receive: Receive, work: Coroutine[Any, Any, None]
     return not unfinished
 
 
-class Streamed(Response):
+class StreamResponse(Response):
     """Unlike Starlette's own, it tells of a client that leaves, even while there is nothing to send."""
 
     def __init__(
@@ -126,21 +126,21 @@ class Streamed(Response):
         chunks: AsyncGenerator[bytes, None],
         media_type: str,
         headers: Mapping[str, str],
-        on_leaving: Callable[[], Awaitable[None]] | None = None,
+        on_disconnect: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._chunks, self._on_leaving = chunks, on_leaving
+        self._chunks, self._on_disconnect = chunks, on_disconnect
         self.status_code, self.media_type, self.background = 200, media_type, None
         self.init_headers({**headers, "Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def pour() -> None:
+        async def send_chunks() -> None:
             async with aclosing(self._chunks):
                 async for chunk in self._chunks:
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        if await unless_client_leaves(receive, pour()):
+        if await run_until_disconnect(receive, send_chunks()):
             await send({"type": "http.response.body", "body": b""})
-        elif self._on_leaving:
-            with suppress(Refusal):  # There is nobody left to tell.
-                await self._on_leaving()
+        elif self._on_disconnect:
+            with suppress(ApiError):  # There is nobody left to tell.
+                await self._on_disconnect()

@@ -15,13 +15,13 @@ import uvicorn
 from deephost import FabricConfig, FabricError
 from deephost.frontends.server.agents import Agent, fabric, load_agents
 from deephost.frontends.server.app import make_app
-from deephost.frontends.server.errors import cannot_serve
+from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.guard import is_loopback, logger
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.protocol import ServerState
-from deephost.frontends.server.users import AuthHook, Visitors
+from deephost.frontends.server.users import AuthHook, RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.workspace.artifacts import make_artifacts_folder
 
@@ -35,31 +35,31 @@ class _Server(uvicorn.Server):
 
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
-        self._service, self._hurry = service, asyncio.Event()
+        self._service, self._force_exit = service, asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
-            self._loop.call_soon_threadsafe(self._hurry.set)
+            self._loop.call_soon_threadsafe(self._force_exit.set)
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         logger.info("Stopping. Running turns get %g s to end.", self._service.limits.drain_seconds)
-        await self._service.scheduler.drain(self._hurry)
+        await self._service.scheduler.drain(self._force_exit)
         self._service.state.end_readers()
         await super().shutdown(sockets)
 
 
 def _check_access(settings: Settings) -> None:
     if settings.api_key is not None and not (settings.api_key.isascii() and settings.api_key.strip()):
-        raise cannot_serve("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
+        raise startup_error("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
     if not (settings.api_key or settings.auth or is_loopback(settings.host)):
-        raise cannot_serve(f"Others could reach {settings.host!r}. Set DEEPHOST_API_KEY, or pass --auth.")
+        raise startup_error(f"Others could reach {settings.host!r}. Set DEEPHOST_API_KEY, or pass --auth.")
     for origin in settings.cors_origins:
         if origin == "*" and not settings.api_key:
-            raise cannot_serve("With --cors '*', any web page could use the server. Set DEEPHOST_API_KEY.")
+            raise startup_error("With --cors '*', any web page could use the server. Set DEEPHOST_API_KEY.")
         if origin != "*" and (origin.count("/") != 2 or "://" not in origin):
-            raise cannot_serve(f"--cors takes an origin such as http://localhost:3000, not {origin!r}.")
+            raise startup_error(f"--cors takes an origin such as http://localhost:3000, not {origin!r}.")
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -68,7 +68,7 @@ def _listen(settings: Settings) -> socket.socket:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         message = f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}."
-        raise cannot_serve(f"{message} Choose another with --host or --port.") from None
+        raise startup_error(f"{message} Choose another with --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each event may wait 40 ms.
     return listener
 
@@ -79,13 +79,13 @@ async def _warm_up(agent: Agent) -> None:
         await fabric.doctor(agent.config)
 
 
-def _open_state(agents: Mapping[str, Agent], settings: Settings, visitors: Visitors) -> ServerState:
+def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: RecentUsers) -> ServerState:
     first = next(iter(agents.values()))
     if first.database is None:
         return FolderState(settings.state or first.artifacts / "server", settings.limits)
     from deephost.frontends.server.state.postgres.state import PostgresState
 
-    return PostgresState(first.database, settings.limits, list(agents), visitors.users)
+    return PostgresState(first.database, settings.limits, list(agents), recent_users.users)
 
 
 def serve(
@@ -99,9 +99,11 @@ def serve(
     make_artifacts_folder(first.artifacts)
 
     async def run(listener: socket.socket) -> None:
-        visitors = Visitors()
-        state = _open_state(agents, settings, visitors)
-        service = Service(agents, state, Scheduler(state, agents, settings.limits, visitors), settings.limits)
+        recent_users = RecentUsers()
+        state = _open_state(agents, settings, recent_users)
+        service = Service(
+            agents, state, Scheduler(state, agents, settings.limits, recent_users), settings.limits
+        )
         config = uvicorn.Config(
             make_app(service, settings, auth),
             lifespan="off",

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from deephost.frontends.server.errors import cannot_serve
+from deephost.frontends.server.errors import startup_error
 
 
 class User(BaseModel):
@@ -27,14 +27,14 @@ class User(BaseModel):
     context: dict[str, Any] = Field(default_factory=dict, repr=False)
 
 
-ANYONE = User.model_construct(id="")
+ANONYMOUS = User.model_construct(id="")
 """The one user of a server without `--auth`. No function can return this id."""
 
 
 _REMEMBER_SECONDS = 60
 
 
-class Visitors:
+class RecentUsers:
     """Users who have a request open, or just had. A run whose own request is lost can run as one of them."""
 
     def __init__(self) -> None:
@@ -63,11 +63,11 @@ class AuthHook:
         try:
             self._function: Callable[[Request], Any] = pkgutil.resolve_name(reference)
         except Exception as error:
-            raise cannot_serve(f"--auth {reference} cannot be loaded: {error!r}") from None
+            raise startup_error(f"--auth {reference} cannot be loaded: {error!r}") from None
         finally:
             sys.path[:] = before  # Hosts are started with this path.
         if not callable(self._function):
-            raise cannot_serve(f"--auth {reference} is not a function. Give it as module:name.")
+            raise startup_error(f"--auth {reference} is not a function. Give it as module:name.")
 
     async def __call__(self, request: Request) -> User | None:
         if inspect.iscoroutinefunction(self._function):

@@ -18,14 +18,16 @@ def attachments_in(message: Mapping[str, Any]) -> list[Json]:
     return [part for part in parts if isinstance(part, dict) and part.get("type") == "attachment"]
 
 
-async def show_messages(agent: Agent, thread: Thread, messages: Iterable[Mapping[str, Any]]) -> list[Json]:
+async def serialize_messages(
+    agent: Agent, thread: Thread, messages: Iterable[Mapping[str, Any]]
+) -> list[Json]:
     """With the bytes of their attachments."""
     shown = []
     for message in messages:
         if files := attachments_in(message):
             blocks = [_block(file, await agent.attachment(thread, file["key"])) for file in files]
             message = {**message, "content": [{"type": "text", "text": text_of(message)}, *blocks]}
-        shown.append(show_message(message))
+        shown.append(serialize_message(message))
     return shown
 
 
@@ -41,7 +43,7 @@ def _block(file: Json, data: bytes) -> Json:
     }
 
 
-def show_message(message: Mapping[str, Any]) -> Json:
+def serialize_message(message: Mapping[str, Any]) -> Json:
     shown = {
         "type": message["role"],
         "id": message["id"],
@@ -58,7 +60,9 @@ def show_message(message: Mapping[str, Any]) -> Json:
     return shown
 
 
-def show_values(messages: Sequence[Json], todos: Sequence[Todo] = (), structured: Json | None = None) -> Json:
+def serialize_values(
+    messages: Sequence[Json], todos: Sequence[Todo] = (), structured: Json | None = None
+) -> Json:
     values: Json = {"messages": messages}
     if todos:
         values["todos"] = [todo.to_mapping() for todo in todos]
@@ -72,7 +76,7 @@ def interrupt_id(approvals: Sequence[Approval]) -> str | None:
     return hashlib.sha256(ids.encode()).hexdigest()[:32] if ids else None
 
 
-def show_interrupts(approvals: Sequence[Approval]) -> list[Json]:
+def serialize_interrupts(approvals: Sequence[Approval]) -> list[Json]:
     """All the calls that wait make one interrupt, as they are decided together."""
     requests = [
         {"name": call.tool, "args": call.args, "description": call.description or f"Run {call.tool}?"}
@@ -88,4 +92,4 @@ def show_interrupts(approvals: Sequence[Approval]) -> list[Json]:
 
 
 def with_interrupts(values: Json, approvals: Sequence[Approval]) -> Json:
-    return {**values, "__interrupt__": show_interrupts(approvals)} if approvals else values
+    return {**values, "__interrupt__": serialize_interrupts(approvals)} if approvals else values

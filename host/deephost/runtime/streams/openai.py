@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Self
 
+from deephost.runtime.messages.completions import Chunk, Completion
 from deephost.runtime.streams.invoke import InvokeStream
-from deephost.types.chat_completions import Chunk, Completion
 from deephost.types.results import RunResult
 
 

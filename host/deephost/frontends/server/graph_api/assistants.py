@@ -6,17 +6,17 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import json_response
 from deephost.frontends.server.graph_api.bodies import AssistantSearch, selected
 from deephost.frontends.server.graph_api.states import timestamp
-from deephost.frontends.server.service import Call, StrictRoute
+from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.records import contains
 from deephost.frontends.server.views import Json
 
 router = APIRouter(route_class=StrictRoute, tags=["Assistants"])
 
 
-def _show(call: Call, agent: Agent) -> Json:
+def _serialize(request: ApiRequest, agent: Agent) -> Json:
     return {
         **dict.fromkeys(("assistant_id", "graph_id", "name"), agent.name),
-        **dict.fromkeys(("created_at", "updated_at"), timestamp(call.service.started_at)),
+        **dict.fromkeys(("created_at", "updated_at"), timestamp(request.service.started_at)),
         "description": agent.description,
         "config": {},
         "context": {},
@@ -25,19 +25,19 @@ def _show(call: Call, agent: Agent) -> Json:
     }
 
 
-def _matching(call: Call, search: AssistantSearch) -> list[Json]:
+def _matching(request: ApiRequest, search: AssistantSearch) -> list[Json]:
     return [
         shown
-        for name, agent in call.service.agents.items()
+        for name, agent in request.service.agents.items()
         if search.graph_id in (None, name)
         and (search.name or "").lower() in name.lower()
-        and contains((shown := _show(call, agent))["metadata"], search.metadata)
+        and contains((shown := _serialize(request, agent))["metadata"], search.metadata)
     ]
 
 
 @router.post("/assistants/search")
-async def search_assistants(call: Call, search: AssistantSearch) -> Response:
-    found, end = _matching(call, search), search.offset + search.limit
+async def search_assistants(request: ApiRequest, search: AssistantSearch) -> Response:
+    found, end = _matching(request, search), search.offset + search.limit
     if key := search.sort_by:
         found.sort(key=lambda shown: shown[key], reverse=search.sort_order == "desc")
     page = [selected(shown, search.select) for shown in found[search.offset : end]]
@@ -45,10 +45,10 @@ async def search_assistants(call: Call, search: AssistantSearch) -> Response:
 
 
 @router.post("/assistants/count")
-async def count_assistants(call: Call, search: AssistantSearch) -> Response:
-    return json_response(len(_matching(call, search)))
+async def count_assistants(request: ApiRequest, search: AssistantSearch) -> Response:
+    return json_response(len(_matching(request, search)))
 
 
 @router.get("/assistants/{assistant_id}")
-async def get_assistant(call: Call, assistant_id: str) -> Response:
-    return json_response(_show(call, call.agent(assistant_id)))
+async def get_assistant(request: ApiRequest, assistant_id: str) -> Response:
+    return json_response(_serialize(request, request.agent(assistant_id)))

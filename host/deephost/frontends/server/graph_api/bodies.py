@@ -7,7 +7,7 @@ from uuid import UUID
 from pydantic import AfterValidator, Field
 
 from deephost.frontends.server.bodies import Body
-from deephost.frontends.server.errors import Refusal, encode, unsupported
+from deephost.frontends.server.errors import ApiError, encode, unsupported
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.protocol import SortKey
 from deephost.frontends.server.state.records import Strategy, ThreadStatus
@@ -19,13 +19,13 @@ _SET_BY_THE_SERVER = "The server's config and its --auth function set that."
 _USE_APPROVALS = "Set interrupt_on in the agent's config to approve tool calls."
 
 
-def _small(value: Json) -> Json:
+def _check_size(value: Json) -> Json:
     if len(encode(value)) > Limits.metadata_bytes:
-        raise Refusal(413, "input_too_large", "Metadata and config are limited to 64 KiB each.")
+        raise ApiError(413, "input_too_large", "Metadata and config are limited to 64 KiB each.")
     return value
 
 
-Metadata = Annotated[Json, AfterValidator(_small), Field(default_factory=dict)]
+Metadata = Annotated[Json, AfterValidator(_check_size), Field(default_factory=dict)]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 
@@ -104,7 +104,7 @@ class HistoryRequest(Body):
     select: list[str] | None = None
 
 
-class RunInput(Body):
+class GraphInput(Body):
     where: ClassVar[str] = "input."
     advice: ClassVar[Mapping[str, str]] = {
         "files": "Attach files to a message.",
@@ -155,7 +155,7 @@ class NewRun(Body):
     }
 
     assistant_id: str
-    input: RunInput = RunInput()
+    input: GraphInput = GraphInput()
     command: Command = Command()
     config: RunConfig = Field(default_factory=lambda: RunConfig(metadata={}, configurable={}))
     metadata: Metadata

@@ -12,8 +12,8 @@ from deephost.frontends.server.graph_api.messages import read_messages
 from deephost.frontends.server.graph_api.states import States, read_checkpoint, timestamp
 from deephost.frontends.server.graph_api.streams import answer, events
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, submit_once
-from deephost.frontends.server.service import Call, Streamed, StrictRoute
-from deephost.frontends.server.state.records import CancelAction, Order, Run, RunStatus, Thread
+from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
+from deephost.frontends.server.state.records import CancelAction, Run, RunInput, RunStatus, Thread
 from deephost.frontends.server.views import Json, interrupt_id
 
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
@@ -22,7 +22,7 @@ _RUN = "/threads/{thread_id}/runs/{run_id}"
 _HIDDEN = {"attempt", "cancel", "failure", "turn", "rolled_back_turn", "deleted_runtime"}
 
 
-def _show(run: Run) -> Json:
+def _serialize(run: Run) -> Json:
     times = {"created_at": timestamp(run.created_at), "updated_at": timestamp(run.updated_at)}
     return {**run.model_dump(exclude=_HIDDEN), **times, "error": run.failure}
 
@@ -36,11 +36,11 @@ def _modes(body: NewRun) -> list[str]:
     return [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode or ["values"]
 
 
-def _order(body: NewRun) -> Order:
+def _run_input(body: NewRun) -> RunInput:
     checkpoint = (
         body.checkpoint.checkpoint_id or body.checkpoint_id or body.config.configurable.get("checkpoint_id")
     )
-    order = Order(
+    run_input = RunInput(
         messages=read_messages(body.input.messages),
         dismiss=bool(body.command.goto),
         checkpoint=read_checkpoint(str(checkpoint)) if checkpoint else None,
@@ -48,46 +48,46 @@ def _order(body: NewRun) -> Order:
         subgraphs=body.stream_subgraphs,
         max_steps=body.config.recursion_limit,
     )
-    asked = sum((bool(order.messages), order.dismiss, body.command.resume is not None))
-    if asked > 1 or not (asked or order.checkpoint):
+    asked = sum((bool(run_input.messages), run_input.dismiss, body.command.resume is not None))
+    if asked > 1 or not (asked or run_input.checkpoint):
         raise invalid("Give one of input.messages, command.resume and command.goto, or only a checkpoint.")
-    return order
+    return run_input
 
 
-async def _waiting_interrupt(call: Call, thread: Thread, order: Order) -> str | None:
+async def _waiting_interrupt(request: ApiRequest, thread: Thread, run_input: RunInput) -> str | None:
     """The id of the interrupt at the end of the branch that the run names, or else of the current one."""
-    if order.checkpoint is None or order.checkpoint.turn == thread.last_turn:
+    if run_input.checkpoint is None or run_input.checkpoint.turn == thread.last_turn:
         return thread.interrupt_id
-    states = await States.read(call.service, thread, attachments=False, branches=True)
-    return interrupt_id(states.undecided_at(order.checkpoint)) or thread.interrupt_id
+    states = await States.read(request.service, thread, attachments=False, branches=True)
+    return interrupt_id(states.pending_approvals_at(run_input.checkpoint)) or thread.interrupt_id
 
 
-def _add_decisions(order: Order, resume: Json, waiting: str | None) -> None:
+def _add_decisions(run_input: RunInput, resume: Json, waiting: str | None) -> None:
     """They are tied to what waits now, so that a repeated request cannot approve what comes next."""
     if waiting is None:
         raise conflict("The thread has no interrupt to resume.")
     match resume.get(waiting, resume):
         case {"decisions": list(decisions)} if all(isinstance(decision, dict) for decision in decisions):
-            order.decisions, order.interrupt_id = decisions, waiting
+            run_input.decisions, run_input.interrupt_id = decisions, waiting
         case _:
             raise invalid(
                 'command.resume takes {"decisions": [...]}, alone or under the waiting interrupt\'s id.'
             )
 
 
-async def _start(call: Call, thread_id: UUID | None, body: NewRun) -> tuple[Thread, Run]:
-    state, owner = call.service.state, call.caller.id
+async def _start(request: ApiRequest, thread_id: UUID | None, body: NewRun) -> tuple[Thread, Run]:
+    state, owner = request.service.state, request.caller.id
     if thread_id is None:
         thread = Thread(owner=owner, temporary=body.on_completion != "keep")
     elif body.if_not_exists == "reject":
-        thread = await call.thread(thread_id)
-    agent, order = call.agent(body.assistant_id), _order(body)
+        thread = await request.thread(thread_id)
+    agent, run_input = request.agent(body.assistant_id), _run_input(body)
     if thread_id and body.on_completion == "delete":
         raise unsupported("on_completion 'delete' on a thread of your own", "Delete the thread afterwards.")
     if thread_id and body.if_not_exists == "create":
-        thread = call.own(await state.add_thread(Thread(thread_id=str(thread_id), owner=owner)), thread_id)
+        thread = request.own(await state.add_thread(Thread(thread_id=str(thread_id), owner=owner)), thread_id)
     if body.command.resume is not None:
-        _add_decisions(order, body.command.resume, await _waiting_interrupt(call, thread, order))
+        _add_decisions(run_input, body.command.resume, await _waiting_interrupt(request, thread, run_input))
     run = Run(
         thread_id=thread.thread_id,
         assistant_id=agent.name,
@@ -99,86 +99,97 @@ async def _start(call: Call, thread_id: UUID | None, body: NewRun) -> tuple[Thre
         multitask_strategy=body.multitask_strategy,
     )
     new_thread = None if thread_id else thread
-    if not has_idempotency_key(call):
-        await call.submit(run, order, new_thread)
+    if not has_idempotency_key(request):
+        await request.submit(run, run_input, new_thread)
         return thread, run
-    first = await submit_once(call, body, run, order, new_thread)
-    return (thread, run) if first is run else await _find_first_try(call, first)
+    first = await submit_once(request, body, run, run_input, new_thread)
+    return (thread, run) if first is run else await _find_first_try(request, first)
 
 
-async def _find_first_try(call: Call, run: Run) -> tuple[Thread, Run]:
-    thread = await call.service.state.thread(run.thread_id)
-    stored = await call.service.state.run(run.thread_id, run.run_id)
+async def _find_first_try(request: ApiRequest, run: Run) -> tuple[Thread, Run]:
+    thread = await request.service.state.thread(run.thread_id)
+    stored = await request.service.state.run(run.thread_id, run.run_id)
     if thread is None or stored is None:
         raise already_run("That run is no longer kept. To run it again, use a new key.")
-    return call.own(thread, run.thread_id), stored
+    return request.own(thread, run.thread_id), stored
 
 
-async def _find(call: Call, thread_id: UUID, run_id: UUID) -> tuple[Thread, Run]:
-    thread = await call.thread(thread_id)
-    if (run := await call.service.state.run(thread.thread_id, str(run_id))) is None:
+async def _find(request: ApiRequest, thread_id: UUID, run_id: UUID) -> tuple[Thread, Run]:
+    thread = await request.thread(thread_id)
+    if (run := await request.service.state.run(thread.thread_id, str(run_id))) is None:
         raise not_found("run", run_id)
     return thread, run
 
 
-def _waited(call: Call, thread: Thread, run: Run, cancel_on_leaving: bool) -> Response:
-    on_leaving = call.canceller(run) if cancel_on_leaving else None
-    return Streamed(answer(call.service, thread, run), "application/json", _headers(run, "join"), on_leaving)
+def _wait_response(request: ApiRequest, thread: Thread, run: Run, cancel_on_disconnect: bool) -> Response:
+    on_disconnect = request.canceller(run) if cancel_on_disconnect else None
+    return StreamResponse(
+        answer(request.service, thread, run), "application/json", _headers(run, "join"), on_disconnect
+    )
 
 
-def _streamed(
-    call: Call, thread: Thread, run: Run, cancel_on_leaving: bool, after: int | None, modes: list[str]
+def _stream_response(
+    request: ApiRequest,
+    thread: Thread,
+    run: Run,
+    cancel_on_disconnect: bool,
+    after: int | None,
+    modes: list[str],
 ) -> Response:
-    on_leaving = call.canceller(run) if cancel_on_leaving else None
-    stream = events(call.service, thread, run, after, events_of(modes))
-    return Streamed(stream, "text/event-stream", _headers(run, "stream"), on_leaving)
+    on_disconnect = request.canceller(run) if cancel_on_disconnect else None
+    stream = events(request.service, thread, run, after, events_of(modes))
+    return StreamResponse(stream, "text/event-stream", _headers(run, "stream"), on_disconnect)
 
 
 @router.post("/threads/{thread_id}/runs")
-async def create_run(call: Call, thread_id: UUID, body: NewRun) -> Response:
-    _, run = await _start(call, thread_id, body)
-    return json_response(_show(run), headers=_headers(run))
+async def create_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
+    _, run = await _start(request, thread_id, body)
+    return json_response(_serialize(run), headers=_headers(run))
 
 
 @router.post("/threads/{thread_id}/runs/wait")
-async def wait_for_run(call: Call, thread_id: UUID, body: NewRun) -> Response:
-    return _waited(call, *await _start(call, thread_id, body), body.on_disconnect == "cancel")
+async def wait_for_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
+    return _wait_response(request, *await _start(request, thread_id, body), body.on_disconnect == "cancel")
 
 
 @router.post("/threads/{thread_id}/runs/stream")
-async def stream_run(call: Call, thread_id: UUID, body: NewRun) -> Response:
-    return _streamed(
-        call, *await _start(call, thread_id, body), body.on_disconnect == "cancel", -1, _modes(body)
+async def stream_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
+    return _stream_response(
+        request, *await _start(request, thread_id, body), body.on_disconnect == "cancel", -1, _modes(body)
     )
 
 
 @router.post("/runs")
-async def create_run_without_thread(call: Call, body: NewRun) -> Response:
-    _, run = await _start(call, None, body)
-    return json_response(_show(run), headers=_headers(run))
+async def create_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
+    _, run = await _start(request, None, body)
+    return json_response(_serialize(run), headers=_headers(run))
 
 
 @router.post("/runs/wait")
-async def wait_for_run_without_thread(call: Call, body: NewRun) -> Response:
-    return _waited(call, *await _start(call, None, body), body.on_disconnect == "cancel")
+async def wait_for_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
+    return _wait_response(request, *await _start(request, None, body), body.on_disconnect == "cancel")
 
 
 @router.post("/runs/stream")
-async def stream_run_without_thread(call: Call, body: NewRun) -> Response:
-    return _streamed(call, *await _start(call, None, body), body.on_disconnect == "cancel", -1, _modes(body))
+async def stream_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
+    return _stream_response(
+        request, *await _start(request, None, body), body.on_disconnect == "cancel", -1, _modes(body)
+    )
 
 
 @router.get("/threads/{thread_id}/runs")
 async def list_runs(
-    call: Call,
+    request: ApiRequest,
     thread_id: UUID,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 10,
     offset: Annotated[int, Query(ge=0, le=MAX_OFFSET)] = 0,
     status: RunStatus | None = None,
     select: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
-    runs = await call.service.state.runs((await call.thread(thread_id)).thread_id, status, limit, offset)
-    return json_response([selected(_show(run), _names(select)) for run in runs])
+    runs = await request.service.state.runs(
+        (await request.thread(thread_id)).thread_id, status, limit, offset
+    )
+    return json_response([selected(_serialize(run), _names(select)) for run in runs])
 
 
 def _names(values: list[str] | None) -> list[str]:
@@ -187,28 +198,30 @@ def _names(values: list[str] | None) -> list[str]:
 
 
 @router.get(_RUN)
-async def get_run(call: Call, thread_id: UUID, run_id: UUID) -> Response:
-    return json_response(_show((await _find(call, thread_id, run_id))[1]))
+async def get_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Response:
+    return json_response(_serialize((await _find(request, thread_id, run_id))[1]))
 
 
 @router.delete(_RUN, status_code=204)
-async def delete_run(call: Call, thread_id: UUID, run_id: UUID) -> Response:
+async def delete_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Response:
     """Deletes its record. The conversation stays as it is."""
-    _, run = await _find(call, thread_id, run_id)
+    _, run = await _find(request, thread_id, run_id)
     if run.is_active:
         raise conflict("The run has not ended. Cancel it first.")
-    await call.service.state.delete_run(run.thread_id, run.run_id)
+    await request.service.state.delete_run(run.thread_id, run.run_id)
     return Response(status_code=204)
 
 
 @router.get(f"{_RUN}/join")
-async def join_run(call: Call, thread_id: UUID, run_id: UUID, cancel_on_disconnect: bool = False) -> Response:
-    return _waited(call, *await _find(call, thread_id, run_id), cancel_on_disconnect)
+async def join_run(
+    request: ApiRequest, thread_id: UUID, run_id: UUID, cancel_on_disconnect: bool = False
+) -> Response:
+    return _wait_response(request, *await _find(request, thread_id, run_id), cancel_on_disconnect)
 
 
 @router.get(f"{_RUN}/stream")
 async def join_stream(
-    call: Call,
+    request: ApiRequest,
     thread_id: UUID,
     run_id: UUID,
     cancel_on_disconnect: bool = False,
@@ -216,22 +229,24 @@ async def join_stream(
     last_event_id: Annotated[int | None, Header(ge=-1)] = None,
 ) -> Response:
     """Events from now on, or those after `Last-Event-ID`. With -1, all."""
-    thread, run = await _find(call, thread_id, run_id)
+    thread, run = await _find(request, thread_id, run_id)
     recorded = run.kwargs.get("stream_mode", [])
     if missing := [mode for mode in _names(stream_mode) if mode not in recorded]:
         raise invalid(f"The run was not started with the stream_mode {missing[0]!r:.40}.")
-    return _streamed(call, thread, run, cancel_on_disconnect, last_event_id, _names(stream_mode) or recorded)
+    return _stream_response(
+        request, thread, run, cancel_on_disconnect, last_event_id, _names(stream_mode) or recorded
+    )
 
 
 @router.post(f"{_RUN}/cancel", status_code=202)
 async def cancel_run(
-    call: Call, thread_id: UUID, run_id: UUID, wait: bool = False, action: CancelAction = "interrupt"
+    request: ApiRequest, thread_id: UUID, run_id: UUID, wait: bool = False, action: CancelAction = "interrupt"
 ) -> Response:
-    _, run = await _find(call, thread_id, run_id)
+    _, run = await _find(request, thread_id, run_id)
     if action == "rollback" and not run.is_active:
         raise conflict("The run has ended. To undo it, run from an earlier checkpoint.")
-    await call.service.state.cancel_run(run.thread_id, run.run_id, action)
+    await request.service.state.cancel_run(run.thread_id, run.run_id, action)
     if wait:
-        async for _batch in call.service.state.follow(run, None):
+        async for _batch in request.service.state.follow(run, None):
             pass
     return Response(status_code=204 if wait else 202)

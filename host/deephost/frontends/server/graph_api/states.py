@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from deephost import Approval, StoredTurn, Transcript
-from deephost.frontends.server.branches import input_position, messages_of, turns_of, undecided_at
+from deephost.frontends.server.branches import input_position, messages_of, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import not_found
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.records import Checkpoint, Thread
 from deephost.frontends.server.views import (
     Json,
-    show_interrupts,
-    show_message,
-    show_messages,
-    show_values,
+    serialize_interrupts,
+    serialize_message,
+    serialize_messages,
+    serialize_values,
     with_interrupts,
 )
 
@@ -45,7 +45,7 @@ def timestamp(seconds: float) -> str:
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _Snapshot:
     id: str
     checkpoint: Checkpoint
     length: int
@@ -79,7 +79,7 @@ class States:
         self._thread, self._messages, self._undone = thread, messages, undone
         self._turns = turns_of(transcript, thread)
         start = len(transcript.history) if transcript else 0
-        self._moments = [_Moment(Checkpoint(0).id, Checkpoint(0), start, thread.created_at)]
+        self._snapshots = [_Snapshot(Checkpoint(0).id, Checkpoint(0), start, thread.created_at)]
         self._end_of = {0: 0}
         head = transcript.turns[-1].number if transcript and transcript.turns else 0
         for turn in self._turns.values():
@@ -87,23 +87,25 @@ class States:
         newest = max(self._turns, default=0)
         if head != newest:
             index = self._end_of[head]
-            end = self._moments[index]
-            at = max(thread.updated_at, self._moments[-1].at)
-            self._moments.append(
+            end = self._snapshots[index]
+            at = max(thread.updated_at, self._snapshots[-1].at)
+            self._snapshots.append(
                 replace(end, id=_return_id(newest, head), at=at, parent=index, step=end.step + 1)
             )
-        self.last = len(self._moments) - 1
+        self.last = len(self._snapshots) - 1
 
     def _add_turn(self, turn: StoredTurn, is_head: bool) -> None:
         parent = self._end_of[turn.previous]
-        ended = self._moments[parent].ended
+        ended = self._snapshots[parent].ended
         # The store has a running turn's messages only from its end.
         added = self._messages[turn.first_message :] if is_head else turn.messages
 
         def add(checkpoint: Checkpoint, count: int, at: float) -> int:
-            length, step = turn.first_message + count, self._moments[parent].step + 1
-            self._moments.append(_Moment(checkpoint.id, checkpoint, length, at, parent, step, turn, ended))
-            return len(self._moments) - 1
+            length, step = turn.first_message + count, self._snapshots[parent].step + 1
+            self._snapshots.append(
+                _Snapshot(checkpoint.id, checkpoint, length, at, parent, step, turn, ended)
+            )
+            return len(self._snapshots) - 1
 
         position = input_position(added)
         if position is not None and turn.input is not None:
@@ -124,32 +126,36 @@ class States:
 
         async def show(messages: list[Json]) -> list[Json]:
             return (
-                await show_messages(agent, thread, messages)
+                await serialize_messages(agent, thread, messages)
                 if attachments
-                else list(map(show_message, messages))
+                else list(map(serialize_message, messages))
             )
 
-        turns, stored, live = transcript.turns, messages_of(transcript), service.scheduler.at_work(thread)
+        turns, stored, live = (
+            transcript.turns,
+            messages_of(transcript),
+            service.scheduler.running_conversation(thread),
+        )
         running = turns[-1] if turns and turns[-1].status == "running" else None
         if running and live:
             messages = list(live.messages)
-        elif running and (values := await service.state.values_elsewhere(running.request_id)):
+        elif running and (values := await service.state.remote_values(running.request_id)):
             messages = json.loads(values)["messages"]
         else:
             messages = await show(stored)
         if running and running.input is not None and not live and len(messages) == len(stored):
             # The store has a turn's input from its start, but its messages only from its end.
             given = {"role": "human", "id": f"{running.request_id}-input", "content": running.input}
-            messages += [] if running.messages else [show_message(given)]
+            messages += [] if running.messages else [serialize_message(given)]
         undone = {turn.number: await show(turn.messages) for turn in transcript.undone} if branches else {}
         return cls(thread, transcript, messages, undone)
 
     def index_of(self, name: str | None) -> int:
-        if name is None or name == self._moments[-1].id:
+        if name is None or name == self._snapshots[-1].id:
             return self.last
         wanted = read_checkpoint(name)
-        for index, moment in enumerate(self._moments):
-            if moment.checkpoint == wanted:
+        for index, snapshot in enumerate(self._snapshots):
+            if snapshot.checkpoint == wanted:
                 return index
         raise not_found("checkpoint", name)
 
@@ -158,21 +164,21 @@ class States:
         indexes = []
         while index is not None:
             indexes.append(index)
-            index = self._moments[index].parent
+            index = self._snapshots[index].parent
         return indexes
 
-    def undecided_at(self, checkpoint: Checkpoint) -> Sequence[Approval]:
-        return undecided_at(self._turns, checkpoint.turn)
+    def pending_approvals_at(self, checkpoint: Checkpoint) -> Sequence[Approval]:
+        return pending_approvals_at(self._turns, checkpoint.turn)
 
     def values(self, index: int) -> Json:
-        moment = self._moments[index]
-        ended = moment.ended
-        structured = ended.structured if ended and ended is moment.turn else None
-        return show_values(self._messages_at(moment), ended.todos if ended else (), structured)
+        snapshot = self._snapshots[index]
+        ended = snapshot.ended
+        structured = ended.structured if ended and ended is snapshot.turn else None
+        return serialize_values(self._messages_at(snapshot), ended.todos if ended else (), structured)
 
-    def _messages_at(self, moment: _Moment) -> list[Json]:
+    def _messages_at(self, snapshot: _Snapshot) -> list[Json]:
         """Those of the current branch up to where the two part, and then those of undone turns."""
-        number, length = moment.checkpoint.turn, moment.length
+        number, length = snapshot.checkpoint.turn, snapshot.length
         pieces = []
         while number in self._undone:
             turn = self._turns[number]
@@ -183,49 +189,52 @@ class States:
     def result_after(self, turn: int | None) -> Json:
         """What a run gave that ended with this turn. For one that the history lacks, the present state."""
         index = self.last if turn is None else self._end_of.get(turn, self.last)
-        return with_interrupts(self.values(index), self._moments[index].approvals)
+        return with_interrupts(self.values(index), self._snapshots[index].approvals)
 
     def metadata(self, index: int) -> Json:
-        moment, agent = self._moments[index], self._thread.agent
-        is_return = moment.id != moment.checkpoint.id
+        snapshot, agent = self._snapshots[index], self._thread.agent
+        is_return = snapshot.id != snapshot.checkpoint.id
         return {
             "source": "fork" if is_return else "loop" if index else "input",
-            "step": moment.step,
+            "step": snapshot.step,
             "parents": {},
             "thread_id": self._thread.thread_id,
             "graph_id": agent,
             "assistant_id": agent,
-            **({"run_id": moment.turn.request_id, "turn": moment.turn.number} if moment.turn else {}),
+            **({"run_id": snapshot.turn.request_id, "turn": snapshot.turn.number} if snapshot.turn else {}),
         }
 
     def show(self, index: int) -> Json:
-        moment = self._moments[index]
-        interrupts, turn = show_interrupts(moment.approvals), moment.turn
-        is_open = turn and (moment.checkpoint.at_input or turn.status == "running")
+        snapshot = self._snapshots[index]
+        interrupts, turn = serialize_interrupts(snapshot.approvals), snapshot.turn
+        is_open = turn and (snapshot.checkpoint.at_input or turn.status == "running")
         failure = turn.error if turn and not is_open and turn.status == "failed" else None
         node = "tools" if interrupts else "model" if is_open or failure else None
         task = {
-            "id": moment.checkpoint.id,
+            "id": snapshot.checkpoint.id,
             "name": node,
             "path": ["__pregel_pull", node],
             "error": failure and f"{failure.code}: {failure.message}",
             "interrupts": interrupts,
             **dict.fromkeys(("checkpoint", "state", "result")),
         }
-        own, parent = self._name(index), None if moment.parent is None else self._name(moment.parent)
+        own, parent = (
+            self._checkpoint_ref(index),
+            None if snapshot.parent is None else self._checkpoint_ref(snapshot.parent),
+        )
         return {
             "values": self.values(index),
             "next": [node] if node else [],
             "tasks": [task] if node else [],
             "interrupts": interrupts,
             "metadata": self.metadata(index),
-            "created_at": timestamp(moment.at),
+            "created_at": timestamp(snapshot.at),
             "checkpoint": own,
             "parent_checkpoint": parent,
             "checkpoint_id": own["checkpoint_id"],
             "parent_checkpoint_id": parent and parent["checkpoint_id"],
         }
 
-    def _name(self, index: int) -> Json:
-        name = self._moments[index].id
+    def _checkpoint_ref(self, index: int) -> Json:
+        name = self._snapshots[index].id
         return {"thread_id": self._thread.thread_id, "checkpoint_ns": "", "checkpoint_id": name}

@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator, Collection
 
 from deephost import FabricError
-from deephost.frontends.server.errors import Refusal, encode
+from deephost.frontends.server.errors import ApiError, encode
 from deephost.frontends.server.graph_api.states import States
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run, Thread
-from deephost.frontends.server.workers.stream_encoders import ending_of
+from deephost.frontends.server.workers.stream_encoders import final_frames
 
 _ALWAYS_SENT = ("metadata", "rewind", "error", "end")
 
@@ -16,11 +16,11 @@ async def _stored_ending(service: Service, thread: Thread, run: Run) -> list[Fra
     """For a run whose frames are gone, or that never began. None if it has not ended."""
     try:
         return await _read_ending(service, thread, run)
-    except Refusal as refusal:  # The response has begun, so its status cannot tell.
-        failure = Failure(error=refusal.code, message=refusal.detail)
+    except ApiError as api_error:  # The response has begun, so its status cannot tell.
+        failure = Failure(error=api_error.code, message=api_error.detail)
     except FabricError as error:
         failure = Failure(error=error.code or "internal", message=error.message)
-    return ending_of(run.model_copy(update={"failure": failure}), b"")
+    return final_frames(run.model_copy(update={"failure": failure}), b"")
 
 
 async def _read_ending(service: Service, thread: Thread, run: Run) -> list[Frame] | None:
@@ -35,7 +35,7 @@ async def _read_ending(service: Service, thread: Thread, run: Run) -> list[Frame
     states = await States.read(service, thread, branches=True)
     values = encode(states.result_after(run.turn))
     rewind = [Frame("rewind", encode(run.rewind))] if run.rewind else []
-    return [*rewind, Frame("values", values), *ending_of(run, values)]
+    return [*rewind, Frame("values", values), *final_frames(run, values)]
 
 
 def events(
@@ -44,7 +44,7 @@ def events(
     """It ends without an `end` or an `error` only if the server stops, and clients then reconnect."""
     batches, wanted = service.state.follow(run, after), {*modes, *_ALWAYS_SENT}
 
-    def written(frame: Frame, number: int | None = None) -> bytes:
+    def format_event(frame: Frame, number: int | None = None) -> bytes:
         if frame.event.partition("|")[0] not in wanted:
             return b""
         name = "".join(frame.event.splitlines()).encode()  # A model chose the call's id in it.
@@ -63,10 +63,12 @@ def events(
             if last is not None and (missed := batch[0][0] - last - 1) > 0:
                 yield b"event: gap\ndata: %b\n\n" % encode({"missed": missed})
             last, ended = batch[-1][0], ended or any(frame.event in ("end", "error") for _, frame in batch)
-            if text := b"".join(written(frame, number) for number, frame in batch):
+            if text := b"".join(format_event(frame, number) for number, frame in batch):
                 yield text
         if not ended and (frames := await _stored_ending(service, thread, run)):
-            yield b"".join(written(frame) for frame in frames if after is not None or frame.event != "values")
+            yield b"".join(
+                format_event(frame) for frame in frames if after is not None or frame.event != "values"
+            )
 
     return send()
 

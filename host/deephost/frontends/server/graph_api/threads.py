@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from deephost import FabricError
 from deephost.frontends.server.agents import Agent, fabric
-from deephost.frontends.server.errors import Refusal, conflict, json_response, not_found, unsupported
+from deephost.frontends.server.errors import ApiError, conflict, json_response, not_found, unsupported
 from deephost.frontends.server.graph_api.bodies import (
     MAX_PAGE,
     ConfigurableCheckpoint,
@@ -21,7 +21,7 @@ from deephost.frontends.server.graph_api.bodies import (
     selected,
 )
 from deephost.frontends.server.graph_api.states import States, timestamp
-from deephost.frontends.server.service import Call, StrictRoute
+from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.records import Thread, ThreadQuery, contains
 from deephost.frontends.server.views import Json
 
@@ -30,7 +30,7 @@ router = APIRouter(route_class=StrictRoute, tags=["Threads"])
 Select = Annotated[list[str] | None, Query()]
 
 
-def _outline(thread: Thread) -> Json:
+def _summary(thread: Thread) -> Json:
     return {
         "thread_id": thread.thread_id,
         "created_at": timestamp(thread.created_at),
@@ -43,106 +43,110 @@ def _outline(thread: Thread) -> Json:
     }
 
 
-async def _show(call: Call, thread: Thread, *, attachments: bool = True) -> Json:
+async def _serialize(request: ApiRequest, thread: Thread, *, attachments: bool = True) -> Json:
     if thread.agent is None:
-        return _outline(thread)
-    states = await States.read(call.service, thread, attachments=attachments)
+        return _summary(thread)
+    states = await States.read(request.service, thread, attachments=attachments)
     state = states.show(states.last)
     interrupts = {task["id"]: task["interrupts"] for task in state["tasks"] if task["interrupts"]}
-    return {**_outline(thread), "values": state["values"], "interrupts": interrupts}
+    return {**_summary(thread), "values": state["values"], "interrupts": interrupts}
 
 
-def _query(call: Call, wanted: ThreadFilter) -> ThreadQuery:
+def _query(request: ApiRequest, wanted: ThreadFilter) -> ThreadQuery:
     ids = None if wanted.ids is None else list(map(str, wanted.ids))
-    return ThreadQuery(call.caller.id, wanted.metadata, wanted.status, ids)
+    return ThreadQuery(request.caller.id, wanted.metadata, wanted.status, ids)
 
 
 @router.post("/threads")
-async def create_thread(call: Call, body: NewThread) -> Response:
-    new = Thread(owner=call.caller.id, metadata=body.metadata)
+async def create_thread(request: ApiRequest, body: NewThread) -> Response:
+    new = Thread(owner=request.caller.id, metadata=body.metadata)
     new.thread_id = str(body.thread_id or new.thread_id)
-    thread = call.own(await call.service.state.add_thread(new), new.thread_id)
+    thread = request.own(await request.service.state.add_thread(new), new.thread_id)
     if thread.nonce != new.nonce and body.if_exists == "raise":
         raise conflict(f"The thread {thread.thread_id} exists already.")
-    return json_response(await _show(call, thread))
+    return json_response(await _serialize(request, thread))
 
 
 @router.post("/threads/search")
-async def search_threads(call: Call, search: ThreadSearch) -> Response:
+async def search_threads(request: ApiRequest, search: ThreadSearch) -> Response:
     """Attachments are named, without their bytes. A `select` without values reads no conversation."""
-    threads = await call.service.state.search_threads(
-        _query(call, search), search.sort_by, search.sort_order == "desc", search.limit, search.offset
+    threads = await request.service.state.search_threads(
+        _query(request, search), search.sort_by, search.sort_order == "desc", search.limit, search.offset
     )
     needs_state = not search.select or {"values", "interrupts"}.intersection(search.select)
     found = []
     for thread in threads:
         try:
-            shown = await _show(call, thread, attachments=False) if needs_state else _outline(thread)
+            shown = await _serialize(request, thread, attachments=False) if needs_state else _summary(thread)
         except FabricError:  # One that cannot be read must not hide the others.
-            shown = _outline(thread)
+            shown = _summary(thread)
         found.append(selected(shown, search.select))
     return json_response(found)
 
 
 @router.post("/threads/count")
-async def count_threads(call: Call, wanted: ThreadFilter) -> Response:
-    return json_response(await call.service.state.count_threads(_query(call, wanted)))
+async def count_threads(request: ApiRequest, wanted: ThreadFilter) -> Response:
+    return json_response(await request.service.state.count_threads(_query(request, wanted)))
 
 
 @router.get("/threads/{thread_id}")
-async def get_thread(call: Call, thread_id: UUID) -> Response:
-    return json_response(await _show(call, await call.thread(thread_id)))
+async def get_thread(request: ApiRequest, thread_id: UUID) -> Response:
+    return json_response(await _serialize(request, await request.thread(thread_id)))
 
 
 @router.patch("/threads/{thread_id}")
-async def update_thread(call: Call, thread_id: UUID, change: ThreadChange) -> Response:
-    thread = await call.service.state.update_thread((await call.thread(thread_id)).thread_id, change.metadata)
-    if call.headers.get("prefer") == "return=minimal":
+async def update_thread(request: ApiRequest, thread_id: UUID, change: ThreadChange) -> Response:
+    thread = await request.service.state.update_thread(
+        (await request.thread(thread_id)).thread_id, change.metadata
+    )
+    if request.headers.get("prefer") == "return=minimal":
         return Response(status_code=204)
-    return json_response(await _show(call, thread))
+    return json_response(await _serialize(request, thread))
 
 
 @router.delete("/threads/{thread_id}", status_code=204)
-async def delete_thread(call: Call, thread_id: UUID) -> Response:
+async def delete_thread(request: ApiRequest, thread_id: UUID) -> Response:
     """Ends its runs, and deletes its conversation and its own workspace."""
-    await call.service.scheduler.delete(await call.thread(thread_id))
+    await request.service.scheduler.delete(await request.thread(thread_id))
     return Response(status_code=204)
 
 
 async def _state(
-    call: Call, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
+    request: ApiRequest, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
 ) -> Response:
-    states = await States.read(call.service, await call.thread(thread_id), branches=bool(checkpoint_id))
+    states = await States.read(request.service, await request.thread(thread_id), branches=bool(checkpoint_id))
     return json_response(selected(states.show(states.index_of(checkpoint_id)), select))
 
 
 @router.get("/threads/{thread_id}/state")
-async def get_state(call: Call, thread_id: UUID, subgraphs: bool = False, select: Select = None) -> Response:
-    return await _state(call, thread_id, None, select)
+async def get_state(
+    request: ApiRequest, thread_id: UUID, subgraphs: bool = False, select: Select = None
+) -> Response:
+    return await _state(request, thread_id, None, select)
 
 
 @router.get("/threads/{thread_id}/state/{checkpoint_id}")
 async def get_state_at(
-    call: Call, thread_id: UUID, checkpoint_id: str, subgraphs: bool = False, select: Select = None
+    request: ApiRequest, thread_id: UUID, checkpoint_id: str, subgraphs: bool = False, select: Select = None
 ) -> Response:
-    return await _state(call, thread_id, checkpoint_id, select)
+    return await _state(request, thread_id, checkpoint_id, select)
 
 
 @router.post("/threads/{thread_id}/state/checkpoint")
-async def find_state(call: Call, thread_id: UUID, body: StateRequest) -> Response:
-    return await _state(call, thread_id, body.checkpoint.checkpoint_id, body.select)
+async def find_state(request: ApiRequest, thread_id: UUID, body: StateRequest) -> Response:
+    return await _state(request, thread_id, body.checkpoint.checkpoint_id, body.select)
 
 
 @router.post("/threads/{thread_id}/state", include_in_schema=False)
-async def update_state(call: Call, thread_id: UUID) -> Response:
-    await call.thread(thread_id)
+async def update_state(request: ApiRequest, thread_id: UUID) -> Response:
+    await request.thread(thread_id)
     raise unsupported("updating a thread's state", "To edit a message, run from the checkpoint before it.")
 
 
 @router.post("/threads/{thread_id}/history")
-async def search_history(call: Call, thread_id: UUID, body: HistoryRequest) -> Response:
+async def search_history(request: ApiRequest, thread_id: UUID, body: HistoryRequest) -> Response:
     """The states of all branches, the newest first. With a `checkpoint`, those that led to it."""
-    states = await States.read(call.service, await call.thread(thread_id), branches=True)
+    states = await States.read(request.service, await request.thread(thread_id), branches=True)
     if body.checkpoint.checkpoint_id:
         indexes = states.lineage(states.index_of(body.checkpoint.checkpoint_id))
     else:
@@ -159,20 +163,20 @@ async def search_history(call: Call, thread_id: UUID, body: HistoryRequest) -> R
 
 @router.get("/threads/{thread_id}/history")
 async def get_history(
-    call: Call,
+    request: ApiRequest,
     thread_id: UUID,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 10,
     before: str | None = None,
 ) -> Response:
-    return await search_history(call, thread_id, HistoryRequest(limit=limit, before=before, metadata={}))
+    return await search_history(request, thread_id, HistoryRequest(limit=limit, before=before, metadata={}))
 
 
-async def _with_files(call: Call, thread_id: UUID) -> tuple[Agent, str]:
-    thread = await call.thread(thread_id)
+async def _with_files(request: ApiRequest, thread_id: UUID) -> tuple[Agent, str]:
+    thread = await request.thread(thread_id)
     if thread.agent is None:
         raise not_found("workspace yet in the thread", thread_id)
-    if (agent := call.agent(thread.agent)).hides_files:
-        raise Refusal(
+    if (agent := request.agent(thread.agent)).hides_files:
+        raise ApiError(
             403, "forbidden", "The agent's permissions keep files from being read, so none is served."
         )
     return agent, thread.runtime_name
@@ -188,21 +192,21 @@ def _download(data: bytes, name: str) -> Response:
 
 
 @router.get("/threads/{thread_id}/patch")
-async def get_patch(call: Call, thread_id: UUID, turn: int | None = None) -> Response:
+async def get_patch(request: ApiRequest, thread_id: UUID, turn: int | None = None) -> Response:
     """What the thread changed in its workspace, or what one turn did, for `git apply`."""
-    agent, name = await _with_files(call, thread_id)
+    agent, name = await _with_files(request, thread_id)
     return _download((await fabric.read_patch(agent.config, name=name, turn=turn)).data, f"{thread_id}.patch")
 
 
 @router.get("/threads/{thread_id}/files")
-async def list_files(call: Call, thread_id: UUID, folder: str = "") -> Response:
+async def list_files(request: ApiRequest, thread_id: UUID, folder: str = "") -> Response:
     """The names in one folder of the thread's workspace. Those of folders end in a slash."""
-    agent, name = await _with_files(call, thread_id)
+    agent, name = await _with_files(request, thread_id)
     return json_response(await fabric.list_files(agent.config, name=name, folder=folder))
 
 
 @router.get("/threads/{thread_id}/files/{path:path}")
-async def get_file(call: Call, thread_id: UUID, path: str) -> Response:
-    agent, name = await _with_files(call, thread_id)
-    data = await fabric.read_file(agent.config, name=name, path=path, env=call.caller.env)
+async def get_file(request: ApiRequest, thread_id: UUID, path: str) -> Response:
+    agent, name = await _with_files(request, thread_id)
+    data = await fabric.read_file(agent.config, name=name, path=path, env=request.caller.env)
     return _download(data, path.rpartition("/")[2])

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from deephost.frontends.server.state.protocol import SortKey
 from deephost.frontends.server.state.records import (
     CancelAction,
-    Order,
     Run,
+    RunInput,
     RunStatus,
     Signal,
     Thread,
@@ -53,8 +53,8 @@ class StateInTables(ABC):
     async def delete_thread(self, thread_id: str) -> None:
         await self._change(lambda tables: tables.delete_thread(thread_id))
 
-    async def add_run(self, run: Run, order: Order) -> None:
-        await self._change(lambda tables: tables.add_run(run, order))
+    async def add_run(self, run: Run, run_input: RunInput) -> None:
+        await self._change(lambda tables: tables.add_run(run, run_input))
 
     async def run(self, thread_id: str, run_id: str) -> Run | None:
         return await self._read(lambda tables: tables.run(thread_id, run_id))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import StateInTables
 from deephost.frontends.server.state.logs import EventLogs
@@ -39,7 +39,9 @@ class FolderState(StateInTables):
                 with self._db:
                     return work(tables)
             except sqlite3.Error as error:
-                raise Refusal(503, "storage_failed", f"The server cannot use its records: {error}.") from None
+                raise ApiError(
+                    503, "storage_failed", f"The server cannot use its records: {error}."
+                ) from None
 
         result = await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
         for signal in tables.signals:
@@ -67,7 +69,7 @@ class FolderState(StateInTables):
             self._logs.end(run.run_id)
         return finished
 
-    async def let_go(self, thread_id: str) -> None:
+    async def release_thread(self, thread_id: str) -> None:
         """No other server could take it."""
 
     def publish(self, run_id: str, frames: Sequence[Frame]) -> None:
@@ -76,7 +78,7 @@ class FolderState(StateInTables):
     def follow(self, run: Run, after: int | None) -> AsyncGenerator[list[tuple[int, Frame]], None]:
         return self._logs.follow(run.run_id, after)
 
-    async def values_elsewhere(self, run_id: str) -> bytes | None:
+    async def remote_values(self, run_id: str) -> bytes | None:
         return None
 
     def stop_claiming(self) -> None:

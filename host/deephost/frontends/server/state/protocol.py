@@ -7,8 +7,8 @@ from deephost.frontends.server.state.records import (
     CancelAction,
     Claim,
     Frame,
-    Order,
     Run,
+    RunInput,
     RunStatus,
     Signal,
     Thread,
@@ -18,7 +18,7 @@ from deephost.frontends.server.state.records import (
 SortKey = Literal["thread_id", "status", "created_at", "updated_at"]
 
 
-class Elsewhere(Exception):
+class NotThreadOwner(Exception):
     """The thread's next run is for another replica, so the worker here must let the thread go."""
 
 
@@ -30,7 +30,7 @@ class DuplicateRequest(Exception):
 
 
 class ServerState(Protocol):
-    """Each call is one transaction, which outlasts the process. Any may raise a `Refusal`."""
+    """Each call is one transaction, which outlasts the process. Any may raise a `ApiError`."""
 
     async def add_thread(self, thread: Thread) -> Thread:
         """Returns the stored one, which is an older one if the id was taken."""
@@ -49,7 +49,7 @@ class ServerState(Protocol):
     async def delete_thread(self, thread_id: str) -> None:
         """With its runs. Signals `lost`."""
 
-    async def add_run(self, run: Run, order: Order) -> None:
+    async def add_run(self, run: Run, run_input: RunInput) -> None:
         """Applies the run's strategy and the limits, binds the thread to the agent, and signals `queued`.
 
         Raises `DuplicateRequest`, and changes nothing, if the order's key must be new and is not.
@@ -73,12 +73,12 @@ class ServerState(Protocol):
         """
 
     async def claim(self, thread_id: str) -> Claim | None:
-        """Mark the thread's oldest unfinished run as running, or raise `Elsewhere`.
+        """Mark the thread's oldest unfinished run as running, or raise `NotThreadOwner`.
 
         A thread has one worker in a server, which calls this, and holds the thread from then on.
         """
 
-    async def let_go(self, thread_id: str) -> None:
+    async def release_thread(self, thread_id: str) -> None:
         """The worker has closed the thread's runtime, and ends. Never raises."""
 
     async def release(self, run: Run) -> None:
@@ -99,7 +99,7 @@ class ServerState(Protocol):
         Numbers count from 0, and skip frames that are no longer kept. Quiet times give empty batches.
         """
 
-    async def values_elsewhere(self, run_id: str) -> bytes | None:
+    async def remote_values(self, run_id: str) -> bytes | None:
         """The newest `values` frame of a run that another replica is running."""
 
     def stop_claiming(self) -> None:

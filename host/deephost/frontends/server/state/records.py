@@ -98,7 +98,7 @@ class RequestKey(BaseModel):
     """If so, the run is not added when the key is known."""
 
 
-class Order(BaseModel):
+class RunInput(BaseModel):
     """What a run is to do. Its secrets are hidden, and it is kept only until the run ends."""
 
     api: Literal["langgraph", "openai"] = "langgraph"
@@ -121,7 +121,7 @@ class Order(BaseModel):
 class Claim(NamedTuple):
     thread: Thread
     run: Run
-    order: Order
+    run_input: RunInput
 
 
 class Frame(NamedTuple):

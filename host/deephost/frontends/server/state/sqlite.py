@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from deephost.frontends.server.errors import cannot_serve
+from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.records import Run, Thread, ThreadQuery, contains
 from deephost.frontends.server.state.tables import Row, Tables
@@ -48,10 +48,10 @@ def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
             db.executescript(f"BEGIN; {statements} PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
-            raise cannot_serve(f"Another server is using {folder}. {if_busy}") from None
-        raise cannot_serve(f"The server's state in {folder} cannot be used: {error}.") from None
+            raise startup_error(f"Another server is using {folder}. {if_busy}") from None
+        raise startup_error(f"The server's state in {folder} cannot be used: {error}.") from None
     if version > len(_VERSIONS):
-        raise cannot_serve(f"{path} was written by a newer deephost. Upgrade this one.")
+        raise startup_error(f"{path} was written by a newer deephost. Upgrade this one.")
     return db
 
 

@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from deephost.frontends.server.errors import Refusal, conflict, encode, not_found
+from deephost.frontends.server.errors import ApiError, conflict, encode, not_found
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.protocol import DuplicateRequest, SortKey
 from deephost.frontends.server.state.records import (
     CancelAction,
     Claim,
-    Order,
     RequestKey,
     Run,
+    RunInput,
     RunStatus,
     Signal,
     Thread,
@@ -56,8 +56,8 @@ class Tables(ABC):
     def _run_columns(self, run: Run) -> Columns:
         return {"status": run.status, "record": run.model_dump_json()}
 
-    def _queue_columns(self, thread: Thread, run: Run, order: Order) -> Columns:
-        return {"thread_id": run.thread_id, "what": order.model_dump_json()}
+    def _queue_columns(self, thread: Thread, run: Run, run_input: RunInput) -> Columns:
+        return {"thread_id": run.thread_id, "what": run_input.model_dump_json()}
 
     def _value(self, sql: str, *values: Any) -> Any:
         rows = self.rows(sql, *values)
@@ -95,7 +95,7 @@ class Tables(ABC):
         thread = self._existing(thread_id)
         thread.metadata.update(metadata)
         if len(encode(thread.metadata)) > self._limits.metadata_bytes:
-            raise Refusal(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
+            raise ApiError(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
         return self._put_thread(thread)
 
     def _found(self, query: ThreadQuery) -> tuple[str, list[Any]]:
@@ -107,8 +107,8 @@ class Tables(ABC):
         self, query: ThreadQuery, sort_by: SortKey, descending: bool, limit: int, offset: int
     ) -> list[Thread]:
         sql, values = self._found(query)
-        order = f"ORDER BY {sort_by} {'DESC' if descending else 'ASC'} LIMIT ? OFFSET ?"
-        rows = self.rows(f"SELECT record {sql} {order}", *values, limit, offset)
+        page = f"ORDER BY {sort_by} {'DESC' if descending else 'ASC'} LIMIT ? OFFSET ?"
+        rows = self.rows(f"SELECT record {sql} {page}", *values, limit, offset)
         return [Thread.model_validate_json(record) for (record,) in rows]
 
     def count_threads(self, query: ThreadQuery) -> int:
@@ -140,12 +140,12 @@ class Tables(ABC):
         run.updated_at = time.time()
         self._update("runs", self._run_columns(run), "run_id", run.run_id)
 
-    def insert_run(self, thread: Thread, run: Run, order: Order | None) -> None:
+    def insert_run(self, thread: Thread, run: Run, run_input: RunInput | None) -> None:
         """As it is. One that has ended has no order."""
         self._insert("runs", {"run_id": run.run_id, "thread_id": run.thread_id, **self._run_columns(run)})
-        if order:
+        if run_input:
             number = self._value("SELECT number FROM @runs WHERE run_id = ?", run.run_id)
-            self._insert("queue", {"number": number, **self._queue_columns(thread, run, order)})
+            self._insert("queue", {"number": number, **self._queue_columns(thread, run, run_input)})
 
     def _remember_request(self, request: RequestKey, run: Run) -> None:
         now = time.time()
@@ -165,9 +165,9 @@ class Tables(ABC):
         if request.must_be_new and run_id != run.run_id:
             raise DuplicateRequest(fingerprint, thread_id, run_id)
 
-    def add_run(self, run: Run, order: Order) -> None:
-        if order.request_key:
-            self._remember_request(order.request_key, run)
+    def add_run(self, run: Run, run_input: RunInput) -> None:
+        if run_input.request_key:
+            self._remember_request(run_input.request_key, run)
         thread, earlier = self._existing(run.thread_id), self.active_runs(run.thread_id)
         strategy, limits = run.multitask_strategy, self._limits
         if thread.agent not in (None, run.assistant_id):
@@ -175,15 +175,15 @@ class Tables(ABC):
         if earlier and strategy == "reject":
             raise conflict("The thread is busy with another run, and multitask_strategy is 'reject'.")
         if strategy == "enqueue" and len(earlier) >= limits.queued_runs_per_thread:
-            raise Refusal(429, "queue_full", f"The thread has {len(earlier)} unfinished runs, the limit.")
+            raise ApiError(429, "queue_full", f"The thread has {len(earlier)} unfinished runs, the limit.")
         if self._value("SELECT count(*) FROM @queue") >= limits.queued_runs:
-            raise Refusal(
+            raise ApiError(
                 503, "queue_full", f"The server has {limits.queued_runs} unfinished runs, the limit."
             )
         if strategy == "interrupt" or strategy == "rollback":
             for other in earlier:
                 self._cancel(thread, other, strategy)
-        self.insert_run(thread, run, order)
+        self.insert_run(thread, run, run_input)
         thread.agent, thread.status = run.assistant_id, "busy"
         thread.metadata.update(graph_id=run.assistant_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
@@ -215,7 +215,7 @@ class Tables(ABC):
         run = Run.model_validate_json(rows[0][0])
         run.status, run.attempt = "running", run.attempt + 1
         self._put_run(run)
-        return Claim(thread, run, Order.model_validate_json(rows[0][1]))
+        return Claim(thread, run, RunInput.model_validate_json(rows[0][1]))
 
     def release(self, run: Run) -> None:
         if self._locked(run.thread_id) and (stored := self.run(run.thread_id, run.run_id)):

@@ -6,11 +6,11 @@ from typing import Any
 from deephost import Approval, RunResult, Runtime, StoredTurn, Todo, Transcript
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.branches import describe_rewind, input_position, messages_of
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.inputs import Input
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
-from deephost.frontends.server.views import Json, attachments_in, show_messages, show_values
+from deephost.frontends.server.views import Json, attachments_in, serialize_messages, serialize_values
 from deephost.types.content import text_of
 
 
@@ -38,7 +38,7 @@ class Conversation:
 
     @property
     def values(self) -> Json:
-        return show_values(self.messages, self.todos, self.structured)
+        return serialize_values(self.messages, self.todos, self.structured)
 
     async def read(self) -> Transcript | None:
         """Catch up with the store. None before the thread's first turn."""
@@ -60,7 +60,7 @@ class Conversation:
             self._env, self.is_stored = user.env, True
             await self.catch_up()
         if self.runtime is None or self.is_lost:
-            raise Refusal(503, "runtime_stopped", "The thread is no longer this server's.")
+            raise ApiError(503, "runtime_stopped", "The thread is no longer this server's.")
         return self.runtime
 
     async def close(self) -> None:
@@ -79,7 +79,7 @@ class Conversation:
 
     async def change(self, keep: int, messages: Sequence[Json]) -> list[Json]:
         """Returns those that are new."""
-        shown = await show_messages(self.agent, self.thread, messages)
+        shown = await serialize_messages(self.agent, self.thread, messages)
         replaced = {message["id"] for message in self.messages[keep:]}
         self._originals[keep:], self.messages[keep:] = messages, shown
         return [message for message in shown if message["id"] not in replaced]

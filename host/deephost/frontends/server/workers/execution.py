@@ -21,23 +21,25 @@ from deephost import (
     TodosEvent,
 )
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
-from deephost.frontends.server.branches import messages_at, turns_of, undecided_at
-from deephost.frontends.server.errors import Refusal, conflict, not_found, unsupported
+from deephost.frontends.server.branches import messages_at, pending_approvals_at, turns_of
+from deephost.frontends.server.errors import ApiError, conflict, not_found, unsupported
 from deephost.frontends.server.inputs import Input, read_input
 from deephost.frontends.server.state.protocol import ServerState
 from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.frontends.server.workers.stream_encoders import ChatNarrator, GraphNarrator, Narrator
+from deephost.frontends.server.workers.stream_encoders import ChatEncoder, GraphEncoder, StreamEncoder
 
 logger = logging.getLogger("deephost.server")
 
-_CUT_OFF = "The server that began the run stopped, or lost its hold on the thread, before the run had ended."
+_INTERRUPTED = (
+    "The server that began the run stopped, or lost its hold on the thread, before the run had ended."
+)
 
 
 @contextmanager
-def _continuing(trace: Mapping[str, str]) -> Iterator[None]:
+def _trace_context(trace: Mapping[str, str]) -> Iterator[None]:
     token = tracing.attach(TraceContextTextMapPropagator().extract(trace))
     try:
         yield
@@ -54,14 +56,16 @@ async def _cancel_turn(stream: InvokeStream) -> None:
 
 class Execution:
     def __init__(self, state: ServerState, claim: Claim, conversation: Conversation) -> None:
-        self.run, self._order = claim.run, claim.order
+        self.run, self._run_input = claim.run, claim.run_input
         self._state, self._conversation = state, conversation
         conversation.thread = claim.thread
-        self._narrator: Narrator = (
-            ChatNarrator(self.run) if self._order.api == "openai" else GraphNarrator(*claim[1:], conversation)
+        self._encoder: StreamEncoder = (
+            ChatEncoder(self.run)
+            if self._run_input.api == "openai"
+            else GraphEncoder(*claim[1:], conversation)
         )
         self._result: RunResult | None = None
-        self._running_on: tuple[Runtime, InvokeStream] | None = None
+        self._active_turn: tuple[Runtime, InvokeStream] | None = None
         self._input_is_stored = False
         self._cancelling: asyncio.Task[None] | None = None
 
@@ -69,41 +73,45 @@ class Execution:
         if self.run.is_active:
             self.run.cancel = "rollback" if self.run.cancel == "rollback" else action
             self.run.failure = self.run.failure or failure
-            self._pass_on_cancel()
+            self._forward_cancel()
 
-    def _pass_on_cancel(self) -> None:
+    def _forward_cancel(self) -> None:
         """An interrupted run keeps its input, so its turn must get that far."""
         may_end = self._input_is_stored or self.run.failure or self.run.cancel == "rollback"
-        if self.run.cancel and may_end and self._running_on and not self._cancelling:
-            runtime, stream = self._running_on
+        if self.run.cancel and may_end and self._active_turn and not self._cancelling:
+            runtime, stream = self._active_turn
             cancelling = _cancel_turn(stream) if self.run.cancel == "rollback" else runtime.cancel()
             self._cancelling = asyncio.create_task(cancelling)
 
-    async def carry_out(self, user: User | None) -> list[Frame] | None:
+    async def execute(self, user: User | None) -> list[Frame] | None:
         """Sets the run's final state, and returns its last frames. None if it must wait for its user.
 
         Raises if the store cannot say yet whether the run has begun.
         """
-        run, conversation, asked = self.run, self._conversation, False
+        run, conversation, store_answered = self.run, self._conversation, False
         try:
-            begun = await self._find_begun() if conversation.runtime is None or run.attempt > 1 else None
-            asked = True
-            turn_before = self._turn_before_run(begun)
-            has_changed = begun is not None or turn_before != conversation.last_turn
+            started = (
+                await self._find_started_turn() if conversation.runtime is None or run.attempt > 1 else None
+            )
+            store_answered = True
+            turn_before = self._turn_before_run(started)
+            has_changed = started is not None or turn_before != conversation.last_turn
             must_undo = has_changed and run.cancel == "rollback"
-            needs_a_host = must_undo or not (begun or run.cancel)
+            needs_a_host = must_undo or not (started or run.cancel)
             if user is None and needs_a_host:
                 return None
-            self._state.publish(run.run_id, list(self._narrator.opening()))
-            outcome = await self._adopt(begun, user) if begun else user and await self._obey(user)
+            self._state.publish(run.run_id, list(self._encoder.opening()))
+            outcome = (
+                await self._recover(started, user) if started else user and await self._apply_input(user)
+            )
             if run.cancel == "rollback" and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
             if outcome and outcome.error and outcome.status == "failed":
                 self._fail(outcome.error.code, outcome.error.message)
-        except Refusal as refusal:
-            self._fail(refusal.code, refusal.detail)
+        except ApiError as api_error:
+            self._fail(api_error.code, api_error.detail)
         except FabricError as error:
-            if error.code == "storage_failed" and not asked:
+            if error.code == "storage_failed" and not store_answered:
                 raise
             self._fail(error.code or "internal", error.message)
         except Exception:
@@ -115,28 +123,32 @@ class Execution:
         else:
             run.status = "interrupted" if run.cancel else "success"
         run.turn = conversation.last_turn if conversation.is_known else None
-        return list(self._narrator.closing(self._result))
+        return list(self._encoder.closing(self._result))
 
     def _fail(self, code: str, message: str) -> None:
         self.run.failure = self.run.failure or Failure(error=code, message=message)
 
-    async def _find_begun(self) -> StoredTurn | None:
+    async def _find_started_turn(self) -> StoredTurn | None:
         """A replica that has lost the thread may need a moment to end the turn, or to lose the runtime too."""
         deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
         while True:
             transcript = await self._conversation.read()
             turns = [*transcript.turns, *transcript.undone] if transcript else []
-            begun = next((turn for turn in turns if turn.request_id == self.run.run_id), None)
-            if not (begun and begun.status == "running" and time.monotonic() < deadline):
-                return begun
+            started = next((turn for turn in turns if turn.request_id == self.run.run_id), None)
+            if not (started and started.status == "running" and time.monotonic() < deadline):
+                return started
             await asyncio.sleep(0.2)
 
-    def _turn_before_run(self, begun: StoredTurn | None) -> int:
+    def _turn_before_run(self, started: StoredTurn | None) -> int:
         """The turn at which the thread stood before this run. A server that has died may have moved it."""
         conversation = self._conversation
-        if self._order.checkpoint and conversation.thread.last_turn is not None and conversation.is_stored:
+        if (
+            self._run_input.checkpoint
+            and conversation.thread.last_turn is not None
+            and conversation.is_stored
+        ):
             return conversation.thread.last_turn
-        return begun.previous if begun else conversation.last_turn
+        return started.previous if started else conversation.last_turn
 
     async def _roll_back(self, user: User | None, to_turn: int) -> None:
         """Leave the thread as it was before this run."""
@@ -157,64 +169,64 @@ class Execution:
 
     async def _rewind(self, user: User, to_turn: int) -> None:
         self.run.rewind = await self._conversation.rewind(user, to_turn)
-        self._state.publish(self.run.run_id, list(self._narrator.on_rewind(self.run.rewind)))
+        self._state.publish(self.run.run_id, list(self._encoder.on_rewind(self.run.rewind)))
 
-    async def _adopt(self, begun: StoredTurn, user: User | None) -> StoredTurn:
+    async def _recover(self, started: StoredTurn, user: User | None) -> StoredTurn:
         """A server that has died began this turn. It is never run again."""
-        if begun.status in ("cancelled", "running") and not self.run.cancel:
-            self._fail("host_crashed", _CUT_OFF)
+        if started.status in ("cancelled", "running") and not self.run.cancel:
+            self._fail("host_crashed", _INTERRUPTED)
         if user:
             with suppress(FabricError):  # A host recovers the turn's messages, now or at the next run.
                 runtime = await self._conversation.open(user)
-                if self._order.api == "openai" and begun.status == "succeeded":
+                if self._run_input.api == "openai" and started.status == "succeeded":
                     # It is answered from the journal, with the whole result that this API needs.
-                    await self._turn(runtime, user, read_input(self._order.messages[-1:]), None)
-        return begun
+                    await self._run_turn(runtime, user, read_input(self._run_input.messages[-1:]), None)
+        return started
 
-    async def _obey(self, user: User) -> RunResult | None:
-        order, conversation = self._order, self._conversation
+    async def _apply_input(self, user: User) -> RunResult | None:
+        run_input, conversation = self._run_input, self._conversation
         if self.run.cancel == "rollback":
             return None
         if self.run.cancel and (self.run.attempt > 1 or conversation.thread.temporary):
             return None
-        if order.decisions is not None:
-            return await self._decide(user)
+        if run_input.decisions is not None:
+            return await self._apply_decisions(user)
         # Whatever can refuse the run comes before whatever changes the thread.
-        to_turn, messages, again = await self._read_checkpoint()
-        earlier, new = self._sort_messages({message["id"] for message in messages})
-        if given := read_input(new) if new else again:
+        to_turn, messages, repeated = await self._read_checkpoint()
+        earlier, new = self._split_messages({message["id"] for message in messages})
+        if given := read_input(new) if new else repeated:
             conversation.agent.screen_for(user).check(given.text, given.attachments)
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
-        if given is None and not (order.dismiss and conversation.approvals):
+        if given is None and not (run_input.dismiss and conversation.approvals):
             return None
         runtime = await conversation.open(user, earlier)
         if given:
-            return await self._turn(runtime, user, given, None)
+            return await self._run_turn(runtime, user, given, None)
         await runtime.cancel()
         await conversation.catch_up()
         return None
 
-    async def _decide(self, user: User) -> RunResult:
-        order, conversation = self._order, self._conversation
-        to_turn = order.checkpoint.turn if order.checkpoint else conversation.last_turn
+    async def _apply_decisions(self, user: User) -> RunResult:
+        run_input, conversation = self._run_input, self._conversation
+        to_turn = run_input.checkpoint.turn if run_input.checkpoint else conversation.last_turn
         waiting = conversation.approvals
         if to_turn != conversation.last_turn:
-            waiting = undecided_at(turns_of(await conversation.read(), conversation.thread), to_turn)
-        if interrupt_id(waiting) != order.interrupt_id:
+            waiting = pending_approvals_at(turns_of(await conversation.read(), conversation.thread), to_turn)
+        if interrupt_id(waiting) != run_input.interrupt_id:
             raise conflict("The interrupt that these decisions were made for is no longer waiting.")
-        decisions = order.decisions or []
+        decisions = run_input.decisions or []
         if len(decisions) != len(waiting):
             message = f"{len(waiting)} calls are waiting, and each needs one decision, in their order."
-            raise Refusal(422, "approval_pending", message)
+            raise ApiError(422, "approval_pending", message)
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
         by_id = {approval.id: decision for approval, decision in zip(waiting, decisions, strict=True)}
-        return await self._turn(await conversation.open(user), user, None, by_id)
+        return await self._run_turn(await conversation.open(user), user, None, by_id)
 
     async def _read_checkpoint(self) -> tuple[int, list[Json], Input | None]:
         """The turn to go on from, the messages at its end, and the input to run again if that is asked for."""
-        conversation, checkpoint = self._conversation, self._order.checkpoint
+        conversation, checkpoint = self._conversation, self._run_input.checkpoint
         if checkpoint is None or checkpoint == Checkpoint(conversation.last_turn):
             return conversation.last_turn, conversation.messages, None
         transcript = await conversation.read()
@@ -222,15 +234,17 @@ class Execution:
         if checkpoint.turn and checkpoint.turn not in turns:
             raise not_found("checkpoint in this thread for turn", checkpoint.turn)
         repeats = (
-            checkpoint.turn and checkpoint.at_input and not (self._order.messages or self._order.dismiss)
+            checkpoint.turn
+            and checkpoint.at_input
+            and not (self._run_input.messages or self._run_input.dismiss)
         )
-        again = await conversation.input_of(turns[checkpoint.turn]) if repeats else None
-        to_turn = turns[checkpoint.turn].previous if again else checkpoint.turn
-        return to_turn, messages_at(transcript, turns, to_turn) if transcript else [], again
+        repeated = await conversation.input_of(turns[checkpoint.turn]) if repeats else None
+        to_turn = turns[checkpoint.turn].previous if repeated else checkpoint.turn
+        return to_turn, messages_at(transcript, turns, to_turn) if transcript else [], repeated
 
-    def _sort_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
+    def _split_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
         """Those that a new conversation starts with, and those that are this turn's input."""
-        messages = self._order.messages
+        messages = self._run_input.messages
         if not messages or not self._conversation.is_stored:
             return messages[:-1], messages[-1:]
         if messages[-1].get("id") in known:
@@ -245,14 +259,14 @@ class Execution:
             raise unsupported(f"{other} messages in input.messages, except in a thread's first run")
         return [], new
 
-    async def _turn(
+    async def _run_turn(
         self, runtime: Runtime, user: User, given: Input | None, decisions: dict[str, Json] | None
     ) -> RunResult:
         conversation, run_id = self._conversation, self.run.run_id
-        said: dict[str, Any] = {"input": given.text, "message_id": given.message_id} if given else {}
-        with _continuing(self._order.trace):
+        fields: dict[str, Any] = {"input": given.text, "message_id": given.message_id} if given else {}
+        with _trace_context(self._run_input.trace):
             stream = runtime.stream(
-                request=RunRequest(request_id=run_id, **said),
+                request=RunRequest(request_id=run_id, **fields),
                 attachments=given.attachments if given else None,
                 decisions=decisions,
                 idempotency_key=run_id,  # Two replicas may each believe for a moment that the run is theirs.
@@ -260,8 +274,8 @@ class Execution:
                 messages=True,
                 drop_approvals=True,
             )
-        self._running_on, self._input_is_stored = (runtime, stream), given is None
-        self._pass_on_cancel()
+        self._active_turn, self._input_is_stored = (runtime, stream), given is None
+        self._forward_cancel()
         conversation.approvals, conversation.structured, steps = (), None, 0
         try:
             async for event in stream:
@@ -273,20 +287,20 @@ class Execution:
                         self._check_steps(steps, added)
                     # The results of dropped calls come before the input.
                     self._input_is_stored |= any(message["type"] == "human" for message in added)
-                    self._pass_on_cancel()
+                    self._forward_cancel()
                 elif isinstance(event, TodosEvent) and event.parent_id is None:
                     conversation.todos = event.todos
-                self._state.publish(run_id, list(self._narrator.on_event(event, added)))
+                self._state.publish(run_id, list(self._encoder.on_event(event, added)))
             self._result = await stream.result()
         finally:
-            self._running_on = None
+            self._active_turn = None
             if self._cancelling:
                 await self._cancelling
             await conversation.catch_up(self._result)
         return self._result
 
     def _check_steps(self, steps: int, added: list[Json]) -> None:
-        limit = self._order.max_steps
+        limit = self._run_input.max_steps
         if limit and steps >= limit and any(m["type"] == "tool" or m.get("tool_calls") for m in added):
             message = f"The run took its {limit} steps, the config.recursion_limit that it was given."
             self.cancel("interrupt", Failure(error="GraphRecursionError", message=message))

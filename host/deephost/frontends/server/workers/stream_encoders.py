@@ -17,15 +17,15 @@ from deephost import (
     WarningEvent,
 )
 from deephost.frontends.server.errors import encode
-from deephost.frontends.server.state.records import RESULT, Frame, Order, Run
-from deephost.frontends.server.views import Json, show_interrupts, show_message, with_interrupts
+from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
+from deephost.frontends.server.views import Json, serialize_interrupts, serialize_message, with_interrupts
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.types.chat_completions import Completion
+from deephost.sdk import Completion
 
 _NODE_OF_TYPE = {"ai": "model", "tool": "tools"}
 
 
-class Narrator(Protocol):
+class StreamEncoder(Protocol):
     def opening(self) -> Iterator[Frame]: ...
 
     def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
@@ -36,13 +36,13 @@ class Narrator(Protocol):
     def closing(self, result: RunResult | None) -> Iterator[Frame]: ...
 
 
-def ending_of(run: Run, values: bytes) -> list[Frame]:
+def final_frames(run: Run, values: bytes) -> list[Frame]:
     if run.failure:
         return [Frame("error", encode(run.failure)), Frame(RESULT, encode({"__error__": run.failure}))]
     return [Frame(RESULT, values), Frame("end", b"null")]
 
 
-class ChatNarrator:
+class ChatEncoder:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._completion = Completion(run.run_id, run.assistant_id)
@@ -84,13 +84,13 @@ class _Subagent:
     def take_reply(self, fallback_id: str, calls: list[Json]) -> Json:
         reply = {"role": "ai", "id": self.reply_id or fallback_id, "content": self.text, "tool_calls": calls}
         self.reply_id, self.text = "", ""
-        return show_message(reply)
+        return serialize_message(reply)
 
 
-class GraphNarrator:
-    def __init__(self, run: Run, order: Order, conversation: Conversation) -> None:
+class GraphEncoder:
+    def __init__(self, run: Run, run_input: RunInput, conversation: Conversation) -> None:
         self._run, self._conversation = run, conversation
-        self._modes, self._subgraphs = set(order.stream_modes), order.subgraphs
+        self._modes, self._subgraphs = set(run_input.stream_modes), run_input.subgraphs
         self._last_values = b""
         self._streamed: set[str] = set()
         self._retries: dict[str, int] = {}
@@ -106,7 +106,7 @@ class GraphNarrator:
         subagent = self._subagent(event.parent_id) if event.parent_id else None
         namespace = subagent.namespace if subagent else ""
         if isinstance(event, TextEvent | ReasoningEvent):
-            yield from self._piece(event, namespace)
+            yield from self._delta(event, namespace)
         elif isinstance(event, RetryEvent):
             self._retries[event.message_id] = self._retries.get(event.message_id, 0) + 1
         elif isinstance(event, ToolProgressEvent | WarningEvent):
@@ -135,11 +135,11 @@ class GraphNarrator:
     def closing(self, result: RunResult | None) -> Iterator[Frame]:
         approvals = () if self._run.failure else self._conversation.approvals
         if approvals:
-            yield from self._frame("updates", "", {"__interrupt__": show_interrupts(approvals)})
+            yield from self._frame("updates", "", {"__interrupt__": serialize_interrupts(approvals)})
         values = encode(with_interrupts(self._conversation.values, approvals))
         if "values" in self._modes and values != self._last_values:
             yield Frame("values", values)
-        yield from ending_of(self._run, values)
+        yield from final_frames(self._run, values)
 
     def _frame(self, mode: str, namespace: str, data: Any) -> Iterator[Frame]:
         if mode in self._modes:
@@ -172,7 +172,7 @@ class GraphNarrator:
         empty = {"content": "", "additional_kwargs": {}, "response_metadata": {}, "tool_call_chunks": []}
         return {"type": "AIMessageChunk", "id": chunk_id, "tool_calls": [], **empty, **fields}
 
-    def _piece(self, event: TextEvent | ReasoningEvent, namespace: str) -> Iterator[Frame]:
+    def _delta(self, event: TextEvent | ReasoningEvent, namespace: str) -> Iterator[Frame]:
         if isinstance(event, TextEvent):
             self._streamed.add(event.message_id)
             chunk = self._chunk(event.message_id, content=event.text)
@@ -203,7 +203,7 @@ class GraphNarrator:
     def _subagent(self, call_id: str) -> _Subagent:
         if call_id not in self._subagents:
             outer, description = self._tasks.get(call_id, ("", ""))
-            task = show_message({"role": "human", "id": f"{call_id}-task", "content": description})
+            task = serialize_message({"role": "human", "id": f"{call_id}-task", "content": description})
             self._subagents[call_id] = _Subagent(f"{outer}|tools:{call_id}", task)
         return self._subagents[call_id]
 
@@ -219,7 +219,7 @@ class GraphNarrator:
         elif isinstance(event, ToolEndEvent):
             status = "success" if event.status == "succeeded" else "error"
             answer = {"role": "tool", "id": f"{event.id}-result", "content": event.output, "name": event.tool}
-            message = show_message({**answer, "tool_call_id": event.id, "status": status})
+            message = serialize_message({**answer, "tool_call_id": event.id, "status": status})
             yield from self._subagent_step(subagent, message, event.agent)
 
     def _subagent_step(self, subagent: _Subagent, message: Json, agent: str) -> Iterator[Frame]:

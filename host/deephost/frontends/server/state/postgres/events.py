@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.logs import ALWAYS_KEPT, QUIET_SECONDS, size_of
 from deephost.frontends.server.state.postgres import batches
 from deephost.frontends.server.state.postgres.batches import Batch
-from deephost.frontends.server.state.postgres.link import Link, notify
+from deephost.frontends.server.state.postgres.connection import ReplicaConnection, notify
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.frontends.server.state.records import Frame, Run
 
@@ -39,8 +39,8 @@ class _Unwritten:
 
 
 class Writer:
-    def __init__(self, link: Link, limits: Limits, readers: "Readers") -> None:
-        self._link, self._limits, self._readers = link, limits, readers
+    def __init__(self, connection: ReplicaConnection, limits: Limits, readers: "Readers") -> None:
+        self._connection, self._limits, self._readers = connection, limits, readers
         self._runs: dict[str, _Unwritten] = {}
         self._published = asyncio.Event()
 
@@ -64,7 +64,7 @@ class Writer:
         """To be written with the run's end."""
         return (self._runs.pop(run.run_id, None) or _Unwritten(run, 0)).batch(last)
 
-    async def keep_writing(self) -> None:
+    async def write_loop(self) -> None:
         """One write serves all runs. A turn that is quick enough needs none but that of its end."""
         while True:
             await self._published.wait()
@@ -74,8 +74,8 @@ class Writer:
             if not taken:
                 continue
             try:
-                await self._link.do(partial(self._write, taken), atomic=True)
-            except Refusal:
+                await self._connection.run(partial(self._write, taken), atomic=True)
+            except ApiError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._published.set()
                 continue
@@ -93,7 +93,7 @@ class Writer:
         notify(tables, [("events", batch.thread_id, batch.run_id) for _, batch in taken])
 
 
-class _News:
+class _RunWatch:
     """Of one run. It lives for as long as a reader holds it."""
 
     def __init__(self) -> None:
@@ -101,18 +101,18 @@ class _News:
 
 
 class Readers:
-    def __init__(self, link: Link) -> None:
-        self._link, self._stopping = link, False
-        self._news = WeakValueDictionary[str, _News]()
+    def __init__(self, connection: ReplicaConnection) -> None:
+        self._connection, self._stopping = connection, False
+        self._watches = WeakValueDictionary[str, _RunWatch]()
 
     @property
     def run_ids(self) -> list[str]:
-        return list(self._news)
+        return list(self._watches)
 
     def wake(self, run_id: str) -> None:
-        if news := self._news.get(run_id):
-            news.next.set()
-            news.next = asyncio.Event()
+        if watch := self._watches.get(run_id):
+            watch.next.set()
+            watch.next = asyncio.Event()
 
     def wake_all(self) -> None:
         for run_id in self.run_ids:
@@ -123,17 +123,19 @@ class Readers:
         self.wake_all()
 
     async def follow(self, run_id: str, after: int | None) -> AsyncGenerator[list[tuple[int, Frame]], None]:
-        news = self._news.setdefault(run_id, _News())
+        watch = self._watches.setdefault(run_id, _RunWatch())
         position = 0 if after == -1 else None
         while True:
-            changed, stopping = news.next, self._stopping
+            changed, stopping = watch.next, self._stopping
             batch: list[tuple[int, Frame]] = []
             active: bool | None = True
-            with suppress(Refusal):  # The database is away, and the run's end will come after it.
+            with suppress(ApiError):  # The database is away, and the run's end will come after it.
                 if position is None:
-                    end = await self._link.do(partial(batches.end_of, run_id=run_id))
+                    end = await self._connection.run(partial(batches.end_of, run_id=run_id))
                     position = end if after is None else min(after + 1, end)
-                batch, active = await self._link.do(partial(batches.read, run_id=run_id, position=position))
+                batch, active = await self._connection.run(
+                    partial(batches.read, run_id=run_id, position=position)
+                )
             if batch:
                 position = batch[-1][0] + 1
                 yield batch

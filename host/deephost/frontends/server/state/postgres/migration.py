@@ -8,7 +8,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.postgres.placement import NOBODY
 from deephost.frontends.server.state.postgres.schema import require_tables
 from deephost.frontends.server.state.postgres.tables import PostgresTables
-from deephost.frontends.server.state.records import Order, Run, Thread
+from deephost.frontends.server.state.records import Run, RunInput, Thread
 from deephost.frontends.server.state.sqlite import FILE_NAME, open_file
 from deephost.postgres.database import Database
 
@@ -43,8 +43,8 @@ def copy_server_state(folder: Path, database: Database) -> Copied:
                     continue
                 tables.add_thread(thread)
                 for run, what in source.execute(_RUNS, [thread.thread_id]):
-                    order = Order.model_validate_json(what) if what else None
-                    tables.insert_run(thread, Run.model_validate_json(run), order)
+                    run_input = RunInput.model_validate_json(what) if what else None
+                    tables.insert_run(thread, Run.model_validate_json(run), run_input)
                     runs += 1
             threads += 1
     return Copied(threads, runs, skipped)

@@ -15,7 +15,7 @@ class Replica(NamedTuple):
     stopping: bool
 
 
-class Head(NamedTuple):
+class QueueHead(NamedTuple):
     """A thread's oldest unfinished run."""
 
     thread_id: str
@@ -30,13 +30,13 @@ class Head(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Placing:
+class Placement:
     me: str
     alive: Mapping[str, Replica]
     users: Container[str]
     """Those whose `env` and `context` this replica has."""
 
-    def may_take(self, head: Head) -> bool:
+    def may_claim(self, head: QueueHead) -> bool:
         if self.me not in self.alive or (head.worker != self.me and head.worker in self.alive):
             return False
         # An agent that no replica serves any more is everyone's, so that its runs fail and do not wait.
@@ -46,5 +46,5 @@ class Placing:
         # One that was running needs no user to be given its end.
         if head.known_to in (None, self.me) or head.status == "running":
             return True
-        knower = self.alive.get(head.known_to or NOBODY)
-        return (knower is None or knower.stopping) and head.owner in self.users
+        user_replica = self.alive.get(head.known_to or NOBODY)
+        return (user_replica is None or user_replica.stopping) and head.owner in self.users

@@ -7,15 +7,20 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Sequ
 from contextlib import suppress
 from typing import TypeVar
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import StateInTables
 from deephost.frontends.server.state.postgres import batches
+from deephost.frontends.server.state.postgres.connection import (
+    Notice,
+    ReplicaConnection,
+    notify,
+    retry_while_unavailable,
+)
 from deephost.frontends.server.state.postgres.events import Readers, Writer
-from deephost.frontends.server.state.postgres.link import Link, Notice, notify, until_stored
-from deephost.frontends.server.state.postgres.placement import Head, Placing
+from deephost.frontends.server.state.postgres.placement import Placement, QueueHead
 from deephost.frontends.server.state.postgres.tables import PostgresTables
-from deephost.frontends.server.state.records import Claim, Frame, Order, Run, Signal
+from deephost.frontends.server.state.records import Claim, Frame, Run, RunInput, Signal
 from deephost.postgres.database import Database
 
 logger = logging.getLogger("deephost.server")
@@ -27,18 +32,18 @@ _HEAD_START_SECONDS = 0.25
 """For the replica that was given a run. If it is full, another then takes the run."""
 _SWEEP_SECONDS = 10
 _ABANDONED_SECONDS = 60
-_OUT_OF_TOUCH_SECONDS = 5
-_PATIENCE_SECONDS = 3
+_STALE_POLL_SECONDS = 5
+_LEASE_GRACE_SECONDS = 3
 """After an outage every lease may have lapsed, so the other replicas get this long to renew theirs."""
-_SWEEPING = int.from_bytes(b"dh-sweep")
+_SWEEP_LOCK = int.from_bytes(b"dh-sweep")
 """The key of an advisory lock."""
 
 
-async def _despite_faults(chore: Callable[[], Awaitable[None]]) -> None:
+async def _restart_on_error(job: Callable[[], Awaitable[None]]) -> None:
     """The lease is renewed elsewhere, so a replica without its chores would keep its threads and stall them."""
     while True:
         try:
-            await chore()
+            await job()
         except Exception:
             logger.exception("A chore of this replica failed, and starts again")
         await asyncio.sleep(_POLL_SECONDS)
@@ -48,21 +53,21 @@ class PostgresState(StateInTables):
     def __init__(self, database: Database, limits: Limits, agents: list[str], users: Container[str]) -> None:
         super().__init__()
         self._limits, self._users = limits, users
-        self._link = Link(database, limits, agents, self._hear)
-        logger.info("This is replica %s, on %s.", self._link.replica, database.where)
-        self._readers = Readers(self._link)
-        self._writer = Writer(self._link, limits, self._readers)
+        self._connection = ReplicaConnection(database, limits, agents, self._on_notice)
+        logger.info("This is replica %s, on %s.", self._connection.replica, database.where)
+        self._readers = Readers(self._connection)
+        self._writer = Writer(self._connection, limits, self._readers)
         self._held: dict[str, object] = {}
         """By thread, a token for this one stay."""
         self._personal: dict[str, str] = {}
         """The threads of the runs whose users the scheduler keeps, until it is told that they have ended."""
         self._poll_now = asyncio.Event()
-        self._polled_at, self._patient_until, self._closed = time.monotonic(), 0.0, False
-        chores = (self._keep_polling, self._keep_sweeping, self._writer.keep_writing)
-        self._tasks = [asyncio.create_task(_despite_faults(chore)) for chore in chores]
+        self._polled_at, self._grace_until, self._closed = time.monotonic(), 0.0, False
+        jobs = (self._poll_loop, self._sweep_loop, self._writer.write_loop)
+        self._tasks = [asyncio.create_task(_restart_on_error(job)) for job in jobs]
 
     async def _read(self, work: Callable[[PostgresTables], T]) -> T:
-        return await self._link.do(work)
+        return await self._connection.run(work)
 
     async def _change(self, work: Callable[[PostgresTables], T]) -> T:
         def transaction(tables: PostgresTables) -> tuple[T, PostgresTables]:
@@ -70,16 +75,16 @@ class PostgresState(StateInTables):
             notify(tables, tables.signals)
             return result, tables
 
-        result, tables = await self._link.do(transaction, atomic=True)
+        result, tables = await self._connection.run(transaction, atomic=True)
         for signal in tables.signals:
-            is_for_the_taking = signal.kind == "queued" and tables.worker is None
-            if is_for_the_taking or (signal.kind == "lost" and signal.thread_id in self._held):
+            is_unclaimed = signal.kind == "queued" and tables.worker is None
+            if is_unclaimed or (signal.kind == "lost" and signal.thread_id in self._held):
                 self._signals.put_nowait(signal)
             else:
-                self._hear(signal)
+                self._on_notice(signal)
         return result
 
-    def _hear(self, notice: Notice | None) -> None:
+    def _on_notice(self, notice: Notice | None) -> None:
         """Notices only save time. A poll finds out the same."""
         match notice:
             case ("events", _, str(run_id)):
@@ -97,27 +102,27 @@ class PostgresState(StateInTables):
             case _:
                 self._poll_now.set()
 
-    def _placing(self, tables: PostgresTables) -> Placing:
+    def _placement(self, tables: PostgresTables) -> Placement:
         now = time.monotonic()
-        patient = now < self._patient_until or now > self._polled_at + _OUT_OF_TOUCH_SECONDS
-        return Placing(tables.replica, tables.replicas(lapsed_too=patient), self._users)
+        in_grace_period = now < self._grace_until or now > self._polled_at + _STALE_POLL_SECONDS
+        return Placement(tables.replica, tables.replicas(include_expired=in_grace_period), self._users)
 
-    async def _keep_polling(self) -> None:
-        away = False
+    async def _poll_loop(self) -> None:
+        unavailable = False
         while True:
             self._poll_now.clear()
             try:
                 await self._poll()
-            except Refusal as refusal:
-                if not away:
-                    logger.error("%s", refusal.detail)
-                away = True
+            except ApiError as api_error:
+                if not unavailable:
+                    logger.error("%s", api_error.detail)
+                unavailable = True
             else:
-                if away or time.monotonic() > self._polled_at + _OUT_OF_TOUCH_SECONDS:
+                if unavailable or time.monotonic() > self._polled_at + _STALE_POLL_SECONDS:
                     logger.info("The database answers again.")
-                    self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+                    self._grace_until = time.monotonic() + _LEASE_GRACE_SECONDS
                     self._readers.wake_all()
-                away, self._polled_at = False, time.monotonic()
+                unavailable, self._polled_at = False, time.monotonic()
             await asyncio.sleep(_POLL_SECONDS / 20)  # However many notices ask for one.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
@@ -126,44 +131,44 @@ class PostgresState(StateInTables):
     async def _poll(self) -> None:
         held, personal, followed = dict(self._held), dict(self._personal), self._readers.run_ids
 
-        def look(tables: PostgresTables) -> tuple[set[str], set[str], list[Head]]:
+        def look(tables: PostgresTables) -> tuple[set[str], set[str], list[QueueHead]]:
             if heads := tables.heads():
                 # Those that are held here too, as a claim is what lets go of a thread that must move.
-                placing = self._placing(tables)
-                heads = [head for head in heads if head.worker == placing.me or placing.may_take(head)]
+                placement = self._placement(tables)
+                heads = [head for head in heads if head.worker == placement.me or placement.may_claim(head)]
             return tables.held_among(list(held)), tables.active_among([*personal, *followed]), heads
 
-        still_held, active, heads = await self._link.do(look)
-        for thread_id, stay in held.items():
-            if thread_id not in still_held and self._held.get(thread_id) is stay:
+        still_held, active, heads = await self._connection.run(look)
+        for thread_id, token in held.items():
+            if thread_id not in still_held and self._held.get(thread_id) is token:
                 self._signals.put_nowait(Signal("lost", thread_id))
         for run_id in {*personal, *followed} - active:
-            self._hear(("ended", personal.get(run_id, ""), run_id))
+            self._on_notice(("ended", personal.get(run_id, ""), run_id))
         for head in heads:
-            is_mine = self._link.replica in (head.worker, head.known_to)
+            is_mine = self._connection.replica in (head.worker, head.known_to)
             if head.status == "running" and head.thread_id in self._held:
                 if head.cancel:
                     self._signals.put_nowait(Signal(head.cancel, head.thread_id, head.run_id))
             elif is_mine or head.waited > _HEAD_START_SECONDS:
                 self._signals.put_nowait(Signal("queued", head.thread_id))
 
-    async def _keep_sweeping(self) -> None:
+    async def _sweep_loop(self) -> None:
         while True:
-            with suppress(Refusal):
-                for thread_id in await self._link.do(self._sweep, atomic=True):
+            with suppress(ApiError):
+                for thread_id in await self._connection.run(self._sweep, atomic=True):
                     self._signals.put_nowait(Signal("abandoned", thread_id))
             await asyncio.sleep(min(_SWEEP_SECONDS, self._limits.event_seconds))
 
     def _sweep(self, tables: PostgresTables) -> list[str]:
-        if not tables.rows("SELECT pg_try_advisory_xact_lock(?)", _SWEEPING)[0][0]:
+        if not tables.rows("SELECT pg_try_advisory_xact_lock(?)", _SWEEP_LOCK)[0][0]:
             return []
         batches.expire(tables, self._limits)
         tables.rows("DELETE FROM @replicas WHERE lease_until < clock_timestamp() - interval '1 day'")
         return tables.abandoned_threads(time.time() - _ABANDONED_SECONDS)
 
-    async def add_run(self, run: Run, order: Order) -> None:
-        await super().add_run(run, order)
-        if order.personal:
+    async def add_run(self, run: Run, run_input: RunInput) -> None:
+        await super().add_run(run, run_input)
+        if run_input.personal:
             self._personal[run.run_id] = run.thread_id
 
     async def claim(self, thread_id: str) -> Claim | None:
@@ -172,7 +177,7 @@ class PostgresState(StateInTables):
         def claim(tables: PostgresTables) -> tuple[Claim, int] | None:
             if not tables.has_work(thread_id):  # A lock would be a write.
                 return None
-            found = tables.claim_for(self._placing(tables), thread_id, was_held=was_held)
+            found = tables.claim_for(self._placement(tables), thread_id, was_held=was_held)
             return found and (found, batches.end_of(tables, found.run.run_id))
 
         if (claimed := await self._change(claim)) is None:
@@ -193,14 +198,15 @@ class PostgresState(StateInTables):
                 batches.write(tables, [rest])
             return finished
 
-        return await until_stored(lambda: self._change(finish), lambda: self._closed)
+        return await retry_while_unavailable(lambda: self._change(finish), lambda: self._closed)
 
-    async def let_go(self, thread_id: str) -> None:
+    async def release_thread(self, thread_id: str) -> None:
         self._held.pop(thread_id, None)
         self._writer.forget(thread_id)
-        with suppress(Refusal):  # The end of this replica's lease then frees it.
-            await until_stored(
-                lambda: self._change(lambda tables: tables.let_go(thread_id)), lambda: self._link.stopping
+        with suppress(ApiError):  # The end of this replica's lease then frees it.
+            await retry_while_unavailable(
+                lambda: self._change(lambda tables: tables.release_thread(thread_id)),
+                lambda: self._connection.stopping,
             )
 
     def publish(self, run_id: str, frames: Sequence[Frame]) -> None:
@@ -209,11 +215,11 @@ class PostgresState(StateInTables):
     def follow(self, run: Run, after: int | None) -> AsyncGenerator[list[tuple[int, Frame]], None]:
         return self._readers.follow(run.run_id, after)
 
-    async def values_elsewhere(self, run_id: str) -> bytes | None:
+    async def remote_values(self, run_id: str) -> bytes | None:
         return await self._read(lambda tables: batches.newest_values(tables, run_id))
 
     def stop_claiming(self) -> None:
-        self._link.stopping = True
+        self._connection.stopping = True
 
     def end_readers(self) -> None:
         self._readers.end()
@@ -221,7 +227,7 @@ class PostgresState(StateInTables):
     async def close(self) -> None:
         if self._closed:
             return
-        self._closed = self._link.stopping = True
+        self._closed = self._connection.stopping = True
         for task in self._tasks:
             task.cancel()
-        await self._link.close()
+        await self._connection.close()

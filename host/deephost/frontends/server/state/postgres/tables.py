@@ -8,9 +8,9 @@ from typing import Any
 
 from deephost.frontends.server.errors import encode
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.postgres.placement import NOBODY, Head, Placing, Replica
-from deephost.frontends.server.state.protocol import Elsewhere
-from deephost.frontends.server.state.records import Claim, Order, Run, Signal, Thread, ThreadQuery
+from deephost.frontends.server.state.postgres.placement import NOBODY, Placement, QueueHead, Replica
+from deephost.frontends.server.state.protocol import NotThreadOwner
+from deephost.frontends.server.state.records import Claim, Run, RunInput, Signal, Thread, ThreadQuery
 from deephost.frontends.server.state.tables import Columns, Row, Tables
 from deephost.postgres.connection import Connection
 from deephost.postgres.heartbeat import IS_HELD
@@ -68,33 +68,35 @@ class PostgresTables(Tables):
     def _run_columns(self, run: Run) -> Columns:
         return super()._run_columns(run) | {"cancel": run.cancel}
 
-    def _queue_columns(self, thread: Thread, run: Run, order: Order) -> Columns:
-        return super()._queue_columns(thread, run, order) | {
+    def _queue_columns(self, thread: Thread, run: Run, run_input: RunInput) -> Columns:
+        return super()._queue_columns(thread, run, run_input) | {
             "agent": json.dumps(run.assistant_id),
             "owner": json.dumps(thread.owner),
-            "known_to": self.replica if thread.owner and order.personal else None,
+            "known_to": self.replica if thread.owner and run_input.personal else None,
         }
 
-    def replicas(self, *, lapsed_too: bool) -> dict[str, Replica]:
-        rows = self.rows(f"SELECT replica, agents, stopping FROM @replicas WHERE ? OR {IS_HELD}", lapsed_too)
+    def replicas(self, *, include_expired: bool) -> dict[str, Replica]:
+        rows = self.rows(
+            f"SELECT replica, agents, stopping FROM @replicas WHERE ? OR {IS_HELD}", include_expired
+        )
         return {name: Replica(json.loads(agents), stopping) for name, agents, stopping in rows}
 
-    def heads(self, condition: str = "true", *values: Any) -> list[Head]:
+    def heads(self, condition: str = "true", *values: Any) -> list[QueueHead]:
         rows = self.rows(_HEADS.format(condition), *values)
-        return [Head._make([*row, json.loads(agent), json.loads(owner)]) for *row, agent, owner in rows]
+        return [QueueHead._make([*row, json.loads(agent), json.loads(owner)]) for *row, agent, owner in rows]
 
     def holds(self, thread_id: str) -> bool:
         """If so, no other replica can take it before this transaction ends."""
         return self._locked(thread_id) is not None and self.worker == self.replica
 
-    def claim_for(self, placing: Placing, thread_id: str, *, was_held: bool) -> Claim | None:
+    def claim_for(self, placement: Placement, thread_id: str, *, was_held: bool) -> Claim | None:
         """A worker that has lost its thread must start afresh, as it knows an older conversation."""
         if not self.holds(thread_id) and was_held:
-            raise Elsewhere
+            raise NotThreadOwner
         if not (heads := self.heads("q.thread_id = ?", thread_id)):
             return None
-        if not placing.may_take(heads[0]):
-            raise Elsewhere
+        if not placement.may_claim(heads[0]):
+            raise NotThreadOwner
         if self.worker != self.replica:
             self._update("threads", {"worker": self.replica}, "thread_id", thread_id)
         return self.claim(thread_id)
@@ -110,7 +112,7 @@ class PostgresTables(Tables):
             self.signals.append(Signal("ended", run.thread_id, run.run_id))
         return finished
 
-    def let_go(self, thread_id: str) -> None:
+    def release_thread(self, thread_id: str) -> None:
         sql = "UPDATE @threads SET worker = NULL WHERE thread_id = ? AND worker = ? RETURNING 1"
         if self.rows(sql, thread_id, self.replica) and self.has_work(thread_id):
             self.signals.append(Signal("lost", thread_id))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Final, TypeVar
 
-from deephost.frontends.server.errors import Refusal
+from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.postgres.schema import require_tables
 from deephost.frontends.server.state.postgres.tables import PostgresTables
@@ -24,7 +24,7 @@ Notice = Sequence[str]
 
 _CHANNEL = "deephost_server"
 _RETRY_SECONDS = 0.25
-_IN_LINE_SECONDS = 10
+_MAX_QUEUE_SECONDS = 10
 _RENEW: Final = f"""
 INSERT INTO deephost_replicas VALUES (%s, %s, %s, %s, {LEASE_END}, clock_timestamp())
 ON CONFLICT (replica) DO UPDATE SET (stopping, holder, lease_until, seen_at) =
@@ -38,7 +38,7 @@ def notify(tables: PostgresTables, notices: Sequence[Notice]) -> None:
         tables.rows("SELECT pg_notify(?, payload) FROM unnest(?::text[]) AS payload", _CHANNEL, payloads)
 
 
-class Link:
+class ReplicaConnection:
     def __init__(
         self,
         database: Database,
@@ -54,7 +54,7 @@ class Link:
         self._threads = ThreadPoolExecutor(POOL_SIZE - 2, "deephost-server-state")
         require_tables(database)
         self._is_open = True
-        database.presence.join(Member(_CHANNEL, self._hear, self._renew, lambda: self._is_open))
+        database.presence.join(Member(_CHANNEL, self._receive, self._renew, lambda: self._is_open))
         try:
             with database.connection() as connection:
                 self._renew(connection)
@@ -66,39 +66,41 @@ class Link:
         holder = self._database.presence.holder
         connection.execute(_RENEW, [self.replica, json.dumps(self._agents), self.stopping, holder])
 
-    def _hear(self, payload: str | None) -> None:
+    def _receive(self, payload: str | None) -> None:
         sender, *notice = json.loads(payload) if payload else [""]
         if sender != self.replica:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._on_notice, [str(part) for part in notice] or None)
 
-    async def do(self, work: Callable[[PostgresTables], T], *, atomic: bool = False) -> T:
+    async def run(self, work: Callable[[PostgresTables], T], *, atomic: bool = False) -> T:
         asked_at = time.monotonic()
 
         def connected() -> T:
             try:
-                if time.monotonic() - asked_at > _IN_LINE_SECONDS:
+                if time.monotonic() - asked_at > _MAX_QUEUE_SECONDS:
                     raise StorageError(f"{self._database.where} is too slow.")
                 with self._database.transaction() if atomic else self._database.connection() as connection:
                     return work(PostgresTables(connection, self._limits, self.replica))
             except StorageError as error:
-                raise Refusal(503, "storage_failed", error.message) from None
+                raise ApiError(503, "storage_failed", error.message) from None
 
         return await self._loop.run_in_executor(self._threads, connected)
 
     async def close(self) -> None:
         self._is_open = False
-        with suppress(Refusal):
-            await self.do(lambda tables: tables.rows("DELETE FROM @replicas WHERE replica = ?", self.replica))
+        with suppress(ApiError):
+            await self.run(
+                lambda tables: tables.rows("DELETE FROM @replicas WHERE replica = ?", self.replica)
+            )
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-async def until_stored(attempt: Callable[[], Awaitable[T]], give_up: Callable[[], bool]) -> T:
+async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]], give_up: Callable[[], bool]) -> T:
     """For as long as the database is away."""
     while True:
         try:
             return await attempt()
-        except Refusal as refusal:
-            if refusal.code != "storage_failed" or give_up():
+        except ApiError as api_error:
+            if api_error.code != "storage_failed" or give_up():
                 raise
         await asyncio.sleep(_RETRY_SECONDS)
