@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 
 from deephost_adapter.environments.files.backend import FolderBackend
-from deephost_adapter.environments.guest.files import editing, searching, storing
+from deephost_adapter.environments.guest.files import atomic, edit, search
 from deephost_adapter.environments.guest.files.mounts import Mount, Mounts
 from deephost_adapter.environments.guest.files.text import MAX_LINE
 from tests.environments.support import write
@@ -61,7 +61,7 @@ def test_an_edit_leaves_every_other_byte(files, tmp_path, before, old, new, afte
 
 
 def test_edits_agree_with_str_replace_wherever_the_chunks_end(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(editing, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(edit, "CHUNK_BYTES", 1)
     chance = random.Random(1)
     for _ in range(300):
         text = "ab\n" + "".join(chance.choices("ab\né", k=60))
@@ -178,7 +178,7 @@ def test_a_change_by_another_program_is_not_overwritten(files, tmp_path, monkeyp
 
 
 def test_a_lock_that_is_never_released_is_an_error(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(storing, "LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(atomic, "LOCK_SECONDS", 0.05)
     with open(tmp_path / "f", "w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert "locked" in files.write("/f", "x").error
@@ -201,7 +201,7 @@ def test_binary_files_and_media_are_not_taken_for_text(files, tmp_path):
     write(tmp_path, {"a.bin": b"\1\0\2\0word\nword", "a.pdf": "%PDF"})
     assert base64.b64decode(text_of(files.read("/a.bin"))) == b"\1\0\2\0word\nword"
     assert base64.b64decode(text_of(files.read("/a.pdf"))) == b"%PDF"
-    assert [match["text"] for match in files.grep("word").matches] == [searching.BINARY_MATCH]
+    assert [match["text"] for match in files.grep("word").matches] == [search.BINARY_MATCH]
 
 
 def test_a_stray_nul_does_not_make_text_binary(files, tmp_path):
@@ -346,21 +346,21 @@ def test_a_pattern_may_be_a_regular_expression(files, tmp_path):
     ("pattern", "other", "lines", "note"),
     [
         *[
-            (pattern, "x 12.", [1, 2], searching.AS_BOTH)
+            (pattern, "x 12.", [1, 2], search.AS_BOTH)
             for pattern in (r"\d+", "y|12", "^x", r"2\.", "x.+2", "[0-9]{2}", "[[:digit:]]", "(?:1[2])")
         ],
-        ("a[0]", "a0", [1], searching.AS_TEXT),
-        ("i++", "if", [1], searching.AS_TEXT),
-        ("[tool.ruff]", "other", [1], searching.AS_TEXT),
-        ("int | None", "int x", [1], searching.AS_TEXT),
-        ("colou?r", "color", [1], searching.AS_TEXT),
-        (r"\tx", "\tx", [1], searching.AS_TEXT),
+        ("a[0]", "a0", [1], search.AS_TEXT),
+        ("i++", "if", [1], search.AS_TEXT),
+        ("[tool.ruff]", "other", [1], search.AS_TEXT),
+        ("int | None", "int x", [1], search.AS_TEXT),
+        ("colou?r", "color", [1], search.AS_TEXT),
+        (r"\tx", "\tx", [1], search.AS_TEXT),
         ("foo(bar)", "foobar", [1], None),
     ],
 )
 def test_a_line_that_spells_out_the_pattern_hides_no_other_in_silence(tmp_path, pattern, other, lines, note):
     write(tmp_path, {"f": f"# {pattern}\n{other}\n"})
-    answer = searching.grep(Mounts([Mount("/", str(tmp_path.resolve()))]), pattern, "/", None, None)
+    answer = search.grep(Mounts([Mount("/", str(tmp_path.resolve()))]), pattern, "/", None, None)
     assert [match["line"] for match in answer["matches"]] == lines
     assert answer["notes"] == ([note] if note else [])
 
@@ -380,7 +380,7 @@ def test_a_search_that_left_something_out_does_not_say_that_nothing_matches(file
     assert "/src/lib (a link" in files.glob("*.py", "/src").error
     assert paths(files.glob("lib/*.py", "/src")) == paths(files.grep("word", "/src/lib")) == ["/src/lib/a.py"]
     assert paths(files.grep("absent")) == []
-    monkeypatch.setattr(searching, "GREP_SECONDS", -1)
+    monkeypatch.setattr(search, "GREP_SECONDS", -1)
     assert "the search stopped" in files.grep("word").error
 
 

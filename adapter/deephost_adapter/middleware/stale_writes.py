@@ -16,7 +16,7 @@ from deephost_adapter.environments.files.seen import (
     SeenFiles,
     Versions,
     current_seen,
-    using,
+    track_seen,
     versions_after,
 )
 from deephost_adapter.environments.files.tools import FileTools
@@ -53,7 +53,7 @@ class StaleWrites(AgentMiddleware[Any, Any, Any]):
         reply, _ = since_last_reply(request.state["messages"])
         in_this_reply = self._learned_in(reply.id) if reply else {}
         seen = SeenFiles(self._files, self._known(request.state) | in_this_reply)
-        with using(seen):
+        with track_seen(seen):
             if tool == "execute" and seen.known:
                 result = await self._run_command(request, handler, seen)
             else:

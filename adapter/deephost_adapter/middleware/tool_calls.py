@@ -18,7 +18,7 @@ from deephost_adapter.agent.failures import ModelFailure, TurnFailure
 from deephost_adapter.agent.remote_tasks import remote_outage
 from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, preview
 from deephost_adapter.environments.base import Environment
-from deephost_adapter.environments.files.replaced import Replaced, noting
+from deephost_adapter.environments.files.replaced import Replaced, capture_replaced
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
 from deephost_config.errors import FabricError
 
@@ -95,7 +95,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
         turn.redactor.note_tool_call(request.tool_call["id"] or "", request.tool_call["args"])
         report = _Report(request)
         try:
-            with noting(report.replaced):
+            with capture_replaced(report.replaced):
                 result = await self._run(request, handler)
         except (asyncio.CancelledError, GraphBubbleUp):
             report.end("cancelled", "")

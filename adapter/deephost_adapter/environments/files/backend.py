@@ -14,9 +14,9 @@ from deephost_adapter.environments.files.sandboxed import PROGRAM, printed_answe
 from deephost_adapter.environments.files.tools import MAX_BINARY_BYTES, FileTools, Message
 from deephost_adapter.environments.files.transfers import download_each, upload_each
 from deephost_adapter.environments.guest import python_arguments
-from deephost_adapter.environments.guest.files import storing
+from deephost_adapter.environments.guest.files import atomic
 from deephost_adapter.environments.guest.files.mounts import Mount, Mounts, tidy
-from deephost_adapter.environments.guest.files.searching import may_be_expression
+from deephost_adapter.environments.guest.files.search import may_be_expression
 from deephost_adapter.environments.guest.files.text import open_regular
 from deephost_adapter.environments.guest.files.tools import answer, failure, pack, unpack
 
@@ -42,7 +42,7 @@ class FolderBackend(FileTools):
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return upload_each(
-            files, lambda path, data: storing.write(self._folders.locate(path, write=True), data)
+            files, lambda path, data: atomic.write(self._folders.locate(path, write=True), data)
         )
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:

@@ -21,7 +21,7 @@ def current_replaced() -> Replaced:
 
 
 @contextmanager
-def noting(replaced: Replaced) -> Iterator[None]:
+def capture_replaced(replaced: Replaced) -> Iterator[None]:
     token = _REPLACED.set(replaced)
     try:
         yield

@@ -36,7 +36,7 @@ def current_seen(backend: BackendProtocol) -> SeenFiles | None:
 
 
 @contextmanager
-def using(seen: SeenFiles) -> Iterator[None]:
+def track_seen(seen: SeenFiles) -> Iterator[None]:
     token = _CURRENT.set(seen)
     try:
         yield

@@ -20,7 +20,7 @@ from deephost_adapter.environments.commands.machine import SandboxLost
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.handle import Handle
-from deephost_adapter.environments.remote.owned import OwnedSandbox
+from deephost_adapter.environments.remote.sandbox import OwnedSandbox
 from deephost_adapter.environments.threads import in_thread
 from deephost_adapter.environments.workspace import READING_TOOLS, WRITING_TOOLS
 

@@ -15,11 +15,11 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-from deephost_adapter.environments.guest.files.editing import edit
+from deephost_adapter.environments.guest.files.edit import edit
 from deephost_adapter.environments.guest.files.folders import delete, entries
 from deephost_adapter.environments.guest.files.mounts import Mount, Mounts
-from deephost_adapter.environments.guest.files.reading import TooLarge, read
-from deephost_adapter.environments.guest.files.searching import GREP_SECONDS, glob, grep
+from deephost_adapter.environments.guest.files.read import TooLarge, read
+from deephost_adapter.environments.guest.files.search import GREP_SECONDS, glob, grep
 from deephost_adapter.environments.guest.files.text import open_regular
 from deephost_adapter.environments.guest.files.versions import (
     NO_FILE,
@@ -28,8 +28,8 @@ from deephost_adapter.environments.guest.files.versions import (
     current_versions,
     version_at,
 )
-from deephost_adapter.environments.guest.files.walking import OutOfTime
-from deephost_adapter.environments.guest.files.writing import write
+from deephost_adapter.environments.guest.files.walk import OutOfTime
+from deephost_adapter.environments.guest.files.write import write
 
 ANSWER = "file-tool-answer:"
 CHANGED_BY_OTHERS = "Someone else has changed this file since it was read. The rest of their change was kept."

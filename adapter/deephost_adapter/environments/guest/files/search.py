@@ -9,7 +9,7 @@ from typing import Any
 
 from deephost_adapter.environments.guest.files.mounts import Mounts
 from deephost_adapter.environments.guest.files.patterns import with_plain_classes
-from deephost_adapter.environments.guest.files.reading import LONG_LINES, MAX_PAGE
+from deephost_adapter.environments.guest.files.read import LONG_LINES, MAX_PAGE
 from deephost_adapter.environments.guest.files.text import (
     Text,
     break_before,
@@ -18,7 +18,7 @@ from deephost_adapter.environments.guest.files.text import (
     open_regular,
     shown,
 )
-from deephost_adapter.environments.guest.files.walking import OutOfTime, Walk
+from deephost_adapter.environments.guest.files.walk import OutOfTime, Walk
 
 GLOB_SECONDS = 5
 GREP_SECONDS = 15

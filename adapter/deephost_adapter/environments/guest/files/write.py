@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from itertools import islice
 
-from deephost_adapter.environments.guest.files.foreign import is_foreign, respell
-from deephost_adapter.environments.guest.files.storing import create, locked, replace
+from deephost_adapter.environments.guest.files.atomic import create, locked, replace
+from deephost_adapter.environments.guest.files.non_utf8 import is_foreign, respell
 from deephost_adapter.environments.guest.files.text import Text
 from deephost_adapter.environments.guest.files.versions import Expected
 

@@ -6,8 +6,8 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from deephost_adapter.environments.guest.files.foreign import check_edit, is_foreign
-from deephost_adapter.environments.guest.files.storing import locked, replace
+from deephost_adapter.environments.guest.files.atomic import locked, replace
+from deephost_adapter.environments.guest.files.non_utf8 import check_edit, is_foreign
 from deephost_adapter.environments.guest.files.text import Text, shown
 from deephost_adapter.environments.guest.files.versions import Expected
 
