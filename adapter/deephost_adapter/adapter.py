@@ -5,7 +5,7 @@ from deephost_adapter.compat.lazy_types import load_types_lazily
 
 load_types_lazily()
 
-from deephost_adapter.agent.inspection import inspect
+from deephost_adapter.agent.doctor import inspect
 from deephost_adapter.agent.startup import open_agent
 from deephost_adapter.agent.warmup import warm_up
 

@@ -5,15 +5,15 @@ import inspect
 import pytest
 from langchain_openai import ChatOpenAI
 
-from deephost_adapter.compat.openai_replies import ReadsReplies
-from deephost_adapter.compat.openai_requests import WritesRequests
+from deephost_adapter.compat.openai_replies import ReplyParserMixin
+from deephost_adapter.compat.openai_requests import RequestBuilderMixin
 
 HOOKS = {
-    "_create_chat_result": ReadsReplies,
-    "_convert_chunk_to_generation_chunk": ReadsReplies,
-    "_astream": ReadsReplies,
-    "_get_ls_params": WritesRequests,
-    "_get_request_payload": WritesRequests,
+    "_create_chat_result": ReplyParserMixin,
+    "_convert_chunk_to_generation_chunk": ReplyParserMixin,
+    "_astream": ReplyParserMixin,
+    "_get_ls_params": RequestBuilderMixin,
+    "_get_request_payload": RequestBuilderMixin,
 }
 
 

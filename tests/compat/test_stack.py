@@ -18,7 +18,7 @@ from deephost import FabricConfig, FabricError
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.graph import GraphBuilder
 from deephost_adapter.agent.startup import open_models
-from deephost_adapter.agent.toolbox import open_toolbox
+from deephost_adapter.agent.tool_registry import open_tool_registry
 from deephost_adapter.compat import profiles, stack, state
 from deephost_adapter.environments import open_environment
 from tests.environments.support import MODEL, spec_for
@@ -59,9 +59,11 @@ async def compile_agent(tmp_path):
             }
             plan = RunPlan.of(FabricConfig.from_mapping(config), tmp_path)
             models = await open_models(plan, opened)
-            toolbox = await open_toolbox(plan, models.values(), opened)
+            registry = await open_tool_registry(plan, models.values(), opened)
             environment = await opened.enter_async_context(open_environment(spec))
-            return GraphBuilder(plan, models, toolbox, environment, spec.workspace).build(InMemorySaver(), [])
+            return GraphBuilder(plan, models, registry, environment, spec.workspace).build(
+                InMemorySaver(), []
+            )
 
         yield compile_agent
 
@@ -107,12 +109,20 @@ async def test_the_compiled_order(compile_agent, stacks, monkeypatch, subagent):
     with_profile(monkeypatch, extra_middleware=[Stranger()])
     graph = await compile_agent()
     graph = general_purpose(graph) if subagent else graph
-    calls = ["FilesystemMiddleware", "ToolPolicy", "Approvals", "ToolCalls", "Stranger", "LastCheck"]
+    calls = ["FilesystemMiddleware", "ToolPolicy", "Approvals", "ToolCallRunner", "Stranger", "FinalGuard"]
     assert in_order(calls, stack.tool_wrappers(graph))
     assert stack.tool_wrappers(graph) == [each for each in stacks[-1] if each in stack.tool_wrappers(graph)]
-    asks = ["ToolPolicy", "LoopDetector", "ModelCalls", "Stranger", "KnownSkills", "LastCheck", "Rendering"]
+    asks = [
+        "ToolPolicy",
+        "LoopDetector",
+        "ModelCallRunner",
+        "Stranger",
+        "PreloadedSkills",
+        "FinalGuard",
+        "RequestRenderer",
+    ]
     assert in_order(asks, stacks[-1])
-    assert type(stacks[-1][-1]).__name__ == "Rendering"
+    assert type(stacks[-1][-1]).__name__ == "RequestRenderer"
     # Each of the others has been replaced, and none stands beside its replacement.
     theirs = [each.name for each in stacks[-1] if type(each).__module__.startswith("deepagents.")]
     assert theirs == ["FilesystemMiddleware", *([] if subagent else [stack.SUBAGENTS])]
@@ -187,7 +197,7 @@ async def test_an_order_that_cannot_be_read_fails_the_start(compile_agent, monke
 def test_a_missing_name_is_named(monkeypatch, name):
     module, _, attribute = name.rpartition(".")
     with pytest.raises(FabricError, match=f"{name} is gone"):
-        lookup = profiles.non_public
+        lookup = profiles.private_attribute
 
         def without(*wanted):
             # Only for deephost's look-up, as a library that drops a name no longer uses it.
@@ -195,7 +205,7 @@ def test_a_missing_name_is_named(monkeypatch, name):
                 patch.delattr(import_module(module), attribute)
                 return lookup(*wanted)
 
-        monkeypatch.setattr(profiles, "non_public", without)
+        monkeypatch.setattr(profiles, "private_attribute", without)
         profiles.harness_profile(calling("ls"))
         profiles.has_profile("openai:none")
 

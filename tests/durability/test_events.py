@@ -5,7 +5,7 @@ import pytest
 from deephost import FabricError, TextEvent
 from deephost.runtime.streams.events import TurnEvents
 from deephost_adapter.agent.cancellation import cancellable
-from deephost_adapter.agent.turn import RunningTurn, Scope, acting
+from deephost_adapter.agent.turn import RunningTurn, Scope, use_scope
 from tests.support.model_server import Reply, call, hang
 
 
@@ -95,10 +95,10 @@ async def test_a_call_that_swallows_cancels_ends_all_the_same():
     halt = asyncio.get_running_loop().create_future()
     halt.get_loop().call_soon(halt.set_result, "cancelled")
     with (
-        acting(Scope(RunningTurn(None, halt, None, None, None), None)),
+        use_scope(Scope(RunningTurn(None, halt, None, None, None), None)),
         pytest.raises(asyncio.CancelledError),
     ):
-        await cancellable(stubborn(), patience=0.01)
+        await cancellable(stubborn(), retry_seconds=0.01)
     assert len(swallowed) == 3
 
 

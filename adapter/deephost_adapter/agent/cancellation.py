@@ -16,7 +16,7 @@ T = TypeVar("T")
 _GIVE_UP_SECONDS = 3
 
 
-async def cancellable(call: Awaitable[T], *, patience: float) -> T:
+async def cancellable(call: Awaitable[T], *, retry_seconds: float) -> T:
     """Await `call`. After a cancel or a halt, cancel it anew each `patience` seconds until it has ended."""
     task = asyncio.ensure_future(call)
     either: list[asyncio.Future[Any]] = [task, current_scope().turn.halt]
@@ -27,7 +27,7 @@ async def cancellable(call: Awaitable[T], *, patience: float) -> T:
     loop = asyncio.get_running_loop()
     give_up_at = loop.time() + _GIVE_UP_SECONDS
     while loop.time() < give_up_at and task.cancel():
-        again_at = loop.time() + patience
+        again_at = loop.time() + retry_seconds
         # The graph's own cancel follows a halt, and must not cut short the call's cleaning up.
         while not task.done() and (left := again_at - loop.time()) > 0:
             with suppress(asyncio.CancelledError):

@@ -24,7 +24,7 @@ from deephost.store.workdir.checkpoints import (
 )
 from deephost.system.files import sync_paths
 from deephost.types.stored import Cursor
-from deephost_adapter.agent.pruning import SHED
+from deephost_adapter.agent.pruning import PRUNED_KEY
 
 _COMPRESSED = "+zlib"
 
@@ -67,7 +67,7 @@ class Checkpointer(AsyncSqliteSaver):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        if any(channel == SHED for channel, _ in writes):
+        if any(channel == PRUNED_KEY for channel, _ in writes):
             # The checkpoint that follows holds all of it. Left without that by a crash, the write of the
             # messages would be replayed and the write of their count would not.
             return

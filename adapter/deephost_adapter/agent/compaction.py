@@ -5,7 +5,7 @@ from typing import Any
 from deepagents.backends.protocol import BackendProtocol
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
-from deephost_adapter.middleware.summaries import Summarization
+from deephost_adapter.middleware.summarization import Summarization
 from deephost_adapter.models.build import Model
 
 

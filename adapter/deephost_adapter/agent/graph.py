@@ -17,26 +17,26 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from deephost.resolve.knowledge.skills import find_skills
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.guards import Guards
-from deephost_adapter.agent.pruning import Shed
-from deephost_adapter.agent.subagents import deferred
-from deephost_adapter.agent.toolbox import Toolbox
+from deephost_adapter.agent.pruning import PrunedHistory
+from deephost_adapter.agent.subagents import lazy_subagent
+from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.compat.stack import Graph, Middleware
 from deephost_adapter.compat.state import messages_reducer
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.middleware.call_order import CallOrder, CallTracker
-from deephost_adapter.middleware.knowledge import KnownSkills
 from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.mcp import CurrentServerTools, ServerInstructions
-from deephost_adapter.middleware.memory import FreshMemory
-from deephost_adapter.middleware.model_calls import ModelCalls
-from deephost_adapter.middleware.redacted import KeepHiddenText
-from deephost_adapter.middleware.rendering import Rendering
+from deephost_adapter.middleware.memory import ReloadingMemory
+from deephost_adapter.middleware.model_calls import ModelCallRunner
+from deephost_adapter.middleware.optimizations import CachedToolSchemas, NoHistoryRewrite, drop_shared_state
+from deephost_adapter.middleware.redaction_guard import RedactionGuard
 from deephost_adapter.middleware.replies import response_strategy
-from deephost_adapter.middleware.shortcuts import CachedToolSchemas, NoHistoryRewrite, drop_shared_state
-from deephost_adapter.middleware.stale_writes import StaleWrites
+from deephost_adapter.middleware.request_renderer import RequestRenderer
+from deephost_adapter.middleware.skills import PreloadedSkills
+from deephost_adapter.middleware.stale_writes import FileVersionTracker
 from deephost_adapter.middleware.steering import Steering
-from deephost_adapter.middleware.summaries import Summarization
-from deephost_adapter.middleware.tool_calls import ToolCalls
+from deephost_adapter.middleware.summarization import Summarization
+from deephost_adapter.middleware.tool_calls import ToolCallRunner
 from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import Observer
 from deephost_config.harness import MAIN_AGENT, SubagentConfig
@@ -48,7 +48,7 @@ class State(DeepAgentState):
     messages: Required[
         Annotated[list[AnyMessage], DeltaChannel(messages_reducer(), snapshot_frequency=10**9)]
     ]
-    _shed: Annotated[NotRequired[Shed], PrivateStateAttr]
+    _shed: Annotated[NotRequired[PrunedHistory], PrivateStateAttr]
 
 
 class GraphBuilder:
@@ -56,12 +56,12 @@ class GraphBuilder:
         self,
         plan: RunPlan,
         models: dict[str, Model],
-        toolbox: Toolbox,
+        registry: ToolRegistry,
         environment: Environment,
         workspace: Path,
     ) -> None:
         self._plan, self._config, self._settings = plan, plan.config, plan.config.harness.read_settings()
-        self._models, self._toolbox, self._environment = models, toolbox, environment
+        self._models, self._registry, self._environment = models, registry, environment
         self._workspace = workspace
         self._main_model = models[plan.config.main_role]
 
@@ -80,16 +80,16 @@ class GraphBuilder:
         arguments["middleware"][:0] = [Steering(), *([TodoListMiddleware()] if self._settings.todos else ())]
         if self._settings.memory:
             can_read = partial(guards[MAIN_AGENT].can_read, self._environment.backend)
-            arguments["middleware"].append(FreshMemory(self._plan, self._environment, can_read))
+            arguments["middleware"].append(ReloadingMemory(self._plan, self._environment, can_read))
         arguments["subagents"] = [
             self._remote(spec) if spec.graph_id else self._agent(spec, guards[spec.name])
             for spec in subagents
         ]
         for observer in observers:
             arguments = observer.instrument(arguments)
-        shared: dict[str, Any] = {"tools": self._toolbox.tools, "state_schema": State}
+        shared: dict[str, Any] = {"tools": self._registry.tools, "state_schema": State}
         arguments["subagents"] = [
-            spec if "graph_id" in spec else deferred(spec, shared, guards[spec["name"]])
+            spec if "graph_id" in spec else lazy_subagent(spec, shared, guards[spec["name"]])
             for spec in arguments["subagents"]
         ]
         drop_shared_state(arguments["middleware"])
@@ -98,7 +98,7 @@ class GraphBuilder:
         return graph
 
     def _guards(self, spec: SubagentConfig) -> Guards:
-        return Guards(self._config.tools, self._settings, spec, self._toolbox.names_of, self._workspace)
+        return Guards(self._config.tools, self._settings, spec, self._registry.names_of, self._workspace)
 
     def _subagents(self) -> list[SubagentConfig]:
         """The general-purpose one is declared here, as the built-in one would not get our middleware."""
@@ -137,19 +137,19 @@ class GraphBuilder:
         tracker = CallTracker()
         middleware: list[Middleware] = [
             CachedToolSchemas(),
-            Rendering(model),
+            RequestRenderer(model),
             Summarization(model, environment.backend),
             NoHistoryRewrite(),
-            *([CurrentServerTools(self._toolbox)] if self._toolbox.servers else ()),
+            *([CurrentServerTools(self._registry)] if self._registry.servers else ()),
             tracker,
             *guards.around(
-                *([ServerInstructions(self._toolbox)] if self._toolbox.servers else ()),
+                *([ServerInstructions(self._registry)] if self._registry.servers else ()),
                 CallOrder(tracker),
-                ToolCalls(environment),
-                StaleWrites(environment, guards.needs_approval),
-                *self._toolbox.extensions.stack(environment),
+                ToolCallRunner(environment),
+                FileVersionTracker(environment, guards.needs_approval),
+                *self._registry.extensions.stack(environment),
                 *environment.middleware,
-                KeepHiddenText(environment.backend),
+                RedactionGuard(environment.backend),
             ),
         ]
         if self._config.runtime.loop_detection.enabled:
@@ -158,5 +158,5 @@ class GraphBuilder:
         middleware += model.fitted_middleware(may_execute and self._config.sandbox_provider.has_shell)
         paths = self._config.skills.paths if spec.skills is None else spec.skills
         if skills := find_skills(self._plan.base_dir, paths):
-            middleware.append(KnownSkills(skills, environment))
-        return [*middleware, ModelCalls(model, spec.response_format)]
+            middleware.append(PreloadedSkills(skills, environment))
+        return [*middleware, ModelCallRunner(model, spec.response_format)]

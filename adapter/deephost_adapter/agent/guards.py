@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall
 from deephost_adapter.compat.stack import Graph, Middleware, check_guards
 from deephost_adapter.environments.permissions import PathRules
 from deephost_adapter.middleware.approvals import Approvals
-from deephost_adapter.middleware.policy import LastCheck, ToolPolicy
+from deephost_adapter.middleware.policy import FinalGuard, ToolPolicy
 from deephost_config.agent import ToolsConfig
 from deephost_config.harness import DeepAgentsSettings, SubagentConfig
 
@@ -33,7 +33,7 @@ class Guards:
         # A barred call is refused before anyone is asked to approve it.
         self._first: list[Middleware] = [policy, approvals] if policies else [approvals]
         in_force = policies or permissions or any(interrupt_on.values())
-        self._last = LastCheck(policy, approvals) if in_force else None
+        self._last = FinalGuard(policy, approvals) if in_force else None
 
     def around(self, *middleware: Middleware) -> list[Middleware]:
         """Whatever is added to this list, at any place, still comes before the last check."""

@@ -23,26 +23,26 @@ class History:
 
     def __init__(self, sink: Sink, call_ids: Iterable[str]) -> None:
         self._sink = sink
-        self._shed: int | None = None
+        self._pruned: int | None = None
         self.messages: list[AnyMessage] = []
         self.call_ids = set(call_ids)
 
     def __len__(self) -> int:
         """Of the whole conversation."""
-        return (self._shed or 0) + len(self.messages)
+        return (self._pruned or 0) + len(self.messages)
 
-    def update(self, messages: Sequence[AnyMessage], shed: int) -> None:
+    def update(self, messages: Sequence[AnyMessage], pruned: int) -> None:
         """`shed` earlier messages have left the state, and only the caller has them."""
-        known, messages = self.messages[shed - (self._shed or 0) :], list(messages)
+        known, messages = self.messages[pruned - (self._pruned or 0) :], list(messages)
         keep = shared_length(known, messages)
-        if self._shed is None or keep < max(len(known), len(messages)):
-            changed = list(map(as_mapping, messages[keep:]))
+        if self._pruned is None or keep < max(len(known), len(messages)):
+            changed = list(map(message_to_mapping, messages[keep:]))
             self.call_ids.update(call["id"] for new in changed for call in new.get("tool_calls", ()))
-            self._sink.history(shed + keep, changed)
-        self.messages, self._shed = messages, shed
+            self._sink.history(pruned + keep, changed)
+        self.messages, self._pruned = messages, pruned
 
 
-def as_mapping(message: BaseMessage) -> Message:
+def message_to_mapping(message: BaseMessage) -> Message:
     mapping: Message = {"role": message.type, "content": message.content, "id": message.id}
     if isinstance(message, AIMessage):
         if message.response_metadata.get("model_provider") == "openai":

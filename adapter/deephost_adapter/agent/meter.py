@@ -79,8 +79,8 @@ class Meter(AsyncCallbackHandler):
         tools = kwargs["invocation_params"].get("tools") or []
         if self._limits.max_cost_usd or self._limits.max_total_tokens:
             self._requests[run_id] = messages[0], tools
-        if scope.replying:
-            scope.notes.note_request(messages[0], tools)
+        if scope.is_generating_reply:
+            scope.notes.record_request(messages[0], tools)
         if (reason := self._tried.pop(scope.message_id, None)) is not None:
             scope.emit(RetryEvent, message_id=scope.message_id, reason=reason)
         if scope.agent == MAIN_AGENT:
@@ -111,7 +111,7 @@ class Meter(AsyncCallbackHandler):
     def _emit_text(self, run_id: UUID, reasoning: str, text: str, *, is_last: bool = False) -> None:
         """Send a reply's next piece. What may be the start of a secret waits for the piece after it."""
         turn, scope = self._turn, self._open[run_id][0]
-        if not scope.replying:
+        if not scope.is_generating_reply:
             return
         if run_id not in self._redacting:
             redactor = turn.redactor.conversation
@@ -181,7 +181,7 @@ class Meter(AsyncCallbackHandler):
             self._send_text(scope, text_stream.cut_off())
         self._requests.pop(run_id, None)
         output = preview(self._turn.redactor.text(output))
-        if scope.replying:
+        if scope.is_generating_reply:
             self._tried[scope.message_id] = output if status == "failed" else "The reply could not be used."
         self._turn.calls.append(
             Call(

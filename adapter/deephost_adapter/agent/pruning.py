@@ -9,18 +9,18 @@ from typing import Any, NotRequired, TypedDict
 from deepagents.backends.protocol import BackendProtocol
 from langgraph.types import Overwrite
 
-from deephost_adapter.agent.turn import HID_A_SECRET
+from deephost_adapter.agent.turn import REDACTED_FLAG
 from deephost_adapter.compat.state import archive_of, new_archive_beside, summarized_count, summary_without
 from deephost_adapter.environments.files.seen import Versions, versions_after
 
-SHED = "_shed"
+PRUNED_KEY = "_shed"
 """The state's key for a `Shed`."""
 _FULL_ARCHIVE_BYTES = 128 * 1024
 # Every later checkpoint holds these again.
 _MAX_FILE_VERSIONS = 200
 
 
-class Shed(TypedDict):
+class PrunedHistory(TypedDict):
     """What must still be known of the messages that came before those in the state."""
 
     count: int
@@ -28,18 +28,18 @@ class Shed(TypedDict):
     file_versions: NotRequired[Versions]
 
 
-def shed_in(state: Mapping[str, Any]) -> Shed:
-    return state.get(SHED) or Shed(count=0, hid_a_secret=False)
+def pruned_history(state: Mapping[str, Any]) -> PrunedHistory:
+    return state.get(PRUNED_KEY) or PrunedHistory(count=0, hid_a_secret=False)
 
 
-async def shedding(state: Mapping[str, Any], files: BackendProtocol) -> dict[str, Any]:
+async def prune_update(state: Mapping[str, Any], files: BackendProtocol) -> dict[str, Any]:
     """The update of a state that holds summarized messages."""
-    count, messages, before = summarized_count(state), state["messages"], shed_in(state)
-    hid = any(HID_A_SECRET in message.response_metadata for message in messages[:count])
+    count, messages, before = summarized_count(state), state["messages"], pruned_history(state)
+    hid = any(REDACTED_FLAG in message.response_metadata for message in messages[:count])
     versions = versions_after(before.get("file_versions", {}), messages[:count])
     return {
         "messages": Overwrite(messages[count:]),
-        SHED: Shed(
+        PRUNED_KEY: PrunedHistory(
             count=before["count"] + count,
             hid_a_secret=before["hid_a_secret"] or hid,
             file_versions=dict(list(versions.items())[-_MAX_FILE_VERSIONS:]),

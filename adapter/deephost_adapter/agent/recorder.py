@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.recording import Discarded, Prompt, Recording, Thread, pack
-from deephost_adapter.agent.history import as_mapping
+from deephost_adapter.agent.history import message_to_mapping
 from deephost_adapter.models.replies.chat_completion import without_tokens
 from deephost_config.limits import MAX_DEPTH, depth_of
 
@@ -19,7 +19,7 @@ _NO_SECRETS = Redactor()
 
 
 @dataclass
-class ThreadNotes:
+class ThreadRecorder:
     agent: str
     position: int = 0
     """How many messages the running model call answers."""
@@ -27,14 +27,14 @@ class ThreadNotes:
     prompts: dict[int, tuple[str, list[Any]]] = field(default_factory=dict)
     discarded: list[Discarded] = field(default_factory=list)
 
-    def note_request(self, messages: Sequence[BaseMessage], tools: list[Any]) -> None:
+    def record_request(self, messages: Sequence[BaseMessage], tools: list[Any]) -> None:
         system = str(messages[0].text) if messages and isinstance(messages[0], SystemMessage) else ""
         self.prompts.pop(self.position, None)  # Of several tries, the last is the one that was answered.
         if (system, tools) != next(reversed(self.prompts.values()), None):
             self.prompts[self.position] = system, tools
 
-    def note_discarded(self, reply: AIMessage, reason: str, redactor: Redactor) -> None:
-        whole = {**as_mapping(reply), "content": str(reply.text)}
+    def record_discarded(self, reply: AIMessage, reason: str, redactor: Redactor) -> None:
+        whole = {**message_to_mapping(reply), "content": str(reply.text)}
         whole["tool_calls"] = [
             {**call, "args": call["args"] if depth_of(call["args"]) <= MAX_DEPTH else ""}
             for call in (*reply.tool_calls, *reply.invalid_tool_calls)
@@ -52,7 +52,7 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def recording_of(notes: dict[str, ThreadNotes], redactor: Redactor) -> Recording:
+def build_recording(notes: dict[str, ThreadRecorder], redactor: Redactor) -> Recording:
     texts: dict[str, str] = {}
 
     def prompt(position: int, system: str, tools: list[Any]) -> Prompt:
@@ -71,7 +71,7 @@ def recording_of(notes: dict[str, ThreadNotes], redactor: Redactor) -> Recording
             agent=thread.agent,
             prompts=[prompt(position, *given) for position, given in thread.prompts.items()],
             discarded=thread.discarded,
-            messages=list(map(as_mapping, thread.messages)),
+            messages=list(map(message_to_mapping, thread.messages)),
         )
         for call_id, thread in notes.items()
     }

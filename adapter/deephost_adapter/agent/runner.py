@@ -22,19 +22,19 @@ from deephost.types.results import CommandResult, ErrorInfo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.compaction import compaction
-from deephost_adapter.agent.explanations import explain
+from deephost_adapter.agent.error_codes import to_error_info
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.meter import Meter
-from deephost_adapter.agent.recorder import recording_of
+from deephost_adapter.agent.recorder import build_recording
 from deephost_adapter.agent.thread import Thread
-from deephost_adapter.agent.turn import RunningTurn, Scope, acting, current_scope
+from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import ObservedTurn, Observer
 
 
-class DeepAgent:
+class TurnRunner:
     def __init__(
         self,
         start: Start,
@@ -86,7 +86,7 @@ class DeepAgent:
         async with AsyncExitStack() as stack:
             for observer in self._observers:
                 await stack.enter_async_context(observer.turn(observed))
-            with acting(Scope(turn, self._config.models[self._config.main_role])):
+            with use_scope(Scope(turn, self._config.models[self._config.main_role])):
                 done = await self._until_halted(asyncio.create_task(self._drive(turn, meter, observed)), turn)
             request.takes_steering = False
             meter.close_open_calls()
@@ -95,7 +95,7 @@ class DeepAgent:
             done.response = self._response(done, turn, earlier)
             observed.status, observed.response, observed.error = done.status, done.response, done.error
         done.usage, done.steps, done.finish_reason = meter.usage, turn.steps, turn.finish_reason
-        done.todos, done.recording = self._thread.todos, recording_of(turn.threads, self._redactor)
+        done.todos, done.recording = self._thread.todos, build_recording(turn.threads, self._redactor)
         done.calls = sorted(turn.calls, key=lambda call: call.started_at)
         done.warnings = self._redactor([*turn.warnings, *done.warnings, *observed.warnings])
         done.artifacts += observed.artifacts
@@ -108,7 +108,7 @@ class DeepAgent:
             if response.exit_code is None:
                 raise TurnFailure("sandbox_lost", f"The command gave no exit status: {response.output}")
         except Exception as error:
-            return Failed(error=self._explain(error))
+            return Failed(error=self._error_info(error))
         output = self._redactor.refresh(response.output).text(response.output)
         return Executed(
             result=CommandResult(exit_code=response.exit_code, output=output, truncated=response.truncated)
@@ -131,10 +131,10 @@ class DeepAgent:
         request = turn.request
         config: RunnableConfig = {**self._thread.config, "callbacks": [meter, *observed.callbacks]}
         # Only then is it sure that the caller has stored every message, and that no step is pending.
-        may_shed = request.decisions is None and self._thread.is_closed
+        may_prune = request.decisions is None and self._thread.is_closed
         if request.decisions is None and not self._thread.is_closed:
             await self._thread.load()
-            await self._thread.close_off(unapproved=request.drops_approvals)
+            await self._thread.close_open_calls(unapproved=request.drops_approvals)
         if request.compact:
             return await self._compact(turn, config)
         graph_input: Any
@@ -146,8 +146,8 @@ class DeepAgent:
             graph_input = {"messages": turn.as_messages([*request.unread, request.message])}
         self._thread.is_closed = False
         await self._environment.begin_turn()
-        if may_shed:
-            await self._thread.shed_summarized(self._environment.backend)
+        if may_prune:
+            await self._thread.prune_summarized(self._environment.backend)
         structured = await self._follow(turn, graph_input, config)
         while request.steering and not turn.approvals:  # It came during the last model call.
             said, request.steering = request.steering, []
@@ -190,7 +190,7 @@ class DeepAgent:
                 )
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
-                self._thread.take_state(part)
+                self._thread.apply_state(part)
                 structured = part.get("structured_response")
                 if self._thread.todos != todos_before:
                     current_scope().emit(TodosEvent, todos=self._thread.todos)
@@ -207,25 +207,25 @@ class DeepAgent:
             return halted(turn.halt.result(), self._config.runtime.timeout_seconds)
         error = asyncio.CancelledError() if driving.cancelled() else driving.exception()
         assert error is not None
-        return Done(status="failed", error=self._explain(error))
+        return Done(status="failed", error=self._error_info(error))
 
     async def _store(self, done: Done, turn: RunningTurn) -> None:
         try:
             if done.status in ("failed", "cancelled"):
                 await self._thread.roll_back()
                 overflowed = bool(done.error and done.error.metadata.get("input_too_large"))
-                await self._thread.close_off(
+                await self._thread.close_open_calls(
                     turn.interrupted_reply, overflowed, turn.as_messages(turn.request.steering)
                 )
             done.cursor = await self._thread.sync()
         except StorageError as error:
-            _fail(done, self._explain(error))
+            _fail(done, self._error_info(error))
 
     async def _collect_changes(self, done: Done, observed: ObservedTurn) -> None:
         try:
             changes = await self._environment.end_turn(observed.folder)
         except Exception as error:
-            _fail(done, self._explain(error))
+            _fail(done, self._error_info(error))
             return
         done.artifacts += changes.artifacts
         done.warnings += changes.warnings
@@ -248,8 +248,8 @@ class DeepAgent:
             turn.warn("The model ended the turn without any text.")
         return texts[-1] if texts else ""
 
-    def _explain(self, error: BaseException) -> ErrorInfo:
-        return ErrorInfo.from_mapping(self._redactor(explain(error, self._start.folder).to_mapping()))
+    def _error_info(self, error: BaseException) -> ErrorInfo:
+        return ErrorInfo.from_mapping(self._redactor(to_error_info(error, self._start.folder).to_mapping()))
 
 
 def _fail(done: Done, error: ErrorInfo) -> None:

@@ -16,8 +16,8 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import RunPlan, raise_failures
 from deephost_adapter.agent.checkpoints import open_checkpointer
 from deephost_adapter.agent.graph import GraphBuilder
-from deephost_adapter.agent.runner import DeepAgent
-from deephost_adapter.agent.toolbox import open_toolbox
+from deephost_adapter.agent.runner import TurnRunner
+from deephost_adapter.agent.tool_registry import open_tool_registry
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.models.build import Model, open_model
@@ -45,19 +45,19 @@ async def open_models(plan: RunPlan, stack: AsyncExitStack) -> dict[str, Model]:
 
 
 @asynccontextmanager
-async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[DeepAgent]:
+async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[TurnRunner]:
     plan = start.plan
     async with AsyncExitStack() as stack:
         checkpointer = await stack.enter_async_context(open_checkpointer(start))
         models = await open_models(plan, stack)
         for model in models.values():
             await ask_endpoint_for_window(model)
-        toolbox = await open_toolbox(plan, models.values(), stack, start.functions)
-        all_started = len(toolbox.servers) == len(plan.config.mcp.servers)
+        registry = await open_tool_registry(plan, models.values(), stack, start.functions)
+        all_started = len(registry.servers) == len(plan.config.mcp.servers)
         checks = [
             *check_skills(plan),
-            *toolbox.problems,
-            *check_tools(plan.config, toolbox.known_names, complete=all_started),
+            *registry.problems,
+            *check_tools(plan.config, registry.known_names, complete=all_started),
         ]
         raise_failures(checks)
 
@@ -71,9 +71,9 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             model.fit_profile(workspace, environment.workspace_path("."))
         observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
 
-        graph = GraphBuilder(plan, models, toolbox, environment, workspace).build(checkpointer, observers)
+        graph = GraphBuilder(plan, models, registry, environment, workspace).build(checkpointer, observers)
         warnings = [str(check) for check in checks if check.status == "warn"]
-        yield DeepAgent(
+        yield TurnRunner(
             start,
             graph,
             models[plan.config.main_role],
@@ -83,5 +83,5 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             sink,
             redactor,
             warnings,
-            toolbox.offered(graph, plan.config),
+            registry.offered(graph, plan.config),
         )

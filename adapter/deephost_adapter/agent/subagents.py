@@ -26,7 +26,7 @@ class _NoSubagents(AgentMiddleware[Any, Any, Any]):
     name = stack.SUBAGENTS
 
 
-class _Deferred(Runnable[Any, Any]):
+class _LazySubagent(Runnable[Any, Any]):
     def __init__(self, arguments: dict[str, Any], guards: Guards) -> None:
         self._arguments, self._guards = arguments, guards
 
@@ -59,9 +59,9 @@ def _with_cut_marked(state: dict[str, Any]) -> dict[str, Any]:
     return {**state, "messages": [*earlier, AIMessage(marked, id=report.id)]}
 
 
-def deferred(spec: dict[str, Any], shared: dict[str, Any], guards: Guards) -> CompiledSubAgent:
+def lazy_subagent(spec: dict[str, Any], shared: dict[str, Any], guards: Guards) -> CompiledSubAgent:
     """`spec` and `shared` are arguments of `create_deep_agent`, but for the description."""
     arguments = {**shared, **spec}
     return CompiledSubAgent(
-        name=spec["name"], description=arguments.pop("description"), runnable=_Deferred(arguments, guards)
+        name=spec["name"], description=arguments.pop("description"), runnable=_LazySubagent(arguments, guards)
     )

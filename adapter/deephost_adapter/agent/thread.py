@@ -16,7 +16,7 @@ from deephost.types.results import Todo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.history import History, closing_messages
-from deephost_adapter.agent.pruning import shed_in, shedding
+from deephost_adapter.agent.pruning import prune_update, pruned_history
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.compat.state import summarized_count
 
@@ -37,7 +37,7 @@ class Thread:
     async def restore(self) -> Cursor | None:
         cursor = await self._checkpointer.cursor()
         if cursor is None:
-            self.take_state({})
+            self.apply_state({})
             return None
         try:
             await self.load()
@@ -52,7 +52,7 @@ class Thread:
             await self.update({"messages": convert_to_messages(self._start.history)})
             cursor = await self.sync()
         try:
-            closed = await self.close_off(unapproved=unapproved)
+            closed = await self.close_open_calls(unapproved=unapproved)
             return await self.sync() if closed else cursor
         except StorageError:
             return cursor  # The next turn tries again, and reports the fault.
@@ -62,16 +62,16 @@ class Thread:
 
     async def load(self) -> None:
         state = await self._graph.aget_state(self.config)
-        self.take_state(state.values)
+        self.apply_state(state.values)
         for message in state.values.get("messages", ()):
             for call in getattr(message, "tool_calls", ()):
                 self._redactor.note_tool_call(call["id"], call["args"])
         self._has_pending_step = any(task.result is not None for task in state.tasks)
 
-    def take_state(self, state: Mapping[str, Any]) -> None:
-        shed = shed_in(state)
-        self.history.update(state.get("messages", ()), shed["count"])
-        self._redactor.conversation.has_hidden |= shed["hid_a_secret"]
+    def apply_state(self, state: Mapping[str, Any]) -> None:
+        pruned = pruned_history(state)
+        self.history.update(state.get("messages", ()), pruned["count"])
+        self._redactor.conversation.has_hidden |= pruned["hid_a_secret"]
         self._holds_summarized = summarized_count(state) > 0
         self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
 
@@ -79,7 +79,7 @@ class Thread:
         await self._graph.aupdate_state(self.config, values, as_node="model")
         await self.load()
 
-    async def close_off(
+    async def close_open_calls(
         self,
         streamed: AIMessage | None = None,
         overflowed: bool = False,
@@ -99,10 +99,10 @@ class Thread:
         self.is_closed = True
         return bool(messages)
 
-    async def shed_summarized(self, files: BackendProtocol) -> None:
+    async def prune_summarized(self, files: BackendProtocol) -> None:
         """For just before a run, whose first step reports the new state."""
         if self._holds_summarized:
-            update = await shedding(await self.state(), files)
+            update = await prune_update(await self.state(), files)
             await self._graph.aupdate_state(self.config, update, as_node="model")
 
     async def roll_back(self) -> None:

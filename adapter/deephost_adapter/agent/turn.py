@@ -16,12 +16,12 @@ from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent, ToolProgressEvent, WarningEvent
 from deephost.types.recording import MAIN
 from deephost.types.results import Approval, Call
-from deephost_adapter.agent.recorder import ThreadNotes
+from deephost_adapter.agent.recorder import ThreadRecorder
 from deephost_adapter.models.replies.finish_reasons import REFUSED
 from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import ModelConfig
 
-HID_A_SECRET = "hid_a_secret"
+REDACTED_FLAG = "hid_a_secret"
 """In the `response_metadata` of a message in which the marker may stand for hidden text."""
 _PREVIEW_LENGTH = 2000
 
@@ -37,7 +37,7 @@ class RunningTurn:
     approvals: list[Approval] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     steps: list[dict[str, Any]] = field(default_factory=list)
-    threads: dict[str, ThreadNotes] = field(default_factory=dict)
+    threads: dict[str, ThreadRecorder] = field(default_factory=dict)
     finish_reason: str | None = None
     call_ids: set[str] = field(default_factory=set)
     """Those that the conversation has used, in earlier turns too."""
@@ -66,7 +66,7 @@ class RunningTurn:
             text = self.redactor.conversation.text(message.text)
             hidden = {}
             if text.count(REDACTED) > message.text.count(REDACTED):
-                hidden[HID_A_SECRET] = True
+                hidden[REDACTED_FLAG] = True
                 self.warn(f"The input held a secret, which was replaced by {REDACTED}.")
             content = message.model_copy(update={"text": text}).content
             messages.append(HumanMessage(content, id=message.id, response_metadata=hidden))
@@ -79,7 +79,7 @@ class RunningTurn:
             parent_id = scope.parent_id if (scope := _scope.get(None)) and scope.agent == agent else None
             self.sink.event(WarningEvent(agent=agent, parent_id=parent_id, message=message))
 
-    def tell_of_hidden_secrets(self) -> None:
+    def warn_about_redactions(self) -> None:
         for notice in self.redactor.conversation.take_notices():
             self.warn(notice)
 
@@ -111,20 +111,20 @@ class Scope:
     """What the running model call is for, if deephost makes it for itself."""
 
     @property
-    def replying(self) -> bool:
+    def is_generating_reply(self) -> bool:
         """False for a model call that makes no reply: a summary's, or one of a tool or a middleware."""
         return bool(self.message_id) and not self.side_call
 
     @property
-    def answers_the_caller(self) -> bool:
+    def is_main_agent_call(self) -> bool:
         return self.agent == MAIN_AGENT and not self.side_call
 
     @property
-    def notes(self) -> ThreadNotes:
-        return self.turn.threads.setdefault(self.parent_id or MAIN, ThreadNotes(self.agent))
+    def notes(self) -> ThreadRecorder:
+        return self.turn.threads.setdefault(self.parent_id or MAIN, ThreadRecorder(self.agent))
 
-    def note_ending(self, finish_reason: str | None) -> None:
-        if self.answers_the_caller:
+    def set_finish_reason(self, finish_reason: str | None) -> None:
+        if self.is_main_agent_call:
             self.turn.finish_reason = finish_reason
 
     def emit(self, kind: Callable[..., StreamEvent], **fields: Any) -> None:
@@ -155,7 +155,7 @@ def current_scope() -> Scope:
 
 
 @contextmanager
-def acting(scope: Scope, **changes: Any) -> Iterator[None]:
+def use_scope(scope: Scope, **changes: Any) -> Iterator[None]:
     token = _scope.set(replace(scope, **changes))
     try:
         yield

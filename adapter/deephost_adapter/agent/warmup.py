@@ -31,10 +31,10 @@ def warm_up(features: Sequence[str]) -> None:
     # A profile plugin may read the environment or start a thread as it loads, so only a host may load one.
     if any(module.startswith("langchain_") for module in features) and not plugins_installed():
         with tempfile.TemporaryDirectory(prefix="deephost-") as folder:
-            asyncio.run(_rehearse(Path(folder), "langchain_openai" in features))
+            asyncio.run(_run_dummy_turn(Path(folder), "langchain_openai" in features))
 
 
-async def _rehearse(folder: Path, over_http: bool) -> None:
+async def _run_dummy_turn(folder: Path, over_http: bool) -> None:
     model: dict[str, Any] = {"provider": "scripted", "model": "warm-up"}
     if not over_http:
         await _one_turn(folder, {**model, "settings": {"script": [{"tool_calls": [_CALL]}, "Done."]}})
@@ -52,7 +52,7 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
     turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text="Hello."))
     for request in (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop")):
         wire.decode_request(wire.encode(request))
-    async with asyncio.timeout(30), open_agent(start, _Unheard(), Redactor()) as agent:
+    async with asyncio.timeout(30), open_agent(start, _NullSink(), Redactor()) as agent:
         wire.encode(wire.Ready(cursor=await agent.close_calls()))
         wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
     for reply in (wire.Alive(), wire.GateRequest(number=0, refused=None), wire.Stopped(warnings=[])):
@@ -60,7 +60,7 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
     ArtifactRef.model_rebuild()  # For each turn that changes a file, which this one did not.
 
 
-class _Unheard:
+class _NullSink:
     seconds_left = 0.0
 
     async def ask(self, kind: str, content: object) -> None:

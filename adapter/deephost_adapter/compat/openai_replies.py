@@ -17,7 +17,7 @@ from deephost_adapter.models.replies.chat_completion import ChatReply
 _RAW = "raw_chunk"
 
 
-class ReadsReplies(BaseChatOpenAI):
+class ReplyParserMixin(BaseChatOpenAI):
     """Goes before `ChatOpenAI` or `AzureChatOpenAI` among a class's bases."""
 
     def __init__(self, **arguments: Any) -> None:

@@ -16,7 +16,7 @@ from deephost_adapter.models.requests.marks import OPAQUE
 from deephost_config.providers import Api
 
 
-class WritesRequests(BaseChatOpenAI):
+class RequestBuilderMixin(BaseChatOpenAI):
     """Goes before `ChatOpenAI` or `AzureChatOpenAI` among a class's bases."""
 
     profile_provider: str | None = None

@@ -20,7 +20,7 @@ from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat.stack import JUMPS, Middleware
 from deephost_adapter.environments.base import Environment
-from deephost_adapter.extensions.threads import wrap_in_thread
+from deephost_adapter.extensions.sync_hooks import wrap_in_thread
 from deephost_adapter.extensions.tools import NO_INTERRUPT
 from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, ToolResult
 
@@ -30,7 +30,7 @@ _STEPS = ("before_agent", "before_model", "after_model", "after_agent")
 _CLEAN_UP_SECONDS = 0.5
 
 
-def contained(own: Middleware, number: int, environment: Environment) -> Middleware:
+def wrap_middleware(own: Middleware, number: int, environment: Environment) -> Middleware:
     """LangChain reads the hooks from the class, so each gets a class with just those that it has."""
     hooks = _Hooks(own, environment)
     members: dict[str, Any] = {
@@ -70,7 +70,7 @@ class _Hooks:
             def run() -> Any:
                 return method(state, runtime) if is_async else in_own_thread(lambda: method(state, runtime))
 
-            update = await cancellable(self._blamed(hook, run, []), patience=_CLEAN_UP_SECONDS)
+            update = await cancellable(self._blamed(hook, run, []), retry_seconds=_CLEAN_UP_SECONDS)
             return _without_secrets(self._checked(hook, update, dict, Command, type(None)))
 
         jumps = (getattr(getattr(self._own, name), JUMPS, None) for name in (hook, f"a{hook}"))

@@ -66,7 +66,7 @@ def _tool(spec: ToolSpec, run: Run) -> FunctionTool:
     )
 
 
-class OwnTools(AgentMiddleware[Any, Any, Any]):
+class ExtensionToolContext(AgentMiddleware[Any, Any, Any]):
     """Tells a function which call it serves, and keeps a tool from pausing a turn that nobody could resume."""
 
     def __init__(self, names: Collection[str]) -> None:

@@ -24,7 +24,7 @@ from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat.state import interrupt_id
 from deephost_adapter.environments.permissions import PathRules
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
-from deephost_adapter.middleware.tool_calls import answer_without_running, messages_in
+from deephost_adapter.middleware.tool_calls import skip_tool_call, tool_messages
 from deephost_config.harness import ApprovalConfig, DecisionType
 from deephost_config.tool_names import closest_entries
 
@@ -66,19 +66,17 @@ class Approvals(AgentMiddleware[Any, Any, Any]):
         if decision is None or decision.type == "approve":
             return await handler(request)
         if decision.type == "respond":
-            return answer_without_running(request, decision.message or "", "success")
+            return skip_tool_call(request, decision.message or "", "success")
         if decision.type == "reject":
             reason = (
                 f"The reason given: {decision.message}"
                 if decision.message
                 else "Do not try it again unasked."
             )
-            return answer_without_running(
-                request, f"The user rejected this call, so it was not run. {reason}"
-            )
+            return skip_tool_call(request, f"The user rejected this call, so it was not run. {reason}")
         result = await handler(request.override(tool_call={**request.tool_call, "args": decision.args or {}}))
         note = f"The user changed the arguments to {json.dumps(decision.args, ensure_ascii=False)}. The result:\n"
-        for message in messages_in(result):
+        for message in tool_messages(result):
             content = message.content
             message.content = (
                 note + content if isinstance(content, str) else [{"type": "text", "text": note}, *content]

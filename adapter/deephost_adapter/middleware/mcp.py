@@ -5,7 +5,7 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain_core.messages import SystemMessage
 
-from deephost_adapter.agent.toolbox import Toolbox
+from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, ToolResult
 
@@ -13,34 +13,34 @@ from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, Tool
 class CurrentServerTools(AgentMiddleware[Any, Any, Any]):
     """A graph knows only the tools that it was compiled with. This goes outside the policy and approvals."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    def __init__(self, registry: ToolRegistry) -> None:
+        self._registry = registry
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
-        toolbox = self._toolbox
-        for problem in await toolbox.refresh():
+        registry = self._registry
+        for problem in await registry.refresh():
             current_scope().turn.warn(str(problem))
-        if not toolbox.changed:
+        if not registry.changed:
             return await handler(request)
-        others = [tool for tool in request.tools if getattr(tool, "name", None) not in toolbox.server_of]
-        return await handler(request.override(tools=[*others, *toolbox.served.values()]))
+        others = [tool for tool in request.tools if getattr(tool, "name", None) not in registry.server_of]
+        return await handler(request.override(tools=[*others, *registry.served.values()]))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        tool = self._toolbox.served.get(request.tool_call["name"])
+        tool = self._registry.served.get(request.tool_call["name"])
         return await handler(request.override(tool=tool) if tool else request)
 
 
 class ServerInstructions(AgentMiddleware[Any, Any, Any]):
     """This goes inside the policy, so that an agent is told nothing of a server that it may not use."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    def __init__(self, registry: ToolRegistry) -> None:
+        self._registry = registry
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
-        in_use = {self._toolbox.server_of.get(getattr(tool, "name", "")) for tool in request.tools}
+        in_use = {self._registry.server_of.get(getattr(tool, "name", "")) for tool in request.tools}
         sections = [
             f"## Instructions of the MCP server {server.name!r}, for its tools\n\n{server.instructions}"
-            for server in self._toolbox.servers
+            for server in self._registry.servers
             if server.instructions and server.name in in_use
         ]
         if not sections:

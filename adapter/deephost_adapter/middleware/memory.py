@@ -46,7 +46,7 @@ class _File(NamedTuple):
         return self.path if self.in_workspace else f"{self.path} (read-only, and out of your tools' reach)"
 
 
-class FreshMemory(MemoryMiddleware):
+class ReloadingMemory(MemoryMiddleware):
     name = stack.MEMORY
 
     def __init__(
@@ -64,7 +64,7 @@ class FreshMemory(MemoryMiddleware):
         for file in self._files:
             await self._load(file, contents, importers=())
         contents = turn.redactor.conversation(contents)
-        turn.tell_of_hidden_secrets()
+        turn.warn_about_redactions()
         return None if state.get("memory_contents") == contents else {"memory_contents": contents}
 
     def modify_request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:

@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from deephost.types.results import new_id
 from deephost_adapter.agent.failures import ModelFailure
-from deephost_adapter.agent.pruning import shed_in
-from deephost_adapter.agent.turn import acting, current_scope
+from deephost_adapter.agent.pruning import pruned_history
+from deephost_adapter.agent.turn import current_scope, use_scope
 from deephost_adapter.middleware.handlers import ModelHandler
 from deephost_adapter.middleware.replies import UnusableReply, check_reply
 from deephost_adapter.models.build import Model
@@ -18,7 +18,7 @@ from deephost_adapter.models.retries import call_with_retries
 _TRIES_FOR_A_USABLE_REPLY = 3
 
 
-class ModelCalls(AgentMiddleware[Any, Any, Any]):
+class ModelCallRunner(AgentMiddleware[Any, Any, Any]):
     def __init__(self, model: Model, response_format: dict[str, Any] | None) -> None:
         self._model, self._response_format = model, response_format
 
@@ -27,11 +27,11 @@ class ModelCalls(AgentMiddleware[Any, Any, Any]):
         steering = {message.id for message in scope.turn.request.steering}
         steered = sum(message.id in steering for message in request.messages) if steering else 0
         # Steering enters the state only with the reply.
-        scope.notes.position = shed_in(request.state)["count"] + len(earlier) + steered
+        scope.notes.position = pruned_history(request.state)["count"] + len(earlier) + steered
         if scope.parent_id:
             scope.notes.messages = earlier
         await scope.turn.save()
-        with acting(scope, message_id=new_id("message")):
+        with use_scope(scope, message_id=new_id("message")):
             response = await self._usable_reply(request, handler)
         if scope.parent_id:
             scope.notes.messages = [*earlier, *response.result]
@@ -47,7 +47,7 @@ class ModelCalls(AgentMiddleware[Any, Any, Any]):
             except UnusableReply as unusable:
                 fault = scope.turn.redactor.text(str(unusable))
             if isinstance(reply := response.result[0], AIMessage):
-                scope.notes.note_discarded(reply, fault, scope.turn.redactor.conversation)
+                scope.notes.record_discarded(reply, fault, scope.turn.redactor.conversation)
             # The bad reply stays out of the history, where some providers would refuse it for ever after.
             scope.turn.warn(f"A reply of the model was discarded: {fault}.", scope.agent)
             feedback: list[AnyMessage] = [

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from deephost_adapter.compat import stack
 from deephost_adapter.middleware.approvals import Approvals
 from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, ToolResult
-from deephost_adapter.middleware.tool_calls import answer, answer_without_running
+from deephost_adapter.middleware.tool_calls import answer, skip_tool_call
 from deephost_config.agent import ToolsConfig
 
 
@@ -30,12 +30,12 @@ class ToolPolicy(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         name = request.tool_call["name"]
         if not self.allows(name):
-            return answer_without_running(request, _not_allowed(name))
+            return skip_tool_call(request, _not_allowed(name))
         # The graph answers a call of an unknown tool with a list of all tools, barred ones too.
         return await handler(request) if request.tool else _without_tool_list(await handler(request), name)
 
 
-class LastCheck(AgentMiddleware[Any, Any, Any]):
+class FinalGuard(AgentMiddleware[Any, Any, Any]):
     """The policy and the approvals once more, behind other people's middleware, which may add or swap tools.
 
     Deep Agents puts a middleware that far in only in place of one of its own. This takes the place of prompt

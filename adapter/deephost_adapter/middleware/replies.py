@@ -40,7 +40,7 @@ def check_reply(
     if not isinstance(reply, AIMessage):
         return response
     redactor, ending = scope.turn.redactor.conversation, finish_reason_of(reply)
-    scope.note_ending("error" if ending == "malformed" else ending)
+    scope.set_finish_reason("error" if ending == "malformed" else ending)
     if ending == "malformed":
         why = redactor.text(str(reply.response_metadata.get("finish_message") or raw_finish_reason(reply)))
         raise UnusableReply(f"the provider could not read its tool call ({why:.400})")
@@ -60,7 +60,7 @@ def check_reply(
     structured = response.structured_response
     if schema is not None and (structured is not None or others or not reply.tool_calls):
         structured = redactor(_check_answer(reply, structured, schema))
-        scope.note_ending("stop")
+        scope.set_finish_reason("stop")
     make_call_ids_unique(reply, others, scope.turn.call_ids)
     return ModelResponse([reply, *others], structured)
 

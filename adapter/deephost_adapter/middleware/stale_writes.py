@@ -9,7 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, ToolCall
 
 from deephost_adapter.agent.history import since_last_reply
-from deephost_adapter.agent.pruning import shed_in
+from deephost_adapter.agent.pruning import pruned_history
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.environments.files.seen import (
     FILE_VERSIONS,
@@ -21,13 +21,13 @@ from deephost_adapter.environments.files.seen import (
 )
 from deephost_adapter.environments.files.tools import FileTools
 from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, ToolResult
-from deephost_adapter.middleware.tool_calls import messages_in
+from deephost_adapter.middleware.tool_calls import tool_messages
 
 _TRACKED_TOOLS = frozenset({"read_file", "write_file", "edit_file", "delete", "execute", "task"})
 _MAX_OPEN_REPLIES = 256
 
 
-class StaleWrites(AgentMiddleware[Any, Any, Any]):
+class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
     def __init__(
         self, environment: Environment, needs_approval: Callable[[ToolCall], Awaitable[bool]]
     ) -> None:
@@ -63,14 +63,14 @@ class StaleWrites(AgentMiddleware[Any, Any, Any]):
             if tool != "read_file" or path not in seen.known:
                 in_this_reply[path] = version
         if seen.learned:
-            for message in messages_in(result):
+            for message in tool_messages(result):
                 message.response_metadata[FILE_VERSIONS] = seen.learned
         return result
 
     def _known(self, state: Mapping[str, Any]) -> Versions:
         """A subagent starts from what its parent had seen at the `task` call."""
         parent = current_seen(self._files)
-        earlier = parent.known if parent else shed_in(state).get("file_versions", {})
+        earlier = parent.known if parent else pruned_history(state).get("file_versions", {})
         return versions_after(earlier, state["messages"])
 
     async def _run_command(

@@ -16,7 +16,7 @@ from deephost.types.results import Call, ErrorInfo
 from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
 from deephost_adapter.agent.remote_tasks import remote_outage
-from deephost_adapter.agent.turn import HID_A_SECRET, acting, current_scope, preview
+from deephost_adapter.agent.turn import REDACTED_FLAG, current_scope, preview, use_scope
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.environments.files.replaced import Replaced, capture_replaced
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _CLEAN_UP_SECONDS = 0.5
 
 
-class _Report:
+class _CallReport:
     """The start and end events of one call, and its place in the result."""
 
     def __init__(self, request: ToolCallRequest) -> None:
@@ -66,14 +66,14 @@ def answer(request: ToolCallRequest, text: str, status: Literal["success", "erro
     )
 
 
-def answer_without_running(
+def skip_tool_call(
     request: ToolCallRequest, text: str, status: Literal["success", "error"] = "error"
 ) -> ToolMessage:
-    _Report(request).end("failed" if status == "error" else "succeeded", text)
+    _CallReport(request).end("failed" if status == "error" else "succeeded", text)
     return answer(request, text, status)
 
 
-def messages_in(result: ToolResult) -> list[ToolMessage]:
+def tool_messages(result: ToolResult) -> list[ToolMessage]:
     if isinstance(result, ToolMessage):
         return [result]
     update = result.update if isinstance(result.update, dict) else {}
@@ -85,7 +85,7 @@ def _has_failed(message: ToolMessage) -> bool:
     return message.status == "error" or bool(exit_code)
 
 
-class ToolCalls(AgentMiddleware[Any, Any, Any]):
+class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
 
@@ -93,7 +93,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
         turn = current_scope().turn
         turn.check_halt()
         turn.redactor.note_tool_call(request.tool_call["id"] or "", request.tool_call["args"])
-        report = _Report(request)
+        report = _CallReport(request)
         try:
             with capture_replaced(report.replaced):
                 result = await self._run(request, handler)
@@ -113,7 +113,7 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
                 )
             logger.warning("The tool %s failed", request.tool_call["name"], exc_info=error)
             result = answer(request, f"Error: {text}")
-        messages = messages_in(result)
+        messages = tool_messages(result)
         await asyncio.to_thread(turn.redactor.refresh, "\n".join(message.text for message in messages))
         for message in messages:
             message.content, message.artifact = turn.redactor.conversation(
@@ -121,8 +121,8 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             )
             message.name = message.name or request.tool_call["name"]
             if turn.redactor.conversation.has_hidden and REDACTED in message.text:
-                message.response_metadata[HID_A_SECRET] = True
-        turn.tell_of_hidden_secrets()
+                message.response_metadata[REDACTED_FLAG] = True
+        turn.warn_about_redactions()
         report.error = report.error or remote_outage(request.tool_call["name"], result, messages)
         failed = report.error is not None or any(map(_has_failed, messages))
         report.end("failed" if failed else "succeeded", "\n".join(message.text for message in messages))
@@ -134,10 +134,10 @@ class ToolCalls(AgentMiddleware[Any, Any, Any]):
             await scope.turn.save()
             scope.turn.check_halt()
             if call["name"] == "task":
-                with acting(scope, agent=str(call["args"].get("subagent_type")), parent_id=call["id"]):
+                with use_scope(scope, agent=str(call["args"].get("subagent_type")), parent_id=call["id"]):
                     return await handler(request)
             try:
-                with acting(scope, call=call):
-                    return await cancellable(handler(request), patience=_CLEAN_UP_SECONDS)
+                with use_scope(scope, call=call):
+                    return await cancellable(handler(request), retry_seconds=_CLEAN_UP_SECONDS)
             finally:
                 scope.turn.has_unsaved_tool = True

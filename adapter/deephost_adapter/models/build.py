@@ -102,10 +102,10 @@ async def open_model(role: str, config: ModelConfig, base_dir: Path, stack: Asyn
 def _api_of(chat: BaseChatModel, config: ModelConfig) -> Api | None:
     if not config.traits.has_apis:
         return None
-    from deephost_adapter.compat.openai_requests import WritesRequests
+    from deephost_adapter.compat.openai_requests import RequestBuilderMixin
     from deephost_adapter.models.clients.openai_compatible import choose_api
 
-    return choose_api(chat, config) if isinstance(chat, WritesRequests) else None
+    return choose_api(chat, config) if isinstance(chat, RequestBuilderMixin) else None
 
 
 def _fit_default_reply_limit(model: Model) -> None:

@@ -13,7 +13,7 @@ from langgraph.errors import GraphBubbleUp
 from deephost.types.events import TextEvent
 from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
-from deephost_adapter.agent.turn import Scope, acting, current_scope
+from deephost_adapter.agent.turn import Scope, current_scope, use_scope
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.client_errors import retry_after
 from deephost_adapter.models.errors import ErrorInBody, classify, describe_model
@@ -34,12 +34,12 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
     scope, config = current_scope(), model.config
     turn, retries, tries = scope.turn, 0, 0
     refused: ModelFailure | None = None
-    with acting(scope, model=config):
+    with use_scope(scope, model=config):
         while True:
             if turn.request.gated:
                 await _pass_gate(scope, refused)
             turn.check_halt()
-            scope.note_ending(None)
+            scope.set_finish_reason(None)
             try:
                 result = await _call_in_time(call, config.timeout_seconds)
                 _check_ending(result.result[0] if isinstance(result, ModelResponse) else result, model, scope)
@@ -60,7 +60,9 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
             in_time = wait < turn.sink.seconds_left
             may_pass = failure.error.retryable or failure.fault == "endpoint"
             if not (may_pass and retries < config.max_retries and in_time):
-                scope.note_ending("content_filter" if failure.error.code == "model_refused" else "error")
+                scope.set_finish_reason(
+                    "content_filter" if failure.error.code == "model_refused" else "error"
+                )
                 # Raised out here, so that it has no link to the provider's error, which may hold the key.
                 raise failure
             turn.warn(f"A model call failed with {failure.error.code}, and was tried again.", scope.agent)
@@ -72,7 +74,7 @@ async def _pass_gate(scope: Scope, refused: ModelFailure | None) -> None:
     turn = scope.turn
     verdict = await turn.sink.admit(refused.error if refused else None)
     if verdict and refused and verdict.code == refused.error.code:
-        scope.note_ending("error")
+        scope.set_finish_reason("error")
         raise refused
     if verdict:
         raise TurnFailure(verdict.code, verdict.message, **verdict.metadata)
@@ -83,7 +85,7 @@ async def _pass_gate(scope: Scope, refused: ModelFailure | None) -> None:
 async def _call_in_time(call: Callable[[], Awaitable[T]], seconds: float) -> T:
     try:
         async with asyncio.timeout(seconds) as limit:
-            return await cancellable(call(), patience=0.02)
+            return await cancellable(call(), retry_seconds=0.02)
     except TimeoutError:
         if not limit.expired():
             raise
@@ -101,10 +103,10 @@ def _check_ending(reply: object, model: Model, scope: Scope) -> None:
     redactor = scope.turn.redactor.conversation.text
     refusal = redactor(refusal_of(reply) or "")
     said = redactor(str(reply.text)) + refusal
-    scope.note_ending(ending)
+    scope.set_finish_reason(ending)
     if refusal and not scope.side_call:
         scope.emit(TextEvent, message_id=scope.message_id, text=refusal)
-    if scope.answers_the_caller:
+    if scope.is_main_agent_call:
         scope.turn.streamed[:], scope.turn.streamed_id = [said], scope.message_id
     what = "refused to answer" if ending == "refusal" else "was stopped by its provider's content filter"
     detail = (refusal or said)[:1000] or raw_finish_reason(reply) or ending

@@ -6,14 +6,14 @@ from typing import Any
 from langchain_openai import AzureChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
-from deephost_adapter.compat.openai_replies import ReadsReplies
-from deephost_adapter.compat.openai_requests import WritesRequests
+from deephost_adapter.compat.openai_replies import ReplyParserMixin
+from deephost_adapter.compat.openai_requests import RequestBuilderMixin
 from deephost_adapter.models.clients.openai_compatible import OpenAIStyleChat
 
 _CURRENT_API = "/openai/v1"
 
 
-class _DatedAzureChat(WritesRequests, ReadsReplies, AzureChatOpenAI):
+class _DatedAzureChat(RequestBuilderMixin, ReplyParserMixin, AzureChatOpenAI):
     pass
 
 

@@ -10,19 +10,19 @@ import certifi
 import openai
 from langchain_openai import ChatOpenAI
 
-from deephost_adapter.compat.openai_replies import ReadsReplies
-from deephost_adapter.compat.openai_requests import WritesRequests
+from deephost_adapter.compat.openai_replies import ReplyParserMixin
+from deephost_adapter.compat.openai_requests import RequestBuilderMixin
 from deephost_adapter.compat.profiles import has_profile
 from deephost_adapter.models.clients.builders import common_arguments
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, default_api
 
 
-class OpenAIStyleChat(WritesRequests, ReadsReplies, ChatOpenAI):
+class OpenAIStyleChat(RequestBuilderMixin, ReplyParserMixin, ChatOpenAI):
     pass
 
 
-def choose_api(chat: WritesRequests, config: ModelConfig) -> Api:
+def choose_api(chat: RequestBuilderMixin, config: ModelConfig) -> Api:
     if config.api or chat.use_responses_api is None:
         wanted = config.api or default_api(config.traits, config.endpoint)
         chat.use_responses_api = wanted == "responses" if wanted else None

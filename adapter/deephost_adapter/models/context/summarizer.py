@@ -7,7 +7,7 @@ from deepagents.middleware.summarization import DEEPAGENTS_DEFAULT_SUMMARY_PROMP
 from langchain_core.messages import AnyMessage, get_buffer_string
 
 from deephost_adapter.agent.failures import ModelFailure
-from deephost_adapter.agent.turn import acting, current_scope
+from deephost_adapter.agent.turn import current_scope, use_scope
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.replies.finish_reasons import finish_reason_of
 from deephost_adapter.models.retries import call_with_retries
@@ -22,7 +22,7 @@ async def summarize(model: Model, messages: Sequence[AnyMessage], words: int) ->
     """Returns a summary of about `words` words at most."""
     texts = [get_buffer_string([message], format="xml") for message in model.endpoint.edited(messages)]
     shortest = max(_SHORTEST_PART, max(map(len, texts)) // _MOST_PARTS_OF_A_MESSAGE)
-    with acting(current_scope(), side_call="summary"):
+    with use_scope(current_scope(), side_call="summary"):
         return await _summarize(model, texts, words, shortest)
 
 

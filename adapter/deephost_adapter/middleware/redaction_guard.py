@@ -8,7 +8,7 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 
 from deephost.resolve.redaction.redactor import REDACTED, Redactor
-from deephost_adapter.agent.turn import HID_A_SECRET, current_scope
+from deephost_adapter.agent.turn import REDACTED_FLAG, current_scope
 from deephost_adapter.environments.workspace import READING_TOOLS
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
 from deephost_config.text import decode_text
@@ -24,7 +24,7 @@ _OVERWRITE_REFUSAL = (
 )
 
 
-class KeepHiddenText(AgentMiddleware[Any, Any, Any]):
+class RedactionGuard(AgentMiddleware[Any, Any, Any]):
     """Refuses a call that would write the marker in place of a secret, or overwrite a file that holds one.
 
     Until something has been hidden, the marker is a word like any other.
@@ -40,7 +40,7 @@ class KeepHiddenText(AgentMiddleware[Any, Any, Any]):
             redactor = current_scope().turn.redactor.conversation
             # An earlier host may have hidden it. This is also how a subagent learns of that, from its `task`.
             redactor.has_hidden |= any(
-                HID_A_SECRET in each.response_metadata for each in request.state["messages"]
+                REDACTED_FLAG in each.response_metadata for each in request.state["messages"]
             )
             if call["name"] not in READING_TOOLS and (has_marker or redactor.has_hidden):
                 refusal = await self._refusal(call["name"], call["args"], redactor)

@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, SystemMessage
 
 from deephost_adapter.agent.attachments import check_attachments, with_attached_media
-from deephost_adapter.agent.turn import acting, current_scope
+from deephost_adapter.agent.turn import current_scope, use_scope
 from deephost_adapter.compat import stack
 from deephost_adapter.middleware.handlers import ModelHandler
 from deephost_adapter.models.build import Model
@@ -23,7 +23,7 @@ from deephost_config.providers import IMAGES, RequestFormat
 _COMMON_FORM = RequestFormat(media=(*IMAGES, "application/pdf"))
 
 
-class Rendering(AgentMiddleware[Any, Any, Any]):
+class RequestRenderer(AgentMiddleware[Any, Any, Any]):
     name = stack.CONTENT_FILTER  # Takes that one's job, and its place inside all the others.
 
     def __init__(self, model: Model) -> None:
@@ -47,7 +47,7 @@ class Rendering(AgentMiddleware[Any, Any, Any]):
         async def call(attempt: Attempt) -> ModelResponse[Any]:
             if not attempt.is_probe:
                 return await handler(_as_attempted(request, attempt, answer))
-            with acting(scope, side_call="probe"):
+            with use_scope(scope, side_call="probe"):
                 return await handler(_as_attempted(request, attempt, answer))
 
         messages = with_attached_media(request.messages)

@@ -14,7 +14,7 @@ from deephost.resolve.checks.tools import built_in_tools
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
 from deephost_adapter.compat.stack import Graph, compiled_tools
-from deephost_adapter.extensions.loading import Extensions, load_extensions
+from deephost_adapter.extensions.loader import Extensions, load_extensions
 from deephost_adapter.models.build import Model
 from deephost_config.root import FabricConfig
 
@@ -25,7 +25,7 @@ _MAX_NAME_LENGTH = 64
 
 
 @dataclass
-class Toolbox:
+class ToolRegistry:
     taken: set[str]
     """The names of all tools."""
     tools: list[BaseTool] = field(default_factory=list)
@@ -116,22 +116,22 @@ def _legal(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_MAX_NAME_LENGTH]
 
 
-async def open_toolbox(
+async def open_tool_registry(
     plan: RunPlan,
     models: Iterable[Model],
     stack: AsyncExitStack,
     functions: Sequence[ToolSpec] = (),
     *,
     connect: bool = True,
-) -> Toolbox:
-    toolbox = Toolbox(
+) -> ToolRegistry:
+    registry = ToolRegistry(
         {*built_in_tools(plan.config), *(name for model in models for name in model.profile.tool_names)}
     )
-    toolbox.add_extensions(load_extensions(plan, functions, toolbox.taken))
+    registry.add_extensions(load_extensions(plan, functions, registry.taken))
     if connect and plan.config.mcp.servers:
         from deephost_adapter.mcp.servers import connect_servers  # Slow to import.
 
         servers, problems = await connect_servers(plan, stack)
-        toolbox.problems += problems
-        toolbox.add_servers(servers)
-    return toolbox
+        registry.problems += problems
+        registry.add_servers(servers)
+    return registry

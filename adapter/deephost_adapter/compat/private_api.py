@@ -17,7 +17,7 @@ def incompatible(what: str) -> FabricError:
     )
 
 
-def non_public(module: str, name: str) -> Any:
+def private_attribute(module: str, name: str) -> Any:
     """Looked up when it is needed, so that its absence fails a start and not an import."""
     try:
         return getattr(import_module(module), name)

@@ -15,7 +15,7 @@ from deephost_adapter.models.errors import OVERFLOW_ADVICE
 logger = logging.getLogger(__name__)
 
 
-def explain(error: BaseException, folder: Path) -> ErrorInfo:
+def to_error_info(error: BaseException, folder: Path) -> ErrorInfo:
     if isinstance(error, TurnFailure):
         return error.error
     if isinstance(error, ContextOverflowError):

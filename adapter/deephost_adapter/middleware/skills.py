@@ -15,7 +15,7 @@ _TOOL = re.compile(r"[^\s,(]+(?:\([^()]*\))?")
 """One of `Read, Bash(git status:*)`."""
 
 
-class KnownSkills(SkillsMiddleware):
+class PreloadedSkills(SkillsMiddleware):
     """Offers the skills that the preflight found."""
 
     name = stack.SKILLS

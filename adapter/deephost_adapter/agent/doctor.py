@@ -10,7 +10,7 @@ from deephost.resolve.checks.preflight import checks_for_error
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith
-from deephost_adapter.agent.toolbox import Toolbox, open_toolbox
+from deephost_adapter.agent.tool_registry import ToolRegistry, open_tool_registry
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.context.window import ask_endpoint_for_window, can_ask_endpoint
 from deephost_adapter.models.errors import classify
@@ -37,12 +37,12 @@ async def inspect(request: Inspect, redactor: Redactor) -> Inspected:
                 await ask_endpoint_for_window(model)
                 checks.append(await _try_model(model, redactor))
             checks += _describe(model, request.live)
-        toolbox = await open_toolbox(plan, models, stack, request.functions, connect=request.live)
-    checks += [*toolbox.problems, *_count_tools(plan, models, toolbox)]
+        registry = await open_tool_registry(plan, models, stack, request.functions, connect=request.live)
+    checks += [*registry.problems, *_count_tools(plan, models, registry)]
     if request.live:
-        checks += _started_servers(plan, toolbox.problems)
+        checks += _started_servers(plan, registry.problems)
     redacted = [DoctorCheck.from_mapping(redactor(check.to_mapping())) for check in checks]
-    return Inspected(checks=redacted, tools=sorted(toolbox.known_names))
+    return Inspected(checks=redacted, tools=sorted(registry.known_names))
 
 
 def _reported_by_preflight(error: FabricError, config: ModelConfig) -> bool:
@@ -84,10 +84,10 @@ async def _try_model(model: Model, redactor: Redactor) -> DoctorCheck:
     return DoctorCheck.passed(name, "The model answered.")
 
 
-def _count_tools(plan: RunPlan, models: list[Model], toolbox: Toolbox) -> Iterator[DoctorCheck]:
+def _count_tools(plan: RunPlan, models: list[Model], registry: ToolRegistry) -> Iterator[DoctorCheck]:
     config = plan.config
-    present = toolbox.taken if config.sandbox_provider.has_shell else toolbox.taken - {"execute"}
-    count = sum(config.tools.allows(*toolbox.names_of(name)) for name in present)
+    present = registry.taken if config.sandbox_provider.has_shell else registry.taken - {"execute"}
+    count = sum(config.tools.allows(*registry.names_of(name)) for name in present)
     count += config.harness.read_settings().response_format is not None
     for model in models:
         if model.role == config.main_role and (warning := model.endpoint.tool_limit_warning(count)):

@@ -18,8 +18,8 @@ from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
 from deephost_adapter.compat.stack import Middleware
 from deephost_adapter.environments.base import Environment
-from deephost_adapter.extensions.middleware import contained
-from deephost_adapter.extensions.tools import OwnTools, caller_tool, host_tool
+from deephost_adapter.extensions.middleware import wrap_middleware
+from deephost_adapter.extensions.tools import ExtensionToolContext, caller_tool, host_tool
 from deephost_config.errors import FabricError
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ class Extensions:
 
     def stack(self, environment: Environment) -> list[Middleware]:
         """For one agent."""
-        wrapped = [contained(own, number, environment) for number, own in enumerate(self.middleware, 1)]
-        return [*wrapped, *([OwnTools(self.names)] if self.names else ())]
+        wrapped = [wrap_middleware(own, number, environment) for number, own in enumerate(self.middleware, 1)]
+        return [*wrapped, *([ExtensionToolContext(self.names)] if self.names else ())]
 
 
 def load_extensions(plan: RunPlan, functions: Sequence[ToolSpec], taken: Collection[str]) -> Extensions:
@@ -77,7 +77,7 @@ class _Loader:
     def take(self, key: str, label: str, value: Any, add: Callable[[Any], None]) -> None:
         try:
             add(value)
-        except _Unfit as error:
+        except _InvalidExtension as error:
             self._fail(key, "config_invalid", f"{label} cannot be used: {error}.")
         except (Exception, SystemExit) as error:
             self._fail(key, "extension_failed", f"{label} cannot be used: {describe_fault(error)}")
@@ -91,26 +91,26 @@ class _Loader:
             else:
                 tool = caller_tool(value) if isinstance(value, ToolSpec) else host_tool(Function(value))
         except ValueError as error:
-            raise _Unfit(error) from None
+            raise _InvalidExtension(error) from None
         self._reserve(tool.name)
         self.found.tools.append(tool)
 
     def add_middleware(self, value: Any) -> None:
         own = value() if inspect.isclass(value) and issubclass(value, AgentMiddleware) else value
         if not isinstance(own, AgentMiddleware):
-            raise _Unfit(f"it is a {type(own).__name__}, not a LangChain AgentMiddleware")
+            raise _InvalidExtension(f"it is a {type(own).__name__}, not a LangChain AgentMiddleware")
         for tool in getattr(own, "tools", ()):
             self._reserve(tool.name)
         self.found.middleware.append(own)
 
     def _reserve(self, name: str) -> None:
         if name in self._taken or name in self.found.names:
-            raise _Unfit(f"another tool has the name {name!r}")
+            raise _InvalidExtension(f"another tool has the name {name!r}")
         self.found.names.add(name)
 
     def _fail(self, key: str, code: str, message: str) -> None:
         self.found.problems.append(DoctorCheck.failed(key, code, message, "Mend that code."))
 
 
-class _Unfit(Exception):
+class _InvalidExtension(Exception):
     """The object is not what its key takes."""
