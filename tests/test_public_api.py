@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import deephost
-from deephost.frontends.cli.commands import COMMANDS, load_command
+from deephost.frontends.cli.registry import COMMANDS, load_command
 
 
 def public_api():

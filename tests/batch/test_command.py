@@ -15,7 +15,7 @@ import pytest
 from deephost.batch.grading.checks import NO_REWARD
 from deephost.batch.results.model import CheckResult, TaskResult
 from deephost.frontends.cli import main
-from deephost.frontends.cli.batch_progress import why_it_failed
+from deephost.frontends.cli.results.progress import failure_reason
 from tests.batch.support import numbered, read_lines, write_lines
 from tests.support.model_server import Reply, hang
 from tests.support.waiting import is_running, until
@@ -92,4 +92,4 @@ async def test_a_killed_batch_goes_on_and_is_swept_up(fabric, config, model, tmp
 def test_a_failure_is_told_by_its_cause(exit_code, why):
     output = f"Traceback\nAssertionError\n{NO_REWARD} $DEEPHOST_REWARD: nothing was written to it.]"
     check = CheckResult(passed=not exit_code, exit_code=exit_code, output=output, seconds=0)
-    assert why_it_failed(TaskResult.model_construct(status="succeeded", check=check, reward=0)) == why
+    assert failure_reason(TaskResult.model_construct(status="succeeded", check=check, reward=0)) == why

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from deephost.frontends.cli import main
-from deephost.frontends.cli.terminal import stdout
+from deephost.frontends.cli.output.terminal import stdout
 
 
 @dataclass

@@ -53,6 +53,6 @@ def test_a_command_loads_no_other_and_help_loads_none():
         program = "import sys; from deephost.frontends.cli import main; main(); print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", program, *arguments], text=True).split())
 
-    doctor, run = "deephost.frontends.cli.doctor", "deephost.frontends.cli.run"
+    doctor, run = "deephost.frontends.cli.commands.doctor", "deephost.frontends.cli.commands.run"
     assert not {doctor, run, "rich.console"} & loaded("--help")
     assert {doctor, run} & loaded("doctor", "--help") == {doctor}

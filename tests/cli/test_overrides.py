@@ -3,8 +3,8 @@ from unittest import mock
 
 import pytest
 
-from deephost.frontends.cli.configs import load_config
-from deephost.frontends.cli.env_file import load_env_file
+from deephost.frontends.cli.config.env_file import load_env_file
+from deephost.frontends.cli.config.loader import load_config
 from deephost.frontends.cli.errors import CommandError
 from tests.support.configs import KEY
 

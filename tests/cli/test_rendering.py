@@ -5,7 +5,7 @@ from rich.console import Console
 
 from deephost import Approval
 from deephost.frontends.cli.conversation.preview import preview
-from deephost.frontends.cli.markdown import TerminalMarkdown, split_finished
+from deephost.frontends.cli.output.markdown import TerminalMarkdown, split_finished
 from tests.cli.support import HOSTILE, SHOWN
 
 DOCUMENT = """# Title

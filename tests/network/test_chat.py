@@ -56,13 +56,13 @@ def test_the_kept_hosts_are_a_file_that_the_user_may_edit(fabric, allowing, tmp_
     hosts.file.parent.mkdir(parents=True, exist_ok=True)
     hosts.file.write_text("\ufeff# Mine\r\n a.test:443 \r\n\r\n*.b.test  # Mirrors")
     allowed = ["example.com", "a.test:443", "*.b.test"]
-    assert hosts.added_to(plan.config).environment.settings["network"] == {"allow": allowed}
+    assert hosts.apply_to(plan.config).environment.settings["network"] == {"allow": allowed}
     assert AllowedHosts(fabric.plan(allowing(), base_dir=tmp_path / "workspace")).file != hosts.file
     hosts.file.write_text("a.test\nhttps://b.test\n")
     with pytest.raises(CommandError, match="line 2: it must be a host"):
-        hosts.added_to(plan.config)
+        hosts.apply_to(plan.config)
     plan.config.environment.settings["network"] = False
-    assert hosts.added_to(plan.config).environment.settings["network"] is False
+    assert hosts.apply_to(plan.config).environment.settings["network"] is False
 
 
 async def test_an_agent_whose_workspace_holds_the_kept_hosts_cannot_add_one(

@@ -11,17 +11,17 @@ from typing import Any
 from acp import PROTOCOL_VERSION, Client, RequestError, schema
 
 from deephost import Fabric, FabricConfig, FabricError, __version__
-from deephost.frontends.acp.errors import invalid, request_error
-from deephost.frontends.acp.folder import Folder
+from deephost.frontends.acp.errors import invalid_params, request_error
+from deephost.frontends.acp.mcp_servers import EditorServer, add_servers
 from deephost.frontends.acp.prompts import Block
-from deephost.frontends.acp.servers import EditorServer, add_servers
-from deephost.frontends.acp.session import Session
+from deephost.frontends.acp.session import EditorSession
+from deephost.frontends.acp.workspace import EditorWorkspace
 
 ConfigFor = Callable[[Path | None], FabricConfig]
 """Gives a fresh config with this workspace. With None, no agent is to run."""
 
-_OURS = {"frontend": "acp"}
-_PAGE = 100
+_ACP_LABELS = {"frontend": "acp"}
+_PAGE_SIZE = 100
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
     prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -35,7 +35,7 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 
 @contextmanager
-def _told_to_the_editor() -> Iterator[None]:
+def _as_request_errors() -> Iterator[None]:
     try:
         yield
     except FabricError as error:
@@ -45,7 +45,7 @@ def _told_to_the_editor() -> Iterator[None]:
 class EditorAgent:
     def __init__(self, config_for: ConfigFor) -> None:
         self._config_for = config_for
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     def on_connect(self, conn: Client) -> None:
         self._editor = conn
@@ -64,7 +64,7 @@ class EditorAgent:
 
     async def load_session(self, cwd: str, session_id: str, **entries: Any) -> schema.LoadSessionResponse:
         session = await self._open(cwd, session_id, **entries)
-        with _told_to_the_editor():
+        with _as_request_errors():
             await session.replay()
         return schema.LoadSessionResponse()
 
@@ -76,11 +76,11 @@ class EditorAgent:
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         if cursor and not (cursor.isdecimal() and len(cursor) < 10):
-            raise invalid("The cursor is not one that this agent gave out.")
-        offset, labels = int(cursor or 0), _labels(cwd) if cwd else _OURS
-        with _told_to_the_editor():
+            raise invalid_params("The cursor is not one that this agent gave out.")
+        offset, labels = int(cursor or 0), _labels(cwd) if cwd else _ACP_LABELS
+        with _as_request_errors():
             found = await Fabric().list_runtimes(
-                self._config_for(None), labels=labels, limit=_PAGE, offset=offset
+                self._config_for(None), labels=labels, limit=_PAGE_SIZE, offset=offset
             )
         sessions = [
             schema.SessionInfo(
@@ -92,13 +92,13 @@ class EditorAgent:
             for info in found
             if info.turns and "cwd" in info.labels
         ]
-        further = str(offset + _PAGE) if len(found) == _PAGE else None
+        further = str(offset + _PAGE_SIZE) if len(found) == _PAGE_SIZE else None
         return schema.ListSessionsResponse(sessions=sessions, next_cursor=further)
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
         if session_id not in self._sessions:
             raise RequestError(RequestError.resource_not_found().code, f"No session {session_id} is open.")
-        with _told_to_the_editor():
+        with _as_request_errors():
             return await self._sessions[session_id].prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -107,7 +107,7 @@ class EditorAgent:
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         if session := self._sessions.pop(session_id, None):
-            with _told_to_the_editor():
+            with _as_request_errors():
                 await session.close()
         return schema.CloseSessionResponse()
 
@@ -123,9 +123,9 @@ class EditorAgent:
         system_prompt: object = None,
         config_options: object = None,
         **_: Any,
-    ) -> Session:
+    ) -> EditorSession:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-            raise invalid(f"cwd must be the absolute path of a folder, and {cwd!r} is not.")
+            raise invalid_params(f"cwd must be the absolute path of a folder, and {cwd!r} is not.")
         notes = [
             f"The agent cannot reach the editor's further folder {path}."
             for path in additional_directories or ()
@@ -137,7 +137,7 @@ class EditorAgent:
         if config_options:
             notes.append("The editor's session options are not used. Change the agent's config instead.")
         fabric = Fabric()
-        with _told_to_the_editor():
+        with _as_request_errors():
             config = self._config_for(Path(cwd))
             notes += add_servers(config, mcp_servers or (), cwd)
             plan = fabric.plan(config)
@@ -146,10 +146,10 @@ class EditorAgent:
                 earlier.cancel()
                 await earlier.runtime.stop()
             runtime = await fabric.start_runtime(config, resume=session_id, labels=_labels(cwd))
-        session = Session(self._editor, config, runtime, Folder(Path(cwd), plan), notes)
+        session = EditorSession(self._editor, config, runtime, EditorWorkspace(Path(cwd), plan), notes)
         self._sessions[runtime.runtime_id] = session
         return session
 
 
 def _labels(cwd: str) -> dict[str, str]:
-    return {**_OURS, "cwd": os.path.normpath(cwd)}
+    return {**_ACP_LABELS, "cwd": os.path.normpath(cwd)}

@@ -14,5 +14,5 @@ def request_error(code: str | None, message: str) -> RequestError:
     return RequestError(kind.code, message, {"code": code})
 
 
-def invalid(message: str) -> RequestError:
+def invalid_params(message: str) -> RequestError:
     return request_error("config_invalid", message)

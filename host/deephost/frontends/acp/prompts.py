@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from deephost.frontends.acp.errors import invalid
-from deephost.frontends.acp.folder import Folder
+from deephost.frontends.acp.errors import invalid_params
+from deephost.frontends.acp.workspace import EditorWorkspace
 
 Block = (
     schema.TextContentBlock
@@ -21,7 +21,7 @@ Block = (
 )
 
 
-def read_prompt(blocks: Sequence[Block], folder: Folder) -> tuple[str, list[Any]]:
+def read_prompt(blocks: Sequence[Block], folder: EditorWorkspace) -> tuple[str, list[Any]]:
     """A mention stays at its place in the sentence, under the name that the agent's tools take."""
     text = ""
     attachments: list[Any] = []
@@ -30,40 +30,42 @@ def read_prompt(blocks: Sequence[Block], folder: Folder) -> tuple[str, list[Any]
             case schema.TextContentBlock():
                 part = block.text
             case schema.ImageContentBlock():
-                name = _name_of(block.uri, folder) if block.uri else None
+                name = _display_name(block.uri, folder) if block.uri else None
                 attachments.append({"name": name, "data": _decode(block.data)})
                 continue
             case schema.EmbeddedResourceContentBlock(resource=resource):
-                part = _name_of(resource.uri, folder)
+                part = _display_name(resource.uri, folder)
                 if isinstance(resource, schema.TextResourceContents):
                     attachments.append({"name": part, "data": resource.text.encode(errors="replace")})
                 else:
                     attachments.append({"name": part, "data": _decode(resource.blob)})
             case schema.ResourceContentBlock():
-                part, file = _name_of(block.uri, folder), _file_of(block.uri)
-                if file and not folder.for_agent(file) and os.path.isfile(file):  # Its tools cannot reach it.
+                part, file = _display_name(block.uri, folder), _local_path(block.uri)
+                if (
+                    file and not folder.agent_path(file) and os.path.isfile(file)
+                ):  # Its tools cannot reach it.
                     attachments.append(file)
             case _:
-                raise invalid("This agent takes text, images and files, but no audio.")
+                raise invalid_params("This agent takes text, images and files, but no audio.")
         text += f" {part}" if text[-1:].strip() and part[:1].strip() else part
     return text, attachments
 
 
-def _file_of(uri: str) -> Path | None:
+def _local_path(uri: str) -> Path | None:
     if not uri.startswith(("file:///", "file://localhost/")):
         return None
     return Path(unquote(urlsplit(uri).path))
 
 
-def _name_of(uri: str, folder: Folder) -> str:
-    if (file := _file_of(uri)) is None:
+def _display_name(uri: str, folder: EditorWorkspace) -> str:
+    if (file := _local_path(uri)) is None:
         return uri
     lines = urlsplit(uri).fragment  # Of a selection.
-    return f"{folder.for_agent(file) or file}{'#' if lines else ''}{lines}"
+    return f"{folder.agent_path(file) or file}{'#' if lines else ''}{lines}"
 
 
 def _decode(data: str) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:
-        raise invalid("An image or a file in the prompt is not valid base64.") from None
+        raise invalid_params("An image or a file in the prompt is not valid base64.") from None

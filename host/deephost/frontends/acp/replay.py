@@ -7,15 +7,15 @@ from typing import Any
 from acp import schema
 
 from deephost import Attachment, Transcript
-from deephost.frontends.acp.calls import describe, diff_of, verbatim
-from deephost.frontends.acp.folder import Folder
-from deephost.frontends.acp.updates import Update, plan, said, thought
+from deephost.frontends.acp.tool_calls import call_fields, code_block, diff_content
+from deephost.frontends.acp.updates import Update, message_chunk, plan_update, thought_chunk
+from deephost.frontends.acp.workspace import EditorWorkspace
 
-_LONGEST_RESULT = 2000
+_MAX_RESULT_LENGTH = 2000
 
 
 async def replay(
-    transcript: Transcript, folder: Folder, read_attachment: Callable[[str], Awaitable[bytes]]
+    transcript: Transcript, folder: EditorWorkspace, read_attachment: Callable[[str], Awaitable[bytes]]
 ) -> AsyncIterator[Update]:
     turns = transcript.turns
     messages = [*transcript.history, *(message for turn in turns for message in turn.messages)]
@@ -30,21 +30,21 @@ async def replay(
                 yield schema.UserMessageChunk(content=block, message_id=message_id)
         elif message["role"] == "ai":
             if reasoning := message.get("reasoning"):
-                yield thought(reasoning, message_id)
+                yield thought_chunk(reasoning, message_id)
             if text:
-                yield said(text, message_id)
+                yield message_chunk(text, message_id)
             for call in message.get("tool_calls") or ():
                 tool, args, result = call["name"], call["args"], results.get(call["id"])
                 succeeded = result is not None and statuses.get(call["id"]) == "succeeded"
-                diff = diff_of(tool, args, folder) if succeeded else []
+                diff = diff_content(tool, args, folder) if succeeded else []
                 yield schema.ToolCallStart(
                     tool_call_id=call["id"],
                     status="completed" if succeeded else "failed",
-                    content=[*diff] or [*verbatim((result or "")[:_LONGEST_RESULT])],
-                    **describe(tool, args, folder),
+                    content=[*diff] or [*code_block((result or "")[:_MAX_RESULT_LENGTH])],
+                    **call_fields(tool, args, folder),
                 )
     if turns and turns[-1].todos:
-        yield plan(turns[-1].todos)
+        yield plan_update(turns[-1].todos)
 
 
 async def _attached(

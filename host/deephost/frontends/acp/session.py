@@ -9,36 +9,41 @@ from typing import Any
 from acp import Client, schema
 
 from deephost import Approval, Fabric, FabricConfig, FabricError, InvokeStream, RunResult, Runtime
-from deephost.frontends.acp.calls import verbatim
 from deephost.frontends.acp.errors import request_error
-from deephost.frontends.acp.folder import Folder
 from deephost.frontends.acp.prompts import Block, read_prompt
 from deephost.frontends.acp.replay import replay
-from deephost.frontends.acp.updates import Update, Updates, notice
+from deephost.frontends.acp.tool_calls import code_block
+from deephost.frontends.acp.updates import Update, UpdateTranslator, notice
+from deephost.frontends.acp.workspace import EditorWorkspace
 
 _ALLOW = [
     schema.PermissionOption(option_id="allow_once", kind="allow_once", name="Allow"),
     schema.PermissionOption(option_id="allow_always", kind="allow_always", name="Always allow this tool"),
 ]
 _REJECT = schema.PermissionOption(option_id="reject_once", kind="reject_once", name="Reject")
-_REFUSALS: list[dict[str, Any]] = [
+_REJECTIONS: list[dict[str, Any]] = [
     {"type": "reject"},
     {"type": "respond", "message": "The user rejected this call, so it was not run."},
 ]
 
 
-class Session:
+class EditorSession:
     def __init__(
-        self, editor: Client, config: FabricConfig, runtime: Runtime, folder: Folder, notes: Sequence[str]
+        self,
+        editor: Client,
+        config: FabricConfig,
+        runtime: Runtime,
+        folder: EditorWorkspace,
+        notes: Sequence[str],
     ) -> None:
         self.runtime = runtime
         self._editor, self._config, self._folder = editor, config, folder
         # An editor drops updates for a session whose id it has not got yet, so these wait for the first prompt.
         self._notes = [*notes, *runtime.warnings]
-        self._told: set[str] = set()
+        self._sent_warnings: set[str] = set()
         self._always_allowed: set[str] = set()
         self._prompts: set[asyncio.Task[Any]] = set()
-        self._one_at_a_time = asyncio.Lock()
+        self._prompt_lock = asyncio.Lock()
 
     async def prompt(self, blocks: Sequence[Block]) -> schema.PromptResponse:
         text, attachments = read_prompt(blocks, self._folder)
@@ -46,8 +51,8 @@ class Session:
         assert task is not None
         self._prompts.add(task)
         try:
-            async with self._one_at_a_time:
-                return await self._answer(text, attachments)
+            async with self._prompt_lock:
+                return await self._run_prompt(text, attachments)
         except asyncio.CancelledError:
             task.uncancel()
             return schema.PromptResponse(stop_reason="cancelled")
@@ -77,23 +82,27 @@ class Session:
                 if not (stored.turns or stored.undone or stored.info.name):
                     await fabric.remove_runtime(self._config, runtime_id)
 
-    async def _answer(self, text: str, attachments: list[Any]) -> schema.PromptResponse:
-        updates = Updates(self._folder)
-        self._told.clear()
+    async def _run_prompt(self, text: str, attachments: list[Any]) -> schema.PromptResponse:
+        updates = UpdateTranslator(self._folder)
+        self._sent_warnings.clear()
         try:
             await self._warn(self._notes)
             self._notes = []
             if self.runtime.approvals:  # The editor was closed on the question, and the user has moved on.
                 await self.runtime.cancel()
-            result = await self._show(self.runtime.stream(input=text, attachments=attachments), updates)
+            result = await self._forward_events(
+                self.runtime.stream(input=text, attachments=attachments), updates
+            )
             first_turn = result.metadata["turn"]
             while result.status == "awaiting_approval":
                 decisions = {}
                 for approval in result.approvals:
-                    if not (decision := await self._ask(approval, updates.waiting.get(approval.id))):
+                    if not (
+                        decision := await self._request_decision(approval, updates.waiting.get(approval.id))
+                    ):
                         return schema.PromptResponse(stop_reason="cancelled")
                     decisions[approval.id] = decision
-                result = await self._show(self.runtime.stream(decisions=decisions), updates)
+                result = await self._forward_events(self.runtime.stream(decisions=decisions), updates)
             response = _response_to(result)
             if response.stop_reason == "refusal":
                 await self._undo_from(first_turn)
@@ -109,7 +118,7 @@ class Session:
         before = max((turn.number for turn in transcript.turns if turn.number < first_turn), default=0)
         await self.runtime.rewind(to_turn=before, files=False)
 
-    async def _show(self, stream: InvokeStream, updates: Updates) -> RunResult:
+    async def _forward_events(self, stream: InvokeStream, updates: UpdateTranslator) -> RunResult:
         async for event in stream:
             if event.type == "warning":
                 await self._warn([event.message])
@@ -117,12 +126,14 @@ class Session:
                 await self._send(updates.of(event))
         result = await stream.result()
         if result.output.structured is not None:
-            answer = verbatim(json.dumps(result.output.structured, indent=2, ensure_ascii=False))
+            answer = code_block(json.dumps(result.output.structured, indent=2, ensure_ascii=False))
             await self._send(schema.AgentMessageChunk(content=part.content) for part in answer)
         await self._warn(result.warnings)
         return result
 
-    async def _ask(self, approval: Approval, shown: schema.ToolCallUpdate | None) -> dict[str, Any] | None:
+    async def _request_decision(
+        self, approval: Approval, shown: schema.ToolCallUpdate | None
+    ) -> dict[str, Any] | None:
         """None if the prompt is to end: it was cancelled, or the config allows no way to say no."""
         can_approve = "approve" in approval.allowed_decisions
         if not (can_approve and approval.tool in self._always_allowed):
@@ -138,7 +149,7 @@ class Session:
                 return None
             chosen = answer.outcome.option_id
             if not can_approve or chosen not in (option.option_id for option in _ALLOW):
-                return next((no for no in _REFUSALS if no["type"] in approval.allowed_decisions), None)
+                return next((no for no in _REJECTIONS if no["type"] in approval.allowed_decisions), None)
             if chosen == "allow_always":
                 self._always_allowed.add(approval.tool)
         return {"type": "approve"}
@@ -146,8 +157,8 @@ class Session:
     async def _warn(self, warnings: Iterable[str]) -> None:
         """Once in a prompt, as a warning can come both as an event and with the result."""
         for warning in warnings:
-            if warning not in self._told:
-                self._told.add(warning)
+            if warning not in self._sent_warnings:
+                self._sent_warnings.add(warning)
                 await self._send([notice(warning)])
 
     async def _send(self, updates: Iterable[Update]) -> None:

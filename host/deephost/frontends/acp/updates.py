@@ -9,8 +9,8 @@ from typing import Any
 from acp import schema
 
 from deephost import Approval, StreamEvent, Todo, ToolEndEvent, ToolStartEvent
-from deephost.frontends.acp.calls import describe, diff_of, verbatim
-from deephost.frontends.acp.folder import Folder
+from deephost.frontends.acp.tool_calls import call_fields, code_block, diff_content
+from deephost.frontends.acp.workspace import EditorWorkspace
 
 Update = (
     schema.UserMessageChunk
@@ -21,24 +21,24 @@ Update = (
     | schema.AgentPlanUpdate
 )
 
-_TAIL = 2000
+_MAX_OUTPUT_LENGTH = 2000
 
 
-def said(text: str, message_id: str | None = None) -> schema.AgentMessageChunk:
+def message_chunk(text: str, message_id: str | None = None) -> schema.AgentMessageChunk:
     return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text), message_id=message_id)
 
 
-def thought(text: str, message_id: str | None) -> schema.AgentThoughtChunk:
+def thought_chunk(text: str, message_id: str | None) -> schema.AgentThoughtChunk:
     return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text), message_id=message_id)
 
 
 def notice(text: str) -> schema.AgentMessageChunk:
     """deephost's own words, set apart from the model's."""
     quoted = text.strip().replace("\n", "\n> ")
-    return said(f"\n\n> {quoted}\n\n", f"notice-{uuid.uuid4().hex}")
+    return message_chunk(f"\n\n> {quoted}\n\n", f"notice-{uuid.uuid4().hex}")
 
 
-def plan(todos: Sequence[Todo]) -> schema.AgentPlanUpdate:
+def plan_update(todos: Sequence[Todo]) -> schema.AgentPlanUpdate:
     entries = [
         schema.PlanEntry(content=todo.content, status=todo.status, priority="medium") for todo in todos
     ]
@@ -51,10 +51,10 @@ class _OpenCall:
     output: str = ""
 
 
-class Updates:
+class UpdateTranslator:
     """For one prompt, which spans a turn more for each round of approvals."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: EditorWorkspace) -> None:
         self._folder = folder
         self._open: dict[str, _OpenCall] = {}
         self._has_text: set[str] = set()
@@ -66,22 +66,22 @@ class Updates:
         match event.type:
             case "text" if is_main:
                 self._has_text.add(event.message_id)
-                yield said(event.text, event.message_id or None)
+                yield message_chunk(event.text, event.message_id or None)
             case "reasoning" if is_main:
-                yield thought(event.text, event.message_id or None)
+                yield thought_chunk(event.text, event.message_id or None)
             case "retry" if event.message_id in self._has_text:  # The protocol cannot take text back.
                 self._has_text.remove(event.message_id)
                 yield notice(f"The reply starts over. {event.reason}")
             case "todos":
-                yield plan(event.todos)
+                yield plan_update(event.todos)
             case "approval":
                 approval = event.approval
                 yield self._pending(_call_id(event.parent_id, approval.call_id or approval.id), approval)
             case "tool_start":
                 yield self._started(_call_id(event.parent_id, event.id), event)
             case "tool_progress" if call := self._open.get(call_id := _call_id(event.parent_id, event.id)):
-                call.output = (call.output + event.text)[-_TAIL:]
-                yield schema.ToolCallProgress(tool_call_id=call_id, content=[*verbatim(call.output)])
+                call.output = (call.output + event.text)[-_MAX_OUTPUT_LENGTH:]
+                yield schema.ToolCallProgress(tool_call_id=call_id, content=[*code_block(call.output)])
             # A `task` call is also cancelled when its subagent waits for approval, and then starts again.
             case "tool_end" if event.status != "cancelled":
                 yield self._ended(_call_id(event.parent_id, event.id), event)
@@ -93,24 +93,26 @@ class Updates:
 
     def _pending(self, call_id: str, approval: Approval) -> Update:
         tool, args = approval.tool, approval.args
-        diff = diff_of(tool, args, self._folder, before=self._folder.text_of(str(args.get("file_path"))))
+        diff = diff_content(
+            tool, args, self._folder, before=self._folder.read_text(str(args.get("file_path")))
+        )
         # The decision rests on the arguments, and not every editor shows the raw input.
         arguments = args.get("command") if args.keys() == {"command"} else None
-        content = diff or verbatim(str(arguments or json.dumps(args, indent=2, ensure_ascii=False)))
+        content = diff or code_block(str(arguments or json.dumps(args, indent=2, ensure_ascii=False)))
         fields = {
-            **describe(tool, args, self._folder, approval.agent),
+            **call_fields(tool, args, self._folder, approval.agent),
             "status": "pending",
-            "content": [*verbatim(approval.description or ""), *content],
+            "content": [*code_block(approval.description or ""), *content],
         }
         self.waiting[approval.id] = schema.ToolCallUpdate(tool_call_id=call_id, **fields)
         return self._announce(call_id, diff, fields)
 
     def _started(self, call_id: str, event: ToolStartEvent) -> Update:
         call = self._open.get(call_id)
-        diff = call.diff if call else diff_of(event.tool, event.args, self._folder)
+        diff = call.diff if call else diff_content(event.tool, event.args, self._folder)
         # What a write replaces is known when it ends. Until then it would show as a new file.
         shown = diff if call or event.tool != "write_file" else []
-        fields = describe(event.tool, event.args, self._folder, event.agent)
+        fields = call_fields(event.tool, event.args, self._folder, event.agent)
         return self._announce(call_id, diff, {**fields, "status": "in_progress", "content": shown})
 
     def _announce(
@@ -127,7 +129,7 @@ class Updates:
         return schema.ToolCallProgress(
             tool_call_id=call_id,
             status="completed" if succeeded else "failed",
-            content=[*diff] if diff and succeeded else [*verbatim(event.output)],
+            content=[*diff] if diff and succeeded else [*code_block(event.output)],
         )
 
 

@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 
 from deephost import FabricError
-from deephost.frontends.cli.commands import PLAIN, Commands
 from deephost.frontends.cli.errors import CommandError, ExitCode, report
+from deephost.frontends.cli.registry import PLAIN_HELP, LazyGroup
 from deephost.system import early_interrupt
 
 app = typer.Typer(
-    cls=Commands,
+    cls=LazyGroup,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    **PLAIN,
+    **PLAIN_HELP,
 )
 
 

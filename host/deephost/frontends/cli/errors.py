@@ -35,12 +35,12 @@ _USAGE_CODES = {
 
 
 def report(error: CommandError | FabricError | OSError) -> ExitCode:
-    from deephost.frontends.cli.terminal import say  # --help has no need of rich.
+    from deephost.frontends.cli.output.terminal import print_message  # --help has no need of rich.
 
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    say(("error: ", "bold red"), message)
+    print_message(("error: ", "bold red"), message)
     if isinstance(error, CommandError) or (isinstance(error, FabricError) and error.code in _USAGE_CODES):
         return ExitCode.USAGE
     return ExitCode.FAILED

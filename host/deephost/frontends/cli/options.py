@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from deephost import Fabric, FabricError
-from deephost.frontends.cli.configs import config_file
+from deephost.frontends.cli.config.loader import config_file
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.wording import short_id
+from deephost.frontends.cli.output.formats import short_id
 
 Config = Annotated[
     Path,

@@ -7,8 +7,8 @@ from nemo_fabric_adapter_contract.models import AgentRunRequest, AgentRunResult,
 from nemo_fabric_adapters.common.lifecycle import LifecycleError, OpenAIChunkEmitter, invocation_deadline
 
 from deephost import ErrorInfo, Fabric, FabricConfigError, FabricError, RunRequest, RunResult, Runtime
-from deephost.frontends.nemo.config import config_of, settings_of
-from deephost.frontends.nemo.results import refused, translate
+from deephost.frontends.nemo.config import build_config, harness_settings
+from deephost.frontends.nemo.results import failed_result, to_nemo_result
 
 
 class Adapter:
@@ -17,27 +17,27 @@ class Adapter:
     async def start(self, payload: dict[str, Any]) -> None:
         try:
             self._runtime = await Fabric().start_runtime(
-                config_of(payload),
+                build_config(payload),
                 base_dir=payload["base_dir"],
-                name=settings_of(payload).get("name"),
+                name=harness_settings(payload).get("name"),
                 labels={"nemo_runtime_id": payload["runtime_context"]["runtime_id"]},
             )
         except FabricError as error:
             raise LifecycleError(error.code or "internal", error.message, retryable=error.retryable) from None
 
     async def invoke(self, request: AgentRunRequest, context: RuntimeContext) -> AgentRunResult:
-        return await self._by_deadline(request, context, None)
+        return await self._run_with_deadline(request, context, None)
 
     async def invoke_openai_stream(
         self, request: AgentRunRequest, context: RuntimeContext, emit: OpenAIChunkEmitter
     ) -> AgentRunResult:
-        return await self._by_deadline(request, context, emit)
+        return await self._run_with_deadline(request, context, emit)
 
     async def stop(self) -> None:
         if hasattr(self, "_runtime"):  # It is called after a failed start too.
             await self._runtime.stop()
 
-    async def _by_deadline(
+    async def _run_with_deadline(
         self, request: AgentRunRequest, context: RuntimeContext, emit: OpenAIChunkEmitter | None
     ) -> AgentRunResult:
         """Ending the turn by its deadline keeps the runtime, which NeMo Fabric gives up a little later."""
@@ -47,9 +47,9 @@ class Adapter:
         if late:
             await self._runtime.cancel()
         try:
-            return translate(await turn, context.artifacts.root, timed_out=bool(late))
+            return to_nemo_result(await turn, context.artifacts.root, timed_out=bool(late))
         except FabricError as error:
-            return refused(ErrorInfo.from_exception(error))
+            return failed_result(ErrorInfo.from_exception(error))
 
     async def _turn(
         self, request: AgentRunRequest, request_id: str, emit: OpenAIChunkEmitter | None

@@ -9,22 +9,22 @@ from deephost import FabricConfig
 from deephost_config.merge import merge
 
 # NeMo Fabric sends a deadline with each turn, which deephost's default of an hour must not cut short.
-_LONGEST_TURN_SECONDS = 30 * 24 * 3600
+_MAX_TURN_SECONDS = 30 * 24 * 3600
 
 
-def settings_of(start: Mapping[str, Any]) -> Mapping[str, Any]:
+def harness_settings(start: Mapping[str, Any]) -> Mapping[str, Any]:
     settings: Mapping[str, Any] = start["config"].get("harness", {}).get("settings", {})
     return settings
 
 
-def config_of(start: Mapping[str, Any]) -> FabricConfig:
+def build_config(start: Mapping[str, Any]) -> FabricConfig:
     """Models, instructions, skills, MCP servers, tools and `max_turns` have the same keys on both sides."""
-    context, settings = start["runtime_context"], settings_of(start)
+    context, settings = start["runtime_context"], harness_settings(start)
     root = context["artifacts"].get("root")
     around = {
         "metadata": {"name": start["agent_name"]},
         "environment": {"workspace": context["environment"].get("workspace")},
-        "runtime": {"artifacts": root and f"{root}/deephost", "timeout_seconds": _LONGEST_TURN_SECONDS},
+        "runtime": {"artifacts": root and f"{root}/deephost", "timeout_seconds": _MAX_TURN_SECONDS},
         **_telemetry(start),
     }
     given = {**start["config"], "harness": {"settings": {"deepagents": settings.get("deepagents", {})}}}

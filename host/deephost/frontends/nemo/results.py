@@ -22,12 +22,12 @@ _USAGE = (
 )
 
 
-def refused(error: ErrorInfo) -> AgentRunResult:
+def failed_result(error: ErrorInfo) -> AgentRunResult:
     """For a turn that never began. An exception would cost the user the whole runtime."""
     return AgentRunResult(status=AgentRunStatus.FAILED, output={"response": ""}, error=_error(error))
 
 
-def translate(result: RunResult, root: str | Path | None, *, timed_out: bool) -> AgentRunResult:
+def to_nemo_result(result: RunResult, root: str | Path | None, *, timed_out: bool) -> AgentRunResult:
     """`root` is NeMo Fabric's artifacts folder, outside which it lists no file."""
     error = result.error
     if result.approvals:

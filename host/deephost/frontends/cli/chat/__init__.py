@@ -1,1 +1,1 @@
-"""`deephost chat`: the prompt, its commands, and the runtime behind them."""
+"""The interactive prompt of `deephost chat`, its slash commands and its session."""

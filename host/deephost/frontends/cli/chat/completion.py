@@ -10,19 +10,19 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from deephost.frontends.cli.chat.commands import COMMANDS
-from deephost.frontends.cli.chat.session import Session
-from deephost.frontends.cli.terminal import safe
+from deephost.frontends.cli.chat.session import ChatSession
+from deephost.frontends.cli.chat.slash_commands import COMMANDS
+from deephost.frontends.cli.output.terminal import escape_controls
 
 COMPLETABLE = re.compile(r"\A/(?P<command>\w*)\Z|\A/model +(?P<role>\S*)\Z|(?<![^\s(])@(?P<file>\S*)\Z")
 
-_MOST_SEARCHED = 20_000
-_MOST_OFFERED = 50
+_MAX_SEARCHED = 20_000
+_MAX_COMPLETIONS = 50
 _NOT_SEARCHED = (".", "node_modules", "__pycache__", "venv")
 
 
 class ChatCompleter(Completer):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._session = session
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
@@ -34,22 +34,24 @@ class ChatCompleter(Completer):
             offers = {name: command.__doc__ for name, command in COMMANDS.items() if name.startswith(typed)}
         elif match.lastgroup == "role":
             models = self._session.agent.models
-            offers = {role: safe(model.model) for role, model in models.items() if role.startswith(typed)}
+            offers = {
+                role: escape_controls(model.model) for role, model in models.items() if role.startswith(typed)
+            }
         else:
-            paths = islice(_paths_like(typed, self._session.folder), _MOST_OFFERED)
+            paths = islice(_matching_paths(typed, self._session.folder), _MAX_COMPLETIONS)
             offers = {f'"{path}"' if " " in path else path: None for path in paths if path.isprintable()}
         for text, meaning in offers.items():
             yield Completion(text, -len(typed), display_meta=meaning)
 
 
-def _paths_like(typed: str, top: Path) -> Iterator[str]:
+def _matching_paths(typed: str, top: Path) -> Iterator[str]:
     """What a shell would offer, and then the workspace's files that hold `typed` anywhere in their path."""
     folder = typed[: typed.rfind("/") + 1]
     hidden = "\0" if typed.startswith(".", len(folder)) else "."
-    listed = (folder + name for name in _names_in(top / os.path.expanduser(folder)) if name[0] != hidden)
+    listed = (folder + name for name in _list_folder(top / os.path.expanduser(folder)) if name[0] != hidden)
     yield from (path for path in listed if path.startswith(typed))
     if typed and not typed.startswith(("/", "~", "..")):
-        yield from (path for path in islice(_walk(top), _MOST_SEARCHED) if typed.lower() in path.lower())
+        yield from (path for path in islice(_walk(top), _MAX_SEARCHED) if typed.lower() in path.lower())
 
 
 def _walk(top: Path) -> Iterator[str]:
@@ -57,14 +59,14 @@ def _walk(top: Path) -> Iterator[str]:
     folders = deque([""])
     while folders:
         folder = folders.popleft()
-        for name in _names_in(top / folder):
+        for name in _list_folder(top / folder):
             if not name.endswith("/"):
                 yield folder + name
             elif not name.startswith(_NOT_SEARCHED):
                 folders.append(folder + name)
 
 
-def _names_in(folder: Path) -> list[str]:
+def _list_folder(folder: Path) -> list[str]:
     try:
         with os.scandir(folder) as entries:
             return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)

@@ -6,17 +6,17 @@ from contextlib import suppress
 
 from prompt_toolkit.history import FileHistory, History
 
-from deephost.frontends.cli.chat.session import Session
+from deephost.frontends.cli.chat.session import ChatSession
 from deephost.sdk import redactor_for, secrets_typed_in
 
 _FILE = "chat-history"
-_RECALLED_CHATS = 100
+_MAX_CHATS_LOADED = 100
 
 
 class ChatHistory(History):
     """Keeps each input, without secrets, in the folder of its runtime, so that it is removed with the runtime."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         super().__init__()
         self._session = session
 
@@ -24,7 +24,7 @@ class ChatHistory(History):
         """The inputs of the latest chats, newest first."""
         with suppress(OSError):
             files = sorted(self._session.plan.artifacts.glob(f"runtime-*/{_FILE}"), key=os.path.getmtime)
-            for file in reversed(files[-_RECALLED_CHATS:]):
+            for file in reversed(files[-_MAX_CHATS_LOADED:]):
                 yield from FileHistory(file).load_history_strings()
 
     def store_string(self, string: str) -> None:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.terminal import note
+from deephost.frontends.cli.output.terminal import print_note
 
 MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s\0]+))')
 
@@ -19,7 +19,7 @@ def mentioned_files(text: str, folder: Path) -> list[Path]:
         path = next(filter(os.path.isfile, paths), None)
         if path is None:
             if "/" in written and not os.path.isdir(folder / written):
-                note(f"@{written} is no file, so it is sent as text.")
+                print_note(f"@{written} is no file, so it is sent as text.")
             continue
         real = path.resolve()
         if Path(os.path.abspath(path)).is_relative_to(folder) and not real.is_relative_to(folder):

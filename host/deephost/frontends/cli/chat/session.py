@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
-from deephost.frontends.cli.configs import command_line, load_agent
-from deephost.frontends.cli.conversation.opening import start, stop
+from deephost.frontends.cli.config.loader import command_line, load_agent
+from deephost.frontends.cli.conversation.lifecycle import start, stop
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.terminal import say
-from deephost.frontends.cli.wording import short_id
+from deephost.frontends.cli.output.formats import short_id
+from deephost.frontends.cli.output.terminal import print_message
 
 
-class Session:
+class ChatSession:
     runtime: Runtime
 
     def __init__(self, path: Path, agent: FabricConfig, **overrides: Any) -> None:
@@ -40,7 +40,7 @@ class Session:
             await Fabric().remove_runtime(self.agent, self.runtime.runtime_id)
         else:
             resume = short_id(self.runtime.runtime_id)
-            say(
+            print_message(
                 ("Go on with: ", "dim"),
                 (command_line("chat", self._path, **self._overrides, resume=resume), "cyan"),
             )
@@ -48,7 +48,7 @@ class Session:
     async def transcript(self) -> Transcript:
         return await Fabric().read_runtime(self.agent, self.runtime.runtime_id)
 
-    async def begin_again(self) -> None:
+    async def restart(self) -> None:
         agent = load_agent(self._path, **self._overrides)
         runtime = await start(agent, None)
         await self.close()

@@ -13,17 +13,17 @@ from prompt_toolkit.keys import Keys
 from rich.console import RenderableType
 
 from deephost import FabricError, InvokeStream
-from deephost.frontends.cli.chat.commands import COMMAND_LINE
 from deephost.frontends.cli.chat.mentions import MENTION
-from deephost.frontends.cli.chat.session import Session
-from deephost.frontends.cli.conversation.keyboard import key_by_key
+from deephost.frontends.cli.chat.session import ChatSession
+from deephost.frontends.cli.chat.slash_commands import COMMAND_LINE
+from deephost.frontends.cli.conversation.keyboard import unbuffered_keys
 from deephost.frontends.cli.errors import report
-from deephost.frontends.cli.terminal import Clipped, safe, say, stderr
-from deephost.frontends.cli.wording import one_line
+from deephost.frontends.cli.output.formats import one_line
+from deephost.frontends.cli.output.terminal import Clipped, escape_controls, print_message, stderr
 
 
 class Steering:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ChatSession) -> None:
         self._session, self._input = session, create_input()
         self._sending: list[asyncio.Task[None]] = []
         self._after_escape = False
@@ -36,7 +36,7 @@ class Steering:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        with key_by_key(), self._input.attach(lambda: self._press(self._input.read_keys())):
+        with unbuffered_keys(), self._input.attach(lambda: self._press(self._input.read_keys())):
             self._press(get_typeahead(self._input))
             yield
 
@@ -52,7 +52,7 @@ class Steering:
         ]
         if self.draft:
             room = max(10, stderr.width - 18)
-            shown = safe(self.draft[-room:]).replace("\n", "↵").replace("\t", " ")
+            shown = escape_controls(self.draft[-room:]).replace("\n", "↵").replace("\t", " ")
             lines.append(Clipped(("> ", "bold cyan"), shown, (" ", "reverse"), end=("  Enter steers", "dim")))
         return lines[-3:]
 
@@ -89,4 +89,4 @@ class Steering:
         except FabricError as error:
             report(error)
         else:
-            say(("> ", "bold cyan"), text)
+            print_message(("> ", "bold cyan"), text)

@@ -1,1 +1,1 @@
-"""What `run` and `chat` share: a turn on a terminal, from its input to its last approval."""
+"""Runs a turn on a terminal, from its input to its last approval. Shared by `run` and `chat`."""

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 
 from deephost import Todo, ToolEndEvent, ToolProgressEvent, ToolStartEvent
-from deephost.frontends.cli.terminal import Clipped, Part
-from deephost.frontends.cli.wording import gist, one_line
+from deephost.frontends.cli.output.formats import one_line, summarize_args
+from deephost.frontends.cli.output.terminal import Clipped, Part
 
 _TAIL_LINES = 5
 _TAIL_CHARACTERS = 4000
-_LONGEST_WHOLE_OUTPUT = 1999
-_ALL_IS_WELL = re.compile(r"\[Command succeeded.*\]\s*\Z")
-_MOST_STEPS_SHOWN = 8
+_MAX_UNTRUNCATED_OUTPUT = 1999
+_SUCCESS_FOOTER = re.compile(r"\[Command succeeded.*\]\s*\Z")
+_MAX_STEPS_SHOWN = 8
 _STEPS = {"completed": ("☑", "dim"), "in_progress": ("▸", "bold cyan"), "pending": ("☐", "")}
 
 
@@ -30,15 +30,15 @@ class RunningCall:
         """A quick command reports no progress. The event has the start of its output, which is often all."""
         if self.start.tool != "execute" or event.status == "cancelled":
             return
-        if len(event.output) <= _LONGEST_WHOLE_OUTPUT:
-            self._output = _ALL_IS_WELL.sub("", event.output)
+        if len(event.output) <= _MAX_UNTRUNCATED_OUTPUT:
+            self._output = _SUCCESS_FOOTER.sub("", event.output)
         elif not self._output:
             self._output = "\n".join([*event.output.split("\n")[: _TAIL_LINES - 1], "…"])
 
     def heading(self, mark: Part, end: Part = "") -> Clipped:
         start = self.start
         return Clipped(
-            *self._indent(), mark, (f" {one_line(start.tool)} ", "bold"), gist(start.args), end=end
+            *self._indent(), mark, (f" {one_line(start.tool)} ", "bold"), summarize_args(start.args), end=end
         )
 
     def detail(self, part: Part) -> Clipped:
@@ -56,9 +56,9 @@ class RunningCall:
 def todo_lines(todos: list[Todo]) -> list[Clipped]:
     """Of a long plan, the steps around the first that is not done."""
     done = [todo.status == "completed" for todo in todos]
-    first = max(0, min([*done, False].index(False) - 1, len(todos) - _MOST_STEPS_SHOWN))
+    first = max(0, min([*done, False].index(False) - 1, len(todos) - _MAX_STEPS_SHOWN))
     lines = [Clipped(("Plan", "bold"), (f" {sum(done)} of {len(todos)} done", "dim"))] if todos else []
-    for todo in todos[first : first + _MOST_STEPS_SHOWN]:
+    for todo in todos[first : first + _MAX_STEPS_SHOWN]:
         mark, style = _STEPS[todo.status]
         lines.append(Clipped((f"  {mark} {one_line(todo.content)}", style)))
     return lines

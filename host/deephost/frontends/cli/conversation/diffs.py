@@ -8,12 +8,12 @@ from pathlib import Path
 from rich.text import Text
 
 from deephost import RunPlan, RunResult, ToolStartEvent
-from deephost.frontends.cli.stored.patches import STYLES, lines_of
-from deephost.frontends.cli.terminal import styled
+from deephost.frontends.cli.output.patches import STYLES, parse_patch
+from deephost.frontends.cli.output.terminal import styled
 from deephost_config.sandbox_paths import workspace_root
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_LARGEST_COMPARED = 1024 * 1024
+_MAX_DIFF_BYTES = 1024 * 1024
 
 
 def diff_lines(before: str, after: str) -> list[Text]:
@@ -23,7 +23,7 @@ def diff_lines(before: str, after: str) -> list[Text]:
 
 
 def patch_lines(patch: bytes) -> Iterator[Text]:
-    return (styled((line, STYLES[kind])) for kind, line in lines_of(patch))
+    return (styled((line, STYLES[kind])) for kind, line in parse_patch(patch))
 
 
 def current_text(path: str, plan: RunPlan) -> str | None:
@@ -34,7 +34,7 @@ def current_text(path: str, plan: RunPlan) -> str | None:
         root = workspace_root(plan.config, plan.workspace)
         file = (plan.workspace / Path(root, path).relative_to(root)).resolve()
         reachable = file.is_relative_to(plan.workspace) and not file.is_relative_to(plan.artifacts)
-        if reachable and file.is_file() and file.stat().st_size <= _LARGEST_COMPARED:
+        if reachable and file.is_file() and file.stat().st_size <= _MAX_DIFF_BYTES:
             return file.read_text(encoding="utf-8")
     return None
 
@@ -46,7 +46,7 @@ class Edits:
         self._plan = plan
         self._shown: set[str] = set()
 
-    def made_by(self, call: ToolStartEvent, replaced: str | None) -> list[Text]:
+    def diff_for_call(self, call: ToolStartEvent, replaced: str | None) -> list[Text]:
         match call.tool, call.args:
             case "edit_file", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
                 self._shown.add(path)
@@ -60,12 +60,12 @@ class Edits:
                 return diff_lines(replaced, content) if replaced else diff_lines("", content)[1:]
         return []
 
-    def not_yet_shown(self, result: RunResult) -> list[Text]:
+    def remaining_diffs(self, result: RunResult) -> list[Text]:
         patch, lines = b"", []
         for artifact in result.artifacts.artifacts:
             if artifact.name == "workspace_patch":
                 with suppress(OSError), artifact.path.open("rb") as file:
-                    patch = file.read(_LARGEST_COMPARED)
+                    patch = file.read(_MAX_DIFF_BYTES)
         for part in (b"\n" + patch).split(b"\ndiff --git ")[1:]:
             name, *rest = patch_lines(b"diff --git " + part)
             if not any(_same_file(name.plain, path) for path in self._shown):

@@ -6,10 +6,10 @@ import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from deephost.frontends.cli.terminal import showing
+from deephost.frontends.cli.output.terminal import live_display
 
 
-class _PasteMarks:
+class _BracketedPaste:
     """Bracketed paste. A question's prompt turns it off, so it is started again after one."""
 
     def start(self) -> None:
@@ -34,7 +34,7 @@ def no_echo(*, whole_lines: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def key_by_key() -> Iterator[None]:
+def unbuffered_keys() -> Iterator[None]:
     """Each key can be read at once, and a pasted text as one. Ctrl-C is still a signal."""
-    with no_echo(whole_lines=False), showing(_PasteMarks()):
+    with no_echo(whole_lines=False), live_display(_BracketedPaste()):
         yield

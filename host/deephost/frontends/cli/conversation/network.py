@@ -7,7 +7,7 @@ from typing import Literal
 
 from deephost import FabricConfig, RunPlan
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.terminal import note, question, say, warn
+from deephost.frontends.cli.output.terminal import exclusive_prompt, print_message, print_note, warn
 from deephost.sdk import state_folder
 from deephost_config.network import HostPattern, NetworkConfig, check_entry
 
@@ -22,7 +22,7 @@ class AllowedHosts:
         agent = hashlib.sha256(ascii((str(plan.base_dir), plan.agent_name)).encode()).hexdigest()[:16]
         self.file = Path(state_folder(), "allowed-hosts", f"{agent}.txt")
 
-    def added_to(self, config: FabricConfig) -> FabricConfig:
+    def apply_to(self, config: FabricConfig) -> FabricConfig:
         """A config without an allow list stays as it is."""
         network = config.environment.settings.get("network")
         if not isinstance(network, dict):
@@ -34,7 +34,7 @@ class AllowedHosts:
 
     async def ask(self, host: str) -> Answer:
         """A runtime's `on_network_request`."""
-        async with question():
+        async with exclusive_prompt():
             if host in self._read():  # By another chat, or before this one's host process was replaced.
                 return "always"
             answer = await _ask(host)
@@ -66,7 +66,7 @@ class AllowedHosts:
         except OSError as error:
             warn(f"{host} is allowed for now, but {self.file} cannot be written: {error.strerror}.")
         else:
-            say((f"To take that back, remove it from {self.file}", "dim"))
+            print_message((f"To take that back, remove it from {self.file}", "dim"))
 
 
 async def _ask(host: str) -> Answer:
@@ -75,8 +75,8 @@ async def _ask(host: str) -> Answer:
     address = HostPattern.parse(host).address
     where = ", which is on this machine" if address and address.is_loopback else ""
     prompt = Prompt()
-    prompt.forget_typeahead()
-    say(("A command wants to connect to ", "yellow"), (host, "bold"), (f"{where}.", "yellow"))
+    prompt.discard_typeahead()
+    print_message(("A command wants to connect to ", "yellow"), (host, "bold"), (f"{where}.", "yellow"))
     while True:
         try:
             typed = (await prompt.read("Allow? [o]nce [a]lways [n]o: ")).strip().lower()
@@ -88,4 +88,6 @@ async def _ask(host: str) -> Answer:
         for answer in _ANSWERS:
             if typed in (answer, answer[0]):
                 return answer
-        note("Type a letter, then Enter. Once is for this command, and always for this agent from now on.")
+        print_note(
+            "Type a letter, then Enter. Once is for this command, and always for this agent from now on."
+        )

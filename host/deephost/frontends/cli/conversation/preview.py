@@ -6,8 +6,8 @@ from rich.text import Text
 
 from deephost import Approval, RunPlan
 from deephost.frontends.cli.conversation.diffs import current_text, diff_lines
-from deephost.frontends.cli.terminal import styled
-from deephost.frontends.cli.wording import in_full, one_line
+from deephost.frontends.cli.output.formats import format_argument, one_line
+from deephost.frontends.cli.output.terminal import styled
 
 
 def preview(approval: Approval, plan: RunPlan) -> Panel:
@@ -30,7 +30,7 @@ def preview(approval: Approval, plan: RunPlan) -> Panel:
                 lines.append(styled(("This is the whole file. It replaces any at that path.", "dim")))
             del rest["file_path"], rest["content"]
     for name, value in rest.items():
-        lines.append(styled((f"{name}: ", "dim"), in_full(value)))
+        lines.append(styled((f"{name}: ", "dim"), format_argument(value)))
     asker = "" if approval.agent == "main" else f" by {one_line(approval.agent)}"
     return Panel(
         Text("\n").join(lines) if lines else "No arguments.",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from deephost import RunPlan, RunResult, Runtime
-from deephost.frontends.cli.terminal import print_json, safe, stderr, stdout
+from deephost.frontends.cli.output.terminal import escape_controls, print_json, stderr, stdout
 
 if TYPE_CHECKING:
     from deephost.frontends.cli.conversation.progress import Progress
@@ -44,9 +44,9 @@ class Printer:
         elif result.output.structured is not None:
             print_json(result.output.structured)
         elif stdout.file.isatty():
-            from deephost.frontends.cli.markdown import TerminalMarkdown
+            from deephost.frontends.cli.output.markdown import TerminalMarkdown
 
             stdout.print(TerminalMarkdown(result.output.response))
             stdout.print()
         else:
-            print(safe(result.output.response).removesuffix("\n"))
+            print(escape_controls(result.output.response).removesuffix("\n"))

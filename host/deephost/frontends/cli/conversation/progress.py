@@ -14,13 +14,13 @@ from deephost import InvokeStream, RetryEvent, RunPlan, RunUsage, StreamEvent, T
 from deephost.frontends.cli.conversation.activity import RunningCall, todo_lines
 from deephost.frontends.cli.conversation.diffs import Edits
 from deephost.frontends.cli.conversation.keyboard import no_echo
-from deephost.frontends.cli.markdown import TerminalMarkdown, split_finished
-from deephost.frontends.cli.terminal import Clipped, screen, showing, stderr, styled
-from deephost.frontends.cli.wording import MARKS, counted, duration, one_line
+from deephost.frontends.cli.output.formats import MARKS, format_duration, one_line, pluralize
+from deephost.frontends.cli.output.markdown import TerminalMarkdown, split_finished
+from deephost.frontends.cli.output.terminal import Clipped, live_display, screen, stderr, styled
 
 _FRAME_SECONDS = 0.1
-_MOST_RUNNING_SHOWN = 6
-_MOST_DIFF_LINES = 40
+_MAX_RUNNING_SHOWN = 6
+_MAX_DIFF_LINES = 40
 
 
 class _RestartableLive(Live):
@@ -58,8 +58,8 @@ class Progress:
         )
         self._running.clear()
         self.reply = ""
-        with no_echo(), showing(self._live, self._running_calls):
-            redrawing = asyncio.create_task(self._keep_redrawing())
+        with no_echo(), live_display(self._live, self._running_calls):
+            redrawing = asyncio.create_task(self._redraw_loop())
             try:
                 async for event in stream:
                     async with screen:
@@ -69,7 +69,7 @@ class Progress:
         result = await stream.result()
         if not self._hold_answer or result.status != "succeeded":
             self._print_reply()
-        self._print_lines(*_shortened(self._edits.not_yet_shown(result)))
+        self._print_lines(*_truncate_diff(self._edits.remaining_diffs(result)))
         if result.status != "awaiting_approval":
             self._print_lines(*todo_lines(self._todos))
         if self._after_tool:
@@ -88,7 +88,7 @@ class Progress:
         elif event.type == "text" and event.agent == "main":
             self._add_text(event)
         elif event.type == "retry":
-            self._start_over(event)
+            self._show_retry(event)
         elif event.type == "todos":
             self._todos = event.todos
         elif event.type == "tool_start":
@@ -108,7 +108,7 @@ class Progress:
         self._draft += event.text
         self.reply += event.text
 
-    def _start_over(self, event: RetryEvent) -> None:
+    def _show_retry(self, event: RetryEvent) -> None:
         """What has scrolled up cannot be taken back, so the note marks where the reply begins again."""
         restarts = bool(self.reply) and event.agent == "main" and event.message_id == self._message_id
         if restarts:
@@ -128,10 +128,12 @@ class Progress:
         call.finish(end)
         details = call.tail()
         if end.status == "succeeded":
-            details += map(call.detail, _shortened(self._edits.made_by(start, end.replaced)))
+            details += map(call.detail, _truncate_diff(self._edits.diff_for_call(start, end.replaced)))
         elif end.status == "failed" and not (details and start.tool == "execute"):
             details.append(call.detail((one_line(end.output), "red")))
-        self._print_lines(call.heading(MARKS[end.status], (f"  {duration(end.seconds)}", "dim")), *details)
+        self._print_lines(
+            call.heading(MARKS[end.status], (f"  {format_duration(end.seconds)}", "dim")), *details
+        )
 
     def _print_lines(self, *lines: RenderableType) -> None:
         if lines:
@@ -159,7 +161,7 @@ class Progress:
             stderr.print()
             self._after_tool = False
 
-    async def _keep_redrawing(self) -> None:
+    async def _redraw_loop(self) -> None:
         while True:
             async with screen:
                 self._redraw()
@@ -172,7 +174,7 @@ class Progress:
         if not self._hold_answer:
             self._print_held()
         # What is taller than the screen could not be redrawn.
-        below = [*self._under_way(), *self._foot()][-max(1, stderr.height - 2) :]
+        below = [*self._status_lines(), *self._foot()][-max(1, stderr.height - 2) :]
         self._live.update(Group(*self._preview(stderr.height - 3 - len(below)), *below), refresh=True)
 
     def _preview(self, room: int) -> list[RenderableType]:
@@ -183,30 +185,30 @@ class Progress:
         lines = stderr.render_lines(TerminalMarkdown(text), pad=False)[-room:]
         return [*[""] * self._after_tool, SegmentLines(lines, new_lines=True)]
 
-    def _under_way(self) -> list[RenderableType]:
+    def _status_lines(self) -> list[RenderableType]:
         now = time.monotonic()
         frame = styled((str(self._spinner.render(now)), "cyan"))
         calls = [call for call in self._running.values() if call.start.tool != "task"]
         subagents = len(self._running) - len(calls)
         activity = " and ".join(
-            counted(number, noun)
+            pluralize(number, noun)
             for number, noun in ((subagents, "subagent"), (len(calls), "tool"))
             if number
         )
         status = (
             f"running {activity}" if activity else self._activity,
-            counted(self._usage.total_tokens, "token"),
+            pluralize(self._usage.total_tokens, "token"),
             f"{now - self._started_at:.0f}s",
             "Ctrl-C cancels",
         )
         return [
-            *(line for call in calls[:_MOST_RUNNING_SHOWN] for line in (call.heading(frame), *call.tail())),
+            *(line for call in calls[:_MAX_RUNNING_SHOWN] for line in (call.heading(frame), *call.tail())),
             *todo_lines(self._todos),
             Clipped(frame, (f" {' · '.join(status)}", "dim")),
         ]
 
 
-def _shortened(lines: list[Text]) -> list[Text]:
-    if len(lines) <= _MOST_DIFF_LINES + 1:
+def _truncate_diff(lines: list[Text]) -> list[Text]:
+    if len(lines) <= _MAX_DIFF_LINES + 1:
         return lines
-    return [*lines[:_MOST_DIFF_LINES], styled((f"… {len(lines) - _MOST_DIFF_LINES:,} more lines", "dim"))]
+    return [*lines[:_MAX_DIFF_LINES], styled((f"… {len(lines) - _MAX_DIFF_LINES:,} more lines", "dim"))]

@@ -69,7 +69,7 @@ class Prompt:
             [("bold ansicyan", label)], default=default, handle_sigint=False
         )
 
-    def forget_typeahead(self) -> None:
+    def discard_typeahead(self) -> None:
         """What was typed before a question was shown is no answer to it."""
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self._session.input)

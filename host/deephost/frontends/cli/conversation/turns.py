@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deephost import FabricError, RunPlan, RunResult, Runtime, RunUsage
-from deephost.frontends.cli.terminal import can_ask, say, warn
-from deephost.frontends.cli.wording import counted, spent
+from deephost.frontends.cli.output.formats import format_usage, pluralize
+from deephost.frontends.cli.output.terminal import is_interactive, print_message, warn
 
 Step = Callable[..., Awaitable[RunResult]]
 """Runs and shows one turn, given `input=` or `decisions=`."""
@@ -24,7 +24,7 @@ class Outcome:
     @property
     def spending(self) -> str:
         usage = RunUsage.total(result.usage for result in self.results)
-        text = spent(usage, sum(result.metadata["seconds"] for result in self.results))
+        text = format_usage(usage, sum(result.metadata["seconds"] for result in self.results))
         # A patch is left for each turn that changed the workspace.
         changed = {
             line.partition("\t")[2]
@@ -33,7 +33,7 @@ class Outcome:
             if artifact.name == "workspace_status" and artifact.path.is_file()
             for line in artifact.path.read_text(errors="replace").splitlines()
         }
-        return f"{text} · {counted(len(changed), 'file')} changed" if changed else text
+        return f"{text} · {pluralize(len(changed), 'file')} changed" if changed else text
 
     def add(self, result: RunResult) -> None:
         self.status = result.status
@@ -41,18 +41,18 @@ class Outcome:
         for warning in result.warnings:
             warn(warning)
         if result.error:
-            say((f"error ({result.error.code}): ", "bold red"), result.error.message)
+            print_message((f"error ({result.error.code}): ", "bold red"), result.error.message)
 
 
-async def see_through(
+async def run_with_approvals(
     runtime: Runtime, plan: RunPlan, step: Step, always: set[str], **request: Any
 ) -> Outcome:
     """With no `request`, begins at the approvals that wait. They are left waiting if nobody decides."""
     outcome = Outcome()
     if request:
         outcome.add(await step(**request))
-    while runtime.approvals and can_ask():
-        from deephost.frontends.cli.conversation.asking import ask_decisions
+    while runtime.approvals and is_interactive():
+        from deephost.frontends.cli.conversation.approvals import ask_decisions
 
         try:
             outcome.add(await step(decisions=await ask_decisions(runtime.approvals, plan, always)))
@@ -64,7 +64,7 @@ async def see_through(
             always.clear()  # Else a refused approval would be sent again and again.
             if error.code != "approval_unknown":
                 raise
-            say((error.message, "red"))  # An edit that the tool's schema refuses.
+            print_message((error.message, "red"))  # An edit that the tool's schema refuses.
     if outcome.status == "awaiting_approval" and not runtime.approvals:
         outcome.status = "cancelled"
     return outcome

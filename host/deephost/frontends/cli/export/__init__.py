@@ -1,1 +1,1 @@
-"""`deephost export`: conversations as training data."""
+"""Converts conversations to training data for `deephost export`."""

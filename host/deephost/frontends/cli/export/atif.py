@@ -20,9 +20,9 @@ def as_atif(episode: Episode) -> Json:
         _trajectory(episode.conversation(), episode, episode.runtime_id, episode.given),
         episode.usage,
     )
-    trajectory["agent"] |= _given(name=episode.agent_name, model_name=episode.facts["model"])
+    trajectory["agent"] |= _without_empty(name=episode.agent_name, model_name=episode.facts["model"])
     trajectory["extra"] = {**episode.facts, **trajectory["extra"], "missing": sorted(episode.missing)}
-    trajectory["final_metrics"] = _given(
+    trajectory["final_metrics"] = _without_empty(
         total_prompt_tokens=usage.input_tokens,
         total_completion_tokens=usage.output_tokens,
         total_cached_tokens=usage.cached_input_tokens,
@@ -36,14 +36,14 @@ def as_atif(episode: Episode) -> Json:
 def _trajectory(conversation: Conversation, episode: Episode, trajectory_id: str, copied: int = 0) -> Json:
     steps, discarded = _steps(conversation, episode, copied)
     subagents = [_trajectory(inner, episode, call_id) for call_id, inner in conversation.subagents.items()]
-    agent = _given(model_name=conversation.model, tool_definitions=conversation.opening.tools)
+    agent = _without_empty(model_name=conversation.model, tool_definitions=conversation.opening.tools)
     return {
         "schema_version": "ATIF-v1.7",
         "session_id": episode.runtime_id,
         "trajectory_id": trajectory_id,
         "agent": {"name": conversation.agent, "version": _version("deephost"), **agent},
         "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-        **_given(subagent_trajectories=subagents),
+        **_without_empty(subagent_trajectories=subagents),
         "extra": {"discarded": discarded},
     }
 
@@ -65,7 +65,9 @@ def _steps(conversation: Conversation, episode: Episode, copied: int) -> tuple[l
             results = asked.setdefault("observation", {"results": []})["results"]
             results.append(_result(message, conversation, episode))
             continue
-        steps.append({**_step(message, episode), **_given(is_copied_context=position < copied or None)})
+        steps.append(
+            {**_step(message, episode), **_without_empty(is_copied_context=position < copied or None)}
+        )
         step_of_call.update((call["id"], steps[-1]) for call in message.get("tool_calls", ()))
     discarded = [
         {
@@ -83,7 +85,7 @@ def _step(message: Message, episode: Episode) -> Json:
     if message["role"] != "ai":
         return {"source": "user" if message["role"] == "human" else "system", "message": content}
     usage = message.get("usage", {})
-    metrics = _given(
+    metrics = _without_empty(
         prompt_tokens=usage.get("input_tokens"),
         completion_tokens=usage.get("output_tokens"),
         cached_tokens=usage.get("input_token_details", {}).get("cache_read"),
@@ -94,7 +96,7 @@ def _step(message: Message, episode: Episode) -> Json:
         for call in message.get("tool_calls", ())
     ]
     model = message.get("response_metadata", {}).get("model_name")
-    details = _given(
+    details = _without_empty(
         model_name=model, reasoning_content=message.get("reasoning"), tool_calls=calls, metrics=metrics
     )
     return {"source": "agent", "message": content, **details}
@@ -104,7 +106,7 @@ def _result(message: Message, conversation: Conversation, episode: Episode) -> J
     call_id = message["tool_call_id"]
     started = [{"trajectory_id": call_id}] if call_id in conversation.subagents else None
     failed = {"status": "error"} if message.get("status") == "error" else None
-    details = _given(subagent_trajectory_ref=started, extra=failed)
+    details = _without_empty(subagent_trajectory_ref=started, extra=failed)
     return {"source_call_id": call_id, "content": _content(message, episode), **details}
 
 
@@ -123,5 +125,5 @@ def _part(part: str | Media, episode: Episode) -> Json:
     return {"type": "text", "text": f"[{part.name or 'A file'} ({part.media_type})]"}
 
 
-def _given(**fields: Any) -> Json:
+def _without_empty(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}

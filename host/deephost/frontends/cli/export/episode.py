@@ -111,7 +111,7 @@ class Episode:
 
     def conversation(self) -> Conversation:
         main = self._conversation(self.recording.threads.get(MAIN) or Thread(agent="main"), self.messages)
-        self.missing.update(self._gaps(main))
+        self.missing.update(self._missing_parts(main))
         return main
 
     def _conversation(self, thread: Thread, messages: Sequence[Message]) -> Conversation:
@@ -131,7 +131,7 @@ class Episode:
             {key: self._conversation(inner, inner.messages) for key, inner in started.items()},
         )
 
-    def _gaps(self, main: Conversation) -> Iterator[str]:
+    def _missing_parts(self, main: Conversation) -> Iterator[str]:
         known_from = main.settings[0].position if main.settings else None
         if any(message["role"] == "ai" for message in self.messages[self.given : known_from]):
             yield "prompt"

@@ -1,1 +1,1 @@
-"""Commands that read a batch's results."""
+"""Reads, summarizes and prints a batch's results."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from deephost.batch.results.estimates import normal_interval, sign_test
-from deephost.frontends.cli.results.figures import Cell, Estimate, Run, Table, task_means
-from deephost.frontends.cli.wording import counted
+from deephost.frontends.cli.output.formats import pluralize
+from deephost.frontends.cli.results.scores import Cell, Estimate, Run, Table, task_means
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def compare(base: Run, other: Run) -> Comparison:
     }
     findings = _findings(list(changes.values())) if changes else ["No task is scored in both."]
     if apart := len({row.score.task for run in (base, other) for row in run.results.rows}) - len(changes):
-        findings.append(f"Left out, as missing or unscored in one of the two: {counted(apart, 'task')}.")
+        findings.append(f"Left out, as missing or unscored in one of the two: {pluralize(apart, 'task')}.")
     rows: list[list[Cell]] = [
         [task, f"{before[task]:.3f}", f"{after[task]:.3f}", f"{changes[task]:+.3f}"]
         for task in sorted(changes, key=changes.__getitem__)
@@ -43,7 +43,7 @@ def _findings(changes: list[float]) -> list[str]:
     chance = sign_test(better, worse)
     verdict = "That is unlikely to be chance" if chance < 0.05 else "Chance could explain that"
     return [
-        f"The reward changes by {mean} over {counted(len(changes), 'task')}.",
+        f"The reward changes by {mean} over {pluralize(len(changes), 'task')}.",
         f"{better:,} better, {worse:,} worse, {len(changes) - better - worse:,} the same.",
         *[f"{verdict} (sign test, p = {chance:.2g})."] * bool(better or worse),
     ]

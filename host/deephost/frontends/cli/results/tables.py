@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from rich.table import Table as Grid
 from rich.text import Text
 
+from deephost.frontends.cli.output.formats import one_line
+from deephost.frontends.cli.output.terminal import print_unpadded, stdout, styled
 from deephost.frontends.cli.results.comparison import Comparison
-from deephost.frontends.cli.results.figures import Cell, Estimate, Run, Table
-from deephost.frontends.cli.terminal import print_unpadded, stdout, styled
-from deephost.frontends.cli.wording import one_line
+from deephost.frontends.cli.results.scores import Cell, Estimate, Run, Table
 
-_MOST_CHANGED = 40
+_MAX_CHANGED_ROWS = 40
 
 
 def print_report(runs: Sequence[Run], tables: Sequence[Table], comparisons: Sequence[Comparison]) -> None:
@@ -20,9 +20,9 @@ def print_report(runs: Sequence[Run], tables: Sequence[Table], comparisons: Sequ
     for comparison in comparisons:
         stdout.print(styled((comparison.title, "bold")))
         stdout.print(styled("\n".join(comparison.findings), "\n"))
-        rows, half = comparison.changed.rows, _MOST_CHANGED // 2
-        if len(rows) > _MOST_CHANGED:
-            rows = [*rows[:half], [f"… {len(rows) - _MOST_CHANGED:,} more, with --html"], *rows[-half:]]
+        rows, half = comparison.changed.rows, _MAX_CHANGED_ROWS // 2
+        if len(rows) > _MAX_CHANGED_ROWS:
+            rows = [*rows[:half], [f"… {len(rows) - _MAX_CHANGED_ROWS:,} more, with --html"], *rows[-half:]]
         if rows:
             _print_rows(comparison.changed.headings, rows)
     stdout.print(styled(("Ranges are 95% intervals over tasks.", "dim")))

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from deephost import StoredTurn, TaskResult
 from deephost.batch.results.summary import Score
-from deephost.frontends.cli.batch_progress import why_it_failed
-from deephost.frontends.cli.results.plots import outcome_of
+from deephost.frontends.cli.output.formats import format_duration, format_usage, one_line
+from deephost.frontends.cli.output.terminal import stdout, styled
+from deephost.frontends.cli.pages.histograms import outcome_label
+from deephost.frontends.cli.pages.transcript import document, turn_parts
+from deephost.frontends.cli.results.progress import failure_reason
 from deephost.frontends.cli.stored.elements import Markup, tag
-from deephost.frontends.cli.stored.page import document, turn_parts
 from deephost.frontends.cli.stored.tree import print_turn
-from deephost.frontends.cli.terminal import stdout, styled
-from deephost.frontends.cli.wording import duration, one_line, spent
 
 STYLE = Path(__file__).with_name("page.css")
 _COLOURS = {"passed": "green", "failed": "red", "unscored": "yellow"}
@@ -21,7 +21,7 @@ def print_tasks(results: Sequence[TaskResult]) -> None:
     for number, result in enumerate(results):
         if number:
             stdout.print()
-        outcome = outcome_of(Score.of(result))
+        outcome = outcome_label(Score.of(result))
         label = styled(
             (f"Task {_name(result)} ", "bold"), (outcome, _COLOURS[outcome]), (f" · {_about(result)}", "dim")
         )
@@ -38,17 +38,17 @@ def render_tasks(results: Sequence[TaskResult]) -> str:
 
 
 def task_card(result: TaskResult, *, is_open: bool = False) -> Markup:
-    outcome = outcome_of(Score.of(result))
+    outcome = outcome_label(Score.of(result))
     summary = tag(
         "summary",
         tag("span", outcome, class_=f"badge {outcome}"),
         tag(
             "span",
             tag("b", _name(result)),
-            "" if result.passed else f" {why_it_failed(result)}",
+            "" if result.passed else f" {failure_reason(result)}",
             class_="label",
         ),
-        tag("span", duration(result.seconds), class_="took"),
+        tag("span", format_duration(result.seconds), class_="took"),
     )
     parts = [tag("p", _about(result), class_="about"), *turn_parts(_as_turn(result))]
     if result.check:
@@ -63,7 +63,7 @@ def _name(result: TaskResult) -> str:
 
 def _about(result: TaskResult) -> str:
     rewards = (f"{name} {value:g}" for name, value in result.rewards.items())
-    return " · ".join(filter(None, [*rewards, result.model, spent(result.usage, result.seconds)]))
+    return " · ".join(filter(None, [*rewards, result.model, format_usage(result.usage, result.seconds)]))
 
 
 def _as_turn(result: TaskResult) -> StoredTurn:

@@ -1,1 +1,1 @@
-"""`list`, `show` and `rm`: the commands on stored runtimes. None starts a host or needs a key."""
+"""Finds stored runtimes and prints their transcripts."""

@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 
 from deephost import Call, RunUsage, StoredTurn
+from deephost.frontends.cli.output.formats import (
+    format_cost,
+    format_duration,
+    pluralize,
+    status_label,
+    summarize_args,
+)
 from deephost.frontends.cli.stored.elements import Markup, tag
-from deephost.frontends.cli.wording import cost, counted, duration, gist, how_it_ended
 
 
 def badge(status: str) -> Markup:
-    return tag("span", how_it_ended(status), class_=f"badge {status}")
+    return tag("span", status_label(status), class_=f"badge {status}")
 
 
 def usage_table(turns: Sequence[StoredTurn]) -> Markup:
@@ -18,7 +24,11 @@ def usage_table(turns: Sequence[StoredTurn]) -> Markup:
 
     def figures(usage: RunUsage, seconds: float) -> list[Markup]:
         counts = (usage.model_calls, usage.input_tokens, usage.cached_input_tokens, usage.output_tokens)
-        texts = [*(f"{count:,}" for count in counts), *[cost(usage)] * priced, duration(seconds)]
+        texts = [
+            *(f"{count:,}" for count in counts),
+            *[format_cost(usage)] * priced,
+            format_duration(seconds),
+        ]
         return [tag("td", text) for text in texts]
 
     headings = ("Turn", "Tokens", "Model calls", "Input", "Cached", "Output", *["Cost"] * priced, "Time")
@@ -45,7 +55,9 @@ def timeline(calls: Sequence[Call]) -> Markup:
     length = max(call.started_at + call.seconds for call in calls) - start
     cells = []
     for call in sorted(calls, key=lambda call: call.started_at):
-        detail = counted(call.usage.total_tokens, "token") if call.usage else gist(call.args or {})
+        detail = (
+            pluralize(call.usage.total_tokens, "token") if call.usage else summarize_args(call.args or {})
+        )
         agent = [tag("span", f"{call.agent} ", class_="agent")] if call.parent_id else []
         kind = "subagent" if call.name == "task" and call.kind == "tool" else call.kind
         cells += [
@@ -58,7 +70,7 @@ def timeline(calls: Sequence[Call]) -> Markup:
                 class_="label",
             ),
             _track(call.started_at - start, call.seconds, length, f"{kind} {call.status}"),
-            tag("div", duration(call.seconds), class_="took"),
+            tag("div", format_duration(call.seconds), class_="took"),
         ]
     legend = (tag("span", tag("i", class_=kind), kind) for kind in ("model", "tool", "subagent", "failed"))
     return tag("div", tag("div", *cells, class_="timeline"), tag("p", *legend, class_="legend"))

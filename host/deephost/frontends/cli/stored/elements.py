@@ -2,7 +2,7 @@
 
 from html import escape
 
-from deephost.frontends.cli.terminal import safe
+from deephost.frontends.cli.output.terminal import escape_controls
 
 
 class Markup(str):
@@ -11,6 +11,10 @@ class Markup(str):
 
 def tag(name: str, *children: str, **attributes: str) -> Markup:
     """`class_` gives `class`."""
-    written = "".join(f' {key.rstrip("_")}="{escape(safe(value))}"' for key, value in attributes.items())
-    inside = "".join(child if isinstance(child, Markup) else escape(safe(child)) for child in children)
+    written = "".join(
+        f' {key.rstrip("_")}="{escape(escape_controls(value))}"' for key, value in attributes.items()
+    )
+    inside = "".join(
+        child if isinstance(child, Markup) else escape(escape_controls(child)) for child in children
+    )
     return Markup(f"<{name}{written}>{inside}</{name}>")

@@ -8,7 +8,7 @@ from deephost import Fabric, FabricConfig, RuntimeInfo
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.options import complete_runtime_id
 
-_MOST_NAMED = 5
+_MAX_IDS_SHOWN = 5
 
 RuntimeId = Annotated[
     str, typer.Argument(metavar="ID", autocompletion=complete_runtime_id, help="An id, or its start.")
@@ -23,7 +23,7 @@ async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
             f"No stored runtime has an id that starts with {prefix!r}. See: deephost list CONFIG"
         )
     if len(matches) > 1:
-        named = ", ".join(info.runtime_id for info in matches[:_MOST_NAMED])
+        named = ", ".join(info.runtime_id for info in matches[:_MAX_IDS_SHOWN])
         raise CommandError(f"{prefix!r} fits {len(matches)} runtimes, such as {named}. Give more of the id.")
     return matches[0]
 

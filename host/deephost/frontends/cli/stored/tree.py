@@ -8,11 +8,19 @@ from rich.text import Text
 from rich.tree import Tree
 
 from deephost import StoredTurn, Transcript
-from deephost.frontends.cli.markdown import TerminalMarkdown
+from deephost.frontends.cli.output.formats import (
+    MARKS,
+    format_duration,
+    format_usage,
+    one_line,
+    pluralize,
+    status_label,
+    summarize_args,
+)
+from deephost.frontends.cli.output.markdown import TerminalMarkdown
+from deephost.frontends.cli.output.patches import STYLES, patch_preview
+from deephost.frontends.cli.output.terminal import Clipped, print_unpadded, stdout, styled
 from deephost.frontends.cli.stored.outline import Step, all_turns, outline
-from deephost.frontends.cli.stored.patches import STYLES, start_of_patch
-from deephost.frontends.cli.terminal import Clipped, print_unpadded, stdout, styled
-from deephost.frontends.cli.wording import MARKS, counted, duration, gist, how_it_ended, one_line, spent
 
 _RESULT_LINES = 3
 _PATCH_LINES = 40
@@ -21,7 +29,7 @@ _PATCH_LINES = 40
 def print_transcript(transcript: Transcript) -> None:
     info = transcript.info
     origin = f" · forked from {info.forked_from}" if info.forked_from else ""
-    about = f"{info.runtime_id} · {info.state.replace('_', ' ')} · {counted(info.turns, 'turn')}{origin}"
+    about = f"{info.runtime_id} · {info.state.replace('_', ' ')} · {pluralize(info.turns, 'turn')}{origin}"
     stdout.print(styled((info.agent_name, "bold"), (f" · {about}", "dim")))
     for turn, is_undone in all_turns(transcript):
         stdout.print()
@@ -29,8 +37,8 @@ def print_transcript(transcript: Transcript) -> None:
 
 
 def _heading(turn: StoredTurn, is_undone: bool) -> Text:
-    status = "" if turn.status == "succeeded" else f" {how_it_ended(turn.status)}"
-    about = f" · {datetime.fromtimestamp(turn.started_at):%Y-%m-%d %H:%M} · {spent(turn.usage, turn.seconds)}"
+    status = "" if turn.status == "succeeded" else f" {status_label(turn.status)}"
+    about = f" · {datetime.fromtimestamp(turn.started_at):%Y-%m-%d %H:%M} · {format_usage(turn.usage, turn.seconds)}"
     return styled(
         (f"Turn {turn.number}", "bold"),
         (status, MARKS[turn.status][1]),
@@ -47,7 +55,7 @@ def print_turn(turn: StoredTurn, heading: Text) -> None:
     if turn.error:
         tree.add(styled((f"error ({turn.error.code}): ", "red"), turn.error.message))
     print_unpadded(tree)
-    for kind, line in start_of_patch(turn, _PATCH_LINES):
+    for kind, line in patch_preview(turn, _PATCH_LINES):
         print_unpadded(Clipped("    ", (line.expandtabs(4), STYLES[kind])))
 
 
@@ -67,9 +75,9 @@ def _add_steps(tree: Tree, steps: Iterable[Step]) -> None:
 
 
 def _call(step: Step) -> RenderableType:
-    took = "" if step.seconds is None else f"  {duration(step.seconds)}"
+    took = "" if step.seconds is None else f"  {format_duration(step.seconds)}"
     return Clipped(
-        MARKS[step.status], (f" {one_line(step.tool)} ", "bold"), gist(step.args), end=(took, "dim")
+        MARKS[step.status], (f" {one_line(step.tool)} ", "bold"), summarize_args(step.args), end=(took, "dim")
     )
 
 

@@ -1,0 +1,1 @@
+"""Finds, loads and checks the config that a command works on."""

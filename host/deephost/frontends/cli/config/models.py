@@ -1,0 +1,22 @@
+"""What `--model provider:name` stands for when the config has no role of that provider."""
+
+from deephost import FabricConfigError, ModelConfig
+from deephost.frontends.cli.errors import CommandError
+from deephost_config.providers import provider_named
+
+
+def model_role_from_spec(spec: str, **fields: str) -> dict[str, str]:
+    """The checked mapping for a model role."""
+    provider, _, name = spec.partition(":")
+    if not name or not provider.replace("-", "_").isidentifier():
+        raise CommandError(f"--model takes provider:name, such as openai:gpt-5.4-mini, not {spec!r}.")
+    if (usual := provider_named(provider).default_role) is None:
+        usual = {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"}
+    role = {"provider": provider, "model": name, **usual, **fields}
+    try:
+        ModelConfig.from_mapping(role)
+    except FabricConfigError as error:
+        fault = error.details["faults"][0]
+        where = "; add a role of this provider to the config's models" if fault["path"] == "base_url" else ""
+        raise CommandError(f"--model {spec}: {fault['path']}: {fault['message']}{where}") from None
+    return role

@@ -1,0 +1,75 @@
+"""Ask a person to decide on the calls that wait."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from deephost import Approval, RunPlan
+from deephost.frontends.cli.conversation.preview import preview
+from deephost.frontends.cli.conversation.prompts import Prompt
+from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
+
+_WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
+
+
+async def ask_decisions(
+    approvals: Sequence[Approval], plan: RunPlan, always: set[str]
+) -> dict[str, dict[str, Any]]:
+    """`always` holds the tools that need no question, and gains those that the person adds."""
+    prompt, decisions = Prompt(), {}
+    for number, approval in enumerate(approvals, 1):
+        if approval.tool in always and "approve" in approval.allowed_decisions:
+            decisions[approval.id] = {"type": "approve"}
+            continue
+        prompt.discard_typeahead()
+        stderr.print(preview(approval, plan))
+        place = f" {number} of {len(approvals)}" if len(approvals) > 1 else ""
+        decisions[approval.id] = await _decide(approval, prompt, f"Allow{place}?", always)
+        stderr.print()
+    return decisions
+
+
+async def _decide(approval: Approval, prompt: Prompt, question: str, always: set[str]) -> dict[str, Any]:
+    offered = {word: kind for kind, word in _WORDS.items() if kind in approval.allowed_decisions}
+    if "yes" in offered:
+        offered = {"yes": "approve", "always": "always", **offered}
+    choices = " ".join(f"[{word[0]}]{word[1:]}" for word in offered)
+    while True:
+        answer = (await prompt.read(f"{question} {choices}: ")).strip().lower()
+        match next((kind for word, kind in offered.items() if answer in (word, word[0])), None):
+            case "approve":
+                return {"type": "approve"}
+            case "always":
+                always.add(approval.tool)
+                print_note(
+                    f"{approval.tool} is allowed without a question for the rest of this conversation."
+                )
+                return {"type": "approve"}
+            case "reject":
+                reason = (await prompt.read("Why? (optional) ")).strip()
+                return {"type": "reject", "message": reason} if reason else {"type": "reject"}
+            case "edit":
+                if (args := await _edit(approval, prompt)) is not None:
+                    return {"type": "edit", "args": args}
+            case "respond":
+                if message := await prompt.read("The tool's result: "):
+                    return {"type": "respond", "message": message}
+            case _:
+                print_note("Type a letter, then Enter. Always is for this tool in this conversation.")
+                print_note("Ctrl-C cancels the turn; Ctrl-D leaves it waiting.")
+
+
+async def _edit(approval: Approval, prompt: Prompt) -> dict[str, Any] | None:
+    """None if the person clears the line."""
+    if approval.tool == "execute" and isinstance(command := approval.args.get("command"), str):
+        command = await prompt.read("$ ", command)
+        return {**approval.args, "command": command} if command.strip() else None
+    text = json.dumps(approval.args, ensure_ascii=False)
+    while (text := await prompt.read("Arguments: ", text)).strip():
+        try:
+            if isinstance(args := json.loads(text), dict):
+                return args
+            print_message(("The arguments must be a JSON object.", "red"))
+        except json.JSONDecodeError as error:
+            print_message((f"That is not JSON: {error}. Clear the line to go back.", "red"))
+    return None

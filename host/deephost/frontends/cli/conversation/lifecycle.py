@@ -1,0 +1,47 @@
+"""Open the runtime that a command line asks for."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from deephost import Fabric, FabricConfig, Runtime, RuntimeInfo
+from deephost.frontends.cli.conversation.network import AllowedHosts
+from deephost.frontends.cli.errors import CommandError
+from deephost.frontends.cli.output.terminal import is_interactive, spinner, warn
+from deephost.frontends.cli.stored.lookup import find_runtime, latest_runtime
+
+
+async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bool) -> RuntimeInfo | None:
+    if resume is not None and latest:
+        raise CommandError("Give --resume or --continue, not both.")
+    if latest:
+        return await latest_runtime(config)
+    return None if resume is None else await find_runtime(config, resume)
+
+
+async def start(config: FabricConfig, resume: str | None) -> Runtime:
+    hosts = AllowedHosts(Fabric().plan(config))
+    with spinner("starting the agent"):
+        return await Fabric().start_runtime(
+            hosts.apply_to(config), resume=resume, on_network_request=hosts.ask if is_interactive() else None
+        )
+
+
+async def stop(runtime: Runtime) -> None:
+    told = len(runtime.warnings)  # Those of the start came with a result.
+    await runtime.stop()
+    for warning in runtime.warnings[told:]:
+        warn(warning)
+
+
+@asynccontextmanager
+async def open_runtime(config: FabricConfig, stored: RuntimeInfo | None) -> AsyncIterator[Runtime]:
+    runtime = await start(config, stored.runtime_id if stored else None)
+    try:
+        yield runtime
+    finally:
+        await stop(runtime)
+
+
+def model_label(config: FabricConfig) -> str:
+    model = config.models[config.main_role]
+    return f"{model.provider}:{model.model}" if model.traits.real else f"{model.provider}, no real model"

@@ -1,0 +1,1 @@
+"""Formats text and prints it safely on a terminal."""
