@@ -127,13 +127,13 @@ async def test_a_process_without_runtimes_stops_calling_a_database_that_is_gone(
 ):
     others = set(threading.enumerate())
     runtime = await fabric.start_runtime(config)
-    (presence,) = [thread for thread in set(threading.enumerate()) - others if "presence" in thread.name]
+    (heartbeat,) = [thread for thread in set(threading.enumerate()) - others if "heartbeat" in thread.name]
     monkeypatch.setattr(leases, "LEASE_SECONDS", 1)
     if stops == "before":
         await runtime.stop()
     cluster.stop()
     await runtime.stop()
-    await until(lambda: not presence.is_alive())
+    await until(lambda: not heartbeat.is_alive())
     cluster.start()
     assert (await fabric.run(config, input="again")).status == "succeeded"
 

@@ -15,7 +15,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from deephost.process.wire import Start
-from deephost.store.errors import storing
+from deephost.store.errors import storage_errors
 from deephost.store.workdir.checkpoints import (
     CHECKPOINTS_FILE,
     LAST_ROWS_QUERY,
@@ -58,7 +58,7 @@ class Checkpointer(AsyncSqliteSaver):
         self._files_synced = False
 
     def _storing(self) -> AbstractContextManager[None]:
-        return storing(f"{self._path} cannot be used", sqlite3.Error)
+        return storage_errors(f"{self._path} cannot be used", sqlite3.Error)
 
     async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
         with self._storing():

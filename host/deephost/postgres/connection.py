@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 from deephost.types.errors import StorageError
 
 ANSWER_SECONDS = 30
@@ -72,7 +72,7 @@ class Address:
         options: dict[str, Any] = {**_DEFAULTS, **self._given, "client_encoding": "UTF8"}
         connection = Connection.connect(autocommit=True, **options)
         try:
-            connection.disowning = own(_Disowning(connection))
+            connection.disowning = close_after_fork(_Disowning(connection))
             connection.execute(
                 "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS _(name, value)",
                 [list(_SETTINGS), list(_SETTINGS.values())],

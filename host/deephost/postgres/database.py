@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import LiteralString, TypeVar
 
 from deephost.postgres.connection import ANSWER_SECONDS, Address, Connection, TransactionConflict
-from deephost.postgres.heartbeat import Presence
+from deephost.postgres.heartbeat import Heartbeat
 from deephost.postgres.schema import migrate
 from deephost.types.errors import StorageError
 
@@ -35,7 +35,7 @@ class Database:
 
     def __init__(self, address: Address) -> None:
         self._address, self.where = address, address.where
-        self.presence = Presence(address)
+        self.heartbeat = Heartbeat(address)
         self._room = threading.BoundedSemaphore(POOL_SIZE)
         self._idle: list[Connection] = []
         self._migrated: set[str] = set()

@@ -30,7 +30,7 @@ IS_HELD: Final = """(
     CASE WHEN holder IS NULL OR lease_until <= clock_timestamp() THEN false
     ELSE seen_at < pg_postmaster_start_time() OR NOT pg_try_advisory_xact_lock_shared(holder) END
 )"""
-"""SQL that is true of a row whose lease is in force. Not for the presence's own connection."""
+"""SQL that is true of a row whose lease is in force. Not for the heartbeat's own connection."""
 
 _RENEW_SECONDS = 3
 _TICK_SECONDS = 0.25
@@ -38,8 +38,8 @@ _LINGER_SECONDS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
-    """The callbacks run on the presence's thread, and must be quick."""
+class Subscriber:
+    """The callbacks run on the heartbeat's thread, and must be quick."""
 
     channel: str
     on_notice: Callable[[str | None], None]
@@ -47,28 +47,28 @@ class Member:
     renew: Callable[[Connection], None]
     """Called every few seconds, and as soon as a lost connection is back."""
     is_needed: Callable[[], bool]
-    """Asked whether the database is there or not. A member that says no is dropped until it joins again."""
+    """Asked whether the database is there or not. A subscriber that says no is dropped until it joins again."""
 
 
-class Presence:
+class Heartbeat:
     def __init__(self, address: Address) -> None:
         self._address = address
         self.holder = 0
         """For the column of that name. It changes with each new connection, so renewals set it too."""
-        self._members: set[Member] = set()
+        self._subscribers: set[Subscriber] = set()
         self._connection: Connection | None = None
         self._thread: threading.Thread | None = None
         self._needed_at = 0.0
         self._changing = threading.RLock()
 
-    def join(self, member: Member) -> None:
+    def join(self, subscriber: Subscriber) -> None:
         """Blocks until `holder` may be put in a lease. Raises `StorageError`. It may be repeated."""
         with self._changing, self._address.reaching():
             self._connected()
-            self._members.add(member)
+            self._subscribers.add(subscriber)
             self._needed_at = time.monotonic()
             if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="deephost-presence", daemon=True)
+                self._thread = threading.Thread(target=self._serve, name="deephost-heartbeat", daemon=True)
                 self._thread.start()
 
     def _connected(self) -> Connection:
@@ -85,8 +85,8 @@ class Presence:
         listening = None
         while True:
             with self._changing:
-                self._members = {member for member in self._members if member.is_needed()}
-                if members := list(self._members):
+                self._subscribers = {subscriber for subscriber in self._subscribers if subscriber.is_needed()}
+                if subscribers := list(self._subscribers):
                     self._needed_at = time.monotonic()
                 elif not self._is_worth_keeping():
                     return self._end()
@@ -94,14 +94,14 @@ class Presence:
                 with self._address.reaching():
                     if listening is None or listening.connection is not self._connected():
                         listening = _Listening(self._connected())
-                    listening.serve(members)
+                    listening.serve(subscribers)
             except Exception as error:
                 if not isinstance(error, StorageError):
                     logger.exception("Leases could not be renewed")
                 time.sleep(_TICK_SECONDS)
 
     def _is_worth_keeping(self) -> bool:
-        """For the next member. A lost connection is not made again for nobody."""
+        """For the next subscriber. A lost connection is not made again for nobody."""
         is_open = self._connection is not None and not self._connection.closed
         return is_open and time.monotonic() - self._needed_at <= _LINGER_SECONDS
 
@@ -115,21 +115,21 @@ class Presence:
 class _Listening:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._known: set[Member] = set()
+        self._known: set[Subscriber] = set()
         self._renew_at = 0.0
 
-    def serve(self, members: list[Member]) -> None:
+    def serve(self, subscribers: list[Subscriber]) -> None:
         """For one tick."""
-        for member in members:
-            if member not in self._known:
-                self.connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(member.channel)))
-                member.on_notice(None)
-        self._known = set(members)
+        for subscriber in subscribers:
+            if subscriber not in self._known:
+                self.connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(subscriber.channel)))
+                subscriber.on_notice(None)
+        self._known = set(subscribers)
         if time.monotonic() >= self._renew_at:
-            for member in members:
-                member.renew(self.connection)
+            for subscriber in subscribers:
+                subscriber.renew(self.connection)
             self._renew_at = time.monotonic() + _RENEW_SECONDS
         for notice in self.connection.notifies(timeout=_TICK_SECONDS):
-            for member in members:
-                if member.channel == notice.channel:
-                    member.on_notice(notice.payload)
+            for subscriber in subscribers:
+                if subscriber.channel == notice.channel:
+                    subscriber.on_notice(notice.payload)

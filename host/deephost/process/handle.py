@@ -16,7 +16,6 @@ from deephost.process.child import Child, current_folder
 from deephost.process.templates.launcher import start_keeper, start_method
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import find_secrets, redactor_for
-from deephost.system.descriptors import own
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
 
@@ -95,8 +94,8 @@ class HostProcess:
 
     @classmethod
     def _connect(cls, workspace: Path | None, features: Sequence[str], may_share: bool) -> Self:
-        lifeline, their_lifeline = map(own, socket.socketpair())
-        channel, their_channel = map(own, socket.socketpair())
+        lifeline, their_lifeline = map(close_after_fork, socket.socketpair())
+        channel, their_channel = map(close_after_fork, socket.socketpair())
         with their_lifeline, their_channel:
             try:
                 child = start_keeper(

@@ -20,7 +20,7 @@ from deephost_config.errors import FabricError
 from deephost_config.loader import ConfigSource, PathLike, find_base_dir, salvage_config
 
 
-async def examine(
+async def run_doctor(
     source: ConfigSource,
     base_dir: PathLike | None,
     env: Mapping[str, str] | None,
@@ -38,7 +38,7 @@ async def examine(
     if plan is None:
         return report_of("agent", checks)
     has_store = any(check.name == STORE_KEY and check.status == "pass" for check in checks)
-    if has_store and (finding := await asyncio.to_thread(_examine_store, plan, live)):
+    if has_store and (finding := await asyncio.to_thread(_check_store, plan, live)):
         checks = [finding if check.name == STORE_KEY else check for check in checks]
     # Only LangChain knows a model's window and harness profile, so a real model takes a host to ask.
     real_model = any(model.traits.real for model in plan.config.models_in_use().values())
@@ -78,7 +78,7 @@ def _check_config(
     return plan, [DoctorCheck.passed("config", "The config is valid."), *run_checks(plan)]
 
 
-def _examine_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
+def _check_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
     """The driver has the last word on the URL."""
     try:
         database = database_for(plan)
@@ -86,9 +86,9 @@ def _examine_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
         return unreadable_url()
     if not (live and database):
         return None
-    from deephost.store.postgres.health import examine_database
+    from deephost.store.postgres.health import check_database
 
-    return examine_database(database)
+    return check_database(database)
 
 
 async def _inspect(plan: RunPlan, live: bool, functions: list[ToolSpec]) -> wire.Inspected:

@@ -6,19 +6,19 @@ from typing import Any
 
 from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.plan import make_plan
-from deephost.runtime.doctor import examine, report_of
+from deephost.runtime.doctor import report_of, run_doctor
 from deephost.runtime.host.functions import Tools, read_functions
-from deephost.runtime.host.gate import CallersGate
+from deephost.runtime.host.gate import GateProxy
 from deephost.runtime.host.questions import NetworkHandler, QuestionHandlers
 from deephost.runtime.messages.history import read_history
+from deephost.runtime.pending import PendingRuntime
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.session import Session
-from deephost.runtime.starting import Starting
 from deephost.runtime.storage.catalog import StoredRuntimes
 from deephost.runtime.turn.attachments import AttachmentSource
 from deephost.runtime.turn.request import refuse_unsupported
 from deephost.runtime.turn.results import lifecycle_event
-from deephost.store.open_request import Opening
+from deephost.store.open_request import OpenRequest
 from deephost.system.blocking import run_blocking
 from deephost.system.event_loop import in_background
 from deephost.types.errors import error_for
@@ -57,7 +57,7 @@ class Fabric(StoredRuntimes):
         tools: Tools | None = None,
     ) -> DoctorReport:
         """Report every fault. Contacts nothing, unless `live` asks to try the MCP servers and the models."""
-        return await in_background(examine(config, base_dir, env, live, tools))
+        return await in_background(run_doctor(config, base_dir, env, live, tools))
 
     def start_runtime(
         self,
@@ -83,7 +83,7 @@ class Fabric(StoredRuntimes):
         completion_wait_timeout: float = 1.0,
         service: object = None,
         expected_descriptor_sha256: str | None = None,
-    ) -> Starting:
+    ) -> PendingRuntime:
         """Start a new runtime, `resume` a stored one, or `fork` one with its turns up to `at_turn`.
 
         `name` resumes the runtime of that name, or creates it. `history` is a new runtime's earlier messages,
@@ -109,7 +109,7 @@ class Fabric(StoredRuntimes):
             if isinstance(seed_exclude, str | Path):
                 raise error_for("config_invalid", "seed_exclude= must be a list of paths.")
             excluded = [(seed / path).resolve() for path in seed_exclude] if seed else []
-            opening = Opening(
+            request = OpenRequest(
                 resume,
                 fork,
                 at_turn,
@@ -123,12 +123,12 @@ class Fabric(StoredRuntimes):
             plan, functions = make_plan(config, base_dir, env), read_functions(tools)
             questions = QuestionHandlers({"network": on_network_request})
             session = await in_background(
-                Session.open(plan, opening, functions, questions), undo=Session.close
+                Session.open(plan, request, functions, questions), undo=Session.close
             )
-            session.gate = None if gate is None else CallersGate(gate)
+            session.gate = None if gate is None else GateProxy(gate)
             return Runtime(session, wait_seconds)
 
-        return Starting(start())
+        return PendingRuntime(start())
 
     async def run(
         self,

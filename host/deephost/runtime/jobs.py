@@ -1,4 +1,4 @@
-"""A runtime does one thing at a time, in the order asked: a turn, a command, a rewind. Each is a job."""
+"""A runtime does one thing at a time, in the order request: a turn, a command, a rewind. Each is a job."""
 
 import asyncio
 import threading
@@ -16,9 +16,9 @@ T = TypeVar("T")
 class Job(Generic[T]):
     """`cancel` and `wait` work from any thread. The callbacks run on the background loop."""
 
-    def __init__(self, work: Callable[[Self], Awaitable[T]], if_withdrawn: Callable[[Self], T]) -> None:
+    def __init__(self, work: Callable[[Self], Awaitable[T]], on_withdrawn: Callable[[Self], T]) -> None:
         self.work: Callable[[], Awaitable[T]] = lambda: work(self)
-        self.if_withdrawn: Callable[[], T] = lambda: if_withdrawn(self)
+        self.on_withdrawn: Callable[[], T] = lambda: on_withdrawn(self)
         """The result of a job that was cancelled before it began."""
         self.result = Future[T]()
         self.cancelled = False
@@ -94,7 +94,7 @@ class JobQueue:
                 return
             self._waiting.remove(job)
         try:
-            job.result.set_result(job.if_withdrawn())
+            job.result.set_result(job.on_withdrawn())
         except Exception as error:
             job.result.set_exception(error)
 

@@ -15,7 +15,7 @@ from deephost.runtime.host.connection import HostConnection
 from deephost.runtime.host.functions import Functions
 from deephost.runtime.host.questions import QuestionHandlers
 from deephost.runtime.jobs import Job
-from deephost.runtime.storage.acquire import own_runtime
+from deephost.runtime.storage.acquire import acquire_runtime
 from deephost.runtime.storage.patches import patch_of_owned
 from deephost.runtime.storage.rewinds import describe_finished, finish_rewind, plan_rewind, record_leftovers
 from deephost.runtime.turn.budgets import already_spent
@@ -26,7 +26,7 @@ from deephost.runtime.turn.results import make_result
 from deephost.runtime.turn.steering import not_yet_in
 from deephost.store.errors import describe_left_behind, not_stored
 from deephost.store.journal import Entry, Journal
-from deephost.store.open_request import Opening
+from deephost.store.open_request import OpenRequest
 from deephost.store.protocol import OwnedRuntime
 from deephost.store.transcripts import relative_to
 from deephost.system.blocking import finish_in_thread
@@ -66,14 +66,14 @@ class Session:
 
     @classmethod
     async def open(
-        cls, plan: RunPlan, opening: Opening, functions: Functions, questions: QuestionHandlers
+        cls, plan: RunPlan, request: OpenRequest, functions: Functions, questions: QuestionHandlers
     ) -> Self:
-        opened = await own_runtime(plan, opening)
+        opened = await acquire_runtime(plan, request)
         session = cls(plan, opened.runtime, functions, questions)
         syncing = asyncio.create_task(finish_in_thread(opened.runtime.sync))
         try:
             await session._start_first_host()
-            if opened.is_new or opening.seed:  # Its workspace is there for all, before any turn.
+            if opened.is_new or request.seed:  # Its workspace is there for all, before any turn.
                 await session._save()
         except BaseException:
             if session._connection:
@@ -156,14 +156,14 @@ class Session:
         """Raise if the turn cannot run now."""
         if find_first(self.stored, turn):
             return
-        if turn.asked.decisions is not None:
-            turn.wire.decisions = check_decisions(turn.asked.decisions, self.approvals)
+        if turn.request.decisions is not None:
+            turn.wire.decisions = check_decisions(turn.request.decisions, self.approvals)
             if self._journal.last and self._journal.last.place:
                 check_site(turn.wire.decisions, self._journal.last.place, site_of(self.plan))
-        elif self.approvals and not turn.asked.drops_approvals:
+        elif self.approvals and not turn.request.drops_approvals:
             message = f"Waiting for a decision: {describe(self.approvals)}. Call decide(), or cancel() to drop them."
             raise error_for("approval_pending", message, stage="invoke")
-        elif turn.asked.request.message_id and not not_yet_in(self.history, [turn.wire.message]):
+        elif turn.request.request.message_id and not not_yet_in(self.history, [turn.wire.message]):
             message = f"The conversation has a message with the id {turn.wire.message.id!r} already."
             raise error_for("config_invalid", message, stage="invoke")
 
@@ -212,12 +212,12 @@ class Session:
     async def _run_and_store(
         self, connection: HostConnection, turn: QueuedTurn, started_at: float
     ) -> wire.Done:
-        turn.wire.drops_approvals = turn.asked.decisions is None and bool(self.approvals)
+        turn.wire.drops_approvals = turn.request.decisions is None and bool(self.approvals)
         turn.wire.spent = already_spent(self.plan, self._journal, turn)
         turn.wire.unread = not_yet_in(self.history, self._journal.last.unread if self._journal.last else [])
         redactor, takes_input = (
             connection.redactor.refresh().conversation,
-            turn.asked.decisions is None and not turn.asked.compact,
+            turn.request.decisions is None and not turn.request.compact,
         )
         number, previous = self._journal.next_number, self._journal.last_number
         begun = Entry(
@@ -237,17 +237,17 @@ class Session:
             receipt=receipt_for(turn),
         )
         try:
-            for _, data in turn.asked.attachments:
+            for _, data in turn.request.attachments:
                 await finish_in_thread(partial(self.stored.write_blob, data))
             # Decisions and keys are spent before any call runs, so that no crash can let it run a second time.
-            await self._record(begun, sync=turn.asked.decisions is not None or begun.receipt is not None)
+            await self._record(begun, sync=turn.request.decisions is not None or begun.receipt is not None)
         except StorageError as error:
             return wire.Done(status="failed", error=not_stored(error))
         turn.wire.number = begun.number
         done = await connection.run(
             turn, self.plan.config.runtime.timeout_seconds, self.gate, self._functions
         )
-        done.warnings[:0], self._untold = [*turn.asked.warnings, *self._untold], []
+        done.warnings[:0], self._untold = [*turn.request.warnings, *self._untold], []
         if not connection.alive:
             await self._record_leftovers(just_ended=True)
         if any(call.kind == "tool" for call in done.calls) or not connection.alive:

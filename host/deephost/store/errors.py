@@ -13,7 +13,7 @@ _MOST_NAMED = 10
 
 
 @contextmanager
-def storing(what_failed: str, *faults: type[Exception]) -> Iterator[None]:
+def storage_errors(what_failed: str, *faults: type[Exception]) -> Iterator[None]:
     """Turn an `OSError`, or one of a driver's `faults`, into a `StorageError`."""
     caught: tuple[type[Exception], ...] = (OSError, *faults)
     try:

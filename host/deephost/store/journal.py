@@ -39,7 +39,7 @@ class Receipt(Record):
 
     key: str
     digest: str
-    """Of what was asked."""
+    """Of what was request."""
     details: dict[str, Any] = Field(default_factory=dict)
     """The parts of the result that a stored turn lacks."""
 

@@ -14,7 +14,7 @@ from deephost_config.errors import FabricError
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenRequest:
     """Which runtime `start_runtime` was asked for. By default a new, empty one."""
 
     resume: str | None = None
@@ -44,7 +44,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedRuntime:
     runtime: OwnedRuntime
     is_new: bool
 
@@ -56,28 +56,28 @@ class Opened:
             self.runtime.release()
 
 
-def open_runtime(store: Store, opening: Opening, agent_name: str) -> Opened:
+def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedRuntime:
     """One try, which blocks. The caller waits for a runtime that is locked."""
-    runtime_id = opening.resume if opening.name is None else store.find(opening.name)
+    runtime_id = request.resume if request.name is None else store.find(request.name)
     if runtime_id is None:
-        new = NewRuntime(agent_name, opening.name, opening.labels)
-        if opening.fork is not None:
-            return Opened(store.fork(opening.fork, opening.at_turn, new), is_new=True)
-        lines = [Entry.of_history(opening.history)] if opening.history else []
-        return Opened(store.create(new, lines), is_new=True)
+        new = NewRuntime(agent_name, request.name, request.labels)
+        if request.fork is not None:
+            return OpenedRuntime(store.fork(request.fork, request.at_turn, new), is_new=True)
+        lines = [Entry.of_history(request.history)] if request.history else []
+        return OpenedRuntime(store.create(new, lines), is_new=True)
     try:
         runtime = store.own(runtime_id)
     except FabricError as error:
-        if opening.name is not None and error.code == "runtime_not_found":
+        if request.name is not None and error.code == "runtime_not_found":
             raise locked(runtime_id) from None  # Its owner removed it just now, so the next try creates it.
         raise
     try:
-        if opening.labels:
-            store.relabel(runtime_id, opening.labels)
+        if request.labels:
+            store.relabel(runtime_id, request.labels)
     except BaseException:
         runtime.release()
         raise
-    return Opened(runtime, is_new=False)
+    return OpenedRuntime(runtime, is_new=False)
 
 
 def identify(store: Store, runtime_id: str | None, name: str | None) -> str:

@@ -17,7 +17,7 @@ class _Closable(Protocol):
 C = TypeVar("C", bound=_Closable)
 
 
-def own(resource: C) -> C:
+def close_after_fork(resource: C) -> C:
     _owned().add(resource)
     return resource
 

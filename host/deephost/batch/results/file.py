@@ -13,7 +13,7 @@ from pathlib import Path
 from deephost.batch.results.model import TaskResult
 from deephost.batch.results.summary import Score
 from deephost.batch.tasks.fingerprints import StoredTask
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 from deephost.types.errors import error_for
 
 _LINE_START = b'{"id": '
@@ -62,7 +62,7 @@ class ResultsFile:
             raise error_for("config_invalid", f"The results cannot go to {path}, which is no regular file.")
         with self._failing_as("config_invalid"):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = own(self._path.open("ab", buffering=0))
+            self._file = close_after_fork(self._path.open("ab", buffering=0))
             try:
                 self._lock()
                 self._read()

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 from deephost.workspace.copies import remove_folder
 
 _PREFIX = "deephost-batch-"
@@ -18,7 +18,7 @@ class Scratch:
     def __init__(self) -> None:
         _sweep()
         self.path = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
-        self._lock = own((self.path / "locking").open("wb", buffering=0))
+        self._lock = close_after_fork((self.path / "locking").open("wb", buffering=0))
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         os.rename(self.path / "locking", self.path / "lock")  # So that no sweep ever finds it unlocked.
 

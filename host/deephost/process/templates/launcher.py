@@ -11,15 +11,15 @@ from pathlib import Path
 
 from deephost.process.child import Child, Interpreter
 from deephost.process.templates.resident_client import fork_from_resident
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 from deephost.types.errors import error_for
 
 
 class Template(Child):
     def __init__(self, interpreter: Interpreter) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        own(self._control)
-        with own(theirs):
+        close_after_fork(self._control)
+        with close_after_fork(theirs):
             super().__init__(interpreter, ["template"], [theirs.fileno()])
 
     def fork(self, features: Sequence[str], sockets: Sequence[socket.socket]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from deephost.process.templates.inheritance import inheritance
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 
 PATIENCE_SECONDS = 10
 _SO_PEERPIDFD = 77
@@ -43,7 +43,7 @@ def address(folder: int, name: str) -> str:
 
 def connect(folder: int, name: str) -> socket.socket | None:
     """None if nothing listens there."""
-    connection = own(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+    connection = close_after_fork(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
     with ExitStack() as on_failure, suppress(FileNotFoundError, ConnectionRefusedError):
         on_failure.enter_context(connection)
         connection.settimeout(PATIENCE_SECONDS)

@@ -145,8 +145,8 @@ class HostConnection:
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, functions: Functions
     ) -> wire.Done:
         turn.wire.gated = gate is not None
-        context = turn.asked.request.context or None
-        calls = FunctionCalls(functions, turn.asked.site, context, self._host.send, self._stored.confirm)
+        context = turn.request.request.context or None
+        calls = FunctionCalls(functions, turn.request.site, context, self._host.send, self._stored.confirm)
         try:
             return await self._follow(turn, timeout_seconds, gate, calls)
         finally:
@@ -209,7 +209,7 @@ class HostConnection:
             if isinstance(reply, wire.History):
                 _apply(reply, self.history)
                 streamed.clear()
-                if turn.asked.reports_messages:
+                if turn.request.reports_messages:
                     changed = self.history[reply.keep :]
                     turn.publish(MessagesEvent(agent=MAIN_AGENT, keep=reply.keep, messages=changed))
             elif isinstance(reply, wire.Steered):

@@ -8,7 +8,7 @@ from deephost.types.gate import ModelGate
 from deephost.types.results import ErrorInfo, RunUsage
 
 
-class CallersGate:
+class GateProxy:
     """Make it on the loop on which the gate is to run."""
 
     def __init__(self, gate: ModelGate) -> None:

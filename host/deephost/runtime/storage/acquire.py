@@ -9,7 +9,7 @@ from deephost.resolve.checks.preflight import run_checks
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.storage.files import check_seed, seed_workspace
 from deephost.store import store_for
-from deephost.store.open_request import Opened, Opening, open_runtime
+from deephost.store.open_request import OpenedRuntime, OpenRequest, open_runtime
 from deephost.store.protocol import Store
 from deephost.system.blocking import finish_in_thread
 from deephost.types.errors import StorageError, error_for
@@ -19,13 +19,13 @@ from deephost_config.errors import FabricError
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.2
 
 
-async def own_runtime(plan: RunPlan, opening: Opening) -> Opened:
-    deadline, pause = time.monotonic() + opening.wait_seconds, _FIRST_PAUSE_SECONDS
+async def acquire_runtime(plan: RunPlan, request: OpenRequest) -> OpenedRuntime:
+    deadline, pause = time.monotonic() + request.wait_seconds, _FIRST_PAUSE_SECONDS
     try:
-        opening, store = await finish_in_thread(lambda: (_prepare(plan, opening), store_for(plan)))
+        request, store = await finish_in_thread(lambda: (_prepare(plan, request), store_for(plan)))
         while True:
             try:
-                return await finish_in_thread(lambda: _open(plan, store, opening), Opened.undo)
+                return await finish_in_thread(lambda: _open(plan, store, request), OpenedRuntime.undo)
             except FabricError as error:
                 if error.code != "runtime_locked" or time.monotonic() >= deadline:
                     raise
@@ -40,21 +40,21 @@ async def own_runtime(plan: RunPlan, opening: Opening) -> Opened:
         ) from None
 
 
-def _open(plan: RunPlan, store: Store, opening: Opening) -> Opened:
-    opened = open_runtime(store, opening, plan.agent_name)
+def _open(plan: RunPlan, store: Store, request: OpenRequest) -> OpenedRuntime:
+    opened = open_runtime(store, request, plan.agent_name)
     try:
-        if opening.seed:
-            seed_workspace(plan, opened.runtime.folder, opening.seed, opening.seed_exclude)
+        if request.seed:
+            seed_workspace(plan, opened.runtime.folder, request.seed, request.seed_exclude)
     except BaseException:
         opened.undo()
         raise
     return opened
 
 
-def _prepare(plan: RunPlan, opening: Opening) -> Opening:
+def _prepare(plan: RunPlan, request: OpenRequest) -> OpenRequest:
     raise_failures(run_checks(plan))
-    if opening.seed:
-        check_seed(plan, opening.seed)
-    if not opening.history:
-        return opening
-    return replace(opening, history=redactor_for(plan).conversation(opening.history))
+    if request.seed:
+        check_seed(plan, request.seed)
+    if not request.history:
+        return request
+    return replace(request, history=redactor_for(plan).conversation(request.history))

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from deephost.resolve.redaction.sources import redactor_for
-from deephost.store.errors import storing
+from deephost.store.errors import storage_errors
 from deephost.store.protocol import Store
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
@@ -31,7 +31,7 @@ def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Pa
     """Unless the runtime has its workspace already. It appears whole."""
     if not (folder / _OWN).exists():
         shutil.rmtree(draft := folder / "tmp-workspace", ignore_errors=True)
-        with storing(f"{seed} cannot be copied"):
+        with storage_errors(f"{seed} cannot be copied"):
             write_folder(list_folder(seed, {str(plan.artifacts), *map(str, exclude)}), draft)
             draft.rename(folder / _OWN)
 

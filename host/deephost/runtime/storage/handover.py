@@ -5,8 +5,8 @@ from typing import Any
 
 from deephost.runtime.jobs import Job, JobQueue
 from deephost.runtime.session import Session
-from deephost.runtime.storage.acquire import own_runtime
-from deephost.store.open_request import Opening
+from deephost.runtime.storage.acquire import acquire_runtime
+from deephost.store.open_request import OpenRequest
 from deephost.system.blocking import finish_in_thread
 from deephost.system.event_loop import background_loop, call_on
 from deephost.types.errors import error_for
@@ -18,7 +18,7 @@ _IDLE_SECONDS = 1
 class Handover:
     def __init__(self, session: Session, jobs: JobQueue, wait_seconds: float) -> None:
         self._session, self._jobs = session, jobs
-        self._back = Opening(resume=session.runtime_id, wait_seconds=wait_seconds)
+        self._back = OpenRequest(resume=session.runtime_id, wait_seconds=wait_seconds)
         self._is_away = False
         self._take_requests()
 
@@ -44,7 +44,7 @@ class Handover:
     async def take_back(self, job: Job[Any]) -> None:
         """Before each job. Raises `runtime_locked`, `storage_failed`, or `cancelled` if the job is."""
         if self._is_away:
-            owning = asyncio.create_task(own_runtime(self._session.plan, self._back))
+            owning = asyncio.create_task(acquire_runtime(self._session.plan, self._back))
             job.on_cancel = owning.cancel
             await asyncio.wait([owning])
             if owning.cancelled():

@@ -12,7 +12,7 @@ def already_spent(plan: RunPlan, journal: Journal, turn: QueuedTurn) -> RunUsage
     scope = plan.config.runtime.budget_scope
     if scope == "runtime":
         return journal.usage
-    if scope == "turn" or turn.asked.decisions is None:
+    if scope == "turn" or turn.request.decisions is None:
         return RunUsage()
     paused = takewhile(lambda entry: entry.status == "awaiting_approval", reversed(journal.kept))
     return RunUsage.total(entry.usage for entry in paused)

@@ -20,22 +20,22 @@ from deephost.types.results import RunResult
 
 def receipt_for(turn: QueuedTurn, done: wire.Done | None = None) -> Receipt | None:
     """Stored as the turn begins, so that no crash can let it run twice, and again with how it ended."""
-    if turn.asked.idempotency_key is None:
+    if turn.request.idempotency_key is None:
         return None
     stored_anyway = {*Entry.model_fields, "type"}
     details = done.model_dump(mode="json", exclude=stored_anyway, exclude_defaults=True) if done else {}
-    return Receipt(key=turn.asked.idempotency_key, digest=_digest(turn), details=details)
+    return Receipt(key=turn.request.idempotency_key, digest=_digest(turn), details=details)
 
 
 def find_first(stored: OwnedRuntime, turn: QueuedTurn) -> Entry | None:
     """The turn that this one repeats. Raises if that had the same key, but asked for something else."""
-    if turn.asked.idempotency_key is None:
+    if turn.request.idempotency_key is None:
         return None
-    check_name(turn.asked.idempotency_key, "idempotency_key=")
-    first = stored.journal.with_key(turn.asked.idempotency_key)
+    check_name(turn.request.idempotency_key, "idempotency_key=")
+    first = stored.journal.with_key(turn.request.idempotency_key)
     if first and first.receipt and first.receipt.digest != _digest(turn):
         message = (
-            f"The idempotency key {turn.asked.idempotency_key!r:.80} was used for turn {first.number}, "
+            f"The idempotency key {turn.request.idempotency_key!r:.80} was used for turn {first.number}, "
             "with another input. Give each request a key of its own."
         )
         raise error_for("config_invalid", message, stage="invoke", turn=first.number)
@@ -56,9 +56,9 @@ def repeat_result(
 
 
 def _digest(turn: QueuedTurn) -> str:
-    asked = [turn.wire.message.model_dump(mode="json", exclude={"id"}), turn.asked.decisions]
+    request = [turn.wire.message.model_dump(mode="json", exclude={"id"}), turn.request.decisions]
     try:
-        text = json.dumps(asked, sort_keys=True, default=_as_dict)
+        text = json.dumps(request, sort_keys=True, default=_as_dict)
     except (TypeError, ValueError, RecursionError) as error:
         raise error_for("approval_unknown", f"The decisions must be JSON: {error}.", stage="invoke") from None
     return hashlib.sha256(text.encode()).hexdigest()

@@ -137,14 +137,14 @@ def _current_span() -> dict[str, str]:
 class QueuedTurn(Job[RunResult]):
     def __init__(
         self,
-        asked: TurnRequest,
+        request: TurnRequest,
         stream: bool,
         sequence: Iterator[int],
         work: Callable[["QueuedTurn"], Awaitable[RunResult]],
-        if_withdrawn: Callable[["QueuedTurn"], RunResult],
+        on_withdrawn: Callable[["QueuedTurn"], RunResult],
     ) -> None:
-        super().__init__(work, if_withdrawn)
-        self.asked, self.wire = asked, asked.on_the_wire(stream=stream)
+        super().__init__(work, on_withdrawn)
+        self.request, self.wire = request, request.on_the_wire(stream=stream)
         self._sequence = sequence
         self.events = events = TurnEvents()
         self.steering = steering = Steering()

@@ -80,6 +80,6 @@ def make_result(
             "turn": turn.wire.number or None,
             "seconds": time.time() - started_at,
             "environment_provider": plan.config.environment_provider,
-            "context": turn.asked.request.context,
+            "context": turn.request.request.context,
         },
     )

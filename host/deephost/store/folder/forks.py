@@ -8,7 +8,7 @@ from deephost.store.fork import ForkPoint
 from deephost.store.journal import Entry, Rewind
 from deephost.store.workdir.branches import add_saved, require_saved
 from deephost.store.workdir.checkpoints import CHECKPOINTS_FILE, copy_checkpoints
-from deephost.store.workdir.layout import RuntimeFolder
+from deephost.store.workdir.runtime_folder import RuntimeFolder
 
 
 def copy_runtime(source: RuntimeFolder, at_turn: int | None, target: Path, thread_id: str) -> list[Entry]:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from deephost.store.journal import Journal, Line, Snapshot, decode_line, encode_line
-from deephost.store.workdir.layout import RuntimeFolder
+from deephost.store.workdir.runtime_folder import RuntimeFolder
 from deephost.types.record import parse_frozen
 
 JOURNAL_FILE = "turns.jsonl"

@@ -13,7 +13,7 @@ from deephost.store.folder.summaries import Stamp, journal_stamp, read_json, rea
 from deephost.store.protocol import Query
 from deephost.store.record import RUNTIME_ID, RuntimeRecord
 from deephost.store.transcripts import Summary
-from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder
+from deephost.store.workdir.runtime_folder import RECORD_FILE, RuntimeFolder
 from deephost.types.stored import RuntimeInfo
 from deephost.workspace import tree
 from deephost.workspace.files import MODE, SIZE

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from deephost.store.errors import storing
+from deephost.store.errors import storage_errors
 from deephost.store.folder.journal_file import JOURNAL_FILE, JournalFile
 from deephost.store.folder.summaries import journal_stamp, write_summary
 from deephost.store.journal import Line, Rewind
@@ -15,7 +15,7 @@ from deephost.store.record import FORMAT_VERSION, RuntimeRecord
 from deephost.store.transcripts import Summary
 from deephost.store.workdir.blobs import BLOBS_FOLDER
 from deephost.store.workdir.branches import prepare_switch, switch_branch
-from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder
+from deephost.store.workdir.runtime_folder import RECORD_FILE, RuntimeFolder
 from deephost.system.files import replace_file, sync_paths, try_lock
 from deephost.types.errors import StorageError
 
@@ -39,7 +39,7 @@ class OwnedFolder:
     def confirm(self) -> None:
         if self._lock.closed:
             raise StorageError(f"Runtime {self.runtime_id} is no longer open here.")
-        with storing(f"{self.folder} cannot be read"):
+        with storage_errors(f"{self.folder} cannot be read"):
             if not self._folder.is_locked_by(self._lock):
                 message = (
                     f"{self.folder} was deleted or moved while its runtime was open. Start a new runtime."
@@ -110,12 +110,12 @@ class OwnedFolder:
                 self._file.renew_snapshot(self.folder)
 
     def remove(self) -> None:
-        with self._lock, storing(f"{self.folder} cannot be removed"):
+        with self._lock, storage_errors(f"{self.folder} cannot be removed"):
             if self._folder.is_locked_by(self._lock):
                 self._folder.delete()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         self.confirm()
-        with storing(f"{self.folder} cannot be written", sqlite3.Error):
+        with storage_errors(f"{self.folder} cannot be written", sqlite3.Error):
             yield

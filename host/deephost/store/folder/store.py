@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
-from deephost.store.errors import locked, storing
+from deephost.store.errors import locked, storage_errors
 from deephost.store.folder.forks import copy_runtime
 from deephost.store.folder.journal_file import JOURNAL_FILE, JournalFile
 from deephost.store.folder.listing import describe, list_runtimes
@@ -18,7 +18,7 @@ from deephost.store.protocol import NewRuntime, Query
 from deephost.store.record import RUNTIME_ID, RuntimeRecord, id_for
 from deephost.store.transcripts import Summary, transcript_of
 from deephost.store.workdir.blobs import read_blob
-from deephost.store.workdir.layout import RECORD_FILE, RuntimeFolder, temporary_folder
+from deephost.store.workdir.runtime_folder import RECORD_FILE, RuntimeFolder, temporary_folder
 from deephost.types.errors import error_for
 from deephost.types.stored import RuntimeInfo, Transcript
 from deephost.workspace.artifacts import make_artifacts_folder
@@ -45,7 +45,7 @@ class FolderStore:
         draft, folder = temporary_folder(self._artifacts), RuntimeFolder(self._artifacts / id_for(new.name))
         file = JournalFile()
         with (
-            storing(f"A runtime cannot be made in {self._artifacts}", sqlite3.Error),
+            storage_errors(f"A runtime cannot be made in {self._artifacts}", sqlite3.Error),
             ExitStack() as on_failure,
         ):
             make_artifacts_folder(self._artifacts)
@@ -72,7 +72,7 @@ class FolderStore:
         with ExitStack() as on_failure:
             try:
                 folder.read_record()  # Before a lock file is added to a folder that is not ours to change.
-                with storing(f"{folder.path} cannot be written"):
+                with storage_errors(f"{folder.path} cannot be written"):
                     lock = on_failure.enter_context(folder.lock())
                 owned = OwnedFolder(
                     folder, lock, folder.read_record(), self._load(folder, from_snapshot=True)
@@ -88,7 +88,7 @@ class FolderStore:
 
     def find(self, name: str) -> str | None:
         folder = RuntimeFolder(self._artifacts / id_for(name))
-        with storing(f"{self._artifacts} cannot be read"):
+        with storage_errors(f"{self._artifacts} cannot be read"):
             return folder.runtime_id if folder.path.is_dir() else None
 
     def read(self, runtime_id: str, *, measure: bool = True) -> Transcript:
@@ -107,23 +107,23 @@ class FolderStore:
         return nullcontext(self._folder(runtime_id).path)
 
     def list(self, query: Query) -> list[RuntimeInfo]:
-        with storing(f"{self._artifacts} cannot be read"):
+        with storage_errors(f"{self._artifacts} cannot be read"):
             return list_runtimes(self._artifacts, query)
 
     def relabel(self, runtime_id: str, changes: Mapping[str, str | None]) -> dict[str, str]:
         folder = self._folder(runtime_id)
-        with storing(f"The labels in {folder.path} cannot be written"):
+        with storage_errors(f"The labels in {folder.path} cannot be written"):
             return folder.change_record(lambda old: {"labels": changed_labels(old.labels, changes)}).labels
 
     def remove(self, runtime_id: str) -> None:
         folder = self._folder(runtime_id)
-        with storing(f"{folder.path} cannot be removed"), folder.lock():
+        with storage_errors(f"{folder.path} cannot be removed"), folder.lock():
             folder.delete()
 
     def _folder(self, runtime_id: str) -> RuntimeFolder:
         if isinstance(runtime_id, str) and RUNTIME_ID.fullmatch(runtime_id):
             path = self._artifacts / runtime_id
-            with storing(f"{self._artifacts} cannot be read"):
+            with storage_errors(f"{self._artifacts} cannot be read"):
                 if path.is_dir() and not path.is_symlink():
                     return RuntimeFolder(path)
         raise error_for(

@@ -13,7 +13,7 @@ from typing import IO
 from deephost.postgres.database import Database
 from deephost.store.postgres.files import drop_unused
 from deephost.store.record import RUNTIME_ID
-from deephost.store.workdir.layout import RuntimeFolder, temporary_folder
+from deephost.store.workdir.runtime_folder import RuntimeFolder, temporary_folder
 from deephost.system.files import try_lock
 from deephost.workspace.artifacts import make_artifacts_folder
 from deephost.workspace.copies import remove_folder
@@ -24,7 +24,7 @@ _SWEEP_SECONDS = 3600
 _HOST_END_SECONDS = 2
 
 
-class Copies:
+class WorkingCopies:
     def __init__(self, database: Database, artifacts: Path) -> None:
         self._database, self._artifacts = database, artifacts
         self._root = artifacts / f"copies-{hashlib.sha256(database.where.encode()).hexdigest()[:8]}"

@@ -19,7 +19,7 @@ _FACTS = """
 """
 
 
-def examine_database(database: Database) -> DoctorCheck:
+def check_database(database: Database) -> DoctorCheck:
     def failed(fault: str, fix: str, code: str = "storage_failed") -> DoctorCheck:
         return DoctorCheck.failed(STORE_KEY, code, f"{database.where} {fault}.", fix)
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.postgres.heartbeat import IS_HELD, LEASE_END, LEASE_SECONDS, Member
+from deephost.postgres.heartbeat import IS_HELD, LEASE_END, LEASE_SECONDS, Subscriber
 from deephost.store.errors import locked
 from deephost.store.postgres.rows import summary_values
 from deephost.store.transcripts import Summary
@@ -34,7 +34,7 @@ class Lease:
         self.good_until = 0.0
         """By this machine's clock, and never later than by the database's, which decides."""
         self._has_ended = False
-        database.presence.join(self._renewer.member)
+        database.heartbeat.join(self._renewer.subscriber)
 
     def take(self, connection: Connection, key: int) -> None:
         """Raises `runtime_locked`. Call `keep` once that is committed."""
@@ -42,7 +42,7 @@ class Lease:
         taken = connection.execute(
             f"UPDATE deephost_runtimes SET generation = generation + 1, {_VOUCH} "
             f"WHERE key = %s AND NOT {IS_HELD} RETURNING generation, version",
-            [self._database.presence.holder, key],
+            [self._database.heartbeat.holder, key],
         ).fetchone()
         if taken is None:
             raise locked(self.runtime_id)
@@ -93,12 +93,12 @@ class Lease:
 
     def regain(self) -> None:
         """Between turns, after a lapse. It works unless somebody else has had the runtime since."""
-        self._database.presence.join(self._renewer.member)
+        self._database.heartbeat.join(self._renewer.subscriber)
         asked_at = lease_clock()
         with self._database.connection() as connection:
             regained = connection.execute(
                 f"UPDATE deephost_runtimes SET {_VOUCH} WHERE key = %s AND generation = %s AND version >= %s",
-                [self._database.presence.holder, self.key, self.generation, self.version],
+                [self._database.heartbeat.holder, self.key, self.generation, self.version],
             ).rowcount
         if not regained:
             raise StorageError(
@@ -120,8 +120,8 @@ class _Renewer:
     """Renews all of this process's leases in one statement."""
 
     def __init__(self, database: Database) -> None:
-        self._presence = database.presence
-        self.member = Member(_REQUESTS, self._pass_on, self._renew, self._is_needed)
+        self._heartbeat = database.heartbeat
+        self.subscriber = Subscriber(_REQUESTS, self._pass_on, self._renew, self._is_needed)
         self.leases = _Leases()
         self.unfreed: dict[tuple[int, int], float] = {}
         """The key and generation of each ended lease that the database still has, and when it runs out."""
@@ -129,7 +129,7 @@ class _Renewer:
     def add(self, lease: Lease) -> None:
         self.leases.add(lease)
         with suppress(StorageError):  # The lease then lapses, and `regain` joins again.
-            self._presence.join(self.member)
+            self._heartbeat.join(self.subscriber)
 
     def free(self, connection: Connection, ended: tuple[int, int]) -> None:
         connection.execute(_FREE, ended)
@@ -158,7 +158,7 @@ class _Renewer:
             "  USING (key, generation) WHERE lease_until > clock_timestamp() AND holder IS NOT NULL"
             "  FOR NO KEY UPDATE OF deephost_runtimes SKIP LOCKED"
             ") RETURNING key, generation",
-            [self._presence.holder, *map(list, zip(*leases, strict=True))],
+            [self._heartbeat.holder, *map(list, zip(*leases, strict=True))],
         )
         for key, generation in renewed:
             if not (lease := leases[key, generation]).has_lapsed:

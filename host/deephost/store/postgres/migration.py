@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from deephost.postgres.database import Database
-from deephost.store.errors import describe_left_behind, storing
+from deephost.store.errors import describe_left_behind, storage_errors
 from deephost.store.folder.journal_file import JournalFile
 from deephost.store.postgres import checkpoints, files, rows, tables
-from deephost.store.postgres.push import Sender
+from deephost.store.postgres.push import Pusher
 from deephost.store.postgres.scanner import Scanner, areas_in
 from deephost.store.record import FORMAT_VERSION, RUNTIME_ID
 from deephost.store.workdir.checkpoints import marks_of, verify_checkpoints
-from deephost.store.workdir.layout import RuntimeFolder
+from deephost.store.workdir.runtime_folder import RuntimeFolder
 from deephost.types.errors import error_for
 from deephost_config.errors import FabricError
 
@@ -23,14 +23,14 @@ Outcome = Literal["copied", "present"] | FabricError
 def import_runtimes(database: Database, artifacts: Path) -> Iterator[tuple[str, Outcome, list[str]]]:
     """Each id, how it went, and any warnings. Each arrives whole, so this can be repeated."""
     database.require_schema(tables.PART, tables.VERSIONS)
-    with storing(f"{artifacts} cannot be read"):
+    with storage_errors(f"{artifacts} cannot be read"):
         paths = sorted(path for path in artifacts.iterdir() if RUNTIME_ID.fullmatch(path.name))
     for folder in map(RuntimeFolder, paths):
         left_behind: dict[str, str] = {}
         outcome: Outcome
         try:
             folder.read_record()  # Before a lock file is added to what may be no runtime.
-            with storing(f"{folder.path} cannot be read", sqlite3.Error), folder.lock():
+            with storage_errors(f"{folder.path} cannot be read", sqlite3.Error), folder.lock():
                 outcome = _import(database, folder, left_behind)
         except FabricError as error:
             outcome = error
@@ -47,7 +47,7 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
         verify_checkpoints(folder.path, file.journal.settled_cursor)
 
     def copy() -> None:
-        sender = Sender(database, folder.path, Scanner(folder.path))
+        sender = Pusher(database, folder.path, Scanner(folder.path))
         changes = sender.send_contents(areas_in(folder.path))
         with database.transaction() as connection:
             key = rows.insert_runtime(connection, folder.runtime_id, record, lines).key

@@ -11,13 +11,13 @@ import psutil
 
 from deephost.postgres.database import Database
 from deephost.postgres.heartbeat import LEASE_SECONDS
-from deephost.store.errors import storing
+from deephost.store.errors import storage_errors
 from deephost.store.journal import Line, Rewind
 from deephost.store.postgres import checkpoints, files
 from deephost.store.postgres.copies import discard
 from deephost.store.postgres.leases import Lease
-from deephost.store.postgres.pull import Agreement, Label, checksum_of, fetch_files, take_over_copy
-from deephost.store.postgres.push import Sender
+from deephost.store.postgres.pull import CopyState, SyncState, checksum_of, fetch_files, take_over_copy
+from deephost.store.postgres.push import Pusher
 from deephost.store.postgres.rows import Row, put_lines, raise_format, text_of
 from deephost.store.postgres.scanner import KEPT, WORKSPACE, Scanner, area_of, areas_in
 from deephost.store.record import FORMAT_VERSION
@@ -25,7 +25,7 @@ from deephost.store.transcripts import Summary
 from deephost.store.workdir.blobs import BLOBS_FOLDER
 from deephost.store.workdir.branches import prepare_switch, switch_branch
 from deephost.store.workdir.checkpoints import cursor_at, marks_of, verify_checkpoints
-from deephost.store.workdir.layout import RuntimeFolder
+from deephost.store.workdir.runtime_folder import RuntimeFolder
 from deephost.types.errors import StorageError
 
 
@@ -46,11 +46,11 @@ class OwnedRow:
         self.left_behind: dict[str, str] = {}
         self._line_count, self._checksum = len(texts), checksum_of(texts)
         self._scanner = Scanner(self.folder)
-        self._sender = Sender(database, self.folder, self._scanner)
+        self._pusher = Pusher(database, self.folder, self._scanner)
         self._sent = marks_of(None)
         self._changed_areas = {WORKSPACE}
         self._sending = threading.RLock()
-        self._label = take_over_copy(self.folder, self.thread_id, lease.version, texts)
+        self._state = take_over_copy(self.folder, self.thread_id, lease.version, texts)
 
     def fill(self) -> None:
         """Fetch what the working copy lacks."""
@@ -58,12 +58,12 @@ class OwnedRow:
         self._sent = checkpoints.fetch_rows(database, key, self.folder, self.thread_id, cursor)
         if cursor:
             verify_checkpoints(self.folder, cursor, quickly=True)
-        stored, stamps = fetch_files(database, key, self.folder, self._scanner, self._label)
-        self._sender.note_stored(stored, {path: stamps.get(path) for path in stored})
+        stored, stamps = fetch_files(database, key, self.folder, self._scanner, self._state)
+        self._pusher.note_stored(stored, {path: stamps.get(path) for path in stored})
 
     def confirm(self) -> None:
         self._lease.confirm()
-        with storing(f"{self.folder} cannot be read"):
+        with storage_errors(f"{self.folder} cannot be read"):
             if not self._copy.is_locked_by(self._lock):  # Or its files would be sent as deleted.
                 message = f"{self.folder} was deleted or moved while its runtime was open."
                 raise StorageError(f"{message} Stop the runtime, and resume it.")
@@ -88,7 +88,7 @@ class OwnedRow:
         with self._sending:
             if isinstance(line, Rewind) and not line.finished:
                 self.confirm()
-                with storing(f"{self.folder} cannot be written", sqlite3.Error):
+                with storage_errors(f"{self.folder} cannot be written", sqlite3.Error):
                     saved = prepare_switch(self.folder, self.journal.route_to(line.to_turn))
                 self._changed_areas.update(map(area_of, saved))
                 line = line.model_copy(update={"saved": True})
@@ -100,7 +100,7 @@ class OwnedRow:
     def switch_checkpoints(self) -> None:
         route, lease = self.journal.unfinished_route, self._lease
         assert route
-        with self._sending, storing(f"{self.folder} cannot be written", sqlite3.Error):
+        with self._sending, storage_errors(f"{self.folder} cannot be written", sqlite3.Error):
             self.confirm()
             switch_branch(self.folder, route, self.thread_id)
             with self._database.transaction() as connection:
@@ -116,7 +116,7 @@ class OwnedRow:
         path = self.folder / BLOBS_FOLDER / hashlib.sha256(data).hexdigest()
         with self._sending:
             self.confirm()
-            with storing(f"{self.folder} cannot be written"):
+            with storage_errors(f"{self.folder} cannot be written"):
                 if not path.exists():
                     path.parent.mkdir(exist_ok=True)
                     (draft := self.folder / "blob").write_bytes(data)
@@ -136,15 +136,15 @@ class OwnedRow:
             self._lease.end()
 
     def _leave_agreement(self) -> None:
-        agreement = Agreement(
+        agreement = SyncState(
             version=self._lease.version,
             line_count=self._line_count,
             checksum=self._checksum,
             cursor=cursor_at(self._sent),
             booted_at=psutil.boot_time(),
-            paths=self._sender.stored_in(WORKSPACE),
+            paths=self._pusher.stored_in(WORKSPACE),
         )
-        self._label.model_copy(update={"agreement": agreement}).write(self.folder)
+        self._state.model_copy(update={"agreement": agreement}).write(self.folder)
 
     def remove(self) -> None:
         with self._sending, self._lock:
@@ -158,7 +158,7 @@ class OwnedRow:
 
     def _write(self, line: Line | None = None) -> None:
         """One transaction, with all that is new in the working copy."""
-        with self._sending, storing(f"{self.folder} cannot be read", sqlite3.Error):
+        with self._sending, storage_errors(f"{self.folder} cannot be read", sqlite3.Error):
             self.confirm()
             # A turn that was cancelled may finish its patch during the next.
             last = self.journal.last
@@ -171,7 +171,7 @@ class OwnedRow:
                 raise
 
     def _commit(self, areas: set[str], line: Line | None) -> None:
-        lease, changes = self._lease, self._sender.send_contents(areas)
+        lease, changes = self._lease, self._pusher.send_contents(areas)
         texts = [text_of(line)] if line else []
         summary = Summary.of(self.journal.preview(line), self._record.created_at) if line else None
         self.confirm()
@@ -184,7 +184,7 @@ class OwnedRow:
                 raise_format(connection, lease.key)
             lease.outlast_commit(connection)
         lease.version, self._sent = lease.version + 1, sent
-        self._sender.note_stored(changes.files, changes.stamps)
+        self._pusher.note_stored(changes.files, changes.stamps)
         self.left_behind.update(changes.left_behind)
         if line:
             self._record.format_version = FORMAT_VERSION
@@ -195,13 +195,15 @@ class OwnedRow:
 
     def _note_left_behind(self, areas: set[str], paths: Iterable[str]) -> None:
         """So that the next opening here does not put older bytes, or nothing, in their place."""
-        noted = {path: at for path, at in self._label.left_behind.items() if area_of(path) not in areas}
+        noted = {path: at for path, at in self._state.left_behind.items() if area_of(path) not in areas}
         noted |= dict.fromkeys(paths, self._lease.version)
-        has_sent = self._label.has_sent_ignored_files or WORKSPACE in areas
-        if (noted, has_sent) != (self._label.left_behind, self._label.has_sent_ignored_files):
-            self._label = Label(thread_id=self.thread_id, left_behind=noted, has_sent_ignored_files=has_sent)
+        has_sent = self._state.has_sent_ignored_files or WORKSPACE in areas
+        if (noted, has_sent) != (self._state.left_behind, self._state.has_sent_ignored_files):
+            self._state = CopyState(
+                thread_id=self.thread_id, left_behind=noted, has_sent_ignored_files=has_sent
+            )
             with suppress(OSError):  # The write itself is committed.
-                self._label.write(self.folder)
+                self._state.write(self.folder)
 
 
 def delete_runtime(database: Database, lease: Lease) -> None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from deephost.postgres.database import Database
 from deephost.store.journal import Rewind, decode_line
 from deephost.store.postgres import files
-from deephost.store.postgres.fetching import remove, set_folder_modes, write_files
+from deephost.store.postgres.file_writer import remove, set_folder_modes, write_files
 from deephost.store.postgres.scanner import WORKSPACE, Scanner, areas_in
 from deephost.store.workdir.checkpoints import (
     CHECKPOINTS_FILE,
@@ -31,7 +31,7 @@ _LABEL_FILE = "copy.json"
 _CLOCK_DRIFT_SECONDS = 2
 
 
-class Agreement(BaseModel):
+class SyncState(BaseModel):
     """The moment at which a copy was left, with all of it stored. Only what came later need be fetched."""
 
     version: int
@@ -44,9 +44,9 @@ class Agreement(BaseModel):
     """What had travelled. If another machine deletes one it goes here too, even in a folder that tools rebuild."""
 
 
-class Label(BaseModel):
+class CopyState(BaseModel):
     thread_id: str
-    agreement: Agreement | None = None
+    agreement: SyncState | None = None
     left_behind: dict[str, int] = {}
     """What only this copy has as it is, each with the runtime's version when that was last so."""
     has_sent_ignored_files: bool = False
@@ -65,13 +65,13 @@ def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
     return checksum
 
 
-def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> Label:
+def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> CopyState:
     """Drop what cannot be built on. Files that do not travel stay, unless they were another runtime's of this name."""
     label = None
     with suppress(OSError, ValueError):
-        label = Label.model_validate(json.loads((folder / _LABEL_FILE).read_bytes()))
+        label = CopyState.model_validate(json.loads((folder / _LABEL_FILE).read_bytes()))
     if label is None or label.thread_id != thread_id:
-        label = Label(thread_id=thread_id, has_sent_ignored_files=True)
+        label = CopyState(thread_id=thread_id, has_sent_ignored_files=True)
         for name in set(os.listdir(folder)) - {"lock"}:
             remove(f"{folder}/{name}")
     label.model_copy(update={"agreement": None}).write(folder)
@@ -82,7 +82,7 @@ def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[s
     return label.model_copy(update={"agreement": agreement})
 
 
-def _holds(agreement: Agreement, version: int, texts: Sequence[str]) -> bool:
+def _holds(agreement: SyncState, version: int, texts: Sequence[str]) -> bool:
     return (
         abs(agreement.booted_at - psutil.boot_time()) < _CLOCK_DRIFT_SECONDS
         and agreement.version <= version
@@ -90,7 +90,7 @@ def _holds(agreement: Agreement, version: int, texts: Sequence[str]) -> bool:
     )
 
 
-def _has_its_checkpoints(folder: Path, agreement: Agreement, texts: Sequence[str]) -> bool:
+def _has_its_checkpoints(folder: Path, agreement: SyncState, texts: Sequence[str]) -> bool:
     if any(isinstance(decode_line(text.encode()), Rewind) for text in texts[agreement.line_count :]):
         return False
     with suppress(FabricError, sqlite3.Error):
@@ -103,7 +103,7 @@ def _has_its_checkpoints(folder: Path, agreement: Agreement, texts: Sequence[str
 
 
 def fetch_files(
-    database: Database, key: int, folder: Path, scanner: Scanner, label: Label
+    database: Database, key: int, folder: Path, scanner: Scanner, label: CopyState
 ) -> tuple[dict[str, files.File], dict[str, Stamp]]:
     """All that is stored, and the stamps of those files that the copy now has just so."""
 

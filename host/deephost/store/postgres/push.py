@@ -27,7 +27,7 @@ class Changes:
     left_behind: dict[str, str] = field(default_factory=dict)
 
 
-class Sender:
+class Pusher:
     def __init__(self, database: Database, folder: Path, scanner: Scanner) -> None:
         self._database, self._root, self._scanner = database, str(folder), scanner
         self._stored = defaultdict[str, dict[str, File | None]](dict)

@@ -10,13 +10,13 @@ from typing import Any
 
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.store.errors import locked, storing
+from deephost.store.errors import locked, storage_errors
 from deephost.store.fork import ForkPoint
 from deephost.store.journal import Line, Route
 from deephost.store.labels import changed_labels
 from deephost.store.postgres import checkpoints, files, leases, rows, tables
-from deephost.store.postgres.copies import Copies
-from deephost.store.postgres.fetching import write_view
+from deephost.store.postgres.copies import WorkingCopies
+from deephost.store.postgres.file_writer import write_view
 from deephost.store.postgres.leases import Lease
 from deephost.store.postgres.owner import OwnedRow, delete_runtime
 from deephost.store.postgres.rows import Row
@@ -37,7 +37,7 @@ class PostgresStore:
     def __init__(self, database: Database, artifacts: Path) -> None:
         """Blocks, as it makes the tables if they are not there."""
         database.require_schema(tables.PART, tables.VERSIONS)
-        self._database, self._artifacts, self.copies = database, artifacts, Copies(database, artifacts)
+        self._database, self._artifacts, self.copies = database, artifacts, WorkingCopies(database, artifacts)
 
     def create(self, new: NewRuntime, lines: Sequence[Line] = ()) -> OwnedRow:
         runtime_id, record = id_for(new.name), RuntimeRecord.of(new, None)
@@ -98,7 +98,7 @@ class PostgresStore:
         with self._database.connection() as connection:
             texts = rows.read_lines(connection, row.key)
         what_failed = f"A working copy cannot be made in {self._artifacts}"
-        with storing(what_failed, sqlite3.Error), ExitStack() as on_failure:
+        with storage_errors(what_failed, sqlite3.Error), ExitStack() as on_failure:
             working_copy = self.copies.lock(row.runtime_id)
             on_failure.enter_context(working_copy[1])
             owned = OwnedRow(self._database, lease, row, texts, working_copy)
@@ -132,7 +132,10 @@ class PostgresStore:
     @contextmanager
     def view(self, runtime_id: str, paths: Sequence[str], *, most_bytes: int | None = None) -> Iterator[Path]:
         with ExitStack() as stack:
-            with self._database.snapshot() as connection, storing("A temporary folder cannot be written"):
+            with (
+                self._database.snapshot() as connection,
+                storage_errors("A temporary folder cannot be written"),
+            ):
                 found = files.list_near(connection, self._row(connection, runtime_id).key, paths)
                 folder = Path(
                     stack.enter_context(tempfile.TemporaryDirectory(prefix="deephost-")), runtime_id
@@ -210,7 +213,7 @@ def _add_saved_rows(connection: Connection, key: int, route: Route) -> None:
     """Give a new fork the checkpoints of the undone turns that it has, from their folders."""
     found = files.list_near(connection, key, [saved_path(entry) for entry in route.entering])
     with (
-        storing("A temporary folder cannot be written", sqlite3.Error),
+        storage_errors("A temporary folder cannot be written", sqlite3.Error),
         tempfile.TemporaryDirectory() as name,
     ):
         folder = Path(name)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from deephost.store.errors import storing
+from deephost.store.errors import storage_errors
 from deephost.types.errors import StorageError
 
 BLOBS_FOLDER = "blobs"
@@ -16,5 +16,5 @@ def blob_path(key: str) -> str:
 
 
 def read_blob(folder: Path, key: str) -> bytes:
-    with storing(f"A blob of {folder.name} cannot be read"):
+    with storage_errors(f"A blob of {folder.name} cannot be read"):
         return (folder / blob_path(key)).read_bytes()

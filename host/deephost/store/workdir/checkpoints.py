@@ -120,6 +120,6 @@ def marks_of(cursor: Cursor | None) -> list[int]:
 
 
 def read_only(folder: Path) -> str:
-    """A URI that leaves the folder as it is. Opening a closed store the usual way would add files to it."""
+    """A URI that leaves the folder as it is. OpenRequest a closed store the usual way would add files to it."""
     is_open = (folder / f"{CHECKPOINTS_FILE}-wal").exists()
     return (folder / CHECKPOINTS_FILE).as_uri() + ("?mode=ro" if is_open else "?mode=ro&immutable=1")

@@ -15,7 +15,7 @@ from deephost.frontends.server.state.postgres.schema import require_tables
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import POOL_SIZE, Database
-from deephost.postgres.heartbeat import LEASE_END, Member
+from deephost.postgres.heartbeat import LEASE_END, Subscriber
 from deephost.types.errors import StorageError
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class ReplicaConnection:
         self._threads = ThreadPoolExecutor(POOL_SIZE - 2, "deephost-server-state")
         require_tables(database)
         self._is_open = True
-        database.presence.join(Member(_CHANNEL, self._receive, self._renew, lambda: self._is_open))
+        database.heartbeat.join(Subscriber(_CHANNEL, self._receive, self._renew, lambda: self._is_open))
         try:
             with database.connection() as connection:
                 self._renew(connection)
@@ -63,7 +63,7 @@ class ReplicaConnection:
             raise
 
     def _renew(self, connection: Connection) -> None:
-        holder = self._database.presence.holder
+        holder = self._database.heartbeat.holder
         connection.execute(_RENEW, [self.replica, json.dumps(self._agents), self.stopping, holder])
 
     def _receive(self, payload: str | None) -> None:

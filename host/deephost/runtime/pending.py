@@ -6,7 +6,7 @@ from typing import Any
 from deephost.runtime.runtime import Runtime
 
 
-class Starting(Coroutine[Any, Any, Runtime]):
+class PendingRuntime(Coroutine[Any, Any, Runtime]):
     """A coroutine that gives a `Runtime`, and that also works directly in `async with`."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, Runtime]) -> None:

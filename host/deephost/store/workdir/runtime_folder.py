@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from deephost.store.errors import locked, unreadable
 from deephost.store.record import RuntimeRecord
-from deephost.system.descriptors import own
+from deephost.system.descriptors import close_after_fork
 from deephost.system.files import replace_file, try_lock
 
 RECORD_FILE = "runtime.json"
@@ -54,7 +54,7 @@ class RuntimeFolder:
 
     def lock(self) -> IO[bytes]:
         """Closing the file gives the lock up."""
-        file = own((self.path / "lock").open("ab", buffering=0))
+        file = close_after_fork((self.path / "lock").open("ab", buffering=0))
         # `is_open` elsewhere holds it for an instant. And the last owner may have removed the folder.
         if try_lock(file, 0.1) and self.is_locked_by(file):
             return file
