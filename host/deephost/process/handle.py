@@ -16,7 +16,9 @@ from deephost.process.child import Child, current_folder
 from deephost.process.templates.launcher import start_keeper, start_method
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import find_secrets, redactor_for
+from deephost.system.descriptors import close_after_fork
 from deephost.types.errors import error_for
+from deephost.types.layout import HOST_LOG, WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan
 
 BOOT_SECONDS = 120
@@ -55,11 +57,11 @@ class HostProcess:
 
         `folder` is the runtime's. A host that only inspects a config has none.
         """
-        workspace = plan.workspace or (folder and folder / "workspace")
+        workspace = plan.workspace or (folder and folder / WORKSPACE_FOLDER)
         launch = {
             "environ": dict(plan.environ),
             "cwd": current_folder(),
-            "log": folder and str(folder / "host.log"),
+            "log": folder and str(folder / HOST_LOG),
             "secrets": find_secrets(plan),
             "workspace": workspace and str(workspace),
             "declared_secrets": plan.config.environment.secrets,
