@@ -18,6 +18,7 @@ from deephost.resolve.redaction.values import secrets_in_fields
 from deephost.store.workdir.blobs import read_blob
 from deephost.types.errors import StorageError
 from deephost.types.events import TodosEvent
+from deephost.types.layout import turn_folder
 from deephost.types.results import CommandResult, ErrorInfo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
@@ -122,7 +123,7 @@ class TurnRunner:
             request_id=request.request_id,
             number=request.number,
             input=self._redactor.conversation.text(request.message.text),
-            folder=self._start.folder / "turns" / str(request.number),
+            folder=turn_folder(self._start.folder, request.number),
             trace_context=request.trace_context,
             relay_session_root=request.relay_session_root,
         )

@@ -13,6 +13,7 @@ from deephost.process.wire import Start
 from deephost.resolve.checks.tools import check_tools
 from deephost.resolve.knowledge.skills import check_skills, find_skills, skill_paths
 from deephost.resolve.redaction.redactor import Redactor
+from deephost.types.layout import OFFLOAD_FOLDER, WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan, raise_failures
 from deephost_adapter.agent.checkpoints import open_checkpointer
 from deephost_adapter.agent.graph import GraphBuilder
@@ -62,10 +63,10 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         raise_failures(checks)
 
         skills = find_skills(plan.base_dir, skill_paths(plan))
-        workspace = plan.workspace or start.folder / "workspace"
+        workspace = plan.workspace or start.folder / WORKSPACE_FOLDER
         workspace.mkdir(exist_ok=True)
         folders = {name: skill.folder for name, skill in skills.items()}
-        spec = EnvironmentSpec(plan, workspace, start.folder / "offload", folders, ask=sink.ask)
+        spec = EnvironmentSpec(plan, workspace, start.folder / OFFLOAD_FOLDER, folders, ask=sink.ask)
         environment = await stack.enter_async_context(open_environment(spec))
         for model in models.values():
             model.fit_profile(workspace, environment.workspace_path("."))

@@ -12,6 +12,7 @@ from langchain.agents.middleware import AgentMiddleware
 
 from deephost.process.wire import QuestionKind
 from deephost.resolve.redaction.redactor import Redactor
+from deephost.types.layout import SCRATCH_FOLDER
 from deephost.types.reports import RunPlan
 from deephost.types.results import ArtifactRef, ErrorInfo
 
@@ -38,7 +39,7 @@ class EnvironmentSpec:
     @property
     def scratch(self) -> Path:
         """Beside `offload`, for what the environment keeps only while it is open."""
-        return self.offload.with_name("scratch")
+        return self.offload.with_name(SCRATCH_FOLDER)
 
     @property
     def staging(self) -> Path:

@@ -1,14 +1,13 @@
 """`host.log`: whatever the host and its children print, without secrets."""
 
 import codecs
-import fcntl
 import logging
 import os
-import time
 import warnings
 from contextlib import suppress
 
 from deephost.resolve.redaction.redactor import RedactedStream, Redactor
+from deephost.system.files import try_lock
 
 _MAX_FILE = 16 * 1024 * 1024
 _TAIL_LENGTH = 2000
@@ -45,14 +44,8 @@ class HostLog:
 
     def _wait_for_earlier_host(self) -> None:
         """The host of a caller that has just died may still be writing to the store."""
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while True:
-            try:
-                return fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise TimeoutError("an earlier host of this runtime is still running") from None
-                time.sleep(0.02)
+        if not try_lock(self.descriptor, _LOCK_SECONDS):
+            raise TimeoutError("an earlier host of this runtime is still running")
 
     def write(self, data: bytes) -> None:
         text = self._decoder.decode(data)

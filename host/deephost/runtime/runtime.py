@@ -127,7 +127,7 @@ class Runtime:
         idempotency_key: str | None = None,
     ) -> RunResult:
         """Run one turn. Cancelling the awaiting task cancels the turn."""
-        request = TurnRequest.of(
+        turn_request = TurnRequest.of(
             self._session.plan,
             input,
             request,
@@ -135,7 +135,7 @@ class Runtime:
             context=context,
             idempotency_key=idempotency_key,
         )
-        return await self._queue_turn(request).wait()
+        return await self._queue_turn(turn_request).wait()
 
     async def decide(
         self,
@@ -145,10 +145,10 @@ class Runtime:
         idempotency_key: str | None = None,
     ) -> RunResult:
         """Go on with a turn that awaits approval, given one decision for each waiting call by its id."""
-        request = TurnRequest.of(
+        turn_request = TurnRequest.of(
             self._session.plan, decisions=decisions or {}, context=context, idempotency_key=idempotency_key
         )
-        return await self._queue_turn(request).wait()
+        return await self._queue_turn(turn_request).wait()
 
     def stream(
         self,
@@ -167,7 +167,7 @@ class Runtime:
         With `messages`, each change of the conversation is an event too. With `drop_approvals`, an input is
         taken while calls wait: this turn drops them, so a rewind of it has them wait again.
         """
-        request = TurnRequest.of(
+        turn_request = TurnRequest.of(
             self._session.plan,
             input,
             request,
@@ -176,8 +176,8 @@ class Runtime:
             decisions=decisions,
             idempotency_key=idempotency_key,
         )
-        request = replace(request, reports_messages=messages, drops_approvals=drop_approvals)
-        return InvokeStream(self._queue_turn(request, stream=True))
+        turn_request = replace(turn_request, reports_messages=messages, drops_approvals=drop_approvals)
+        return InvokeStream(self._queue_turn(turn_request, stream=True))
 
     async def steer(self, text: str) -> InvokeStream | None:
         """Add a user's message to the running turn, for its next model call.
@@ -187,15 +187,15 @@ class Runtime:
         self._check_process()
         turn = self._current_turn()
         # Whether the message is just in time must not decide which context its tools see.
-        request = TurnRequest.of(
+        turn_request = TurnRequest.of(
             self._session.plan, text, context=turn.request.request.context if turn else None
         )
-        message = UserMessage(text=request.request.input)
+        message = UserMessage(text=turn_request.request.input)
         # Never queued behind another turn, which might end waiting for approval and so have it refused.
         while True:
             with self._jobs.lock:
                 if (turn := self._current_turn()) is None and not self.approvals:
-                    return InvokeStream(self._queue_turn(request, stream=True))
+                    return InvokeStream(self._queue_turn(turn_request, stream=True))
             if turn is None:
                 return await self._do(lambda _: self._session.leave_for_next_turn(message))
             call_on(background_loop(), partial(turn.steering.offer, message, taken := Future[bool]()))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 LOCK_FILE = "lock"
 HOST_LOG = "host.log"
-CHECKPOINTS_FILE = "checkpoints.sqlite"
 
 WORKSPACE_FOLDER = "workspace"
 """The runtime's own workspace, used when the config names none."""

@@ -1,12 +1,12 @@
 """A worker's temporary folder. What a killed worker left is swept up by the next one on that machine."""
 
-import fcntl
 import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from deephost.system.descriptors import close_after_fork
+from deephost.system.files import lock, try_lock
 from deephost.workspace.copies import remove_folder
 
 _PREFIX = "deephost-batch-"
@@ -19,7 +19,7 @@ class Scratch:
         _sweep()
         self.path = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
         self._lock = close_after_fork((self.path / "locking").open("wb", buffering=0))
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        lock(self._lock)
         os.rename(self.path / "locking", self.path / "lock")  # So that no sweep ever finds it unlocked.
 
     def close(self) -> None:
@@ -31,6 +31,6 @@ def _sweep() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
-                with (folder / "lock").open("rb") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    remove_folder(folder)
+                with (folder / "lock").open("rb") as file:
+                    if try_lock(file):
+                        remove_folder(folder)

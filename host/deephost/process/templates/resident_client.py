@@ -1,6 +1,5 @@
 """The caller's side of resident templates: use one, start one, list them and stop them. All of this blocks."""
 
-import fcntl
 import hashlib
 import math
 import os
@@ -9,13 +8,14 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
 from deephost.process.child import Child, Interpreter
 from deephost.process.templates import peer_auth
 from deephost.process.templates.inheritance import can_be_compared, is_stopped, private_settings
+from deephost.system.files import hold_lock
 from deephost.types.errors import error_for
 
 _DEFAULT_IDLE_SECONDS = 600
@@ -65,23 +65,9 @@ def _start(interpreter: Interpreter, folder: int, name: str) -> socket.socket:
     raise ConnectionRefusedError  # The caller's own template will meet the same fault, and report it.
 
 
-@contextmanager
-def _locked(folder: int) -> Iterator[None]:
-    """On a descriptor of its own, so that a template does not keep the lock of a starter that was killed."""
-    lock = os.open(".", os.O_RDONLY, dir_fd=folder)
-    deadline = time.monotonic() + _START_SECONDS
-    try:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            time.sleep(0.01)
-        yield
-    finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)  # A child forked meanwhile would otherwise hold it.
-        os.close(lock)
+def _locked(folder: int) -> AbstractContextManager[None]:
+    """Lock the folder on a new descriptor, so that no template keeps the lock of a starter that was killed."""
+    return hold_lock(".", _START_SECONDS, dir_fd=folder)
 
 
 @dataclass(frozen=True)

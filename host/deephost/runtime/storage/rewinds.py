@@ -13,9 +13,9 @@ from deephost.resolve.redaction.sources import redactor_for
 from deephost.store.journal import Rewind
 from deephost.store.protocol import OwnedRuntime
 from deephost.types.errors import error_for
+from deephost.types.layout import SCRATCH_FOLDER
 from deephost.types.reports import RunPlan
 from deephost.types.stored import RewindResult
-from deephost.workspace.record.markers import SCRATCH_FOLDER
 from deephost_config.errors import FabricError
 
 if TYPE_CHECKING:

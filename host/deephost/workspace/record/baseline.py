@@ -1,6 +1,5 @@
 """The workspace as it was when last looked at. It is kept on disk, so that it outlives a killed host."""
 
-import fcntl
 import marshal
 import shutil
 import stat
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from deephost.system.files import lock
 from deephost.workspace import files
 from deephost.workspace.files import MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.hidden import Hidden
@@ -53,7 +53,7 @@ class Baseline:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, mode=0o700)
         baseline = cls(folder, root, ceiling, hidden)
-        fcntl.flock(baseline._log, fcntl.LOCK_EX)
+        lock(baseline._log)
         baseline._append((root, str(ceiling), hidden.artifacts))
         return baseline
 
@@ -61,7 +61,7 @@ class Baseline:
     def load(cls, folder: Path) -> "tuple[Baseline, Any] | None":
         """The baseline that a host left, with the notes that it last wrote. It waits for that host to end."""
         with (folder / _LOG).open("rb") as log:
-            fcntl.flock(log, fcntl.LOCK_EX)
+            lock(log)
             frames = list(_frames(log))
         if len(frames) < 2:
             return None

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-SCRATCH_FOLDER, BASELINE_FOLDER = "scratch", "baseline"
+from deephost.types.layout import SCRATCH_FOLDER
+
+BASELINE_FOLDER = "baseline"
 TOOL_AT_WORK, JOBS_AT_WORK = "tool-at-work", "jobs-at-work"
 """In the baseline's folder. The host touches them as its heartbeat."""
 

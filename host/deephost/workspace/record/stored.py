@@ -8,11 +8,12 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+from deephost.system.files import atomic_write
 from deephost.types.errors import error_for
 from deephost.workspace import files, tree
 from deephost.workspace.record.changes import Change, Step, Version, content_key
@@ -47,19 +48,10 @@ def _step_path(turn_folder: Path, number: int) -> Path:
     return turn_folder / ("changes.zip" if number == 1 else f"changes-{number}.zip")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file whole and synced, or not at all."""
+def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """Write a file atomically, making its folder first."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    return atomic_write(path)
 
 
 class StepWriter(ExitStack):

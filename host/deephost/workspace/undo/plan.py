@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from deephost.types.errors import error_for
+from deephost.types.layout import KEPT_FOLDER, TURNS_FOLDER
 from deephost.workspace import files
 from deephost.workspace.files import MODE, SIZE, Stamp
 from deephost.workspace.git import GitError
@@ -27,7 +28,7 @@ from deephost.workspace.record.changes import (
 from deephost.workspace.record.checkouts import checkout_at
 from deephost.workspace.record.masks import has_mask
 from deephost.workspace.record.stored import Records
-from deephost.workspace.undo.restore import CHANGED_SINCE, KEPT_FOLDER, Plan, Swap, rebuildable_in, still
+from deephost.workspace.undo.restore import CHANGED_SINCE, Plan, Swap, rebuildable_in, still
 
 _MOST_NAMED = 10
 _UNCERTAIN = "it changed while a background job was writing, so the change may be yours"
@@ -48,7 +49,7 @@ def plan_files(
     A file that someone else has changed raises `workspace_conflict`, or with `skip_conflicts` stays as it is.
     """
     root = os.path.realpath(workspace)
-    records, turns = Records(secrets, root), runtime_folder / "turns"
+    records, turns = Records(secrets, root), runtime_folder / TURNS_FOLDER
     back = [step.reversed() for number in undone for step in records.steps(turns / str(number))]
     forward = [step for number in redone for step in records.steps(turns / str(number))]
     planner = _Planner(root, runtime_folder, records, Changes([*reversed(back), *forward]))

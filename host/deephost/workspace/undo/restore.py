@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from deephost.types.errors import error_for
+from deephost.types.layout import KEPT_FOLDER
 from deephost.workspace import files, tree
 from deephost.workspace.files import MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.record import repository, stored
@@ -26,7 +27,6 @@ from deephost.workspace.record.masks import Masks
 from deephost.workspace.record.stored import Records
 from deephost.workspace.undo.staging import Staging
 
-KEPT_FOLDER = "kept"
 CHANGED_SINCE = "it has changed since"
 
 
