@@ -1,4 +1,4 @@
-"""`Batch`: the results of a job as they come, and their summary."""
+"""`Batch`: an async iterator over a job's results, with a running summary."""
 
 import asyncio
 import weakref
@@ -13,11 +13,15 @@ from deephost.batch.scheduler import cancel_once
 
 
 class Batch:
-    """`async for result in batch`. Nothing runs until then; `aclose()` or `async with` ends it early."""
+    """Yields each task's result as it finishes: `async for result in batch`.
+
+    Nothing runs until the iteration starts. `aclose()`, or leaving `async with`, ends the batch early.
+    """
 
     def __init__(self, job: Job) -> None:
-        self._job, self._tally = job, Tally(len(job.tasks) * job.options.samples)
-        self._handover = asyncio.Queue[TaskResult | None]()
+        self._job = job
+        self._tally = Tally(len(job.tasks) * job.options.samples)
+        self._result_queue = asyncio.Queue[TaskResult | None]()
         self._running: asyncio.Task[None] | None = None
 
     @property
@@ -31,12 +35,12 @@ class Batch:
     async def __anext__(self) -> TaskResult:
         if self._running is None:
             self._running = self._start()
-        elif self._running.done() and self._handover.empty():
+        elif self._running.done() and self._result_queue.empty():
             raise StopAsyncIteration
         elif not self._running.done():
-            self._handover.task_done()
+            self._result_queue.task_done()
         try:
-            result = await self._handover.get()
+            result = await self._result_queue.get()
         except asyncio.CancelledError:
             await self.aclose()
             raise
@@ -47,10 +51,13 @@ class Batch:
         raise StopAsyncIteration
 
     def _start(self) -> asyncio.Task[None]:
-        """A task and no generator: a loop that ends cancels tasks in good order, but not nested generators."""
-        handover = self._handover
-        running = asyncio.create_task(run_job(self._job, self._tally, handover))
-        running.add_done_callback(lambda _: handover.put_nowait(None))
+        """Run the job in the background.
+
+        It is a task because a closing event loop cancels tasks cleanly, but not nested async generators.
+        """
+        result_queue = self._result_queue
+        running = asyncio.create_task(run_job(self._job, self._tally, result_queue))
+        running.add_done_callback(lambda _: result_queue.put_nowait(None))
         weakref.finalize(self, _cancel_soon, running)  # For a caller that just leaves its loop.
         return running
 

@@ -1,4 +1,4 @@
-"""All that a batch is asked to do, checked before anything starts."""
+"""`Job`: a batch's options, agent and tasks, all validated before anything runs."""
 
 import inspect
 import os
@@ -32,10 +32,12 @@ EngineName = Literal["local", "ray"]
 
 # The other checks are about the machine that runs the tasks, which may not be this one.
 _CHECKED_HERE = ("environment.workspace", "skills", "memory", "artifacts", "trust")
-_NAMES_TESTS = re.compile(rf"(?<![\w.}}~/)]){TESTS}\b")
+_MENTIONS_TESTS_FOLDER = re.compile(rf"(?<![\w.}}~/)]){TESTS}\b")
 
 
 class Options(FabricBaseModel):
+    """The arguments of a batch, other than its config, tasks and scorer."""
+
     concurrency: Count
     engine: EngineName
     ray_address: Text | None = None
@@ -48,7 +50,7 @@ class Options(FabricBaseModel):
     regrade: bool
 
 
-def _checked_options(given: dict[str, object]) -> Options:
+def _validate_options(given: dict[str, object]) -> Options:
     try:
         options = Options.model_validate(given)
     except ValidationError as error:
@@ -69,18 +71,21 @@ def _checked_options(given: dict[str, object]) -> Options:
 
 
 class Job:
+    """A validated batch. It makes each task's assignment, and opens the engine that runs them."""
+
     def __init__(
         self, plan: RunPlan, source: TaskSource, scorer: Scorer | str | None, **given: object
     ) -> None:
-        self.plan, self.options = plan, _checked_options(given)
+        self.plan = plan
+        self.options = _validate_options(given)
         report = Fabric().preflight(plan.config, base_dir=plan.base_dir)
         raise_failures([check for check in report.checks if check.name in _CHECKED_HERE])
         self._agent = PortableAgent.of(plan, report)
         self._files_digest = self._agent.files_digest()
-        self._usual = self._origin_of(self._agent.config)
-        self._unusual: dict[str, Origin] = {}
-        self.tasks = load_tasks(source, plan.base_dir, self._vet)
-        _refuse_without_sandbox(plan.config, self.tasks)
+        self._default_origin = self._origin_of(self._agent.config)
+        self._task_origins: dict[str, Origin] = {}
+        self.tasks = load_tasks(source, plan.base_dir, self._register_task)
+        _check_sandbox_supports(plan.config, self.tasks)
         tasks_file = Path(os.path.realpath(source)) if isinstance(source, str | os.PathLike) else None
         folders = [plan.base_dir, *([tasks_file.parent] if tasks_file else ()), Path.cwd()]
         self._scorer = None if scorer is None else load_scorer(scorer, folders)
@@ -92,9 +97,10 @@ class Job:
         unhashed = {*self._hidden, os.path.realpath(scorer_file)} if scorer_file else self._hidden
         self.fingerprints = Fingerprints(plan.workspace, unhashed)
 
-    def _vet(self, task: Task) -> None:
+    def _register_task(self, task: Task) -> None:
+        """Validate a task's own config, and record its origin. Raises `ValueError`."""
         if task.config:
-            self._unusual[str(task.id)] = self._origin_of(self._agent.config_for(task, self.plan))
+            self._task_origins[str(task.id)] = self._origin_of(self._agent.config_for(task, self.plan))
 
     def _origin_of(self, config: FabricConfig) -> Origin:
         model = config.models[config.main_role]
@@ -102,7 +108,8 @@ class Job:
         return Origin(name, fingerprint(config, self._files_digest))
 
     def origin(self, task: Task) -> Origin:
-        return self._unusual.get(str(task.id), self._usual)
+        """Return the model and config fingerprint with which `task` runs now."""
+        return self._task_origins.get(str(task.id), self._default_origin)
 
     def assignment(self, task: Task, sample: int) -> Assignment:
         labels: dict[str, object] = {
@@ -119,7 +126,7 @@ class Job:
         )
 
     def open_engine(self, gate: ModelGate, count: int) -> AbstractAsyncContextManager[Attempt]:
-        """For `count` attempts."""
+        """Open the chosen engine, sized for `count` attempts."""
         spec = WorkerSpec(self._agent.without(self._hidden), self._scorer, self.options.regrade)
         if self.options.engine == "local":
             return open_local(spec, self._hidden, gate)
@@ -129,8 +136,10 @@ class Job:
         return open_cluster(spec, self._hidden, gate, concurrency, self.options.ray_address)
 
 
-def _refuse_without_sandbox(config: FabricConfig, tasks: list[Task]) -> None:
-    sandbox, provider = config.sandbox_provider, f"environment.provider {config.environment_provider!r}"
+def _check_sandbox_supports(config: FabricConfig, tasks: list[Task]) -> None:
+    """Raise if a task's setup or check needs something that the sandbox provider lacks."""
+    sandbox = config.sandbox_provider
+    provider = f"environment.provider {config.environment_provider!r}"
     for task in tasks:
         if (task.check or task.setup) and not sandbox.has_shell:
             raise error_for(
@@ -139,7 +148,7 @@ def _refuse_without_sandbox(config: FabricConfig, tasks: list[Task]) -> None:
                 "to run it in. Set it to 'bubblewrap' or 'b3os', or to 'shell' to run the model's code unconfined.",
             )
         check = task.check
-        if check and check.files and not sandbox.confined and _NAMES_TESTS.search(check.command):
+        if check and check.files and not sandbox.confined and _MENTIONS_TESTS_FOLDER.search(check.command):
             raise error_for(
                 "config_invalid",
                 f"The check of task {task.id!r:.80} names {TESTS}, which {provider} cannot make. "

@@ -1,4 +1,4 @@
-"""The limits of a whole batch. Every model request of every task passes this one gate, in the caller."""
+"""Enforce a batch's request rate and budget, and back off after rate-limit errors."""
 
 import asyncio
 import math
@@ -21,11 +21,12 @@ _REPLIES_REMEMBERED = 32
 
 
 class Limiter:
-    """A `ModelGate`."""
+    """The `ModelGate` that every model request of every task passes, in the caller's process."""
 
     def __init__(self, requests_per_minute: float | None, max_cost_usd: float | None, spent: float) -> None:
-        self._least_gap = 60 / requests_per_minute if requests_per_minute else 0
-        self._max_cost, self._spent = max_cost_usd, spent
+        self._min_gap = 60 / requests_per_minute if requests_per_minute else 0
+        self._max_cost = max_cost_usd
+        self._spent = spent
         self._unpriced = False
         self._queue = asyncio.Lock()
         self._admitted_at = self._paused_until = -math.inf
@@ -35,7 +36,7 @@ class Limiter:
 
     @property
     def stop(self) -> ErrorInfo | None:
-        """Why no further request may start."""
+        """The error that blocks all further requests, or None while the budget lasts."""
         if self._max_cost is None:
             return None
         if self._unpriced:
@@ -49,10 +50,17 @@ class Limiter:
         return None
 
     async def admit(self, refused: ErrorInfo | None) -> ErrorInfo | None:
-        if refused and not self._slow_down(refused):
+        """Wait until a request may start, or return the error to fail it with.
+
+        `refused` is the rate-limit error of the request's previous try.
+        """
+        if refused and not self._back_off(refused):
             return refused
         async with self._queue:
-            while not self.stop and (wait := self._next_start() - time.monotonic()) > 0:
+            while not self.stop:
+                wait = self._next_start() - time.monotonic()
+                if wait <= 0:
+                    break
                 await asyncio.sleep(min(wait, 1))
             self._admitted_at = time.monotonic()
         return self.stop
@@ -64,23 +72,25 @@ class Limiter:
         self._replied_at.append(time.monotonic())
 
     def _next_start(self) -> float:
-        calm = max(time.monotonic() - self._paused_until, 0)
-        gap = max(self._least_gap, self._gap_after_pause * 0.5 ** (calm / _GAP_HALF_LIFE_SECONDS))
+        """Return the earliest time for the next request. The gap after a pause decays over time."""
+        since_pause = max(time.monotonic() - self._paused_until, 0)
+        gap = max(self._min_gap, self._gap_after_pause * 0.5 ** (since_pause / _GAP_HALF_LIFE_SECONDS))
         return float(max(self._paused_until, self._admitted_at + gap))
 
-    def _slow_down(self, refused: ErrorInfo) -> bool:
-        """Whether the request is worth another try."""
-        now, asked = time.monotonic(), refused.metadata.get("retry_after_seconds")
-        if refused.metadata.get("attempts", 0) >= _MAX_TRIES or (asked or 0) > _MAX_PAUSE_SECONDS:
+    def _back_off(self, refused: ErrorInfo) -> bool:
+        """Pause all requests after a rate-limit error. Return whether to retry this one."""
+        now = time.monotonic()
+        retry_after = refused.metadata.get("retry_after_seconds")
+        if refused.metadata.get("attempts", 0) >= _MAX_TRIES or (retry_after or 0) > _MAX_PAUSE_SECONDS:
             return False
-        if now < self._paused_until:  # It was on its way when the pause began.
-            self._paused_until = max(self._paused_until, now + (asked or 0))
+        if now < self._paused_until:  # It was in flight when the pause began.
+            self._paused_until = max(self._paused_until, now + (retry_after or 0))
             return True
         if self._pauses == len(PAUSES):
             return False
-        self._paused_until = now + (PAUSES[self._pauses] if asked is None else asked)
+        self._paused_until = now + (PAUSES[self._pauses] if retry_after is None else retry_after)
         self._pauses += 1
-        # Go on at the rate at which replies have come, and not with all the waiting requests at once.
+        # Resume at the rate at which replies arrived, and not with all the waiting requests at once.
         replies = self._replied_at
         gap = (now - replies[0]) / len(replies) if replies else _FIRST_GAP_SECONDS
         self._gap_after_pause = min(gap, _MAX_GAP_SECONDS)

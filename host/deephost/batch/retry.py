@@ -1,4 +1,4 @@
-"""Which failures earn a task another attempt, and which end the whole batch."""
+"""Decide which failures are retried, and which end the whole batch."""
 
 import random
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ MAX_UNANSWERED = 10
 _SETUP_CODES = ("config_invalid", "credential_missing", "dependency_missing")
 
 
-def explain(error: Exception) -> ErrorInfo:
-    """What an attempt raised, as its result's error."""
+def error_info_of(error: Exception) -> ErrorInfo:
+    """Convert an exception that an attempt raised to its result's error."""
     if isinstance(error, FabricError):
         return ErrorInfo.from_exception(error)
     if isinstance(error, OSError):
@@ -25,7 +25,10 @@ def explain(error: Exception) -> ErrorInfo:
 
 
 def raise_if_no_task_can_run(error: ErrorInfo | None, own_config: bool) -> None:
-    """With `own_config`, a start that the config fails may be this task's fault alone."""
+    """Raise `error` if every other task would fail in the same way.
+
+    With `own_config` the task overrides the config, so an invalid config at the start may be its fault alone.
+    """
     if error is None or (own_config and error.code == "config_invalid" and error.stage == "start"):
         return
     if error.stage == "config" or error.code in _SETUP_CODES or error.metadata.get("status_code") == 401:
@@ -33,9 +36,10 @@ def raise_if_no_task_can_run(error: ErrorInfo | None, own_config: bool) -> None:
 
 
 def seconds_until_retry(attempts: Sequence[TaskResult], max_retries: int) -> float | None:
-    """None if the last attempt stands, as one does that ran out of time: a slow agent gets no extra tries.
+    """Return the pause before the next attempt, or None if the last attempt is final.
 
-    A lost worker is not the task's fault, so it has its own allowance.
+    A turn that timed out is final: a slow agent gets no extra tries. Lost workers are not the task's fault,
+    so they have their own allowance.
     """
     error = attempts[-1].error
     if not (error and error.retryable) or (error.code, error.stage) == ("timeout", "invoke"):
@@ -47,13 +51,14 @@ def seconds_until_retry(attempts: Sequence[TaskResult], max_retries: int) -> flo
     return random.uniform(0.25, 0.5) * 2 ** min(failed, 6) if failed <= max_retries else None
 
 
-class Breaker:
+class CircuitBreaker:
     """Stops a batch whose model or sandbox is out of reach, before it has failed every task."""
 
     def __init__(self) -> None:
         self._unanswered = 0
 
-    def note(self, result: TaskResult) -> None:
+    def record(self, result: TaskResult) -> None:
+        """Count a finished task. Raises after too many in a row got no reply from the model."""
         self._unanswered = 0 if was_answered(result) or not result.error else self._unanswered + 1
         if result.error and self._unanswered >= MAX_UNANSWERED:
             message = f"The batch was stopped, as {MAX_UNANSWERED} tasks in a row failed with no reply from the model."

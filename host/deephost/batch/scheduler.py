@@ -1,4 +1,4 @@
-"""Keep a number of tasks running, each to its last attempt."""
+"""Run tasks concurrently, and retry their failed attempts."""
 
 import asyncio
 import itertools
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from deephost.batch.engines import Attempt
 from deephost.batch.results.model import TaskResult, failed_result, join_attempts, unscored
-from deephost.batch.retry import explain, raise_if_no_task_can_run, seconds_until_retry
+from deephost.batch.retry import error_info_of, raise_if_no_task_can_run, seconds_until_retry
 from deephost.batch.worker.attempt import Assignment
 from deephost.batch.worker.outcome import Outcome, read_attachments
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 async def run_task(attempt: Attempt, work: Assignment, max_retries: int, artifacts: Path) -> TaskResult:
-    """Raises only what must end the batch."""
+    """Attempt a task until no retry is due. Raises only errors that must end the batch."""
     started_at = time.monotonic()
     attempts: list[TaskResult] = []
     while True:
@@ -27,22 +27,26 @@ async def run_task(attempt: Attempt, work: Assignment, max_retries: int, artifac
                 work = replace(work, attachments=await asyncio.to_thread(read_attachments, work.task))
             outcome = await attempt(work)
         except Exception as error:
-            cause = explain(error)
+            cause = error_info_of(error)
             failed = unscored(work.earlier, cause) if work.earlier else failed_result(work.config, cause)
             outcome = Outcome(failed.model_copy(update=work.labels))
         raise_if_no_task_can_run(outcome.result.error, bool(work.task.config))
         attempts.append(outcome.result)
-        if (pause := seconds_until_retry(attempts, max_retries)) is None:
+        pause = seconds_until_retry(attempts, max_retries)
+        if pause is None:
             outcome.save_files(artifacts)
             # A regrade leaves the usage, time and attempts as those of the turns.
             return outcome.result if work.earlier else join_attempts(attempts, time.monotonic() - started_at)
         await asyncio.sleep(pause)
 
 
-async def as_finished(
+async def as_completed(
     run: Callable[[T], Coroutine[Any, Any, TaskResult]], tasks: Iterator[T], concurrency: int
 ) -> AsyncGenerator[TaskResult, None]:
-    """A task starts only when an earlier result is taken, so results never pile up."""
+    """Run up to `concurrency` tasks at once, and yield their results as they finish.
+
+    A new task starts only when an earlier result is taken, so results never pile up.
+    """
     running: set[asyncio.Task[TaskResult]] = set()
     try:
         while True:
@@ -52,7 +56,7 @@ async def as_finished(
             if not running:
                 return
             done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            # Results before errors, as an error is the end.
+            # Results before errors, as an error ends the batch.
             for finished in sorted(done, key=lambda finished: finished.exception() is not None):
                 running.remove(finished)
                 yield finished.result()
@@ -63,6 +67,6 @@ async def as_finished(
 
 
 def cancel_once(task: asyncio.Task[Any]) -> None:
-    """A second cancel would cut short the clearing up that the first began."""
+    """Cancel a task unless it is being cancelled, as a second cancel would interrupt its cleanup."""
     if not task.cancelling():
         task.cancel()

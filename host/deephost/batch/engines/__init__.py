@@ -1,4 +1,4 @@
-"""Where attempts run: `local` in this process, and `cluster` on Ray, which the other modules here serve."""
+"""The engines that run attempts: `local` in this process, and `cluster`, with its helpers, on Ray."""
 
 from collections.abc import Awaitable, Callable
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray.cloudpickle
 
-from deephost.batch.engines.gate import Question, RemoteGate
+from deephost.batch.engines.gate import GateRequest, RemoteGate
 from deephost.batch.worker.attempt import Assignment, Worker, WorkerSpec
 from deephost.batch.worker.outcome import Outcome
 from deephost.types.errors import error_for, root_cause
@@ -21,7 +21,7 @@ from deephost_config.errors import FabricError
 
 
 class BatchWorker:
-    """Takes nothing at birth, so that Ray can restart it anywhere with no state to restore."""
+    """The Ray actor. Its constructor takes nothing, so that Ray can restart it on any node."""
 
     def __init__(self) -> None:
         self._worker: Worker | None = None
@@ -30,9 +30,9 @@ class BatchWorker:
         self._gate = RemoteGate()
 
     async def prepare(self, spec: bytes) -> Exception | None:
-        """The reason why no task can start here, if there is one."""
+        """Create the worker. Returns the error if no task can start on this node."""
         try:
-            self._worker = self._worker or Worker(unpack(spec), self._gate)
+            self._worker = self._worker or Worker(deserialize_spec(spec), self._gate)
         except (FabricError, OSError) as error:
             return error
         return None
@@ -40,7 +40,10 @@ class BatchWorker:
     async def attempt(
         self, work: Assignment, original: list[Entry], check_files: list[Entry]
     ) -> Outcome | Exception | None:
-        """None if a restart has undone `prepare`. Errors are returned, as Ray would wrap raised ones."""
+        """Run one attempt, or return None if the actor was restarted and needs `prepare` again.
+
+        Errors are returned, because Ray would wrap raised ones.
+        """
         if self._worker is None or self._closed:
             return None
         running = asyncio.create_task(self._worker.attempt(work, original, check_files))
@@ -51,8 +54,8 @@ class BatchWorker:
         except Exception as error:
             return error
 
-    async def questions(self) -> list[Question]:
-        return await self._gate.questions()
+    async def gate_requests(self) -> list[GateRequest]:
+        return await self._gate.gate_requests()
 
     async def answer(self, number: int, verdict: ErrorInfo | None) -> None:
         self._gate.answer(number, verdict)
@@ -66,8 +69,8 @@ class BatchWorker:
             self._worker.close()
 
 
-def portable(spec: WorkerSpec) -> bytes:
-    """The scorer's own module travels as code, unless it is an installed one."""
+def serialize_spec(spec: WorkerSpec) -> bytes:
+    """Pickle a spec for Ray's workers. The scorer's module is sent by value, unless it is installed."""
     module = inspect.getmodule(getattr(spec.scorer, "func", spec.scorer)) if spec.scorer else None
     file = getattr(module, "__file__", None)
     installed = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -84,7 +87,7 @@ def portable(spec: WorkerSpec) -> bytes:
             raise error_for("config_invalid", f"{message} Make its clients and locks inside it.") from None
 
 
-def unpack(pickled: bytes) -> WorkerSpec:
+def deserialize_spec(pickled: bytes) -> WorkerSpec:
     try:
         spec: WorkerSpec = pickle.loads(pickled)
     except ImportError as error:

@@ -18,7 +18,7 @@ _CONNECT_SECONDS = 10
 
 @asynccontextmanager
 async def connected(address: str | None) -> AsyncIterator[None]:
-    """A connection that the caller has made is used, and left open."""
+    """Connect to Ray for the length of the block. An existing connection is reused, and left open."""
     if ray.is_initialized():
         if address:
             message = "This process is already connected to Ray. Leave out ray_address to use that cluster."
@@ -39,8 +39,9 @@ async def connected(address: str | None) -> AsyncIterator[None]:
 def _connect(address: str) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
-        if match := re.fullmatch(r"\[?([^/\]]+)\]?:(\d+)", address):
-            # Ray itself would go on trying for many minutes, deaf to Ctrl-C.
+        match = re.fullmatch(r"\[?([^/\]]+)\]?:(\d+)", address)
+        if match:
+            # Ray itself would go on trying for many minutes, ignoring Ctrl-C.
             socket.create_connection((match[1], int(match[2])), _CONNECT_SECONDS).close()
         ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The batch's gate, as seen from a Ray worker. The caller fetches its questions, as no worker can call it."""
+"""Forward a Ray worker's `ModelGate` calls to the caller, which polls because no worker can call it."""
 
 import asyncio
 import itertools
@@ -10,15 +10,15 @@ from ray.exceptions import RayError
 from deephost.types.gate import ModelGate
 from deephost.types.results import ErrorInfo, RunUsage
 
-Question = tuple[int, ErrorInfo | None] | RunUsage
+GateRequest = tuple[int, ErrorInfo | None] | RunUsage
 """A numbered call of `admit`, or one of `record`, which gets no answer."""
 
 
 class RemoteGate:
-    """A `ModelGate`, in the worker."""
+    """The worker's `ModelGate`. It queues each call for the caller to fetch."""
 
     def __init__(self) -> None:
-        self._unsent = asyncio.Queue[Question]()
+        self._unsent = asyncio.Queue[GateRequest]()
         self._waiting: dict[int, asyncio.Future[ErrorInfo | None]] = {}
         self._numbers = itertools.count()
 
@@ -34,32 +34,34 @@ class RemoteGate:
     def record(self, usage: RunUsage) -> None:
         self._unsent.put_nowait(usage)
 
-    async def questions(self) -> list[Question]:
+    async def gate_requests(self) -> list[GateRequest]:
+        """Wait for a queued call, then return all that are queued."""
         first = await self._unsent.get()
         return [first, *(self._unsent.get_nowait() for _ in range(self._unsent.qsize()))]
 
     def answer(self, number: int, verdict: ErrorInfo | None) -> None:
-        if (waiting := self._waiting.get(number)) and not waiting.done():
+        waiting = self._waiting.get(number)
+        if waiting and not waiting.done():
             waiting.set_result(verdict)
 
 
-async def answer_for(actor: Any, gate: ModelGate) -> None:
-    """In the caller: put a worker's questions to the real gate, until cancelled."""
+async def serve_gate(actor: Any, gate: ModelGate) -> None:
+    """In the caller, pass an actor's gate calls to the real gate, until cancelled."""
 
     async def answer(number: int, refused: ErrorInfo | None) -> None:
         verdict = await gate.admit(refused)
-        with suppress(RayError):  # The attempt learns of the same loss.
+        with suppress(RayError):  # The attempt itself reports the lost worker.
             await actor.answer.remote(number, verdict)
 
     async with asyncio.TaskGroup() as answers:
         while True:
             try:
-                questions = await actor.questions.remote()
+                gate_requests = await actor.gate_requests.remote()
             except RayError:
                 await asyncio.sleep(1)
                 continue
-            for question in questions:
-                if isinstance(question, RunUsage):
-                    gate.record(question)
+            for request in gate_requests:
+                if isinstance(request, RunUsage):
+                    gate.record(request)
                 else:
-                    answers.create_task(answer(*question))
+                    answers.create_task(answer(*request))

@@ -17,7 +17,8 @@ async def open_local(spec: WorkerSpec, leave_out: Collection[str], gate: ModelGa
     worker = await finish_in_thread(lambda: Worker(spec, gate), Worker.close)
 
     async def attempt(work: Assignment) -> Outcome:
-        workspace, tests = work.workspace, work.task.check_folder
+        workspace = work.workspace
+        tests = work.task.check_folder
         original = await asyncio.to_thread(list_folder, workspace, leave_out) if workspace else []
         check_files = await asyncio.to_thread(list_folder, tests) if tests else []
         return await worker.attempt(work, original, check_files)

@@ -7,7 +7,7 @@ import stat
 import time
 from pathlib import Path
 
-from deephost.batch.grading.rewards import MAIN, Rewards, as_rewards
+from deephost.batch.grading.rewards import MAIN_REWARD, Rewards, as_rewards
 from deephost.batch.results.model import CheckResult
 from deephost.batch.tasks.model import Check
 from deephost.sdk import Fabric, Runtime
@@ -26,7 +26,7 @@ _NO_MODEL = {"provider": "scripted", "model": "none", "settings": {"script": [""
 
 
 def sandbox_only(config: FabricConfig) -> FabricConfig:
-    """The same sandbox, for a runtime that takes no turn. It needs no key and starts no server."""
+    """Reduce a config to its sandbox, for a runtime that takes no turn. It needs no key or MCP server."""
     # As unused roles, the models still have their keys kept from commands and from output.
     models = {f"unused {role}": model for role, model in config.to_mapping()["models"].items()}
     return FabricConfig.from_mapping(
@@ -50,15 +50,18 @@ async def run_command(runtime: Runtime, command: str, timeout_seconds: int | Non
 
 
 async def run_or_raise(runtime: Runtime, command: str, what: str) -> None:
-    if not (done := await run_command(runtime, command)).passed:
+    """Run a command, and raise `setup_failed` if it fails. `what` names it in the message."""
+    done = await run_command(runtime, command)
+    if not done.passed:
         message = f"{what} failed with status {done.exit_code}: {done.output[-2000:].strip()}"
         raise error_for("setup_failed", message, stage="setup")
 
 
 def with_tests_folder(config: FabricConfig) -> FabricConfig:
-    """A copy whose sandbox can make `/tests`."""
+    """Return a copy of the config whose sandbox can create `/tests`."""
     config = config.model_copy(deep=True)
-    accepted, settings = config.sandbox_provider.settings, config.environment.settings
+    accepted = config.sandbox_provider.settings
+    settings = config.environment.settings
     if accepted and "scratch_paths" in accepted.model_fields:
         settings["scratch_paths"] = [*settings.get("scratch_paths", ()), TESTS]
     return config
@@ -67,7 +70,7 @@ def with_tests_folder(config: FabricConfig) -> FabricConfig:
 async def check_in_new_sandbox(
     check: Check, files: list[Entry], config: FabricConfig, base_dir: Path, workspace: Path
 ) -> tuple[CheckResult, Rewards | None]:
-    """The agent's runtime must have stopped, and its processes with it."""
+    """Run a check in a fresh sandbox. The agent's runtime must have stopped, with its processes."""
     config = with_tests_folder(sandbox_only(config))
     if not config.sandbox_provider.confined:
         for variable in ("HOME", "TMPDIR"):
@@ -83,7 +86,8 @@ async def run_check(
     runtime: Runtime, check: Check, files: list[Entry], config: FabricConfig, workspace: Path
 ) -> tuple[CheckResult, Rewards | None]:
     """Put the check's files in place, run it, and read the reward that it wrote."""
-    name, confined = new_id("check"), config.sandbox_provider.confined
+    name = new_id("check")
+    confined = config.sandbox_provider.confined
     private = f"/tmp/{name}" if confined else str(workspace.parent / name)
     tests = TESTS if confined else f"{private}/tests"
     reward_file = shlex.quote(f"{private}/reward")
@@ -104,13 +108,14 @@ async def run_check(
     try:
         if written.exit_code or not written.output.strip():
             raise ValueError("nothing was written to it")
-        return result, as_rewards(_parse(written.output))
-    except (ValueError, RecursionError) as error:  # Not unscored, or a solution could escape its 0 this way.
+        return result, as_rewards(_parse_reward(written.output))
+    except (ValueError, RecursionError) as error:  # Scored as 0, or a solution could dodge a 0 this way.
         note = f"{NO_REWARD} $DEEPHOST_REWARD: {error}.]"
-        return result.model_copy(update={"output": f"{result.output.rstrip()}\n{note}".lstrip()}), {MAIN: 0.0}
+        output = f"{result.output.rstrip()}\n{note}".lstrip()
+        return result.model_copy(update={"output": output}), {MAIN_REWARD: 0.0}
 
 
-def _parse(text: str) -> object:
+def _parse_reward(text: str) -> object:
     try:
         return float(text)  # Also `.5`, as `bc` writes it.
     except ValueError:

@@ -1,24 +1,27 @@
-"""Find the outages that a turn's own error does not show. They say nothing of the agent."""
+"""Detect outages that a turn's own error does not show, so that the agent is not scored on them."""
 
 from collections import defaultdict
 
-from deephost.batch.results.model import TaskResult, is_agents_error
+from deephost.batch.results.model import TaskResult, is_agent_error
 from deephost.types.results import ErrorInfo
 
 
-def tool_outage(result: TaskResult) -> ErrorInfo | None:
-    """The error of a tool call whose subagent's model or MCP server was out of reach. The turn goes on after one."""
+def find_tool_outage(result: TaskResult) -> ErrorInfo | None:
+    """Return the error of a tool call whose subagent's model or MCP server was unreachable.
+
+    The turn continues after such a call, so its own status does not show the outage.
+    """
     calls = result.output.calls
     answered = {call.parent_id for call in calls if call.kind == "model" and call.status == "succeeded"}
     for call in calls:
-        if call.error and not is_agents_error(call.error, was_answered=call.id in answered):
+        if call.error and not is_agent_error(call.error, was_answered=call.id in answered):
             message = f"A call of the tool {call.name!r} met an outage. {call.error.message}"
             return call.error.model_copy(update={"stage": "tool", "message": message})
     return None
 
 
-def stall(result: TaskResult, timeout_seconds: float | None) -> ErrorInfo | None:
-    """An error if the turn hit its deadline with most of its time spent on calls that a model never answered."""
+def detect_stall(result: TaskResult, timeout_seconds: float | None) -> ErrorInfo | None:
+    """Return an error if the turn timed out after spending most of its time on unanswered model calls."""
     if not (result.error and result.error.code == "timeout" and timeout_seconds):
         return None
     by_agent = defaultdict[str | None, float](float)

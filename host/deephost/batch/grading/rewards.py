@@ -1,4 +1,4 @@
-"""From what a check wrote or a scorer returned to a result's `reward` and `passed`."""
+"""Validate the rewards of a check or scorer, and set a result's `reward` and `passed` from them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +8,12 @@ from deephost.types.errors import error_for
 from deephost_config.errors import FabricError
 
 Rewards = dict[str, float]
-MAIN = "reward"
+MAIN_REWARD = "reward"
 
 
 def as_rewards(value: Any) -> Rewards:
-    """Raises `ValueError` for anything but a number, or numbers by name."""
-    named = value if isinstance(value, Mapping) else {MAIN: value}
+    """Convert a number, or numbers by name, to `Rewards`. Raises `ValueError` for anything else."""
+    named = value if isinstance(value, Mapping) else {MAIN_REWARD: value}
     if not named or not all(isinstance(name, str) for name in named):
         raise ValueError("it is not a number, or numbers by name")
     return {name: _as_number(number) for name, number in named.items()}
@@ -31,20 +31,25 @@ def _as_number(value: Any) -> float:
 
 def lacks_main(rewards: Rewards) -> bool:
     """Whether there are several numbers, and nothing says which is the reward."""
-    return len(rewards) > 1 and MAIN not in rewards
+    return len(rewards) > 1 and MAIN_REWARD not in rewards
 
 
 def no_main_error(rewards: Rewards, source: str) -> FabricError:
-    message = f"The {source} gave several numbers ({', '.join(rewards):.200}). Name one of them {MAIN!r}."
+    message = (
+        f"The {source} gave several numbers ({', '.join(rewards):.200}). Name one of them {MAIN_REWARD!r}."
+    )
     return error_for("scorer_failed", message, stage="score")
 
 
 def graded(result: TaskResult, rewards: Rewards | None = None) -> TaskResult:
-    """With no `rewards`, by the check's exit status, or with no check either by how the turns ended."""
+    """Return the result with its reward set.
+
+    Without `rewards`, the check's exit status decides. Without a check either, the status of the turns does.
+    """
     if rewards is None:
-        rewards = {MAIN: float(result.check.passed if result.check else result.status == "succeeded")}
+        rewards = {MAIN_REWARD: float(result.check.passed if result.check else result.status == "succeeded")}
     if lacks_main(rewards):
         return result.model_copy(update={"reward": None, "rewards": rewards, "passed": False})
-    reward = rewards[MAIN] if MAIN in rewards else next(iter(rewards.values()))
+    reward = rewards[MAIN_REWARD] if MAIN_REWARD in rewards else next(iter(rewards.values()))
     passed = reward >= 1 and (result.check is None or result.check.passed)
     return result.model_copy(update={"reward": reward, "rewards": rewards, "passed": passed})

@@ -1,4 +1,4 @@
-"""A Python function that gives a task's reward."""
+"""Load and call a scorer: the user's function that computes a task's reward."""
 
 import importlib
 import inspect
@@ -21,7 +21,7 @@ Scorer = Callable[[Any, TaskResult, Path], Any]
 
 
 def load_scorer(given: Scorer | str, folders: Sequence[Path]) -> Scorer:
-    """A `module:name` is looked for in `folders` first."""
+    """Resolve a scorer and check its signature. A `module:name` is looked for in `folders` first."""
     scorer = _import(given, folders) if isinstance(given, str) else given
     try:
         inspect.signature(scorer).bind(None, None, None)
@@ -52,7 +52,7 @@ def _import(reference: str, folders: Sequence[Path]) -> Scorer:
 async def run_scorer(
     scorer: Scorer, task: Task, result: TaskResult, workspace: Path, redactor: Redactor
 ) -> Rewards:
-    """Raises `scorer_failed`."""
+    """Call the scorer and return its rewards. Raises `scorer_failed`."""
     row = task.model_dump(mode="json", warnings=False)
     row["input"] = task.input[0] if len(task.input) == 1 else task.input
 
@@ -67,8 +67,8 @@ async def run_scorer(
         if inspect.isawaitable(value):
             value = await value
     except (Exception, SystemExit) as error:
-        said = redactor.text(root_cause(error))
-        raise error_for("scorer_failed", f"The scorer raised {said:.2000}", stage="score") from None
+        cause = redactor.text(root_cause(error))
+        raise error_for("scorer_failed", f"The scorer raised {cause:.2000}", stage="score") from None
     try:
         return as_rewards(value)
     except ValueError as error:

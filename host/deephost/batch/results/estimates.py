@@ -10,11 +10,13 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def pass_at_k(tasks: Iterable[tuple[int, int]]) -> dict[int, tuple[float, Interval]]:
-    """From each task's number of samples and of passes. A task with fewer than k samples is left out of k.
+    """Estimate pass@k from each task's number of samples and of passes.
 
-    The estimator is 1 - C(n - c, k) / C(n, k), from Chen et al., 2021 (arXiv:2107.03374).
+    A task with fewer than k samples is left out of k. The estimator is 1 - C(n - c, k) / C(n, k), from Chen
+    et al., 2021 (arXiv:2107.03374).
     """
-    sums, counts = defaultdict[int, float](float), Counter[int]()
+    sums = defaultdict[int, float](float)
+    counts = Counter[int]()
     for (samples, passes), alike in Counter(tasks).items():
         all_fail = 1.0
         for k in range(1, samples + 1):
@@ -25,7 +27,7 @@ def pass_at_k(tasks: Iterable[tuple[int, int]]) -> dict[int, tuple[float, Interv
 
 
 def wilson(mean: float, count: int) -> Interval:
-    """Wilson's interval. It errs on the wide side for values between 0 and 1, which vary less than coins."""
+    """Return Wilson's score interval. It is conservative for values between 0 and 1 that are not binary."""
     weight = _Z**2 / count
     middle = (mean + weight / 2) / (1 + weight)
     half = _Z * math.sqrt((mean * (1 - mean) + weight / 4) / count) / (1 + weight)
@@ -33,13 +35,14 @@ def wilson(mean: float, count: int) -> Interval:
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Wilson's if all lie between 0 and 1, or else the normal approximation, which takes two values."""
+    """Return Wilson's interval if all values lie between 0 and 1, or else the normal approximation."""
     if all(0 <= value <= 1 for value in values):
         return wilson(fmean(values), len(values))
     return normal_interval(values)
 
 
 def normal_interval(values: Sequence[float]) -> Interval | None:
+    """Return the normal approximation's interval, or None for fewer than two values."""
     mean = fmean(values)
     if len(values) < 2:
         return None
@@ -48,7 +51,7 @@ def normal_interval(values: Sequence[float]) -> Interval | None:
 
 
 def sign_test(better: int, worse: int) -> float:
-    """How often tossing a coin for each task that changed would give a split at least this uneven."""
+    """Return the two-sided p-value of the sign test on the tasks that got better and worse."""
     count = better + worse
     ways = total = 1
     for fewer in range(min(better, worse)):

@@ -27,10 +27,12 @@ def key_of(result: TaskResult) -> Key:
 
 
 def parse_result(line: bytes) -> TaskResult | None:
-    """None for a blank line. Raises `ValueError` for one that is no result."""
-    if not (text := line.decode("utf-8-sig").strip()):
+    """Parse one line of a results file. Returns None if it is blank, and raises `ValueError` if invalid."""
+    text = line.decode("utf-8-sig").strip()
+    if not text:
         return None
-    if not isinstance(row := json.loads(text), dict) or "id" not in row:
+    row = json.loads(text)
+    if not isinstance(row, dict) or "id" not in row:
         raise ValueError("no id")
     result = TaskResult.from_mapping(row)
     if not math.isfinite(result.usage.cost_usd or 0):
@@ -39,7 +41,7 @@ def parse_result(line: bytes) -> TaskResult | None:
 
 
 def is_cut_short(line: bytes) -> bool:
-    """Whether a kill stopped this line, rather than its being someone else's."""
+    """Whether `line` is a result that was only partly written when its process was killed."""
     with suppress(ValueError, RecursionError):
         json.loads(line)
         return False
@@ -47,7 +49,7 @@ def is_cut_short(line: bytes) -> bool:
 
 
 class ResultsFile:
-    """Of two lines with one key the later counts, and `close` drops the earlier."""
+    """A locked, append-only results file. Of two lines with one key, `close` keeps only the later."""
 
     def __init__(self, path: Path) -> None:
         self.earlier: dict[Key, Score] = {}
@@ -82,7 +84,7 @@ class ResultsFile:
         with self._path.open("rb") as file:
             for line in file:
                 try:
-                    self._take_in(line, file.tell() - len(line))
+                    self._load_line(line, file.tell() - len(line))
                 except (ValueError, RecursionError):
                     if is_cut_short(line):
                         self._file.truncate(file.tell() - len(line))
@@ -93,11 +95,13 @@ class ResultsFile:
         if not line.endswith(b"\n"):
             self._file.write(b"\n")
 
-    def _take_in(self, line: bytes, offset: int) -> None:
-        if result := parse_result(line):
-            self.earlier[key_of(result)], self._offsets[key_of(result)] = Score.of(result), offset
+    def _load_line(self, line: bytes, offset: int) -> None:
+        result = parse_result(line)
+        if result:
+            self.earlier[key_of(result)] = Score.of(result)
+            self._offsets[key_of(result)] = offset
             self.stored_tasks[key_of(result)] = StoredTask.of(result)
-            self._note(result)
+            self._index_line(result)
         self._lines += 1
 
     def read_earlier(self, key: Key) -> TaskResult:
@@ -107,8 +111,9 @@ class ResultsFile:
         assert result is not None
         return result
 
-    def _note(self, result: TaskResult) -> None:
-        if (key := key_of(result)) in self._line_of:
+    def _index_line(self, result: TaskResult) -> None:
+        key = key_of(result)
+        if key in self._line_of:
             self._superseded.add(self._line_of[key])
         self._line_of[key] = self._lines
 
@@ -125,7 +130,7 @@ class ResultsFile:
             except OSError:
                 self._file.truncate(size)
                 raise
-        self._note(result)
+        self._index_line(result)
         self._lines += 1
 
     def close(self) -> None:

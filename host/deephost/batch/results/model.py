@@ -1,4 +1,4 @@
-"""What a batch gives back for each task."""
+"""`TaskResult`, and the functions that build and classify one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -11,7 +11,7 @@ from deephost.types.recording import Recording
 from deephost.types.results import ErrorInfo, RunResult, RunUsage, output_usage
 from deephost_config.root import FabricConfig
 
-_AGENTS_DOING = frozenset(
+_AGENT_ERROR_CODES = frozenset(
     {
         *("timeout", "max_turns_reached", "budget_exceeded", "loop_detected"),
         *("context_overflow", "model_output_invalid", "model_refused", "model_rejected"),
@@ -21,6 +21,8 @@ _NO_GRADE: dict[str, Any] = {"passed": False, "reward": None, "rewards": {}}
 
 
 class CheckResult(Record):
+    """How a task's check command ended."""
+
     passed: bool
     exit_code: int
     output: str
@@ -58,7 +60,7 @@ class TaskResult(RunResult):
         if "reward" in result.model_fields_set:
             return result
         # The first release wrote no reward.
-        rewards = {"reward": float(result.passed)} if is_agents_doing(result) else {}
+        rewards = {"reward": float(result.passed)} if is_attributable_to_agent(result) else {}
         added = {"reward": rewards.get("reward"), "rewards": rewards, "model": result.output.model}
         return result.model_copy(update=added)
 
@@ -67,16 +69,17 @@ class TaskResult(RunResult):
 
 
 def was_answered(result: TaskResult) -> bool:
+    """Whether a model replied at least once."""
     return any(call.kind == "model" and call.status == "succeeded" for call in result.output.calls)
 
 
-def is_agents_doing(result: TaskResult) -> bool:
-    """Whether turns that ended this way tell of the agent, and so are scored."""
-    return result.error is None or is_agents_error(result.error, was_answered=was_answered(result))
+def is_attributable_to_agent(result: TaskResult) -> bool:
+    """Whether the agent itself caused the way its turns ended. Only then are they scored."""
+    return result.error is None or is_agent_error(result.error, was_answered=was_answered(result))
 
 
-def is_agents_error(error: ErrorInfo, *, was_answered: bool) -> bool:
-    """Whether an agent brought `error` on itself. `was_answered` says if its model had replied before."""
+def is_agent_error(error: ErrorInfo, *, was_answered: bool) -> bool:
+    """Whether the agent caused `error`. `was_answered` says whether its model had replied before."""
     status = error.metadata.get("status_code")
     # A first request holds nothing of the agent's. Servers answer a wrong model or setting with 400 too.
     misconfigured = status == 404 or (error.code == "model_rejected" and status and not was_answered)
@@ -84,11 +87,11 @@ def is_agents_error(error: ErrorInfo, *, was_answered: bool) -> bool:
     cut_by_batch = error.metadata.get("budget") == BATCH_BUDGET
     if misconfigured or silent or cut_by_batch:
         return False
-    return error.code in _AGENTS_DOING and error.stage == "invoke"
+    return error.code in _AGENT_ERROR_CODES and error.stage == "invoke"
 
 
 def failed_result(config: FabricConfig, error: ErrorInfo) -> TaskResult:
-    """For an attempt that got to no turn's end."""
+    """Build the result of an attempt that completed no turn."""
     return TaskResult(
         agent_name=config.metadata.name,
         harness=config.harness.adapter_id,
@@ -102,16 +105,17 @@ def failed_result(config: FabricConfig, error: ErrorInfo) -> TaskResult:
 
 
 def unscored(result: TaskResult, error: ErrorInfo) -> TaskResult:
-    """The turns ran, but could not be graded. How they ended is kept, for `ungraded`."""
+    """Mark a result whose turns ran but could not be graded. Their status is saved for `ungraded`."""
     turns = {"status": result.status, "error": result.error and result.error.to_mapping()}
     error = error.model_copy(update={"metadata": {**error.metadata, "turns": turns}})
     return result.model_copy(update={**_NO_GRADE, "status": "failed", "error": error})
 
 
 def ungraded(result: TaskResult) -> TaskResult:
-    """As it was when the turns ended."""
+    """Strip the grade from a result, restoring it to how it was when the turns ended."""
     update: dict[str, Any] = {**_NO_GRADE, "check": None}
-    if turns := result.error and result.error.metadata.get("turns"):
+    turns = result.error and result.error.metadata.get("turns")
+    if turns:
         update |= {
             "status": turns["status"],
             "error": turns["error"] and ErrorInfo.from_mapping(turns["error"]),
@@ -120,10 +124,11 @@ def ungraded(result: TaskResult) -> TaskResult:
 
 
 def can_be_graded(result: TaskResult) -> bool:
-    return result.status in ("succeeded", "failed") and is_agents_doing(result)
+    return result.status in ("succeeded", "failed") and is_attributable_to_agent(result)
 
 
 def join_turns(turns: Sequence[RunResult]) -> TaskResult:
+    """Merge the results of a task's turns into one."""
     last = turns[-1]
     calls = [call for turn in turns for call in turn.output.calls]
     # A turn's patch holds only that turn's changes. The task gets one of its own.
@@ -145,6 +150,7 @@ def join_turns(turns: Sequence[RunResult]) -> TaskResult:
 
 
 def join_attempts(attempts: Sequence[TaskResult], seconds: float) -> TaskResult:
+    """Return the last attempt's result, with the usage of all and a warning for each earlier failure."""
     *earlier, last = attempts
     usage = RunUsage.total(attempt.usage for attempt in attempts)
     retried = [

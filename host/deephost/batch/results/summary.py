@@ -1,4 +1,4 @@
-"""A batch in figures, counted without keeping its results."""
+"""Compute a batch's summary without keeping its results in memory."""
 
 import math
 import re
@@ -19,7 +19,10 @@ _PYTHON_NOT_STARTED = re.compile(r"\S*python[\d.]*: (No module named|can't open 
 
 
 class BatchSummary(Record):
-    """Covers the results that earlier runs left in the same file, too. Each sample of a task counts as one."""
+    """The totals and statistics of a batch.
+
+    Covers the results that earlier runs left in the same file, too. Each sample of a task counts as one.
+    """
 
     total: int
     finished: int
@@ -33,7 +36,7 @@ class BatchSummary(Record):
     latency_seconds: dict[str, float]
     """`p50`, `p90`, `p99` and `max`. Empty until a task has finished."""
     unscored: int = 0
-    """How many say nothing of the agent. They are in no mean."""
+    """How many failed for a reason other than the agent. They are left out of every mean."""
     unscored_causes: dict[str, int] = Field(default_factory=dict)
     """The part of `failures` that is unscored."""
     mean_reward: float | None = None
@@ -46,20 +49,20 @@ class BatchSummary(Record):
 
 
 class Origin(NamedTuple):
-    """What made a result. Results of the first release have no fingerprint."""
+    """The model and config that produced a result. Results of the first release have no fingerprint."""
 
     model: str = ""
     fingerprint: str = ""
 
-    def differs_from(self, today: "Origin") -> bool:
-        return any(then and then != now for then, now in zip(self, today, strict=True))
+    def differs_from(self, current: "Origin") -> bool:
+        return any(then and then != now for then, now in zip(self, current, strict=True))
 
     def __str__(self) -> str:
         return f"{self.model} (config {self.fingerprint or 'unknown'})"
 
 
 class Score(NamedTuple):
-    """The little that is remembered of a result."""
+    """The fields of a result that the summary needs."""
 
     failure: str | None
     seconds: float
@@ -88,17 +91,20 @@ class Score(NamedTuple):
             str(result.id),
             result.reward,
             Origin(result.model, result.fingerprint),
-            _started(failed_check) if failed_check else None,
+            _check_started(failed_check) if failed_check else None,
             result.scorer,
             result.reward is not None and lacks_main(result.rewards),
         )
 
 
-def _started(check: CheckResult) -> bool:
+def _check_started(check: CheckResult) -> bool:
+    """Whether the check's command was found and could be executed."""
     return check.exit_code not in _NOT_STARTED and not _PYTHON_NOT_STARTED.match(check.output)
 
 
 class Tally:
+    """Collects scores, and summarizes them."""
+
     def __init__(self, total: int) -> None:
         self.total = total
         self._scores: list[Score] = []
@@ -106,12 +112,12 @@ class Tally:
         self._outdated: list[tuple[Origin, Origin]] = []
         self.warnings: list[str] = []
 
-    def add(self, score: Score, today: Origin | None = None, *, skipped: bool = False) -> None:
-        """`today` is what would make this task's result now."""
+    def add(self, score: Score, current: Origin | None = None, *, skipped: bool = False) -> None:
+        """Count a score. `current` is the origin that the task's result would have now."""
         self._scores.append(score)
         self._skipped += skipped
-        if today and score.origin.differs_from(today):
-            self._outdated.append((score.origin, today))
+        if current and score.origin.differs_from(current):
+            self._outdated.append((score.origin, current))
 
     def summary(self) -> BatchSummary:
         scores = self._scores[:]  # A progress bar may ask from its own thread.
@@ -120,7 +126,8 @@ class Tally:
         costs = [score.cost_usd for score in scores if score.cost_usd is not None]
         seconds = sorted(score.seconds for score in scores)
         ranks = {"p50": 50, "p90": 90, "p99": 99, "max": 100} if seconds else {}
-        rewards, passes = defaultdict[str, list[float]](list), Counter[str]()
+        rewards = defaultdict[str, list[float]](list)
+        passes = Counter[str]()
         for score in scores:
             if score.reward is not None:
                 rewards[score.task].append(score.reward)
@@ -144,19 +151,22 @@ class Tally:
             mean_reward_interval=mean_interval(means) if means else None,
             pass_at_k={k: mean for k, (mean, _) in at_k.items()},
             pass_at_k_intervals={k: interval for k, (_, interval) in at_k.items()},
-            warnings=[*self._doubts(scores), *self.warnings],
+            warnings=[*self._reliability_warnings(scores), *self.warnings],
         )
 
-    def _doubts(self, scores: Sequence[Score]) -> Iterator[str]:
-        if outdated := self._outdated[:]:
-            then, now = (_some(sorted(set(map(str, side)))) for side in zip(*outdated, strict=True))
+    def _reliability_warnings(self, scores: Sequence[Score]) -> Iterator[str]:
+        """Yield warnings about results that make the figures unreliable."""
+        outdated = self._outdated[:]
+        if outdated:
+            then, now = (_abbreviate(sorted(set(map(str, side)))) for side in zip(*outdated, strict=True))
             mixed = "The results mix configs. " if len(outdated) < len(scores) or ", " in then else ""
             yield (
                 f"{mixed}{len(outdated):,} of {len(scores):,} results were made with another model or config "
                 f"than today's: by {then}, and not by {now}. To measure today's, name a new results file."
             )
-        if len(scorers := {score.scorer or "none" for score in scores if score.reward is not None}) > 1:
-            yield f"The results mix scorers: {_some(sorted(scorers))}. Regrade them with the one that you mean."
+        scorers = {score.scorer or "none" for score in scores if score.reward is not None}
+        if len(scorers) > 1:
+            yield f"The results mix scorers: {_abbreviate(sorted(scorers))}. Regrade them with the one that you mean."
         averaged = sum(score.is_averaged for score in scores)
         if averaged:
             yield f"{averaged:,} rewards are the mean of several numbers. Name one of those 'reward', and regrade."
@@ -168,5 +178,6 @@ class Tally:
             )
 
 
-def _some(names: list[str]) -> str:
+def _abbreviate(names: list[str]) -> str:
+    """Join the first three names, and count the rest."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -1,4 +1,4 @@
-"""Hashes of a task, which tell whether a stored result still belongs to it."""
+"""Hash tasks, to detect that one has changed since its result was stored."""
 
 import hashlib
 import json
@@ -14,7 +14,10 @@ from deephost.batch.tasks.model import Task
 from deephost.batch.worker.patches import is_cache
 from deephost.workspace.copies import list_folder
 
-TASK, WORKSPACE, CHECK, METADATA = "task", "workspace", "check", "metadata"
+TASK = "task"
+WORKSPACE = "workspace"
+CHECK = "check"
+METADATA = "metadata"
 """The keys of `TaskResult.task_fingerprints`."""
 
 
@@ -31,11 +34,11 @@ def _hash_file(path: str) -> str:
 
 
 class StoredTask(NamedTuple):
-    """What a result tells of the task that it answered."""
+    """What a stored result records about its task."""
 
     fingerprints: Mapping[str, str]
     first_input: str | None
-    """A hash, for a result of 0.1 or 0.2, which has no fingerprints. None if it cannot be told."""
+    """A hash, for a result of 0.1 or 0.2, which has no fingerprints. None if it is unknown."""
 
     @classmethod
     def of(cls, result: TaskResult) -> Self:
@@ -47,15 +50,16 @@ class StoredTask(NamedTuple):
 
 
 class Fingerprints:
-    """Works them out for today's tasks. It reads each folder once, and its methods block."""
+    """Computes the fingerprints of the current tasks. It reads each folder once, and its methods block."""
 
     def __init__(self, workspace: Path | None, leave_out: Collection[str]) -> None:
-        self._workspace, self._leave_out = workspace, leave_out
+        self._workspace = workspace
+        self._leave_out = leave_out
         self._folders: dict[Path, str] = {}
         self._lock = threading.Lock()
 
     def of(self, task: Task) -> dict[str, str]:
-        """They cover contents and no paths, so that a data set can be moved."""
+        """Hash each part of a task. Only contents count, not paths, so a data set can be moved."""
         given = task.model_dump(
             mode="json", include={"input", "files", "setup", "config"}, exclude_defaults=True
         )
@@ -72,11 +76,11 @@ class Fingerprints:
         }
 
     def changes(self, task: Task, stored: StoredTask) -> set[str]:
-        """Which parts of `task` differ from the task that a result answered, as far as the result tells."""
+        """Return the parts of `task` that differ from what a stored result recorded."""
         if stored.first_input and stored.first_input not in [_hash(text.strip()) for text in task.input]:
             return {TASK}
-        today = self.of(task) if stored.fingerprints else {}
-        return {part for part, now in today.items() if stored.fingerprints.get(part, now) != now}
+        current = self.of(task) if stored.fingerprints else {}
+        return {part for part, now in current.items() if stored.fingerprints.get(part, now) != now}
 
     def _folder(self, folder: Path, leave_out: Collection[str]) -> str:
         with self._lock:
@@ -86,7 +90,7 @@ class Fingerprints:
 
 
 def _hash_folder(folder: Path, leave_out: Collection[str]) -> str:
-    """Of its files and symlinks, less caches and git's own files, which change as the folder is merely used."""
+    """Hash a folder's files and symlinks. Caches and `.git` are skipped, as mere use changes them."""
     try:
         entries = list_folder(folder, leave_out)
     except OSError:  # The task's attempt will name the cause.

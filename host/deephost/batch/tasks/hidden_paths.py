@@ -35,34 +35,35 @@ _RESULT_KEYS = (("adapter_id", "runtime_id", "invocation_id"), ("sample", "statu
 def hidden_paths(
     plan: RunPlan, tasks: Sequence[Task], tasks_file: Path | None, results_file: Path | None
 ) -> frozenset[str]:
-    """What no copy of a workspace may hold. Every task's check is hidden from every task."""
-    telling = {task.check_folder for task in tasks if task.check_folder}
+    """Return the paths to leave out of every workspace copy. Each task's check is hidden from all tasks."""
+    answer_paths = {task.check_folder for task in tasks if task.check_folder}
     named = {Path(task.workspace) if task.workspace else plan.workspace for task in tasks}
     workspaces = {workspace for workspace in named if workspace}
     for workspace in workspaces:
-        for folder in telling.intersection((workspace, *workspace.parents)):
+        for folder in answer_paths.intersection((workspace, *workspace.parents)):
             message = f"The workspace {workspace} lies in {folder}, which holds a check's files."
             raise error_for("config_invalid", f"{message} Give those a folder of their own.")
     if tasks_file and any(task.check or task.metadata for task in tasks):
-        telling.add(tasks_file)
+        answer_paths.add(tasks_file)
     if results_file:
-        telling.add(results_file)
-    _refuse_shown(plan, telling)
+        answer_paths.add(results_file)
+    _reject_exposed(plan, answer_paths)
     finder = _AnswerFinder(tasks)
     for workspace in workspaces:
-        telling.update(finder.files_in(workspace, plan.artifacts))
+        answer_paths.update(finder.files_in(workspace, plan.artifacts))
     histories = []
-    for repository, paths in _by_repository({*telling, plan.base_dir}, workspaces).items():
-        known = [str(path.relative_to(repository.top)) for path in paths if path in telling]
-        if _history_tells(repository, known, finder):
+    for repository, paths in _by_repository({*answer_paths, plan.base_dir}, workspaces).items():
+        known = [str(path.relative_to(repository.top)) for path in paths if path in answer_paths]
+        if _history_has_answers(repository, known, finder):
             histories.append(repository.top / ".git")
-    return frozenset(map(str, filter(None, [plan.artifacts, tasks_file, *telling, *histories])))
+    return frozenset(map(str, filter(None, [plan.artifacts, tasks_file, *answer_paths, *histories])))
 
 
-def _refuse_shown(plan: RunPlan, telling: Collection[Path]) -> None:
+def _reject_exposed(plan: RunPlan, answer_paths: Collection[Path]) -> None:
+    """Raise if one of the sandbox's extra mounts would expose a file with answers."""
     for key in ("read_only_paths", "writable_paths"):
         for shown in (resolve(plan.base_dir, path) for path in plan.config.environment.settings.get(key, ())):
-            for path in telling:
+            for path in answer_paths:
                 if path.is_relative_to(shown) or shown.is_relative_to(path):
                     message = (
                         f"environment.settings.{key} would show {path} to the agent, and so the answers."
@@ -71,7 +72,10 @@ def _refuse_shown(plan: RunPlan, telling: Collection[Path]) -> None:
 
 
 class _AnswerFinder:
-    """Knows, by how they start, any batch's results, their pages and exports, and copies of this batch's tasks."""
+    """Recognizes files with answers by their first bytes.
+
+    Those are any batch's results, reports and exports, and copies of this batch's tasks.
+    """
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._first_inputs = {str(task.id): task.input[0] for task in tasks}
@@ -85,11 +89,11 @@ class _AnswerFinder:
                 if name != ".git" and not tree.has_rebuildable_name(name) and here / name != artifacts
             ]
             for name, stamp in folder.entries.items():
-                if stat.S_ISREG(stamp[MODE]) and self.tells(_head_of(here / name)):
+                if stat.S_ISREG(stamp[MODE]) and self.has_answers(_read_head(here / name)):
                     yield here / name
 
-    def blobs_tell(self, repository: Checkout) -> bool:
-        """Whether any data file that the repository has ever held does, under whatever name."""
+    def blobs_have_answers(self, repository: Checkout) -> bool:
+        """Whether any data file in the repository's history holds answers, under whatever name."""
         log = (
             "log",
             "--all",
@@ -104,11 +108,12 @@ class _AnswerFinder:
         blobs = sorted({line.split()[3] for line in changes.splitlines() if line.startswith(b":")})
         for start in range(0, len(blobs), _BLOBS_AT_ONCE):
             names = b"\n".join(blobs[start : start + _BLOBS_AT_ONCE]) + b"\n"
-            if any(map(self.tells, _heads_in(repository.run("cat-file", "--batch", input=names)))):
+            if any(map(self.has_answers, _heads_in(repository.run("cat-file", "--batch", input=names)))):
                 return True
         return False
 
-    def tells(self, head: bytes) -> bool:
+    def has_answers(self, head: bytes) -> bool:
+        """Whether a file that starts with `head` holds answers."""
         with suppress(zlib.error):
             head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES) or head  # If it is gzipped.
         if _PAGE.match(head):
@@ -131,14 +136,14 @@ class _AnswerFinder:
         return is_ours and bool(row.get("check") or row.get("metadata"))
 
 
-def _head_of(file: Path) -> bytes:
+def _read_head(file: Path) -> bytes:
     with suppress(OSError), open(file, "rb") as opened:
         return opened.read(_HEAD_BYTES)
     return b""
 
 
 def _heads_in(batch: bytes) -> Iterator[bytes]:
-    """The start of each object in the output of `git cat-file --batch`."""
+    """Yield the start of each object in the output of `git cat-file --batch`."""
     position = 0
     while position < len(batch):
         start = batch.index(b"\n", position) + 1
@@ -150,7 +155,7 @@ def _heads_in(batch: bytes) -> Iterator[bytes]:
 
 
 def _by_repository(paths: Collection[Path], workspaces: Collection[Path]) -> dict[Checkout, list[Path]]:
-    """The repositories that a copy of a workspace would bring along, each with those of `paths` that lie in it."""
+    """Group `paths` by the repositories that a workspace copy would include."""
     found = defaultdict[Checkout, list[Path]](list)
     for path in paths:
         steps = (path, *path.parents)
@@ -162,14 +167,14 @@ def _by_repository(paths: Collection[Path], workspaces: Collection[Path]) -> dic
     return found
 
 
-def _history_tells(repository: Checkout, paths: list[str], finder: _AnswerFinder) -> bool:
-    """Whether `git show` could bring back one of `paths`, or other answers. True also if git cannot tell."""
+def _history_has_answers(repository: Checkout, paths: list[str], finder: _AnswerFinder) -> bool:
+    """Whether `git show` could recover one of `paths`, or other answers. True also if git fails."""
     queries = (["ls-files"], ["rev-list", "--all", "--reflog", "--full-history", "--max-count=1"])
     try:
         for start in range(0, len(paths), _PATHS_AT_ONCE):
-            some = paths[start : start + _PATHS_AT_ONCE]
-            if any(repository.run("--literal-pathspecs", *query, "--", *some) for query in queries):
+            chunk = paths[start : start + _PATHS_AT_ONCE]
+            if any(repository.run("--literal-pathspecs", *query, "--", *chunk) for query in queries):
                 return True
-        return finder.blobs_tell(repository)
+        return finder.blobs_have_answers(repository)
     except GitError:
         return True

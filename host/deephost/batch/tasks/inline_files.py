@@ -13,8 +13,9 @@ from deephost.workspace.copies import Entry
 _MAX_NAME_BYTES = 255
 
 
-def _checked(files: dict[str, str]) -> dict[str, str]:
-    tidy: dict[PurePosixPath, str] = {}
+def _validate_files(files: dict[str, str]) -> dict[str, str]:
+    """Validate and normalize the paths of inline files."""
+    normalized: dict[PurePosixPath, str] = {}
     for name, text in files.items():
         path = PurePosixPath(name)
         if path.is_absolute() or not path.parts or ".." in path.parts or "\0" in name or name.endswith("/"):
@@ -26,24 +27,29 @@ def _checked(files: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"{name!r:.80} holds a character that UTF-8 cannot encode") from None
         if longest > _MAX_NAME_BYTES:
             raise ValueError(f"{name!r:.80} has a name of over {_MAX_NAME_BYTES} bytes")
-        if path in tidy:
+        if path in normalized:
             raise ValueError(f"{name!r:.80} is given twice")
-        tidy[path] = text
-    if both := next((parent for path in tidy for parent in path.parents if parent in tidy), None):
-        raise ValueError(f"{str(both)!r:.80} is given both as a file and as a folder")
-    return {str(path): text for path, text in tidy.items()}
+        normalized[path] = text
+    conflict = next((parent for path in normalized for parent in path.parents if parent in normalized), None)
+    if conflict:
+        raise ValueError(f"{str(conflict)!r:.80} is given both as a file and as a folder")
+    return {str(path): text for path, text in normalized.items()}
 
 
-InlineFiles = Annotated[dict[str, str], AfterValidator(_checked)]
+InlineFiles = Annotated[dict[str, str], AfterValidator(_validate_files)]
 
 
 def laid_over(entries: list[Entry], files: Mapping[str, str]) -> list[Entry]:
-    """Whatever is in a file's way is left out, so that no write can follow a symlink out of the folder."""
+    """Return `entries` with the inline `files` added.
+
+    An entry in a file's way is dropped, so that no write can follow a symlink out of the folder.
+    """
     if not files:
         return entries
     now = time.time_ns()
     folders = sorted({str(parent) for name in files for parent in PurePosixPath(name).parents[:-1]})
-    taken, below = {*folders, *files}, tuple(f"{name}/" for name in files)
+    taken = {*folders, *files}
+    below = tuple(f"{name}/" for name in files)
     return [
         *(Entry(name, stat.S_IFDIR, now, b"") for name in folders),
         *(entry for entry in entries if entry.path not in taken and not entry.path.startswith(below)),

@@ -1,4 +1,4 @@
-"""Read tasks from a file or from mappings, and name every bad one before any runs."""
+"""The `Task` model, and `load_tasks`, which validates every task before any runs."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 from deephost.batch.tasks.inline_files import InlineFiles
-from deephost.batch.tasks.reader import rows_of
+from deephost.batch.tasks.reader import read_rows
 from deephost.types.content import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
 from deephost.types.inputs import input_text
 from deephost.types.reports import resolve
@@ -24,13 +24,14 @@ _MAX_FAULTS = 10
 _MAX_COMMAND_BYTES = 128_000  # Linux takes at most 128 KiB as one argument.
 
 
-def _checked_id(value: Any) -> Any:
+def _validate_id(value: Any) -> Any:
     if type(value) is int or (isinstance(value, str) and value.strip()):
         return value
     raise ValueError("must be a text that is not blank, or a whole number")
 
 
 def _as_turns(value: Any) -> list[str]:
+    """Normalize `input` to one text for each turn."""
     turns = value if isinstance(value, list | tuple) else [value]
     if not turns or any(turn is None or (isinstance(turn, str) and not turn.strip()) for turn in turns):
         raise ValueError("is empty; give a text, or a list with a text for each turn")
@@ -43,7 +44,7 @@ def _as_turns(value: Any) -> list[str]:
 
 
 def _as_json(value: Any) -> Any:
-    """A copy that is sure to be writable when the task has been paid for."""
+    """Return a JSON copy of `value`, so that writing the result cannot fail after the task has run."""
     if depth_of(value) > MAX_DEPTH:
         raise ValueError(f"is nested beyond the limit of {MAX_DEPTH} levels")
     try:
@@ -52,7 +53,7 @@ def _as_json(value: Any) -> Any:
         raise ValueError(f"must hold JSON values only, and so no NaN or Infinity ({error})") from None
 
 
-def _checked_command(command: str) -> str:
+def _validate_command(command: str) -> str:
     if not command.strip():
         raise ValueError("is blank, and so would always pass; give a command or leave it out")
     if len(command.encode(errors="replace")) > _MAX_COMMAND_BYTES:
@@ -61,17 +62,17 @@ def _checked_command(command: str) -> str:
 
 
 def _as_check(value: Any) -> Any:
-    """A text is short for `{"command": ...}`."""
+    """Expand a plain string to `{"command": ...}`."""
     return {"command": _COMMAND.validate_python(value)} if isinstance(value, str) else value
 
 
 def _text_or_mapping(text: Any, mapping: Any) -> PlainValidator:
-    """For a union of the two, whose faults would otherwise be told once for each."""
+    """Validate a string or a mapping. A plain union would report each error once for each type."""
     as_text, as_mapping = (TypeAdapter[Any](kind).validate_python for kind in (text, mapping))
     return PlainValidator(lambda value: (as_mapping if isinstance(value, Mapping) else as_text)(value))
 
 
-Command = Annotated[Text, AfterValidator(_checked_command)]
+Command = Annotated[Text, AfterValidator(_validate_command)]
 _COMMAND = TypeAdapter[str](Command)
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_json)]
 
@@ -91,11 +92,13 @@ class Check(FabricBaseModel):
 
 
 class Task(FabricBaseModel):
+    """One row of a tasks file."""
+
     refused: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("prompt", "question", "messages"), "unknown key; did you mean 'input'?"
     )
 
-    id: Annotated[int | str, BeforeValidator(_checked_id)]
+    id: Annotated[int | str, BeforeValidator(_validate_id)]
     input: Annotated[list[str], BeforeValidator(_as_turns)]
     workspace: PathText | None = None
     """Absolute, once the task is loaded."""
@@ -114,14 +117,20 @@ class Task(FabricBaseModel):
 
 
 def load_tasks(
-    source: TaskSource, base_dir: Path, vet: Callable[[Task], object] = lambda task: None
+    source: TaskSource, base_dir: Path, validate: Callable[[Task], object] = lambda task: None
 ) -> list[Task]:
-    """Paths start at the file's folder, or without a file at `base_dir`. `vet` may raise `ValueError`."""
+    """Load and validate tasks from a file or from mappings, and report the bad ones together.
+
+    Relative paths start at the file's folder, or without a file at `base_dir`. `validate` may raise `ValueError`.
+    """
     rows: Iterable[tuple[str, Any]]
     if isinstance(source, str | os.PathLike):
-        name, folder, rows = os.fspath(source), Path(source).absolute().parent, rows_of(Path(source))
+        name = os.fspath(source)
+        folder = Path(source).absolute().parent
+        rows = read_rows(Path(source))
     else:
-        name, folder = "The list of tasks", base_dir
+        name = "The list of tasks"
+        folder = base_dir
         rows = ((f"task {number}", row) for number, row in enumerate(source, 1))
     tasks: list[Task] = []
     faults: list[Fault] = []
@@ -129,9 +138,10 @@ def load_tasks(
     for where, row in rows:
         try:
             task = _make_task(row, folder)
-            if (first := first_at.setdefault(str(task.id), where)) != where:
+            first = first_at.setdefault(str(task.id), where)
+            if first != where:
                 raise ValueError(f"the id {task.id!r:.80} is already used by {first}")
-            vet(task)
+            validate(task)
             tasks.append(task)
         except ValidationError as error:
             faults.append(Fault((), f"{where}: {'; '.join(map(str, faults_of(error)))}"))
@@ -158,11 +168,13 @@ def _make_task(row: Any, folder: Path) -> Task:
     if task.check and isinstance(task.check.files, str):
         task.check.files = _existing_folder("check.files", resolve(folder, task.check.files))
     if task.attachments:
-        task.attachments = _attachable([folder / os.path.expanduser(path) for path in task.attachments])
+        task.attachments = _validate_attachments(
+            [folder / os.path.expanduser(path) for path in task.attachments]
+        )
     return task
 
 
-def _attachable(paths: list[Path]) -> list[str]:
+def _validate_attachments(paths: list[Path]) -> list[str]:
     for path in paths:
         if not os.path.isfile(path):
             raise ValueError(f"attachments: {path} is not a file")

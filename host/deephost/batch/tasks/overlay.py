@@ -1,4 +1,4 @@
-"""What a task's own `config` may change. A data set is others' work, so all else is refused."""
+"""Apply a task's own `config` to the batch's. Data sets are untrusted, so only listed keys may change."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,10 @@ _LIMITS = ("timeout_seconds", "max_turns", "max_total_tokens", "max_cost_usd", "
 
 
 def overlay(config: FabricConfig, changes: Mapping[str, Any]) -> FabricConfig:
-    """Objects are merged key by key, and other values replace. Raises `ValueError`."""
+    """Return `config` with a task's `changes` applied.
+
+    Objects are merged key by key, and other values replace. Raises `ValueError`.
+    """
     allowed = {
         "models": dict.fromkeys(config.models, _MODEL),
         "instructions": _keys("system"),
@@ -33,16 +36,17 @@ def overlay(config: FabricConfig, changes: Mapping[str, Any]) -> FabricConfig:
         "skills": _keys("paths"),
     }
     base = config.to_mapping()
-    _refuse_others(changes, base, allowed, "config")
+    _reject_other_keys(changes, base, allowed, "config")
     system = changes.get("instructions", {}).get("system")
     if isinstance(system, Mapping) and "file" in system:
         raise ValueError("config.instructions.system: a task gives its text, and cannot name a file")
     if system is not None:
         base["instructions"] = {}
     for role, model in changes.get("models", {}).items():
-        _refuse_variables(role, model.get("settings", {}), base["models"][role]["settings"])
-        if model.get("model", (old := base["models"][role])["model"]) != old["model"]:
-            # These told of the batch's model.
+        _reject_variables(role, model.get("settings", {}), base["models"][role]["settings"])
+        old = base["models"][role]
+        if model.get("model", old["model"]) != old["model"]:
+            # These described the batch's model.
             old.update(price=None, context_window=None)
             old["settings"].pop("script", None)
     try:
@@ -53,24 +57,26 @@ def overlay(config: FabricConfig, changes: Mapping[str, Any]) -> FabricConfig:
     return merged
 
 
-def _refuse_variables(role: str, settings: Mapping[str, Any], batch_settings: Mapping[str, Any]) -> None:
-    """A model's settings are expanded, and a task must not read the caller's variables."""
+def _reject_variables(role: str, settings: Mapping[str, Any], batch_settings: Mapping[str, Any]) -> None:
+    """Reject `$` in a model's settings, through which a task could read the caller's variables."""
     for key, value in settings.items():
         if key != "script" and value != batch_settings.get(key) and "$" in str(value):
             raise ValueError(f"config.models.{role}.settings.{key}: a task cannot use variables")
 
 
-def _refuse_others(changes: Any, base: Mapping[str, Any], allowed: Mapping[str, Any], where: str) -> None:
+def _reject_other_keys(changes: Any, base: Mapping[str, Any], allowed: Mapping[str, Any], where: str) -> None:
+    """Reject a change to any key that is not in `allowed`."""
     if not isinstance(changes, Mapping):
         raise ValueError(f"{where}: must be a mapping (a JSON object)")
     for key, value in changes.items():
         if allowed.get(key):
-            _refuse_others(value, base.get(key, {}), allowed[key], f"{where}.{key}")
+            _reject_other_keys(value, base.get(key, {}), allowed[key], f"{where}.{key}")
         elif key not in allowed and (key not in base or value != base[key]):
             raise ValueError(f"{where}.{key}: a task cannot set this; it can set {', '.join(allowed)}")
 
 
 def _narrow_tools(merged: FabricConfig, batch: FabricConfig) -> None:
+    """Make sure that a task gets no tool that the batch's config denies."""
     merged.block_tools(*batch.tools.blocked)
     if merged.tools.enabled is None:
         merged.tools.enabled = batch.tools.enabled

@@ -15,8 +15,8 @@ MAX_BYTES = 1 << 30
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def rows_of(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield where each row is, and its value. A row that has none gives a `Fault`."""
+def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each row's location and value. The value of a malformed row is a `Fault`."""
     try:
         text = decode_text(_read(path))
         array = parse_json(text) if first_character(text) == "[" else None
@@ -32,8 +32,8 @@ def rows_of(path: Path) -> Iterator[tuple[str, Any]]:
         cause = str(error)
     else:
         if array is None:
-            return _lines(text)
-        return ((f"task {number}", _unless_repeats(row)) for number, row in enumerate(array, 1))
+            return _parse_lines(text)
+        return ((f"task {number}", _reject_duplicate_keys(row)) for number, row in enumerate(array, 1))
     raise FabricConfigError.from_faults([Fault((), cause)], str(path))
 
 
@@ -46,7 +46,7 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _lines(text: str) -> Iterator[tuple[str, Any]]:
+def _parse_lines(text: str) -> Iterator[tuple[str, Any]]:
     # This splits at CR and LF only, unlike `splitlines`: JSON strings may hold U+2028.
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         # Files that were joined have a BOM at the start of each part.
@@ -61,14 +61,14 @@ def _lines(text: str) -> Iterator[tuple[str, Any]]:
 
 def _parse_line(line: str) -> Any:
     try:
-        return _unless_repeats(parse_json(line))
+        return _reject_duplicate_keys(parse_json(line))
     except RecursionError:
         return Fault((), "it is nested too deeply")
     except ValueError as error:
         return Fault((), str(error).removeprefix("line 1, "))
 
 
-def _unless_repeats(row: Any) -> Any:
+def _reject_duplicate_keys(row: Any) -> Any:
     for fault in duplicate_keys(row):
         return Fault((), str(fault))
     return row

@@ -21,8 +21,9 @@ GIT_CEILING = "GIT_CEILING_DIRECTORIES"
 """The temporary folder may itself lie in a repository, which neither the agent nor a patch must know of."""
 
 # A portable config's paths start with these, where only the worker knows the folder.
-_WORKSPACE, _SKILLS = "<workspace>", "<skills>"
-# What says where things are kept or told, and not how the agent acts.
+_WORKSPACE = "<workspace>"
+_SKILLS = "<skills>"
+# Keys for storage and reporting, which do not affect how the agent behaves.
 _NOT_IN_FINGERPRINT = {
     **dict.fromkeys(("metadata", "telemetry", "relay"), True),
     "runtime": {"artifacts", "store"},
@@ -34,6 +35,8 @@ _NOT_IN_FINGERPRINT = {
 
 @dataclass(frozen=True)
 class PortableAgent:
+    """A config together with its skills and code, with placeholders for machine-specific paths."""
+
     config: FabricConfig
     base_dir: Path
     artifacts: Path
@@ -46,18 +49,19 @@ class PortableAgent:
     def of(cls, plan: RunPlan, preflight: DoctorReport) -> Self:
         config = plan.config.model_copy(deep=True)
         found = next((check.metadata for check in preflight.checks if check.name == "skills"), {})
-        folders, skills_at = found.get("folders", {}), found.get("names_by_path", {})
+        folders = found.get("folders", {})
+        skills_at = found.get("names_by_path", {})
 
         def by_name(paths: list[str]) -> list[str]:
             return list(dict.fromkeys(f"{_SKILLS}/{name}" for path in paths for name in skills_at[path]))
 
         _inline_scripts(config, plan.base_dir)
-        _rename_files(config, by_name, lambda path: _in_workspace(plan, plan.workspace, path) or path)
+        _rewrite_paths(config, by_name, lambda path: _in_workspace(plan, plan.workspace, path) or path)
         skills = {name: list_folder(Path(folder), [str(plan.artifacts)]) for name, folder in folders.items()}
         return cls(config, plan.base_dir, plan.artifacts, skills, skills_at, Code(plan))
 
     def config_for(self, task: Task, plan: RunPlan) -> FabricConfig:
-        """Raises `ValueError` if the task's own config cannot be laid over this one."""
+        """Apply a task's own config to this one. Raises `ValueError` if that is invalid."""
         if not task.config:
             return self.config
         config = overlay(self.config, task.config)
@@ -75,14 +79,15 @@ class PortableAgent:
         if path in self.skills_at:
             return [f"{_SKILLS}/{name}" for name in self.skills_at[path]]
         workspace = Path(task.workspace) if task.workspace else plan.workspace
-        if found := _in_workspace(plan, workspace, path):
+        found = _in_workspace(plan, workspace, path)
+        if found:
             return [found]
         if os.path.isabs(path) or os.path.normpath(path).startswith((os.pardir, "~")):
             raise ValueError(f"config.skills.paths: {path!r:.80} lies outside the task's workspace")
         return [f"{_WORKSPACE}/{os.path.normpath(path)}"]
 
     def without(self, hidden: Collection[str]) -> Self:
-        """Less the skills' files that lie in a hidden path."""
+        """Return a copy without the skill files that lie in a hidden path."""
 
         def is_shown(entry: Entry) -> bool:
             path = Path(entry.content) if isinstance(entry.content, str) else None
@@ -91,6 +96,7 @@ class PortableAgent:
         return replace(self, skills={name: [*filter(is_shown, found)] for name, found in self.skills.items()})
 
     def packed(self) -> Self:
+        """Return a copy that holds the skill files' contents, for another machine."""
         return replace(self, skills={name: packed(entries) for name, entries in self.skills.items()})
 
     def install_skills(self, folder: Path) -> None:
@@ -108,29 +114,31 @@ class PortableAgent:
 
 
 def fingerprint(config: FabricConfig, files_digest: str) -> str:
-    """Of a portable config. Defaults are left out, so that a new key in deephost changes no fingerprint."""
+    """Hash a portable config. Defaults are left out, so that a new key in deephost changes no hash."""
     given = config.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_IN_FINGERPRINT)  # type: ignore[arg-type]
     kept = {key: value for key, value in given.items() if value}
     return hashlib.sha256(json.dumps([kept, files_digest], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def placed(
+def localize_config(
     portable: FabricConfig, workspace: Path, state: Path, skills: Path, code: Path | None
 ) -> FabricConfig:
-    """The config for one attempt's runtime. Raises `ValueError` if a path leads out of its folder."""
-    config, roots = portable.model_copy(deep=True), {_WORKSPACE: workspace, _SKILLS: skills}
+    """Fill in a portable config's paths for one attempt. Raises `ValueError` if one leaves its folder."""
+    config = portable.model_copy(deep=True)
+    roots = {_WORKSPACE: workspace, _SKILLS: skills}
 
     def place(path: str) -> str:
         root, _, rest = path.partition("/")
         return str(roots[root] / rest) if root in roots else path
 
-    config.environment.workspace, config.runtime.artifacts = str(workspace), str(state)
+    config.environment.workspace = str(workspace)
+    config.runtime.artifacts = str(state)
     config.runtime.store = None  # An attempt's runtime is thrown away, and its result is the record.
     if code:
         config.extensions.path = [str(code)]
-    _rename_files(config, lambda paths: list(map(place, paths)), place)
+    _rewrite_paths(config, lambda paths: list(map(place, paths)), place)
     for path in map(Path, config.skills.paths):
-        for folder in _folders_from(path) if path.is_relative_to(workspace) else ():
+        for folder in _real_folders(path) if path.is_relative_to(workspace) else ():
             if not folder.is_relative_to(workspace):  # The sandbox would show it, as a skill.
                 raise ValueError("A skill leads out of the task's workspace by a symlink.")
     if not config.sandbox_provider.confined:
@@ -138,32 +146,38 @@ def placed(
     return config
 
 
-def _folders_from(path: Path) -> Iterator[Path]:
-    """Where it and the folders under it really are."""
-    seen, waiting = set[Path](), [path]
+def _real_folders(path: Path) -> Iterator[Path]:
+    """Yield the real path of a folder and of each one below it, following symlinks."""
+    seen = set[Path]()
+    waiting = [path]
     while waiting:
-        if (folder := Path(os.path.realpath(waiting.pop()))) not in seen and folder.is_dir():
+        folder = Path(os.path.realpath(waiting.pop()))
+        if folder not in seen and folder.is_dir():
             seen.add(folder)
             yield folder
             waiting += folder.iterdir()
 
 
 def _in_workspace(plan: RunPlan, workspace: Path | None, path: str) -> str | None:
+    """Return the portable form of `path`, or None if it lies outside the workspace."""
     real = resolve(plan.base_dir, path)
-    inside = workspace and real.is_relative_to(workspace) and real.relative_to(workspace).as_posix()
-    return f"{_WORKSPACE}/{inside}" if inside else None
+    if workspace is None or not real.is_relative_to(workspace):
+        return None
+    return f"{_WORKSPACE}/{real.relative_to(workspace).as_posix()}"
 
 
 def _inline_scripts(config: FabricConfig, base_dir: Path) -> None:
+    """Replace each scripted model's script file by its content."""
     for role, model in config.models_in_use().items():
         if not model.traits.real:
             script = load_script(model, base_dir).model_dump(mode="json", exclude_defaults=True)
             config.models[role] = model.model_copy(update={"settings": {**model.settings, "script": script}})
 
 
-def _rename_files(
+def _rewrite_paths(
     config: FabricConfig, skills: Callable[[list[str]], list[str]], memory: Callable[[str], str]
 ) -> None:
+    """Rewrite the config's skill and memory paths with the given functions."""
     config.skills.paths = skills(config.skills.paths)
     settings = config.harness.read_settings()
     settings.memory = list(map(memory, settings.memory))

@@ -1,4 +1,4 @@
-"""The user's modules that a config names, for a batch's fingerprint and for workers that lack them."""
+"""Collect the user's modules that a config names, to hash them and send them to workers."""
 
 import ast
 import os
@@ -11,7 +11,7 @@ from deephost_config.extensions import is_reference
 
 
 def _own_modules(plan: RunPlan) -> dict[str, Path]:
-    """Their files by relative path, with all that they import from the same folders. Nothing is run."""
+    """Find those modules' files, and all that they import from the same folders, without running any."""
     extensions = plan.config.extensions
     references = [*extensions.tools, *extensions.middleware, plan.config.environment.provider]
     folders = [resolve(plan.base_dir, folder) for folder in extensions.folders]
@@ -26,17 +26,19 @@ def _own_modules(plan: RunPlan) -> dict[str, Path]:
 
 
 def _files_of(module: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
-    """The module's own, and those of the packages that it is in."""
+    """Yield the files of a module and of its parent packages."""
     parts = module.split(".")
     for stem in ("/".join(parts[:length]) for length in range(1, len(parts) + 1)):
         choices = (
             (path, folder / path) for folder in folders for path in (f"{stem}/__init__.py", f"{stem}.py")
         )
-        if first := next((choice for choice in choices if os.path.isfile(choice[1])), None):
+        first = next((choice for choice in choices if os.path.isfile(choice[1])), None)
+        if first:
             yield first
 
 
 def _imports(file: Path, package: list[str]) -> Iterator[str]:
+    """Yield the names that a file imports."""
     with suppress(SyntaxError, ValueError):  # The host names such a fault, with its line.
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
@@ -47,12 +49,18 @@ def _imports(file: Path, package: list[str]) -> Iterator[str]:
 
 
 class Code:
+    """The source of the user's modules, by relative path."""
+
     def __init__(self, plan: RunPlan) -> None:
         self._originals = _own_modules(plan)
         self.files = {path: file.read_bytes() for path, file in self._originals.items()}
 
     def install(self, folder: Path) -> Path | None:
-        """None if this machine has the originals, which are better, as their data files lie beside them."""
+        """Write the modules to `folder`, and return it.
+
+        Returns None if this machine has the originals, which are preferred because their data files lie
+        beside them.
+        """
         with suppress(OSError):
             if all(file.read_bytes() == self.files[path] for path, file in self._originals.items()):
                 return None

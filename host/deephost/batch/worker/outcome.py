@@ -1,4 +1,4 @@
-"""An attempt's result with the files that it names, on their way from a worker to the caller."""
+"""Move files between the caller and a worker: a task's attachments, and its result's artifacts."""
 
 import json
 from dataclasses import dataclass, field
@@ -14,11 +14,13 @@ from deephost.types.results import ArtifactManifest, ArtifactRef
 from deephost.workspace.artifacts import make_artifacts_folder
 from deephost_config.root import FabricConfig
 
-_KEPT_IN = "tasks"
+_TASKS_FOLDER = "tasks"
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """An attempt's result, with the contents of the files that it names."""
+
     result: TaskResult
     files: dict[Path, bytes] = field(default_factory=dict)
     """By where they belong on the caller's disk."""
@@ -27,13 +29,14 @@ class Outcome:
     def gather(cls, result: TaskResult, state: Path, artifacts: Path) -> Self:
         """Read the result's artifacts from `state`, and point it at where the caller will keep them."""
         runtime_folder = state / result.runtime_id
-        home = artifacts / _KEPT_IN / result.runtime_id
+        home = artifacts / _TASKS_FOLDER / result.runtime_id
         files: dict[Path, bytes] = {}
         kept: list[ArtifactRef] = []
         moves = {runtime_folder: home}
         for artifact in result.artifacts.artifacts:
             path = artifact.path
-            if path.is_file() and (content := path.read_bytes()):
+            content = path.read_bytes() if path.is_file() else b""
+            if content:
                 inside = path.is_relative_to(runtime_folder)
                 moves[path] = home / (path.relative_to(runtime_folder) if inside else path.name)
                 files[moves[path]] = content
@@ -49,7 +52,7 @@ class Outcome:
         try:
             for path, content in self.files.items():
                 make_artifacts_folder(artifacts)
-                (artifacts / _KEPT_IN).mkdir(mode=0o700, exist_ok=True)
+                (artifacts / _TASKS_FOLDER).mkdir(mode=0o700, exist_ok=True)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
         except OSError as error:
@@ -60,14 +63,14 @@ class Outcome:
 
 
 def read_attachments(task: Task) -> list[dict[str, Any]]:
-    """Blocks. Done in the caller, as a worker may not see its disk."""
+    """Read a task's attachments in the caller, whose disk a worker may not see. Blocks."""
     return [{"name": path.name, "data": path.read_bytes()} for path in map(Path, task.attachments)]
 
 
 async def keep_attachments(
     result: TaskResult, config: FabricConfig, base_dir: Path, state: Path
 ) -> TaskResult:
-    """As artifacts and as the model got them, for the task's runtime is about to be deleted."""
+    """Save the attachments, as the model got them, as artifacts before the runtime is deleted."""
     first = result.output.messages[:1]
     files = {file.key: file for message in first for file in attachments_in(message["content"])}
     kept = []

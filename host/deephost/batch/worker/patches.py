@@ -1,4 +1,4 @@
-"""Bring a workspace back to how an agent left it, from the patch that its result names."""
+"""Track what a task's patch cannot hold, and apply a stored patch for a regrade."""
 
 import os
 import stat
@@ -33,7 +33,7 @@ class UnpatchableState(NamedTuple):
 
     @classmethod
     def of(cls, workspace: Path) -> Self:
-        """Blocks."""
+        """Scan a workspace. Blocks."""
         state = cls(set(), set(), {})
         for folder in tree.walk(str(workspace)):
             folder.subfolders[:] = [name for name in folder.subfolders if name not in _CACHES]
@@ -54,7 +54,7 @@ class UnpatchableState(NamedTuple):
         return state
 
     def changes_since(self, before: Self) -> dict[str, str]:
-        """Each path that changed, with why a patch lacks it."""
+        """Return each path that changed, with the reason why a patch lacks it."""
         emptied = self.empty_folders - before.empty_folders
         removed = before.empty_folders - self.folders
         changes = {path.rstrip("/"): "it is an empty folder" for path in sorted(emptied | removed)}
@@ -65,12 +65,12 @@ class UnpatchableState(NamedTuple):
 
 
 def _without_change_time(stamp: Stamp) -> tuple[int, ...]:
-    """A new hard link moves that time, and the record of changes links to git's objects."""
+    """Drop a stamp's ctime, which changes when a snapshot makes a hard link to git's objects."""
     return stamp[:CHANGED_NS] + stamp[CHANGED_NS + 1 :]
 
 
 def _unwatched_top(path: str) -> str | None:
-    """The `.git` or the folder of dependencies that `path` lies in."""
+    """Return the `.git` or dependency folder that `path` lies in, if any."""
     names = path.split("/")
     for depth, name in enumerate(names, 1):
         if name == ".git" or tree.has_rebuildable_name(name):
@@ -79,7 +79,7 @@ def _unwatched_top(path: str) -> str | None:
 
 
 def stored_patch(result: TaskResult) -> bytes:
-    """Empty if the agent changed nothing. Raises `ValueError` if its changes are not all at hand."""
+    """Read a result's patch, which may be empty. Raises `ValueError` if it is incomplete or unreadable."""
     lacks_files = not all(map(is_cache, result.metadata.get(LEFT_OUT, {})))
     if lacks_files or any(warning.startswith(NONE_MADE) for warning in result.warnings):
         raise ValueError(f"its patch lacks some of the agent's changes (see metadata.{LEFT_OUT})")
@@ -90,7 +90,7 @@ def stored_patch(result: TaskResult) -> bytes:
 
 
 def apply_patch(patch: bytes, workspace: Path) -> None:
-    """Blocks. Git is kept from any repository, so that no config or hook is read."""
+    """Apply a patch outside any repository, so that git reads no config or hook. Blocks."""
     if not patch:
         return
     try:
