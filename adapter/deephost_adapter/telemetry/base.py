@@ -1,4 +1,4 @@
-"""How a telemetry provider watches a runtime. Imports nothing that tracing needs."""
+"""The interface that a telemetry provider implements. It imports no tracing library."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -44,22 +44,24 @@ class ObservedTurn:
 
 
 class Observer(Protocol):
+    """A telemetry provider, open for the life of one runtime."""
+
     late_warnings: list[str]
-    """Faults that no turn's result has carried. Complete once the observer is closed."""
+    """Warnings that no turn's result has reported. Complete once the observer is closed."""
 
     def instrument(self, agent_arguments: dict[str, Any]) -> dict[str, Any]:
         """Amend the keyword arguments of `create_deep_agent`."""
 
     def turn(self, turn: ObservedTurn) -> AbstractAsyncContextManager[None]:
-        """Surrounds the graph's run, which is a task started inside the block. Never raises."""
+        """Observe one turn. The graph runs in a task that starts inside the block. Never raises."""
 
     async def close(self, seconds: float) -> None:
-        """Send what is left, for `seconds` at most. `open_observers` calls it. Never raises."""
+        """Flush what is left, for `seconds` at most. `open_observers` calls it. Never raises."""
 
 
 @contextmanager
 def as_warning(warnings: list[str], effect: str, redactor: Redactor) -> Iterator[None]:
-    """Turn a fault in the block into a warning, as telemetry never fails a turn."""
+    """Turn an exception in the block into a warning, as telemetry never fails a turn."""
     try:
         yield
     except Exception as error:

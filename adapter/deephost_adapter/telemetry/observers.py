@@ -1,4 +1,4 @@
-"""Open the observers that a config asks for, and close them side by side."""
+"""Open the observers that a config asks for, and close them concurrently."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -16,17 +16,22 @@ FLUSH_SECONDS = 2.0
 async def open_observers(
     plan: RunPlan, runtime_folder: Path, redactor: Redactor
 ) -> AsyncIterator[Sequence[Observer]]:
-    """Leaving flushes, for `FLUSH_SECONDS` at most. Read each observer's `late_warnings` after that."""
+    """Yield the config's observers.
+
+    Leaving the block flushes them, for `FLUSH_SECONDS` at most. Read each one's `late_warnings` after that.
+    """
     observers: list[Observer] = []
     try:
-        if native := plan.config.telemetry.native:
+        native = plan.config.telemetry.native
+        if native:
             from deephost_adapter.telemetry.native import NativeObserver
 
             observers.append(NativeObserver(native, plan.agent_name, redactor))
         if "relay" in plan.config.telemetry.providers:
             from deephost_adapter.telemetry.relay import RelayObserver
 
-            observers.append(relay := RelayObserver(plan, runtime_folder, redactor))
+            relay = RelayObserver(plan, runtime_folder, redactor)
+            observers.append(relay)
             await relay.start()
         yield observers
     finally:

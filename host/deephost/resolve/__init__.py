@@ -1,1 +1,1 @@
-"""From a config to a plan that can start: its checks and its secrets. None of this contacts anything."""
+"""Turn a config into a plan that can start: run its checks and find its secrets. Nothing is contacted."""

@@ -1,4 +1,4 @@
-"""What the agent could have done to a path that the config names."""
+"""Resolve a config's paths, allowing for symlinks that the agent could have made."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,19 +8,21 @@ from deephost.types.reports import RunPlan, resolve
 
 
 def as_written(plan: RunPlan, path: str) -> Path:
-    """A config's path made absolute, with its symlinks kept."""
+    """Make a config's path absolute, without resolving its symlinks."""
     return Path(os.path.abspath(plan.base_dir / os.path.expanduser(path)))
 
 
 def writable_folders(plan: RunPlan) -> list[Path]:
-    """Those of this machine that a confined agent can change."""
-    further = plan.config.environment.settings.get("writable_paths")
-    named = [text for text in further if isinstance(text, str)] if isinstance(further, list) else []
-    return [*(resolve(plan.base_dir, text) for text in named), *filter(None, [plan.workspace])]
+    """Return the folders of this machine that a confined agent can change."""
+    extra = plan.config.environment.settings.get("writable_paths")
+    if not isinstance(extra, list):
+        extra = []
+    folders = [resolve(plan.base_dir, text) for text in extra if isinstance(text, str)]
+    return [*folders, plan.workspace] if plan.workspace else folders
 
 
-def agents_link(plan: RunPlan, text: str) -> str | None:
-    """Says so if the path leads out of a writable folder by a symlink."""
+def symlink_escape(plan: RunPlan, text: str) -> str | None:
+    """Return an error message if the path leaves a writable folder through a symlink."""
     path = resolve(plan.base_dir, text)
     steps = [Path(os.path.realpath(step)) for step in as_written(plan, text).parents]
     for folder in writable_folders(plan):
@@ -31,7 +33,7 @@ def agents_link(plan: RunPlan, text: str) -> str | None:
 
 
 def steps(path: Path, followed: set[Path] | None = None) -> Iterator[Path]:
-    """Where the path really ends, and then where each symlink on the way really is."""
+    """Yield the path's real location, and then the real location of each symlink on the way to it."""
     if followed is None:
         followed = set()
         yield Path(os.path.realpath(path))

@@ -28,15 +28,16 @@ def make_plan(
 
 
 def _sources(source: ConfigSource, config: FabricConfig, base: Path) -> list[Path]:
-    """The config's own file, and those whose content the plan takes in."""
+    """Return the config's own file, and the files whose content the plan includes."""
     own = source.sources if isinstance(source, FabricConfig) else config.sources
-    prompt = config.instructions.system and config.instructions.system.file
+    system = config.instructions.system
+    prompt = system.file if system else None
     named = [base / os.path.expanduser(path) for path in (*config.mcp.files, prompt) if path]
     return list(dict.fromkeys([*own, *named]))
 
 
 def _check_env(env: Mapping[str, str]) -> None:
-    """No message quotes a value, which may be a key."""
+    """Validate `env=`. No message quotes a value, which may be a key."""
     if not isinstance(env, Mapping):
         raise error_for("config_invalid", "env= must map names of variables to their values.")
     for name, value in env.items():

@@ -14,28 +14,32 @@ from deephost_adapter.telemetry.native.trace import OpenSpan, Outcome, Trace
 
 
 class SpanCallbacks(BaseCallbackHandler):
-    """Parents come from run ids and not from the current context, so parallel work nests rightly."""
+    """Starts and ends spans as LangChain's runs do.
+
+    Parents come from run ids and not from the current context, so parallel work nests correctly.
+    """
 
     run_inline = True
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._own: dict[UUID, OpenSpan] = {}
-        self._nearest: dict[UUID | None, OpenSpan] = {}
+        self._spans: dict[UUID, OpenSpan] = {}
+        self._parents: dict[UUID | None, OpenSpan] = {}
         """For every run, graph nodes too, the span that its children go under."""
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
     ) -> None:
-        parent = self._nearest.get(parent_run_id, self._trace.root)
+        parent = self._parents.get(parent_run_id, self._trace.root)
         agent = (kwargs.get("metadata") or {}).get("lc_agent_name")
         if isinstance(parent.step, ToolCall) and agent and kwargs.get("name") == agent:
             self._start(AgentRun(agent, _last_text(inputs) or ""), run_id, parent_run_id)
         else:
-            self._nearest[run_id] = parent
+            self._parents[run_id] = parent
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(step := self._step(run_id), AgentRun):
+        step = self._step(run_id)
+        if isinstance(step, AgentRun):
             step.output = _last_text(outputs)
         self._end(run_id, Outcome())
 
@@ -48,7 +52,8 @@ class SpanCallbacks(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **kwargs: Any,
     ) -> None:
-        metadata, parameters = kwargs.get("metadata") or {}, kwargs.get("invocation_params") or {}
+        metadata = kwargs.get("metadata") or {}
+        parameters = kwargs.get("invocation_params") or {}
         settings = {
             "temperature": metadata.get("ls_temperature"),
             "max_tokens": metadata.get("ls_max_tokens"),
@@ -63,10 +68,10 @@ class SpanCallbacks(BaseCallbackHandler):
         self._start(call, run_id, parent_run_id)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        reply = next(
-            (getattr(choice, "message", None) for row in response.generations for choice in row), None
-        )
-        if isinstance(step := self._step(run_id), ModelCall) and isinstance(reply, AIMessage):
+        choices = [choice for row in response.generations for choice in row]
+        reply = getattr(choices[0], "message", None) if choices else None
+        step = self._step(run_id)
+        if isinstance(step, ModelCall) and isinstance(reply, AIMessage):
             step.reply = reply
         self._end(run_id, Outcome())
 
@@ -89,7 +94,8 @@ class SpanCallbacks(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         message = _last_message(output.update) if isinstance(output, Command) else output
         text = message.text if isinstance(message, BaseMessage) else str(message)
-        if isinstance(step := self._step(run_id), ToolCall):
+        step = self._step(run_id)
+        if isinstance(step, ToolCall):
             step.output = text
         failed = isinstance(message, ToolMessage) and message.status == "error"
         self._end(run_id, Outcome("failed", "tool_error", text) if failed else Outcome())
@@ -100,15 +106,18 @@ class SpanCallbacks(BaseCallbackHandler):
     on_llm_error = on_tool_error = on_chain_error
 
     def _start(self, step: Step, run_id: UUID, parent_run_id: UUID | None) -> None:
-        parent = self._nearest.get(parent_run_id, self._trace.root)
-        self._own[run_id] = self._nearest[run_id] = self._trace.start(step, parent)
+        parent = self._parents.get(parent_run_id, self._trace.root)
+        opened = self._trace.start(step, parent)
+        self._spans[run_id] = opened
+        self._parents[run_id] = opened
 
     def _step(self, run_id: UUID) -> Step | None:
-        return self._own[run_id].step if run_id in self._own else None
+        return self._spans[run_id].step if run_id in self._spans else None
 
     def _end(self, run_id: UUID, outcome: Outcome) -> None:
-        self._nearest.pop(run_id, None)
-        if opened := self._own.pop(run_id, None):
+        self._parents.pop(run_id, None)
+        opened = self._spans.pop(run_id, None)
+        if opened:
             self._trace.end(opened, outcome)
 
 

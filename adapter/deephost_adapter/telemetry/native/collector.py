@@ -1,4 +1,4 @@
-"""One place that traces go to, named by the config or by the standard variables."""
+"""Set up the exporter for one collector, from the config or the standard variables."""
 
 import os
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ _HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HE
 
 
 class Collector:
+    """One destination for traces, with its own tracer and naming convention."""
+
     def __init__(
         self, endpoint: EndpointConfig | None, convention: str, agent_name: str, capture_content: bool
     ) -> None:
@@ -52,7 +54,8 @@ def _resource(endpoint: EndpointConfig | None, agent_name: str) -> Resource:
         attributes |= endpoint.resource_attributes
         named = endpoint.model_dump(exclude_defaults=True)
         for part in ("name", "namespace", "version"):
-            if value := named.get(f"service_{part}"):
+            value = named.get(f"service_{part}")
+            if value:
                 attributes[f"service.{part}"] = value
     return Resource.create(attributes)
 
@@ -87,7 +90,7 @@ def _exporter_class(grpc: bool) -> type[SpanExporter]:
 
 @contextmanager
 def _without_ambient_headers() -> Iterator[None]:
-    """The SDK adds these to every exporter, but they hold the key of one collector only."""
+    """Hide the standard header variables, which hold one collector's key but reach every exporter."""
     hidden = {name: os.environ.pop(name) for name in _HEADER_VARIABLES if name in os.environ}
     try:
         yield

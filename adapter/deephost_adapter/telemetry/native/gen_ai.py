@@ -48,14 +48,18 @@ def _describe(step: Step) -> Attributes:
 def _content(step: Step) -> Attributes:
     match step:
         case AgentRun():
-            return _exchange([HumanMessage(step.input)], AIMessage(step.output) if step.output else None)
+            return _message_attributes(
+                [HumanMessage(step.input)], AIMessage(step.output) if step.output else None
+            )
         case ToolCall():
             return {"gen_ai.tool.call.arguments": step.arguments, "gen_ai.tool.call.result": step.output}
         case ModelCall():
-            return _exchange(list(step.messages), step.reply, step.finish_reason)
+            return _message_attributes(list(step.messages), step.reply, step.finish_reason)
 
 
-def _exchange(messages: list[BaseMessage], reply: AIMessage | None, reason: str | None = None) -> Attributes:
+def _message_attributes(
+    messages: list[BaseMessage], reply: AIMessage | None, reason: str | None = None
+) -> Attributes:
     replies = [{**_message(reply), "finish_reason": reason or "stop"}] if reply else None
     return {"gen_ai.input.messages": list(map(_message, messages)), "gen_ai.output.messages": replies}
 

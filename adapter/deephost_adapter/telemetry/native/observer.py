@@ -1,4 +1,4 @@
-"""Native telemetry: one trace for each turn and collector. Sending never holds up a turn."""
+"""Native telemetry: one trace for each turn and collector. Exporting never delays a turn."""
 
 import asyncio
 import os
@@ -19,9 +19,12 @@ from deephost_config.telemetry import NativeTelemetryConfig
 
 
 class NativeObserver:
+    """The `Observer` that exports spans with the OpenTelemetry SDK."""
+
     def __init__(self, config: NativeTelemetryConfig, agent_name: str, redactor: Redactor) -> None:
         self.late_warnings: list[str] = []
-        self._agent_name, self._redactor = agent_name, redactor
+        self._agent_name = agent_name
+        self._redactor = redactor
         self._collectors: list[Collector] = []
         self._setup_faults: list[str] = []
         if why_traces_are_off(config):
@@ -44,11 +47,11 @@ class NativeObserver:
                         traces.enter_context(self._trace(collector, turn))
                 yield
         finally:
-            turn.warnings += [*self._setup_faults, *self._losses()]
+            turn.warnings += [*self._setup_faults, *self._loss_warnings()]
 
     async def close(self, seconds: float) -> None:
         await asyncio.gather(*(collector.delivery.finish(seconds) for collector in self._collectors))
-        self.late_warnings += self._losses()
+        self.late_warnings += self._loss_warnings()
 
     @contextmanager
     def _trace(self, collector: Collector, turn: ObservedTurn) -> Iterator[None]:
@@ -74,7 +77,8 @@ class NativeObserver:
             with as_warning(turn.warnings, "this turn's trace is incomplete", self._redactor):
                 trace.finish()
 
-    def _losses(self) -> Iterator[str]:
+    def _loss_warnings(self) -> Iterator[str]:
+        """Yield a warning for each collector that has lost spans since the last call."""
         for collector in self._collectors:
             count, cause = collector.delivery.take_losses()
             if count:
@@ -85,6 +89,7 @@ class NativeObserver:
 
 
 def _captures_content(config: NativeTelemetryConfig) -> bool:
+    """Whether spans include prompts, replies and tool output."""
     if config.capture_content is not None:
         return config.capture_content
     asked = os.getenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().lower()

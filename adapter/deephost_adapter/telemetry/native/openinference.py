@@ -65,6 +65,7 @@ def _content(step: Step) -> Attributes:
 
 
 def _flatten(prefix: str, messages: Iterable[BaseMessage]) -> Iterator[tuple[str, Any]]:
+    """Yield the attributes of a list of messages, with one indexed key for each field."""
     for index, message in enumerate(messages):
         key = f"{prefix}.{index}.message"
         yield f"{key}.role", role_of(message)

@@ -1,4 +1,4 @@
-"""What a span stands for, before any convention names its attributes."""
+"""The data that a span records, independent of any naming convention."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class ModelCall:
         }
 
     def reported(self, *keys: str) -> Any:
-        """The first of `keys` in the reply's metadata, as providers name things differently."""
+        """Return the first of `keys` in the reply's metadata, as providers name things differently."""
         metadata = self.reply.response_metadata if self.reply else {}
         return next((metadata[key] for key in keys if metadata.get(key)), None)
 
@@ -67,7 +67,7 @@ Attributes = dict[str, Any]
 
 @dataclass(frozen=True)
 class Convention:
-    """A way to name attributes. None is left out, and content that is not text becomes JSON."""
+    """A set of attribute names. None values are left out, and content that is not text becomes JSON."""
 
     conversation_key: str
     describe: Callable[[Step], Attributes]
@@ -76,6 +76,7 @@ class Convention:
 
 
 def as_text(value: Any, redactor: Redactor) -> str:
+    """Redact a value, and encode it as JSON unless it is text."""
     # Redacted before it is encoded, as an escape would disguise a secret.
     if isinstance(value, str):
         return redactor.text(value)

@@ -1,4 +1,4 @@
-"""One turn's spans for one collector."""
+"""Build one turn's spans for one collector."""
 
 import asyncio
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ MAX_ERROR_LENGTH = 1000
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a span ended."""
+
     status: str = "succeeded"
     error_type: str | None = None
     message: str | None = None
@@ -37,13 +39,19 @@ class Outcome:
 
 @dataclass(eq=False)
 class OpenSpan:
+    """A span that has not ended, with the step that it records."""
+
     span: Span
     step: Step
 
 
 class Trace:
+    """A turn's root span, and the spans that are open below it."""
+
     def __init__(self, collector: Collector, turn: ObservedTurn, agent_name: str, redactor: Redactor) -> None:
-        self._collector, self._turn, self._redactor = collector, turn, redactor
+        self._collector = collector
+        self._turn = turn
+        self._redactor = redactor
         self._open: list[OpenSpan] = []
         self._run = AgentRun(agent_name, turn.input)
         caller = TraceContextTextMapPropagator().extract(turn.trace_context, Context())
@@ -59,8 +67,9 @@ class Trace:
 
     def _start(self, step: Step, context: Context) -> OpenSpan:
         kind = SpanKind.CLIENT if isinstance(step, ModelCall) else SpanKind.INTERNAL
-        span = self._collector.tracer.start_span(self._redactor.text(_name(step)), context, kind)
-        self._open.append(opened := OpenSpan(span, step))
+        span = self._collector.tracer.start_span(self._redactor.text(_span_name(step)), context, kind)
+        opened = OpenSpan(span, step)
+        self._open.append(opened)
         return opened
 
     def end(self, opened: OpenSpan, outcome: Outcome) -> None:
@@ -69,7 +78,7 @@ class Trace:
         self._open.remove(opened)
         try:
             if opened.span.is_recording():
-                self._describe(opened.span, opened.step, outcome)
+                self._set_attributes(opened.span, opened.step, outcome)
         finally:
             opened.span.end()
 
@@ -82,8 +91,10 @@ class Trace:
         error = turn.error if turn.status == "failed" else None
         self.end(self.root, Outcome("failed", error.code, error.message) if error else Outcome(turn.status))
 
-    def _describe(self, span: Span, step: Step, outcome: Outcome) -> None:
-        convention, capture = self._collector.convention, self._collector.capture_content
+    def _set_attributes(self, span: Span, step: Step, outcome: Outcome) -> None:
+        """Set a span's attributes and status, all redacted."""
+        convention = self._collector.convention
+        capture = self._collector.capture_content
         if capture and isinstance(step, ToolCall):
             self._redactor.refresh(step.output or "")  # It may have printed a new env file.
         attributes = convention.describe(step) | {
@@ -104,7 +115,7 @@ class Trace:
                     span.set_attribute(key, as_text(value, self._redactor))
 
 
-def _name(step: Step) -> str:
+def _span_name(step: Step) -> str:
     match step:
         case AgentRun():
             return f"invoke_agent {step.name}"

@@ -1,4 +1,4 @@
-"""Relay's plugins, kept active for the runtime's life, and what they report."""
+"""Keep Relay's plugins active for the runtime's life, and collect their warnings."""
 
 import asyncio
 import os
@@ -16,17 +16,20 @@ from deephost_adapter.telemetry.relay.settings import RelaySettings, with_header
 
 _NO_PLUGINS = Path(__file__).with_name("no_plugins.toml")
 _SANITIZER = "deephost.secrets"
-_HANDOVER_SECONDS = 0.25
+_REACTIVATE_SECONDS = 0.25
 
 
 class Activation:
+    """Relay's plugin host for one runtime. It redacts every event before any exporter sees it."""
+
     def __init__(self, settings: RelaySettings, redactor: Redactor) -> None:
-        self._settings, self._redactor = settings, redactor
+        self._settings = settings
+        self._redactor = redactor
         self._active: plugin.PluginHostActivation | None = None
         self._files: dict[Path, int] = {}
         """The ATOF files that Relay has open, with their inodes."""
         self._seen: Counter[tuple[str, str]] = Counter()
-        self._notes = _validate(with_headers_expanded(settings.document()), redactor)
+        self._pending_warnings = _validate(with_headers_expanded(settings.document()), redactor)
 
         def sanitize(event: Any, fields: Any) -> Any:
             return redactor(fields)
@@ -40,14 +43,18 @@ class Activation:
         guardrails.register_mark_sanitize(_SANITIZER, 0, sanitize)
 
     async def prepare(self, warnings: list[str]) -> bool:
-        """Activate, or activate anew if a file has become writable or was removed. Says if Relay is active."""
+        """Activate Relay, or reactivate it if a file became writable or was removed.
+
+        Returns whether it is active.
+        """
         files = {}
         for file in self._settings.atof_files:
             with as_warning(warnings, f"Relay cannot write {file}", self._redactor):
                 file.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with file.open("ab") as opened:
                     files[file] = os.fstat(opened.fileno()).st_ino
-        if folder := self._settings.atif_folder:
+        folder = self._settings.atif_folder
+        if folder:
             with as_warning(warnings, f"Relay cannot write in {folder}", self._redactor):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self._active and files == self._files:
@@ -55,15 +62,13 @@ class Activation:
         if self._active and self._settings.guards_calls:  # A new activation could fail, and leave no guard.
             warnings.append("Telemetry: Relay is not writing every ATOF file; restart the runtime.")
             return True
-        await self.deactivate(_HANDOVER_SECONDS, warnings)
+        await self.deactivate(_REACTIVATE_SECONDS, warnings)
         with as_warning(warnings, "Relay is not recording", self._redactor):
             # Relay would not start with an unknown kind, even where the policy says to warn or ignore.
             unwritable = [file for file in self._settings.atof_files if file not in files]
             document = self._settings.document(without=[*unwritable, *self._settings.unknown_kinds])
-            self._active, self._files = (
-                await plugin.initialize(with_headers_expanded(document), _NO_PLUGINS),
-                files,
-            )
+            self._active = await plugin.initialize(with_headers_expanded(document), _NO_PLUGINS)
+            self._files = files
         return self._active is not None
 
     async def deactivate(self, seconds: float, warnings: list[str]) -> None:
@@ -78,14 +83,20 @@ class Activation:
             # It raises for every delivery that ever failed, which the report lists more plainly.
             if not self._active.report["config"].get("runtime_diagnostics"):
                 fault = self._redactor.text(f"Telemetry: Relay did not close cleanly: {error}")
-        warnings += [*self.news(), *([fault] if fault else [])]
-        self._active, self._seen = None, Counter()
+        warnings += self.new_warnings()
+        if fault:
+            warnings.append(fault)
+        self._active = None
+        self._seen = Counter()
 
-    def news(self) -> Iterator[str]:
-        """The faults that Relay has met since the last call."""
-        notes, self._notes = self._notes, []
-        yield from notes
-        for fault in self._active.report["config"].get("runtime_diagnostics", ()) if self._active else ():
+    def new_warnings(self) -> Iterator[str]:
+        """Yield the warnings that Relay has reported since the last call."""
+        pending = self._pending_warnings
+        self._pending_warnings = []
+        yield from pending
+        if not self._active:
+            return
+        for fault in self._active.report["config"].get("runtime_diagnostics", ()):
             key = fault["code"], fault.get("field", "")
             if fault["count"] > self._seen[key]:
                 self._seen[key] = fault["count"]

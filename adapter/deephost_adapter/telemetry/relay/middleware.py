@@ -18,15 +18,18 @@ ToolReply = ToolMessage | Command[Any]
 
 
 class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
+    """Records model and tool calls with Relay. A failure to record goes to `on_fault`."""
+
     def __init__(self, on_fault: Callable[[Exception], None], may_bypass: bool, **description: Any) -> None:
         """`may_bypass` lets a call that Relay cannot encode run without it."""
         super().__init__(**description)
-        self._on_fault, self._may_bypass = on_fault, may_bypass
+        self._on_fault = on_fault
+        self._may_bypass = may_bypass
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Handler[ModelRequest[Any], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return await self._through(super().awrap_model_call, request, handler)
+        return await self._call_through_relay(super().awrap_model_call, request, handler)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Handler[ToolCallRequest, ToolReply]
@@ -36,18 +39,21 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
                 return await handler(request)
 
         delegates = request.tool_call["name"] == "task"
-        return await self._through(super().awrap_tool_call, request, delegate if delegates else handler)
+        return await self._call_through_relay(
+            super().awrap_tool_call, request, delegate if delegates else handler
+        )
 
-    async def _through(
+    async def _call_through_relay(
         self,
         relay: Callable[[Request, Handler[Request, Reply]], Awaitable[Reply]],
         request: Request,
         handler: Handler[Request, Reply],
     ) -> Reply:
-        """Make the call once, by way of Relay, and give its own outcome whatever befalls the record."""
+        """Make the call exactly once, through Relay, and return its own outcome even if recording fails."""
         replies: list[Reply] = []
         errors: list[Exception] = []
-        running, cancelled = asyncio.Lock(), False
+        running = asyncio.Lock()
+        cancelled = False
 
         async def call(request: Request) -> Reply:
             if cancelled:
@@ -74,7 +80,6 @@ class RelayMiddleware(NemoRelayDeepAgentsMiddleware):
                     raise
                 self._on_fault(fault)
         if errors:
-            raise errors[
-                -1
-            ]  # Relay turns a tool's exception into its own, which would lose the error's code.
+            # Relay wraps a tool's exception in its own, which would lose the error's code.
+            raise errors[-1]
         return replies[-1] if replies else await handler(request)

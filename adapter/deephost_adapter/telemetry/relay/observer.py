@@ -26,6 +26,8 @@ _MEDIA_TYPES = {"atof": "application/x-ndjson", "atif": "application/json"}
 
 
 class RelayObserver:
+    """The `Observer` for NeMo Relay."""
+
     def __init__(self, plan: RunPlan, runtime_folder: Path, redactor: Redactor) -> None:
         self.late_warnings: list[str] = []
         self._redactor = redactor
@@ -37,6 +39,7 @@ class RelayObserver:
             self._config_file.write_text(json.dumps(redactor(self._settings.document()), indent=2))
 
     async def start(self) -> None:
+        """Activate Relay. A failure is fatal only if a component may be there to block calls."""
         faults: list[str] = []  # Each turn reports those that still hold.
         if not await self._activation.prepare(faults) and self._settings.guards_calls:
             message = f"NeMo Relay did not start, so relay.components would not apply. {faults[-1]}"
@@ -46,7 +49,8 @@ class RelayObserver:
         subagents = agent_arguments.get("subagents") or []
         # Not Relay's own summary, which holds each model's repr.
         summary = [
-            {"type": "subagent", "name": s["name"], "description": s["description"]} for s in subagents
+            {"type": "subagent", "name": spec["name"], "description": spec["description"]}
+            for spec in subagents
         ]
         return {
             **self._with_middleware(agent_arguments, subagents=summary),
@@ -92,7 +96,8 @@ class RelayObserver:
         with nemo_relay.use_scope_stack(stack_for(turn)):
             # The keys that readers of NeMo Fabric's records look for.
             ids = {
-                f"nemo_fabric_{n}": getattr(turn, n) for n in ("runtime_id", "invocation_id", "request_id")
+                f"nemo_fabric_{name}": getattr(turn, name)
+                for name in ("runtime_id", "invocation_id", "request_id")
             }
             project = {"project": self._settings.config.project} if self._settings.config.project else {}
             handle = nemo_relay.scope.push(
@@ -128,8 +133,10 @@ class RelayObserver:
         close_scope(handle, output=self._redactor.text(turn.response), metadata=self._redactor(outcome))
 
     def _report(self, turn: ObservedTurn) -> None:
-        faults, self._faults = self._faults, []
-        turn.warnings += dict.fromkeys([*faults, *self._activation.news()])
+        """Add Relay's warnings and files to the turn's result."""
+        faults = self._faults
+        self._faults = []
+        turn.warnings += dict.fromkeys([*faults, *self._activation.new_warnings()])
         files = list(self._settings.files())
         turn.output["telemetry"] = {"enabled": True, "provider": "relay"}
         turn.output["relay_artifacts"] = [{"kind": kind, "path": str(path)} for kind, path in files]

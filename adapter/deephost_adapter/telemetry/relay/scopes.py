@@ -1,4 +1,4 @@
-"""Relay's scope stacks: one for each turn and each subagent, so that none can spoil another's."""
+"""Give each turn and each subagent its own Relay scope stack, so that none can corrupt another's."""
 
 import uuid
 from collections.abc import Iterator
@@ -12,8 +12,9 @@ from deephost_adapter.telemetry.base import ObservedTurn
 
 
 def stack_for(turn: ObservedTurn) -> ScopeStack:
-    """An empty stack, or one that continues the caller's trace or Relay session."""
-    session, request = _as_uuid(turn.relay_session_root), _as_uuid(turn.request_id)
+    """Create a turn's scope stack: an empty one, or one that continues the caller's trace or Relay session."""
+    session = _as_uuid(turn.relay_session_root)
+    request = _as_uuid(turn.request_id)
     if turn.relay_session_root and not session:
         turn.warnings.append("Telemetry: relay_session_root is not a UUID, so the turn has its own session.")
     traceparent = turn.trace_context.get("traceparent")
@@ -30,7 +31,7 @@ def stack_for(turn: ObservedTurn) -> ScopeStack:
 
 @contextmanager
 def delegation() -> Iterator[None]:
-    """Surrounds a subagent. On a shared stack, those that run side by side would nest in one another."""
+    """Run a subagent on its own stack. On a shared one, parallel subagents would nest in each other."""
     stack = nemo_relay.create_scope_stack_from_propagation(nemo_relay.capture_propagation_context())
     with nemo_relay.use_scope_stack(stack):
         # An agent at the bottom of a stack would get a trajectory of its own, outside the turn's.

@@ -1,4 +1,4 @@
-"""From the `relay` section to the document that Relay takes, with each runtime's files in its own folder."""
+"""Build Relay's plugin config from the `relay` section, with a folder for each runtime's files."""
 
 import glob
 import os
@@ -12,20 +12,24 @@ from deephost.types.reports import RunPlan, resolve
 from deephost_config.relay import RelayAtofFileSinkConfig, RelayConfig
 from deephost_config.variables import expand_values
 
-# As for native telemetry, Relay's five seconds would hold back a trace and the news that it was lost.
+# Relay's default of five seconds would delay both a trace and the warning that it was lost.
 _EXPORT_DELAY_MILLIS = 200
-_ONLY_WATCHING = ("pii_redaction", "pricing", "resource_metrics")
+_PASSIVE_KINDS = ("pii_redaction", "pricing", "resource_metrics")
 
 
 class RelaySettings:
+    """The `relay` section, resolved for one runtime."""
+
     def __init__(self, plan: RunPlan, runtime_folder: Path) -> None:
-        self.config = relay = plan.config.relay or RelayConfig()
+        relay = plan.config.relay or RelayConfig()
+        self.config = relay
         self._components = [part for part in relay.components if part.kind != "observability"]
         self.unknown_kinds = {part.kind for part in self._components} - set(plugin.list_kinds())
         active = {part.kind for part in self._components if part.enabled} - self.unknown_kinds
-        self.guards_calls = bool(active.difference(_ONLY_WATCHING))
-        """Whether a component may be there to stop calls, so that none may go round Relay."""
-        self._recording = recording = relay.recording.model_copy(deep=True)
+        self.guards_calls = bool(active.difference(_PASSIVE_KINDS))
+        """Whether a component may be there to block calls, so that no call may bypass Relay."""
+        recording = relay.recording.model_copy(deep=True)
+        self._recording = recording
 
         def folder(chosen: str | None) -> Path:
             root = chosen or relay.output_dir
@@ -36,37 +40,42 @@ class RelaySettings:
         self.atof_files: list[Path] = []
         self.atif_folder: Path | None = None
         self.uploads = False
-        if (atof := recording.atof) and atof.enabled:
+        atof = recording.atof
+        if atof and atof.enabled:
             atof.sinks = atof.sinks or [RelayAtofFileSinkConfig()]
             for sink in atof.sinks:
                 if sink.type == "file":
                     file = folder(sink.output_directory) / (sink.filename or "events.atof.jsonl")
                     # Overwriting could only erase this runtime's earlier turns, when it is resumed.
-                    sink.output_directory, sink.filename, sink.mode = str(file.parent), file.name, "append"
+                    sink.output_directory = str(file.parent)
+                    sink.filename = file.name
+                    sink.mode = "append"
                     self.atof_files.append(file)
-        if (atif := recording.atif) and atif.enabled:
+        atif = recording.atif
+        if atif and atif.enabled:
             self.atif_folder = folder(atif.output_directory)
             self.uploads = bool(atif.storage)
             atif.output_directory = str(self.atif_folder)
             atif.model_name = atif.model_name or plan.config.models[plan.config.main_role].model
 
     def document(self, without: Collection[Path | str] = ()) -> dict[str, Any]:
-        """Relay's plugin config, leaving out the ATOF files and the kinds of component in `without`."""
+        """Build Relay's plugin config, leaving out the ATOF files and component kinds in `without`."""
         recording = self._recording.to_mapping()
-        if sinks := recording.get("atof", {}).get("sinks"):
+        sinks = recording.get("atof", {}).get("sinks")
+        if sinks:
             sinks[:] = [sink for sink in sinks if _file_of(sink) not in without]
             recording["atof"]["enabled"] &= bool(sinks)
         for endpoint in recording.get("opentelemetry", {}).get("endpoints", ()):
             endpoint["scheduled_delay_millis"] = _EXPORT_DELAY_MILLIS
         components = [
             {"kind": "observability", "config": recording},
-            *(c.to_mapping() for c in self._components if c.kind not in without),
+            *(component.to_mapping() for component in self._components if component.kind not in without),
         ]
         policy = {"policy": self.config.policy.to_mapping()} if self.config.policy else {}
         return {"version": 1, "components": components, **policy}
 
     def files(self) -> Iterator[tuple[str, Path]]:
-        """The kind and path of what this runtime has written. Trajectories come oldest first."""
+        """Yield the kind and path of each file that this runtime has written, with trajectories oldest first."""
         yield from (("atof", file) for file in self.atof_files if os.path.isfile(file))
         if self.atif_folder and self._recording.atif:
             pattern = glob.escape(self._recording.atif.filename_template).replace("{session_id}", "*")
@@ -78,7 +87,7 @@ class RelaySettings:
 
 
 def with_headers_expanded(document: Any) -> Any:
-    """Copy a document for Relay itself. The one that is saved keeps its `${NAME}`s."""
+    """Copy a document with the variables in its headers expanded. The saved one keeps its `${NAME}`s."""
     if isinstance(document, list):
         return [with_headers_expanded(item) for item in document]
     if not isinstance(document, dict):

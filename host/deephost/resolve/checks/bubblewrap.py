@@ -1,4 +1,4 @@
-"""Whether bubblewrap can make the sandbox that the config describes."""
+"""Check that bubblewrap can create the sandbox that the config describes."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from deephost.resolve.paths import agents_link
+from deephost.resolve.paths import symlink_escape
 from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.errors import FabricConfigError
 from deephost_config.sandboxes import SKILLS, BubblewrapSettings
@@ -31,7 +31,8 @@ def check_sandbox(plan: RunPlan) -> Iterator[DoctorCheck]:
         return  # Reported with the config's other faults.
     for key in ("read_only_paths", "writable_paths"):
         for text in getattr(settings, key):
-            if fault := _path_fault(plan, text, RESERVED if key == "writable_paths" else ()):
+            fault = _path_fault(plan, text, RESERVED if key == "writable_paths" else ())
+            if fault:
                 yield DoctorCheck.failed(f"environment.settings.{key}", "config_invalid", *fault)
     if settings.real_path and plan.workspace:
         yield from _check_real_path(plan, plan.workspace, settings)
@@ -46,16 +47,17 @@ def check_sandbox(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 @cache
 def user_namespace_options(program: str) -> tuple[str, ...]:
-    """What keeps commands from making user namespaces, in which they could shed the read-only mounts.
+    """Return the options that stop commands from creating user namespaces.
 
-    Empty before bubblewrap 0.8, and where the kernel's limit cannot be set.
+    In one, a command could remove the read-only mounts. The options are empty before bubblewrap 0.8, and
+    where the kernel's limit cannot be set.
     """
     options = ("--unshare-user", "--disable-userns")
-    return () if _trial(program, *options) else options
+    return () if _try_sandbox(program, *options) else options
 
 
-def _trial(program: str, *options: str) -> str | None:
-    """Why a sandbox cannot be made with these options. None if it can."""
+def _try_sandbox(program: str, *options: str) -> str | None:
+    """Start a sandbox with these options. Return why that failed, or None if it worked."""
     command = [program, "--unshare-all", *options, "--ro-bind", "/", "/", "--proc", "/proc"]
     try:
         done = subprocess.run(
@@ -73,11 +75,12 @@ def _trial(program: str, *options: str) -> str | None:
 
 
 def _check_program() -> DoctorCheck:
-    name, program = "environment.provider", shutil.which("bwrap")
+    name = "environment.provider"
+    program = shutil.which("bwrap")
     if program is None:
         message = "bubblewrap (bwrap) is not on PATH."
         return DoctorCheck.failed(name, "sandbox_unavailable", message, INSTALL_BUBBLEWRAP)
-    cause = _trial(program)
+    cause = _try_sandbox(program)
     if cause is None and user_namespace_options(program):
         return DoctorCheck.passed(name, "bubblewrap can make a sandbox.")
     if cause is None:
@@ -90,7 +93,7 @@ def _check_program() -> DoctorCheck:
 
 
 def _path_fault(plan: RunPlan, text: str, reserved: Sequence[str]) -> tuple[str, str] | None:
-    """What is wrong with a further path, and how to mend it."""
+    """Return the problem with an extra mount path and its fix, or None if it is valid."""
     path = resolve(plan.base_dir, text)
     if not os.path.exists(path):
         return f"{path} does not exist.", "Correct or remove it."
@@ -101,7 +104,8 @@ def _path_fault(plan: RunPlan, text: str, reserved: Sequence[str]) -> tuple[str,
         )
     if str(path) in reserved:
         return f"{path} cannot be made writable.", "Name a folder inside it."
-    if link := agents_link(plan, text):
+    link = symlink_escape(plan, text)
+    if link:
         return link, f"If you mean {path}, name that."
     return None
 
@@ -111,11 +115,11 @@ def _check_real_path(plan: RunPlan, workspace: Path, settings: BubblewrapSetting
     if str(workspace) in ("/", *RESERVED):
         message = f"The sandbox has a {workspace} of its own, so the workspace cannot be shown there."
         yield DoctorCheck.failed(name, "config_invalid", message, "Remove the setting.")
-    further = (resolve(plan.base_dir, text) for text in (*settings.read_only_paths, *settings.writable_paths))
-    shown = [workspace, Path(sys.base_prefix).resolve(), *map(Path, SYSTEM_FOLDERS), *further]
-    # Named but not shown: the agent can point this link anywhere.
+    extra = (resolve(plan.base_dir, text) for text in (*settings.read_only_paths, *settings.writable_paths))
+    mounted = [workspace, Path(sys.base_prefix).resolve(), *map(Path, SYSTEM_FOLDERS), *extra]
+    # Only warn, and never mount the target: the agent can point this link anywhere.
     for link in (workspace / folder / "bin" / "python" for folder in (".venv", "venv")):
         python = Path(os.path.realpath(link))
-        if os.path.isfile(python) and not any(map(python.is_relative_to, shown)):
+        if os.path.isfile(python) and not any(map(python.is_relative_to, mounted)):
             message = f"{link} leads to {python}, which the sandbox does not show."
             yield DoctorCheck.warned(name, message, f"Add {python.parent.parent} to read_only_paths.")

@@ -1,4 +1,4 @@
-"""Whether the workspace and the sandbox can be used."""
+"""Check that the workspace and the sandbox provider can be used."""
 
 import json
 import os
@@ -33,36 +33,46 @@ def check_environment(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def withheld_variables(config: FabricConfig) -> set[str]:
-    """The keys that no command may see."""
+    """Return the names of the API key variables, which no command may see."""
     names = [config.sandbox_provider.key_variable, *(model.key_variable for model in config.models.values())]
     return {name for name in names if name}
 
 
 def setup_seconds(config: FabricConfig) -> float:
-    """How much longer a start may take for `environment.settings.setup`."""
-    accepted, given = config.sandbox_provider.settings, config.environment.settings
-    return accepted.from_mapping(given).command_timeout_seconds if accepted and given.get("setup") else 0
+    """Return the extra time that a start is allowed for `environment.settings.setup`."""
+    settings_model = config.sandbox_provider.settings
+    given = config.environment.settings
+    return (
+        settings_model.from_mapping(given).command_timeout_seconds
+        if settings_model and given.get("setup")
+        else 0
+    )
 
 
 def _check_workspace(plan: RunPlan) -> DoctorCheck:
-    name, workspace = "environment.workspace", plan.workspace
+    name = "environment.workspace"
+    workspace = plan.workspace
     if workspace is None:
         return DoctorCheck.passed(name, "None is named, so each runtime gets an empty one.")
     if workspace.is_relative_to(plan.artifacts):
         fault = f"lies in the artifacts folder {plan.artifacts}, which the agent must not reach"
         fix = "Move the workspace, or set runtime.artifacts to another folder."
     elif not os.path.exists(workspace):
-        fault, fix = "does not exist", f"Create it, or correct the path, which starts at {plan.base_dir}."
+        fault = "does not exist"
+        fix = f"Create it, or correct the path, which starts at {plan.base_dir}."
     elif not os.path.isdir(workspace):
-        fault, fix = "is not a folder", "Name the folder that the agent should work in."
+        fault = "is not a folder"
+        fix = "Name the folder that the agent should work in."
     elif not os.access(workspace, os.R_OK | os.X_OK):
-        fault, fix = "cannot be read", "Change its permissions."
+        fault = "cannot be read"
+        fix = "Change its permissions."
     else:
         return DoctorCheck.passed(name, str(workspace))
     return DoctorCheck.failed(name, "config_invalid", f"The workspace {workspace} {fault}.", fix)
 
 
 def _check_service(plan: RunPlan, package: str, key: str) -> list[DoctorCheck]:
+    """Check that a remote sandbox's SDK is installed and its key is set."""
     faults = list(check_package(_NAME, package, install_extra(package)))
     if not plan.environ.get(key, "").strip():
         fix = "Set it to your key for the sandbox service."
@@ -72,7 +82,8 @@ def _check_service(plan: RunPlan, package: str, key: str) -> list[DoctorCheck]:
 
 def _check_variables(plan: RunPlan) -> Iterator[DoctorCheck]:
     config = plan.config
-    name, withheld = "environment.env_names", withheld_variables(config)
+    name = "environment.env_names"
+    withheld = withheld_variables(config)
     for variable in config.environment.env_names:
         if variable in withheld:
             message = f"{variable} holds a model's or the sandbox's key, which commands never get."

@@ -1,4 +1,4 @@
-"""Each model in use has its package and its key."""
+"""Check that each model in use has its package and its key."""
 
 from collections.abc import Iterator
 
@@ -40,12 +40,11 @@ def _check_script(name: str, model: ModelConfig, plan: RunPlan) -> DoctorCheck:
 def _check_packages(name: str, model: ModelConfig) -> Iterator[DoctorCheck]:
     traits = model.traits
     for module in traits.modules:
-        install = (
-            install_extra(traits.extra) if traits.extra else f"Run: pip install {module.replace('_', '-')}"
-        )
-        yield from check_package(
-            name, module, install + (f" (Python {traits.python} or later)" if traits.python else "")
-        )
+        package = module.replace("_", "-")
+        install = install_extra(traits.extra) if traits.extra else f"Run: pip install {package}"
+        if traits.python:
+            install += f" (Python {traits.python} or later)"
+        yield from check_package(name, module, install)
 
 
 def _check_key(name: str, model: ModelConfig, plan: RunPlan) -> Iterator[DoctorCheck]:

@@ -1,4 +1,4 @@
-"""Whether an optional package is installed, found without importing it."""
+"""Check that an optional package is installed, without importing it."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -7,7 +7,7 @@ from deephost.types.reports import DoctorCheck
 
 
 def check_package(name: str, module: str, install: str) -> Iterator[DoctorCheck]:
-    """A failure if `module` is missing. `install` says how to get it."""
+    """Yield a failed check if `module` is missing. `install` says how to get it."""
     if find_spec(module) is None:
         yield DoctorCheck.failed(
             name, "dependency_missing", f"The package {module} is not installed.", install

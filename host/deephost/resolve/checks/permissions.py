@@ -1,4 +1,4 @@
-"""Check that each rule of `permissions` can bind. One that cannot would leave its files open."""
+"""Check that each `permissions` rule can take effect. One that cannot would leave its files unprotected."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def check_permissions(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def _faults(rules: Sequence[PermissionConfig], plan: RunPlan) -> Iterator[tuple[str, str]]:
-    """Each fault of one agent's rules, with its fix."""
+    """Yield each problem in one agent's rules, with its fix."""
     if rules and all(rule.mode == "allow" for rule in rules):
         yield (
             "every rule allows, and so is every path that no rule matches.",
@@ -39,7 +39,7 @@ def _faults(rules: Sequence[PermissionConfig], plan: RunPlan) -> Iterator[tuple[
         for pattern in rule.paths:
             allowing = _allowed_earlier(pattern, rule, rules[:position])
             inside = _without_workspace_path(pattern, plan)
-            meant = plan.workspace and _corrected(pattern, plan.workspace, named)
+            suggestion = _correct_typo(pattern, plan.workspace, named) if plan.workspace else None
             if _NEVER_MATCHES.search(pattern):
                 yield f"{pattern!r} is no pattern of a path.", "Write one such as /secrets/** or /**/*.pem."
             elif allowing:
@@ -49,15 +49,15 @@ def _faults(rules: Sequence[PermissionConfig], plan: RunPlan) -> Iterator[tuple[
                 )
             elif inside:
                 yield f"{pattern!r} is a path outside, but / is the workspace here.", f"Write {inside!r}."
-            elif meant:
+            elif suggestion:
                 yield (
-                    f"{pattern!r} matches nothing: did you mean {meant!r}?",
+                    f"{pattern!r} matches nothing: did you mean {suggestion!r}?",
                     "Correct it. If it is right, create that file or folder.",
                 )
 
 
 def _allowed_earlier(pattern: str, rule: PermissionConfig, earlier: Sequence[PermissionConfig]) -> str | None:
-    """The pattern of an earlier rule that allows all that this one names, for one of its operations."""
+    """Return the pattern of an earlier allow rule that shadows `pattern` for one of its operations."""
     for other in earlier:
         if other.mode != "allow" or not set(other.operations) & set(rule.operations):
             continue
@@ -71,7 +71,7 @@ def _allowed_earlier(pattern: str, rule: PermissionConfig, earlier: Sequence[Per
 
 
 def _without_workspace_path(pattern: str, plan: RunPlan) -> str | None:
-    """What was meant by a pattern that starts with the workspace's own path, or with another name for it."""
+    """If a pattern starts with the workspace's own path or an alias, return it without that prefix."""
     parts = Path(pattern).parts
     fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
     if len(fixed) < 2 or (plan.workspace and os.path.lexists(plan.workspace.joinpath(*fixed[1:]))):
@@ -83,27 +83,28 @@ def _without_workspace_path(pattern: str, plan: RunPlan) -> str | None:
     return None
 
 
-def _corrected(pattern: str, workspace: Path, named: Collection[str]) -> str | None:
-    """The pattern with its first missing name replaced by one in the workspace that it is a slip for."""
+def _correct_typo(pattern: str, workspace: Path, named: Collection[str]) -> str | None:
+    """Return the pattern with its first missing name corrected, if that looks like a typo."""
     parts = pattern.split("/")
     folder = workspace
     for position, part in enumerate(parts):
         if _WILDCARD.search(part):
             return None
         if not os.path.lexists(folder / part):
-            meant = _slip_for(part, folder, named)
-            return meant and "/".join([*parts[:position], meant, *parts[position + 1 :]])
+            suggestion = _closest_name(part, folder, named)
+            return "/".join([*parts[:position], suggestion, *parts[position + 1 :]]) if suggestion else None
         folder /= part
     return None
 
 
-def _slip_for(name: str, folder: Path, named: Collection[str]) -> str | None:
+def _closest_name(name: str, folder: Path, named: Collection[str]) -> str | None:
+    """Return the name in `folder` that `name` is probably a typo of. Names that rules use are skipped."""
     with suppress(OSError):
         others = [other for other in os.listdir(folder) if other not in named]
         for other in others:
             if sorted(other.casefold()) == sorted(name.casefold()):
                 return other
-        # Short names that differ by a letter are seldom slips: .env and .venv.
+        # Short names that differ by a letter are seldom typos: .env and .venv.
         similar = [other for other in others if abs(len(other) - len(name)) <= 1]
         return nearest(name, similar, 0.85) if len(name) > 5 else None
     return None

@@ -1,4 +1,4 @@
-"""Every check that needs no host, in the order that `doctor` lists them."""
+"""Run every check that needs no host process, in the order that `doctor` lists them."""
 
 import os
 from collections.abc import Iterator
@@ -41,29 +41,32 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
 
 
 def checks_for_error(name: str, error: FabricError) -> list[DoctorCheck]:
+    """Convert an error to failed checks, one for each config fault that it lists."""
     faults = error.details.get("faults") or [{"path": "", "message": error.message}]
-    return [
-        DoctorCheck.failed(
-            name,
-            error.code or "internal",
-            f"{fault['path']}: {fault['message']}" if fault["path"] else fault["message"],
-            "Correct the config; `deephost schema` lists every key."
-            if error.code == "config_invalid" and name != "host"
-            else "Mend this and run the check again.",
-        )
-        for fault in faults
-    ]
+    if error.code == "config_invalid" and name != "host":
+        fix = "Correct the config; `deephost schema` lists every key."
+    else:
+        fix = "Mend this and run the check again."
+    checks = []
+    for fault in faults:
+        message = f"{fault['path']}: {fault['message']}" if fault["path"] else fault["message"]
+        checks.append(DoctorCheck.failed(name, error.code or "internal", message, fix))
+    return checks
 
 
 def _check_artifacts(plan: RunPlan) -> Iterator[DoctorCheck]:
     for folder in (plan.base_dir, plan.artifacts, plan.workspace):
-        # Paths travel to the host, and into results, as JSON.
-        if folder and (shown := os.fsencode(folder).decode(errors="backslashreplace")) != str(folder):
+        # Paths are sent to the host, and stored in results, as JSON.
+        if folder is None:
+            continue
+        shown = os.fsencode(folder).decode(errors="backslashreplace")
+        if shown != str(folder):
             message = f"The path {shown} is not UTF-8."
             yield DoctorCheck.failed("paths", "config_invalid", message, "Rename that folder.")
             return
     longest = _LONGEST_ARTIFACTS_PATH - (_WORKING_COPIES if plan.config.runtime.store else 0)
-    if (length := len(bytes(plan.artifacts))) > longest:
+    length = len(bytes(plan.artifacts))
+    if length > longest:
         message = f"The artifacts folder's path has {length} bytes; SQLite allows it {longest}."
         yield DoctorCheck.failed(
             "artifacts", "config_invalid", message, "Set runtime.artifacts to a shorter one."

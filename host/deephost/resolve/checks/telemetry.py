@@ -1,4 +1,4 @@
-"""Whether telemetry has its packages, its credentials and somewhere to write."""
+"""Check that telemetry has its packages, its credentials and somewhere to write."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,8 @@ from deephost_config.relay import RelayConfig
 from deephost_config.root import FabricConfig
 from deephost_config.telemetry import NativeTelemetryConfig
 
-_NATIVE, _RELAY = "telemetry.native", "telemetry.relay"
+_NATIVE = "telemetry.native"
+_RELAY = "telemetry.relay"
 _EXPORTERS = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
     "grpc": "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
@@ -19,21 +20,22 @@ _EXPORTERS = {
 
 
 def telemetry_modules(config: FabricConfig) -> list[str]:
-    """What a template process may import ahead for this config. Not gRPC, which is unsafe to fork."""
+    """Return the modules that a template process may preload. gRPC is left out: it is unsafe to fork."""
     modules = []
     if config.telemetry.native:
         modules += ["deephost_adapter.telemetry.native", _EXPORTERS["http/protobuf"]]
     if "relay" in config.telemetry.providers:
         modules.append("deephost_adapter.telemetry.relay")
         # In its first call to any other model, Relay imports these to see whether the model is theirs.
-        if any(m.traits.module != "langchain_openai" for m in config.models_in_use().values()):
+        if any(model.traits.module != "langchain_openai" for model in config.models_in_use().values()):
             modules += ["langchain_openai", "langchain_anthropic"]
     return modules
 
 
 def check_telemetry(plan: RunPlan) -> Iterator[DoctorCheck]:
     config = plan.config
-    if native := config.telemetry.native:
+    native = config.telemetry.native
+    if native:
         yield from _check_native(native, plan.environ)
     if "relay" in config.telemetry.providers:
         yield from _check_relay(config.relay or RelayConfig(), plan)
@@ -46,14 +48,14 @@ def check_telemetry(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def otlp_variable(name: str, environ: Mapping[str, str] = os.environ) -> str | None:
-    """A standard exporter setting, such as `ENDPOINT`. The one for traces comes before the general one."""
+    """Read a standard exporter setting, such as `ENDPOINT`. The variable for traces takes precedence."""
     return (
         environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or environ.get(f"OTEL_EXPORTER_OTLP_{name}") or None
     )
 
 
 def why_traces_are_off(native: NativeTelemetryConfig, environ: Mapping[str, str] = os.environ) -> str | None:
-    """The standard variable that turns native telemetry off, if one does."""
+    """Return the standard variable that turns native telemetry off, if one does."""
     if environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return "OTEL_SDK_DISABLED"
     if not native.collectors and environ.get("OTEL_TRACES_EXPORTER", "").strip() == "none":
@@ -62,7 +64,8 @@ def why_traces_are_off(native: NativeTelemetryConfig, environ: Mapping[str, str]
 
 
 def _check_native(native: NativeTelemetryConfig, environ: Mapping[str, str]) -> Iterator[DoctorCheck]:
-    if variable := why_traces_are_off(native, environ):
+    variable = why_traces_are_off(native, environ)
+    if variable:
         yield DoctorCheck.warned(_NATIVE, f"{variable} turns traces off.", "Unset it to send them.")
     elif not native.collectors:
         yield _check_variables(environ)
@@ -72,10 +75,8 @@ def _check_native(native: NativeTelemetryConfig, environ: Mapping[str, str]) -> 
 
 
 def _check_variables(environ: Mapping[str, str]) -> DoctorCheck:
-    protocol, endpoint = (
-        otlp_variable("PROTOCOL", environ) or "http/protobuf",
-        otlp_variable("ENDPOINT", environ),
-    )
+    protocol = otlp_variable("PROTOCOL", environ) or "http/protobuf"
+    endpoint = otlp_variable("ENDPOINT", environ)
     exporter = environ.get("OTEL_TRACES_EXPORTER") or "otlp"
     if exporter.strip() != "otlp":
         message = f"OTEL_TRACES_EXPORTER is {exporter!r}, but traces are sent by OTLP only."
@@ -105,7 +106,10 @@ def _check_relay(relay: RelayConfig, plan: RunPlan) -> Iterator[DoctorCheck]:
         *check_package(_RELAY, "nemo_relay", install_extra("relay")),
         *_check_credentials(_RELAY, recording, plan.environ),
     ]
-    folders = [relay.output_dir, *(value for key, value in _in_use(recording) if key == "output_directory")]
+    folders = [
+        relay.output_dir,
+        *(value for key, value in _enabled_items(recording) if key == "output_directory"),
+    ]
     for folder in dict.fromkeys(resolve(plan.base_dir, str(folder)) for folder in folders if folder):
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -118,7 +122,7 @@ def _check_credentials(
     name: str, settings: Mapping[str, object], environ: Mapping[str, str]
 ) -> Iterator[DoctorCheck]:
     variables: list[str] = []
-    for key, value in _in_use(settings):
+    for key, value in _enabled_items(settings):
         if key == "header_env" and isinstance(value, dict):
             variables += value.values()
         elif key.endswith("_var") and isinstance(value, str):
@@ -129,13 +133,13 @@ def _check_credentials(
             yield DoctorCheck.failed(name, "credential_missing", message, f"Set {variable}.")
 
 
-def _in_use(settings: object) -> Iterator[tuple[str, object]]:
-    """Every key and value, at any depth, outside the sections that are turned off and the free-form ones."""
+def _enabled_items(settings: object) -> Iterator[tuple[str, object]]:
+    """Yield every key and value, at any depth, except in disabled sections and free-form ones."""
     if isinstance(settings, list):
         for item in settings:
-            yield from _in_use(item)
+            yield from _enabled_items(item)
     elif isinstance(settings, dict) and settings.get("enabled", True):
         for key, value in settings.items():
             yield key, value
             if key not in ("extra", "tool_definitions", "headers", "header_env", "resource_attributes"):
-                yield from _in_use(value)
+                yield from _enabled_items(value)

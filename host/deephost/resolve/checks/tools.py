@@ -1,4 +1,4 @@
-"""Check that each tool name in a config matches a tool. A slip in a guard would leave that tool open."""
+"""Check that each tool name in a config matches a tool. A typo in a guard would leave that tool open."""
 
 from collections.abc import Collection, Iterator
 
@@ -53,27 +53,27 @@ def check_names(
     for entry in entries:
         if is_optional(entry) or any_matches([entry], known):
             continue
-        meant = _meant(entry, known) or _our_name_for(entry, known)
+        suggestion = _suggest(entry, known) or _built_in_equivalent(entry, known)
         message = f"{where} names {entry!r}, which matches no tool"
         if_absent = f"If the tool is not always there, write {entry + '?'!r}."
         tools = f"The tools are {', '.join(sorted(known))}."
-        # `read_files` may well be a server's tool, while `read_fiel` is nobody's.
-        if meant and (complete or meant not in entry):
-            message = f"{message}: did you mean {meant!r}?"
+        # `read_files` may well be a server's tool, while `read_fiel` is surely a typo.
+        if suggestion and (complete or suggestion not in entry):
+            message = f"{message}: did you mean {suggestion!r}?"
             yield DoctorCheck.failed("tools", "config_invalid", message, f"Correct the name. {if_absent}")
         elif complete and is_guard:
             message = f"{message}, so it would guard nothing."
             yield DoctorCheck.failed("tools", "config_invalid", message, f"{tools} {if_absent}")
         elif complete:
             yield DoctorCheck.warned("tools", f"{message}.", tools)
-        elif meant:
-            message = f"{message} but perhaps a server's: did you mean {meant!r}?"
+        elif suggestion:
+            message = f"{message} but perhaps a server's: did you mean {suggestion!r}?"
             fix = "A live check lists the tools of the MCP servers."
             yield DoctorCheck.warned("tools", message, fix)
 
 
-def _our_name_for(entry: str, known: Collection[str]) -> str | None:
-    """The built-in tool that does the job of another product's, such as `execute` for `Bash(rm:*)`."""
+def _built_in_equivalent(entry: str, known: Collection[str]) -> str | None:
+    """Return the built-in tool that does the job of another product's, such as `execute` for `Bash(rm:*)`."""
     theirs = entry.partition("(")[0].strip().lower().replace("_", "")
     for ours, others in _OTHER_PRODUCTS_NAMES.items():
         if ours in known and theirs in (ours.replace("_", ""), *others):
@@ -81,29 +81,29 @@ def _our_name_for(entry: str, known: Collection[str]) -> str | None:
     return None
 
 
-def _meant(entry: str, known: Collection[str]) -> str | None:
-    """The entry that this one is a slip for."""
+def _suggest(entry: str, known: Collection[str]) -> str | None:
+    """Return the name or pattern that `entry` is probably a typo of."""
     if entry.startswith(MCP_PREFIX):
         # Part by part, as the long start that they share would make all of a server's tools look alike.
         server, separator, tool = entry.removeprefix(MCP_PREFIX).partition("__")
         pairs = [
             name.removeprefix(MCP_PREFIX).partition("__") for name in known if name.startswith(MCP_PREFIX)
         ]
-        if tools := [other_tool for other, _, other_tool in pairs if other == server]:
-            meant = _meant(tool, tools)
-            return meant and f"{MCP_PREFIX}{server}__{meant}"
-        meant = _meant(server, {other for other, _, _ in pairs})
-        return meant and f"{MCP_PREFIX}{meant}{separator}{tool}"
+        tools = [other_tool for other, _, other_tool in pairs if other == server]
+        if tools:
+            suggestion = _suggest(tool, tools)
+            return f"{MCP_PREFIX}{server}__{suggestion}" if suggestion else None
+        suggestion = _suggest(server, {other for other, _, _ in pairs})
+        return f"{MCP_PREFIX}{suggestion}{separator}{tool}" if suggestion else None
     if is_pattern(entry):
         tries = (entry.lower(), entry.replace("-", "_"), entry.replace(".*", "*"))
         return next((pattern for pattern in tries if any_matches([pattern], known)), None)
-    return nearest(entry, known, 0.85) or next(
-        (tool for tool in known if sorted(tool) == sorted(entry)), None
-    )
+    anagrams = (tool for tool in known if sorted(tool) == sorted(entry))
+    return nearest(entry, known, 0.85) or next(anagrams, None)
 
 
-def _stays_barred(entry: str, config: FabricConfig) -> bool:
-    """Not for an entry that the main agent's lists may allow under another spelling."""
+def _is_denied_to_main_agent(entry: str, config: FabricConfig) -> bool:
+    """Whether the main agent's lists certainly deny `entry`, and cannot allow it by another spelling."""
     if entry in BUILT_IN_TOOLS:
         return not config.tools.allows(entry)
     return any_matches(config.tools.blocked, [entry])
@@ -130,7 +130,8 @@ def check_tools(
         ]
         for key, names, is_guard in entries:
             yield from check_names(prefix + key, names, known, is_guard=is_guard, complete=complete)
-        if barred := [name for name in tools.enabled or () if prefix and _stays_barred(name, config)]:
+        barred = [name for name in tools.enabled or () if prefix and _is_denied_to_main_agent(name, config)]
+        if barred:
             message = f"{prefix}{', '.join(barred)} stays barred, as a subagent can only narrow the main agent's tools."
             yield DoctorCheck.warned("tools", message)
     if "execute" in (config.tools.enabled or ()) and not config.sandbox_provider.has_shell:

@@ -1,4 +1,4 @@
-"""The user's own code that a config names as `module:name`. It is found without being run."""
+"""Find, vet and import the user's code that a config names as `module:name`. Only importing runs it."""
 
 import os
 import sys
@@ -22,7 +22,9 @@ def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
         if not os.path.isdir(folder):
             fix = f"Correct the path, which starts at {plan.base_dir}."
             yield DoctorCheck.failed(key, "config_invalid", f"{folder} is not a folder.", fix)
-        elif fault := Rewritable(plan).fault(folder):
+            continue
+        fault = Rewritable(plan).fault(folder)
+        if fault:
             yield DoctorCheck.failed(key, "config_invalid", fault, "Name another folder.")
     checks = [check_code(plan, "extensions.tools", reference) for reference in extensions.tools]
     checks += [check_code(plan, "extensions.middleware", reference) for reference in extensions.middleware]
@@ -30,20 +32,22 @@ def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def check_code(plan: RunPlan, key: str, reference: str) -> DoctorCheck:
-    """`key` is where the config names it."""
-    module, rewritable = reference.partition(":")[0], Rewritable(plan)
+    """Check that a module exists and that the agent cannot rewrite it. `key` is where the config names it."""
+    module = reference.partition(":")[0]
+    rewritable = Rewritable(plan)
     specs = _specs(plan, module)
     if not specs:
         fix = f"Install it beside deephost, or put it in {' or '.join(_folders(plan))}."
         return DoctorCheck.failed(key, "dependency_missing", f"The module {module} was not found.", fix)
-    if fault := next(filter(None, map(rewritable.fault_of_module, specs)), None):
+    fault = next(filter(None, map(rewritable.fault_of_module, specs)), None)
+    if fault:
         fix = "Move it to a folder that the agent cannot change, and name that in extensions.path."
         return DoctorCheck.failed(key, "config_invalid", fault, fix)
     return DoctorCheck.passed(key, f"{module} is at {specs[-1].origin}.")
 
 
 def own_modules(plan: RunPlan) -> Iterator[str]:
-    """The files of the modules that the config names, other than installed ones."""
+    """Yield the files of the modules that the config names, other than installed ones."""
     config = plan.config
     references = [*config.extensions.tools, *config.extensions.middleware, config.environment.provider]
     for reference in filter(is_reference, references):
@@ -52,21 +56,22 @@ def own_modules(plan: RunPlan) -> Iterator[str]:
 
 
 def import_code(plan: RunPlan, reference: str) -> Any:
-    """Only a host calls this, after its fork, so that one runtime's code never shows in another."""
+    """Import `module:name`. Only a host calls this, after its fork, so runtimes share no user code."""
     raise_failures([check_code(plan, reference, reference)])
     module, _, name = reference.partition(":")
     Rewritable(plan).refuse_imports()
-    # Last, so that no file of the user's stands in for a library.
+    # Last, so that no file of the user's shadows a library.
     sys.path += [folder for folder in _safe_folders(plan) if folder not in sys.path]
-    meant = _specs(plan, module)[0]
-    if (found := find_spec(meant.name)) and not _same_file(found, meant):
-        message = f"{meant.origin} has the name of an installed module ({found.origin}). Rename it."
+    expected = _specs(plan, module)[0]
+    found = find_spec(expected.name)
+    if found and not _same_file(found, expected):
+        message = f"{expected.origin} has the name of an installed module ({found.origin}). Rename it."
         raise error_for("config_invalid", message)
     return attrgetter(name)(import_module(module))
 
 
 def describe_fault(error: BaseException) -> str:
-    """One line on an exception, with the last place in the user's own code that it passed."""
+    """Describe an exception in one line, with the innermost frame of the user's own code."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
     places = [
@@ -75,11 +80,14 @@ def describe_fault(error: BaseException) -> str:
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in (*OWN_PACKAGES, "importlib")
     ]
     places = [place for place in places if not is_library(place[0])] or places
-    return root_cause(error) + (" ({}, line {})".format(*places[-1]) if places else "")
+    if not places:
+        return root_cause(error)
+    file, line = places[-1]
+    return f"{root_cause(error)} ({file}, line {line})"
 
 
 def _folders(plan: RunPlan) -> list[str]:
-    """With their symlinks left in, as the agent may be able to change one."""
+    """Return the extension folders with symlinks unresolved, as the agent may be able to change one."""
     return [str(plan.base_dir / os.path.expanduser(text)) for text in plan.config.extensions.folders]
 
 
@@ -88,11 +96,13 @@ def _safe_folders(plan: RunPlan) -> list[str]:
 
 
 def _specs(plan: RunPlan, module: str) -> Sequence[ModuleSpec]:
-    """Of the packages that importing `module` goes through, then its own. Empty if it is missing."""
+    """Return the specs of a module's parent packages and then its own, or none if it is missing."""
     top, *inner = module.split(".")
     own = PathFinder.find_spec(top, _safe_folders(plan))
-    # A bare folder of that name is no match for an installed package.
-    spec = own if own and own.origin else find_spec(top) or own or PathFinder.find_spec(top, _folders(plan))
+    # A bare folder of that name does not take precedence over an installed package.
+    spec = own
+    if not (own and own.origin):
+        spec = find_spec(top) or own or PathFinder.find_spec(top, _folders(plan))
     specs = []
     for name in inner:
         if spec:
@@ -106,4 +116,5 @@ def _same_file(one: ModuleSpec, other: ModuleSpec) -> bool:
 
 
 def check_sandbox(plan: RunPlan) -> list[DoctorCheck]:
+    """Check the sandbox factory that `environment.provider` names."""
     return [check_code(plan, "environment.provider", plan.config.environment.provider)]

@@ -1,4 +1,4 @@
-"""A plain function as a tool. It is described, checked and run alike in the caller and in the host."""
+"""Wrap a plain function as a tool. The caller's process and the host use the same wrapper."""
 
 import asyncio
 import inspect
@@ -21,20 +21,27 @@ OnLoop = Callable[[Callable[[], Coroutine[Any, Any, ToolAnswer]]], Awaitable[Too
 
 
 def failure(text: str, trace: str = "") -> ToolAnswer:
+    """Build a failed tool answer, cut to the size limit and safe to encode."""
     text, trace = Redactor()((f"Error: {text}"[:MAX_INPUT_BYTES], trace))
     return ToolAnswer(text=text, failed=True, traceback=trace)
 
 
 class Function:
+    """A Python function that a model can call."""
+
     def __init__(self, function: object) -> None:
-        """Raises `ValueError` with the reason why it cannot be a tool."""
+        """Inspect the function. Raises `ValueError` with the reason why it cannot be a tool."""
         if not callable(function) or inspect.isclass(function):
             raise ValueError("it is not a function")
-        self._function, self._signature = function, Signature(function)
+        self._function = function
+        self._signature = Signature(function)
         self.spec = self._signature.spec
 
     async def call(self, arguments: dict[str, Any], runtime: object, on_loop: OnLoop) -> ToolAnswer:
-        """Whatever the function raises is its answer. A cancel reaches an async one, and leaves a sync one."""
+        """Call the function, and turn its result or exception into an answer.
+
+        A cancel interrupts an async function. A sync one runs on in its thread.
+        """
 
         async def run() -> ToolAnswer:
             return await _finish(self._begin(arguments, runtime))
@@ -45,32 +52,36 @@ class Function:
         return begun if isinstance(begun, ToolAnswer) else await on_loop(lambda: _finish(begun))
 
     def _begin(self, arguments: dict[str, Any], runtime: object) -> ToolAnswer | Awaitable[object]:
+        """Validate the arguments and make the call. Returns the answer, or an awaitable to `_finish`."""
         try:
             try:
-                by_place, by_name = self._signature.bind(arguments, runtime)
+                args, kwargs = self._signature.bind(arguments, runtime)
             except ValidationError as error:
                 faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
                 return failure(f"{self.spec.name} was not run. Correct its arguments: {'; '.join(faults)}")
-            value = self._function(*by_place, **by_name)
-            return value if inspect.isawaitable(value) else _answer(value)
+            value = self._function(*args, **kwargs)
+            return value if inspect.isawaitable(value) else _to_answer(value)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            return _raised(error)
+            return _failure_from(error)
 
 
 async def _finish(begun: ToolAnswer | Awaitable[object]) -> ToolAnswer:
     try:
-        return begun if isinstance(begun, ToolAnswer) else _answer(await begun)
+        return begun if isinstance(begun, ToolAnswer) else _to_answer(await begun)
     except (Exception, SystemExit) as error:
-        return _raised(error)
+        return _failure_from(error)
     except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
-        return _raised(error)  # Something that the function waited for was cancelled, and the turn was not.
+        return _failure_from(
+            error
+        )  # Something that the function waited for was cancelled, and the turn was not.
 
 
-def _answer(value: object) -> ToolAnswer:
+def _to_answer(value: object) -> ToolAnswer:
     try:
-        text = value if isinstance(value, str) else to_json(value, fallback=_plain).decode()
+        text = value if isinstance(value, str) else to_json(value, fallback=_to_jsonable).decode()
     except ValueError:
         text = repr(value)  # The function has run, and the model must not think that it failed.
     if len(text) > MAX_INPUT_BYTES:
@@ -78,10 +89,10 @@ def _answer(value: object) -> ToolAnswer:
     return ToolAnswer(text=Redactor().text(text))
 
 
-def _plain(value: Any) -> object:
-    """For what pydantic does not know, such as a database's rows."""
+def _to_jsonable(value: Any) -> object:
+    """Convert a value that pydantic cannot serialize, such as a database row."""
     return dict(value.items()) if hasattr(value, "items") else str(value)
 
 
-def _raised(error: BaseException) -> ToolAnswer:
+def _failure_from(error: BaseException) -> ToolAnswer:
     return failure(root_cause(error), "".join(traceback.format_exception(error)))

@@ -1,4 +1,4 @@
-"""The files that an agent could rewrite. A host runs none as code, as it has the keys and no sandbox."""
+"""Refuse to run code that an agent could rewrite. A host has the API keys and no sandbox."""
 
 import sys
 import sysconfig
@@ -14,7 +14,7 @@ OWN_PACKAGES = ("deephost", "deephost_adapter", "deephost_config")
 
 
 class RewritableCode(ImportError):
-    """An `ImportError`, so that a library that only tries a name goes on without it."""
+    """An import was refused. It is an `ImportError`, so a library's optional import just fails."""
 
 
 def is_library(file: str) -> bool:
@@ -24,20 +24,23 @@ def is_library(file: str) -> bool:
 
 
 class Rewritable:
+    """Knows which paths the agent can write. It also serves as the import hook that refuses them."""
+
     def __init__(self, plan: RunPlan) -> None:
         paths = plan.config.environment.settings.get("writable_paths")
-        self._places = {
+        self._locations = {
             resolve(plan.base_dir, path): f"the writable path {path}"
             for path in (paths if isinstance(paths, list) else ())
             if isinstance(path, str)
         }
         if plan.workspace:
-            self._places[plan.workspace] = "the workspace"
+            self._locations[plan.workspace] = "the workspace"
         self._artifacts = plan.artifacts
 
     def fault(self, path: str) -> str | None:
+        """Return an error message if the agent could rewrite `path`, or a symlink on the way to it."""
         for step in steps(Path(path).absolute()):
-            names = [name for place, name in self._places.items() if step.is_relative_to(place)]
+            names = [name for place, name in self._locations.items() if step.is_relative_to(place)]
             if (
                 step.is_relative_to(self._artifacts)
                 and "workspace" in step.relative_to(self._artifacts).parts
@@ -50,10 +53,10 @@ class Rewritable:
         return None
 
     def fault_of_module(self, spec: ModuleSpec) -> str | None:
-        return next(filter(None, map(self.fault, _places(spec))), None)
+        return next(filter(None, map(self.fault, _locations(spec))), None)
 
     def refuse_imports(self) -> None:
-        """For the rest of this process's life, as a function may import a module long after the start."""
+        """Install the import hook for good, as a function may import a module long after the start."""
         if not any(isinstance(finder, Rewritable) for finder in sys.meta_path):
             sys.meta_path.insert(0, self)
 
@@ -63,13 +66,14 @@ class Rewritable:
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         # The host cannot run without deephost and its libraries, wherever they are installed.
-        if not spec or name.partition(".")[0] in OWN_PACKAGES or any(map(is_library, _places(spec))):
+        if not spec or name.partition(".")[0] in OWN_PACKAGES or any(map(is_library, _locations(spec))):
             return spec
-        if fault := self.fault_of_module(spec):
+        fault = self.fault_of_module(spec)
+        if fault:
             raise RewritableCode(fault, name=name)
         return spec
 
 
-def _places(spec: ModuleSpec) -> list[str]:
-    """A module's file, or the folders of a package that has none."""
+def _locations(spec: ModuleSpec) -> list[str]:
+    """Return a module's file, or the folders of a namespace package."""
     return [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())

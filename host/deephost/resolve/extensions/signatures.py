@@ -1,4 +1,4 @@
-"""A function's signature and docstring as a tool's description, and a model's arguments as the function's."""
+"""Derive a tool's schema from a function's signature and docstring, and bind a model's arguments to it."""
 
 import inspect
 import json
@@ -25,14 +25,16 @@ class _PlainSchema(GenerateJsonSchema):
 
 
 def check_tool_name(name: str) -> None:
-    """The providers' rule."""
+    """Raise `ValueError` unless model providers accept `name` for a tool."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(f"its name must be up to 64 ASCII letters, digits, _ and -, and is {name!r:.80}")
 
 
 class Signature:
+    """A function's parameters as a tool spec, with a validator for a model's arguments."""
+
     def __init__(self, function: Any) -> None:
-        """Raises `ValueError` with the reason why it cannot be a tool."""
+        """Inspect the function. Raises `ValueError` with the reason why it cannot be a tool."""
         *partials, inner = _layers(function)
         body = inspect.unwrap(inner if inspect.isroutine(inner) else type(inner).__call__)
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
@@ -52,8 +54,8 @@ class Signature:
         self._runtime_names = [parameter.name for parameter in offered if _takes_runtime(parameter)]
         offered = [parameter for parameter in offered if parameter.name not in self._runtime_names]
         try:
-            self._checker = _checker(offered, getattr(body, "__globals__", {}))
-            schema = self._checker.json_schema(schema_generator=_PlainSchema)
+            self._validator = _validator(offered, getattr(body, "__globals__", {}))
+            schema = self._validator.json_schema(schema_generator=_PlainSchema)
             json.dumps(schema, allow_nan=False)
         except (NameError, PydanticUserError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". Set ")[0]
@@ -66,24 +68,32 @@ class Signature:
         self.spec = ToolSpec(name=name, description=_move_args(doc, schema) or name, parameters=schema)
 
     def bind(self, arguments: dict[str, Any], runtime: object) -> tuple[list[Any], dict[str, Any]]:
-        """By keyword where that is allowed, as decorators expect. Raises pydantic's `ValidationError`."""
-        parameters, values = self._signature.parameters, dict.fromkeys(self._runtime_names, runtime)
-        for name, value in self._checker.validate_json(json.dumps(arguments)).items():
+        """Validate a model's arguments, and return the call's positional and keyword arguments.
+
+        Keywords are used where allowed, as decorators expect. Raises pydantic's `ValidationError`.
+        """
+        parameters = self._signature.parameters
+        values = dict.fromkeys(self._runtime_names, runtime)
+        for name, value in self._validator.validate_json(json.dumps(arguments)).items():
             # Pydantic copies a default, and the function should get its own.
             if name in arguments or isinstance(parameters[name].default, FieldInfo):
                 values[name] = value
-        by_place = (each for each in parameters.values() if each.kind is Parameter.POSITIONAL_ONLY)
-        return [values.pop(each.name, each.default) for each in by_place], values
+        positional = (param for param in parameters.values() if param.kind is Parameter.POSITIONAL_ONLY)
+        return [values.pop(param.name, param.default) for param in positional], values
 
 
 def _layers(function: Any) -> Iterator[Any]:
+    """Yield the function, and then what each `functools.partial` wraps."""
     yield function
     if isinstance(function, partial):
         yield from _layers(function.func)
 
 
 def _takes_runtime(parameter: Parameter) -> bool:
-    """By the type's name, which deephost's and LangChain's share. `runtime: str` is an ordinary parameter."""
+    """Whether a parameter takes the tool runtime.
+
+    The type's name decides, as deephost's and LangChain's share it. `runtime: str` is an ordinary parameter.
+    """
     hint = parameter.annotation
     if hint is Parameter.empty:
         return parameter.name == "runtime"
@@ -91,25 +101,28 @@ def _takes_runtime(parameter: Parameter) -> bool:
     return bool(re.fullmatch(r"(\w+\.)*ToolRuntime(\[.*\])?", name))
 
 
-def _checker(parameters: list[Parameter], names: dict[str, Any]) -> TypeAdapter[dict[str, Any]]:
-    """Pydantic checks a call by making it, so it is given a function that only hands its arguments back."""
+def _validator(parameters: list[Parameter], names: dict[str, Any]) -> TypeAdapter[dict[str, Any]]:
+    """Build a validator for the parameters.
+
+    Pydantic validates a call by making it, so it is given a function that only returns its arguments.
+    """
 
     def echo(**arguments: Any) -> dict[str, Any]:
         return arguments
 
-    stand_in: Any = echo
-    stand_in.__annotations__ = {
-        each.name: Any if each.annotation is Parameter.empty else each.annotation for each in parameters
+    stub: Any = echo
+    stub.__annotations__ = {
+        param.name: Any if param.annotation is Parameter.empty else param.annotation for param in parameters
     }
-    stand_in.__annotations__ = get_type_hints(echo, names, include_extras=True)
-    stand_in.__signature__ = inspect.Signature(
-        [each.replace(kind=Parameter.KEYWORD_ONLY, annotation=Any) for each in parameters]
+    stub.__annotations__ = get_type_hints(echo, names, include_extras=True)
+    stub.__signature__ = inspect.Signature(
+        [param.replace(kind=Parameter.KEYWORD_ONLY, annotation=Any) for param in parameters]
     )
-    return TypeAdapter(stand_in)
+    return TypeAdapter(stub)
 
 
 def _move_args(doc: str, schema: dict[str, Any]) -> str:
-    """Put what the docstring says of each parameter in the schema. Returns the tool's description."""
+    """Move the docstring's parameter descriptions into the schema, and return the rest of it."""
     import docstring_parser  # Few programs need it.
 
     described = docstring_parser.parse(doc).params

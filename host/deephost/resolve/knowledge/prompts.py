@@ -1,10 +1,10 @@
-"""The files that are read into the prompt: the system prompt's, and memory."""
+"""Read and check the files that go into the prompt: the system prompt and memory."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from deephost.resolve.paths import agents_link
+from deephost.resolve.paths import symlink_escape
 from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.limits import MAX_BYTES
@@ -12,7 +12,7 @@ from deephost_config.text import decode_text, explain_undecodable
 
 
 def read_prompt_file(path: Path) -> str:
-    """Raises `ValueError` with the cause."""
+    """Read a prompt file as text. Raises `ValueError` with the cause."""
     try:
         if not path.is_file():
             raise ValueError(f"{path} is not a file.")
@@ -23,7 +23,7 @@ def read_prompt_file(path: Path) -> str:
 
 
 def decode_prompt(content: bytes, name: str) -> str:
-    """The text of the file `name`. Raises `ValueError` with the cause."""
+    """Decode the content of the file `name`. Raises `ValueError` with the cause."""
     check_prompt_size(len(content), name)
     try:
         return decode_text(content).replace("\r\n", "\n")
@@ -37,10 +37,12 @@ def check_prompt_size(size: int, name: str) -> None:
 
 
 def inline_system_prompt(plan: RunPlan) -> None:
-    """Put the file's text in the plan's config, so that the plan holds all of the agent wherever it goes."""
-    if (system := plan.config.instructions.system) and system.file is not None:
+    """Replace the system prompt's file by its text, so that the plan needs no file elsewhere."""
+    system = plan.config.instructions.system
+    if system and system.file is not None:
         try:
-            system.content, system.file = read_prompt_file(resolve_unlinked(plan, system.file)), None
+            system.content = read_prompt_file(resolve_unlinked(plan, system.file))
+            system.file = None
         except ValueError as error:
             raise FabricConfigError.from_faults(
                 [Fault(("instructions", "system", "file"), str(error))]
@@ -48,14 +50,15 @@ def inline_system_prompt(plan: RunPlan) -> None:
 
 
 def resolve_unlinked(plan: RunPlan, path: str) -> Path:
-    """A config's path. Raises `ValueError` if it follows a symlink that the agent could have made."""
-    if link := agents_link(plan, path):
+    """Resolve a config's path. Raises `ValueError` if it follows a symlink that the agent could have made."""
+    link = symlink_escape(plan, path)
+    if link:
         raise ValueError(link)
     return resolve(plan.base_dir, path)
 
 
 def memory_path(plan: RunPlan, path: str) -> str | None:
-    """A memory file's path from the workspace's root, or None if it lies outside.
+    """Return a memory file's path relative to the workspace, or None if it lies outside.
 
     It may be given from the base folder, like other paths, or from the workspace, as Deep Agents takes it.
     """
@@ -74,7 +77,8 @@ def check_memory(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def _check_memory(plan: RunPlan, path: str) -> DoctorCheck:
-    if (inside := memory_path(plan, path)) is None:
+    inside = memory_path(plan, path)
+    if inside is None:
         try:
             read_prompt_file(resolve_unlinked(plan, path))
         except ValueError as error:

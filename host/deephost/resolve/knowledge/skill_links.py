@@ -1,4 +1,4 @@
-"""Skills that are made of symlinks, as stow and Nix install them."""
+"""Support skills that are made of symlinks, as stow and Nix install them."""
 
 import os
 import shutil
@@ -12,17 +12,18 @@ from deephost.types.reports import RunPlan
 
 
 def outward_links(plan: RunPlan) -> Iterator[Path]:
-    """The symlinks by which a skill, or a file of one, is taken from outside the agent's folders."""
+    """Yield the symlinks through which a skill, or a file of one, comes from outside the writable folders."""
     writable = writable_folders(plan)
     for given in skill_paths(plan):
         for file in skill_files(as_written(plan, given)):
             for path in (file, *_followed_links(file.parent)):
                 real, *links = steps(path)
-                yield from () if is_within(real, writable) else links
+                if not is_within(real, writable):
+                    yield from links
 
 
 def with_links_followed(folder: Path, copy: Path) -> Path:
-    """The folder to show to the agent: the skill's own, or `copy` if its SKILL.md links to elsewhere."""
+    """Return the folder to show to the agent: the skill's own, or `copy` if its SKILL.md links elsewhere."""
     links = _followed_links(folder)
     if not links:
         return folder
@@ -39,7 +40,10 @@ def with_links_followed(folder: Path, copy: Path) -> Path:
 
 
 def _followed_links(folder: Path) -> list[Path]:
-    """SKILL.md's, and those that lead to the same name beside its target. Any other could lead to a private file."""
+    """Return the skill's symlinks that are safe to follow.
+
+    Those are SKILL.md, and links to the same name beside its target. Any other could lead to a private file.
+    """
     file = skill_file(folder)
     if file is None or file.resolve().is_relative_to(folder.resolve()):
         return []

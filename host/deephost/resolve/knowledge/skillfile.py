@@ -10,7 +10,7 @@ from typing import Any
 from deephost_config.text import decode_text, explain_undecodable
 
 MAX_DESCRIPTION_LENGTH = 1024
-"""That of the Agent Skills specification."""
+"""The limit in the Agent Skills specification."""
 _MAX_FILE_BYTES = 10 * 1024 * 1024
 _MAX_FRONT_MATTER_LENGTH = 64 * 1024
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE)
@@ -19,6 +19,8 @@ _KEY = re.compile(r"^([\w-]+)[ \t]*:", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Skill:
+    """A parsed SKILL.md."""
+
     folder: Path
     file_name: str
     name: str
@@ -30,30 +32,33 @@ class Skill:
 
 
 def skill_file(folder: Path) -> Path | None:
-    """A file that was named on a disk that ignores case may well be `skill.md`."""
+    """Find a folder's SKILL.md. One that was made on a case-insensitive disk may be `skill.md`."""
     return next(
         filter(os.path.isfile, (folder / name for name in ("SKILL.md", "skill.md", "Skill.md"))), None
     )
 
 
 def read_skill(file: Path) -> Skill:
-    """Raises `ValueError` with the cause."""
-    folder, text = file.parent, _read(file)
-    if not (match := _FRONT_MATTER.match(text)):
+    """Parse a SKILL.md. Raises `ValueError` with the cause."""
+    folder = file.parent
+    text = _read(file)
+    match = _FRONT_MATTER.match(text)
+    if not match:
         raise ValueError(f"{file} does not start with a name and a description between two lines of ---.")
     if len(match[1]) > _MAX_FRONT_MATTER_LENGTH:
         raise ValueError(f"The front matter of {file} is over the limit of 64 KiB.")
     fields = _parse(match[1])
-    if not (description := fields.get("description", "").strip() or _first_paragraph(text[match.end() :])):
+    description = fields.get("description", "").strip() or _first_paragraph(text[match.end() :])
+    if not description:
         raise ValueError(f"{file} has no description.")
-    by_hand = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
+    manual_only = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
     return Skill(
         folder=folder.resolve(),
         file_name=file.name,
         name=fields.get("name", "").strip() or folder.name,
         description=description,
         when_to_use=fields.get("when_to_use", "").strip(),
-        offered=not (by_hand or _codex_forbids(folder)),
+        offered=not (manual_only or _codex_forbids(folder)),
         front_matter=fields,
     )
 
@@ -71,30 +76,33 @@ def _read(file: Path) -> str:
 
 @lru_cache(maxsize=1024)
 def _parse(front_matter: str) -> dict[str, Any]:
-    """An entry that is not YAML, such as `description: Use for: imports`, counts as the text that it is."""
+    """Parse front matter.
+
+    An entry that is not YAML, such as `description: Use for: imports`, is read as text.
+    """
     parts = _KEY.split(front_matter)
-    written = dict(zip(parts[1::2], parts[2::2], strict=True))
-    fields = _mapping(front_matter)
-    for key, text in written.items():
+    raw = dict(zip(parts[1::2], parts[2::2], strict=True))
+    fields = _parse_yaml(front_matter)
+    for key, text in raw.items():
         if key not in fields:
-            fields[key] = _mapping(f"{key}:{text}").get(key, _as_text(text))
+            fields[key] = _parse_yaml(f"{key}:{text}").get(key, _as_text(text))
     for key in ("name", "description", "when_to_use"):
         if not isinstance(fields.get(key, ""), str):
-            fields[key] = _as_text(written.get(key, ""))
+            fields[key] = _as_text(raw.get(key, ""))
     for key in ("description", "when_to_use"):
         # To YAML, "#12" in an unquoted sentence starts a comment. Only a line that starts with # is one here.
-        prose = re.sub(r"\n#.*", "", written.get(key, ""))
+        prose = re.sub(r"\n#.*", "", raw.get(key, ""))
         if "#" in prose and not prose.lstrip().startswith(("'", '"', "|", ">")):
             fields[key] = _as_text(prose)
     return fields
 
 
-def _as_text(written: str) -> str:
-    return " ".join(re.sub(r"\A *[|>][+-]? *\n", "", written).split())
+def _as_text(raw: str) -> str:
+    return " ".join(re.sub(r"\A *[|>][+-]? *\n", "", raw).split())
 
 
-def _mapping(text: str) -> dict[str, Any]:
-    """Every scalar stays text, so that a name such as `no` or `1.10` is kept. Empty if it is not YAML."""
+def _parse_yaml(text: str) -> dict[str, Any]:
+    """Parse a YAML mapping, or return an empty one. Scalars stay text, so a name such as `no` is kept."""
     import yaml  # Slow to import, and not every config has skills.
 
     try:
@@ -110,7 +118,7 @@ def _first_paragraph(body: str) -> str:
 
 
 def _codex_forbids(folder: Path) -> bool:
-    """Codex keeps its `disable-model-invocation` in a file of its own."""
+    """Whether `agents/openai.yaml` has Codex's equivalent of `disable-model-invocation`."""
     file = folder / "agents" / "openai.yaml"
-    policy = _mapping(_read(file)).get("policy") if os.path.isfile(file) else None
+    policy = _parse_yaml(_read(file)).get("policy") if os.path.isfile(file) else None
     return isinstance(policy, dict) and str(policy.get("allow_implicit_invocation")).lower() == "false"

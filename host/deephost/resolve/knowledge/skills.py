@@ -1,4 +1,4 @@
-"""Find the skills and memory files that a config names."""
+"""Find and check the skills that a config names."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,8 @@ _NOT_SEARCHED = (".git", ".deephost", "node_modules")
 
 @dataclass
 class _Search:
+    """What a search of skill paths has found."""
+
     skills: dict[str, Skill] = field(default_factory=dict)
     names_by_path: dict[str, list[str]] = field(default_factory=dict)
     bad_paths: list[str] = field(default_factory=list)
@@ -29,21 +31,24 @@ def _paths_of_agents(plan: RunPlan) -> list[list[str]]:
 
 
 def skill_paths(plan: RunPlan) -> list[str]:
-    """Those of the main agent and of every subagent."""
+    """Return the skill paths of the main agent and of every subagent."""
     return list(dict.fromkeys(path for paths in _paths_of_agents(plan) for path in paths))
 
 
 def find_skills(base_dir: Path, paths: Sequence[str]) -> dict[str, Skill]:
-    """The skills that load, by the name of their folder. `check_skills` tells of the others."""
+    """Return the skills that load, by the name of their folder. `check_skills` reports the others."""
     return _search(base_dir, paths).skills
 
 
 def _search(base_dir: Path, paths: Sequence[str]) -> _Search:
     found = _Search()
     for given in paths:
-        if not os.path.isdir(path := resolve(base_dir, given)):
+        path = resolve(base_dir, given)
+        if not os.path.isdir(path):
             found.bad_paths.append(f"{path} is not a folder.")
-        elif not (files := list(skill_files(path))):
+            continue
+        files = list(skill_files(path))
+        if not files:
             found.bad_paths.append(f"{path} holds no skill: there is no SKILL.md in it or in its subfolders.")
         else:
             found.names_by_path[given] = [file.parent.name for file in files if _add(found, file)]
@@ -51,20 +56,24 @@ def _search(base_dir: Path, paths: Sequence[str]) -> _Search:
 
 
 def _add(found: _Search, file: Path) -> bool:
+    """Load a skill into the search's results. Returns whether it loaded."""
     try:
         skill = read_skill(file)
     except ValueError as error:
         found.bad_files[file.parent] = str(error)
         return False
     folder = file.parent
-    if (earlier := found.skills.get(folder.name, skill)).folder != skill.folder:
+    earlier = found.skills.get(folder.name, skill)
+    if earlier.folder != skill.folder:
         found.shadowed.append(f"Two skills are named {folder.name!r}: {earlier.folder} and {skill.folder}.")
     found.skills[folder.name] = skill
     return True
 
 
 def skill_files(path: Path, depth: int = _MAX_DEPTH) -> Iterator[Path]:
-    if file := skill_file(path):
+    """Yield the SKILL.md of `path`, or else those of the folders below it."""
+    file = skill_file(path)
+    if file:
         yield file
     elif depth:
         with suppress(OSError):  # A file, or a folder that is not ours to read.
@@ -106,7 +115,7 @@ def check_skills(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def _agents_agree(plan: RunPlan, skills: dict[str, Skill]) -> bool:
-    """All agents share one /skills, so a name cannot mean one folder to one and another to the next."""
+    """Whether each skill's name means the same folder to every agent, as they all share one /skills."""
     return all(
         skills[name].folder == skill.folder
         for paths in _paths_of_agents(plan)

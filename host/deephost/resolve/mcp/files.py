@@ -1,4 +1,4 @@
-"""Take the servers of editors' MCP files into a config, so that all later steps see them as any other."""
+"""Merge the servers of editors' MCP files into a config, so that later steps treat them like any other."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _PROJECT_VARIABLE = re.compile(
 
 
 def with_servers_in_use(config: FabricConfig, base_dir: Path) -> FabricConfig:
-    """The config with the servers of `mcp.files` in `mcp.servers`, and without those that are disabled."""
+    """Return the config with the servers of `mcp.files` added, and the disabled ones removed."""
     if not config.mcp.files and not config.mcp.servers:
         return config
     servers: dict[str, McpServerConfig] = {}
@@ -45,19 +45,21 @@ def _read_servers(path: str, config: FabricConfig, base_dir: Path) -> dict[str, 
     if not isinstance(entries, dict):
         fault = Fault((), 'it has no object "mcpServers" or "servers" at the top')
         raise FabricConfigError.from_faults([fault], str(file))
-    project, servers = _project_of(file), {}
+    project = _project_of(file)
+    servers = {}
     # Where the project is the workspace, the variable stays, and so follows a batch task into its copy.
     is_workspace = project == resolve(base_dir, config.environment.workspace or ".")
     if project and not is_workspace:
         entries = _with_project(entries, project)
     for name, entry in entries.items():
-        if name in config.mcp.servers or _is_switched_off(name, data):
+        if name in config.mcp.servers or _is_disabled(name, data):
             continue
         try:
-            servers[name] = server = _server(_with_timeout_unit(entry, file))
+            server = _parse_server(_with_timeout_unit(entry, file))
         except ValidationError as error:
             faults += [Fault((*where, name, *fault.path), fault.message) for fault in faults_of(error)]
             continue
+        servers[name] = server
         if file.parent.name == ".gemini":  # Gemini CLI expands `$VAR` in arguments too.
             server.args = [with_braces(argument) for argument in server.args]
         if not name:
@@ -70,6 +72,7 @@ def _read_servers(path: str, config: FabricConfig, base_dir: Path) -> dict[str, 
 
 
 def _entries_in(data: Any) -> tuple[tuple[str, ...], Any]:
+    """Find the server entries in a file. Returns their key path and their value."""
     for where in (("mcpServers",), ("servers",), ("mcp", "servers")):  # The last is VS Code's settings.json.
         entries = data
         for key in where:
@@ -79,8 +82,8 @@ def _entries_in(data: Any) -> tuple[tuple[str, ...], Any]:
     return (), None
 
 
-def _is_switched_off(name: str, data: dict[str, Any]) -> bool:
-    """Gemini CLI's settings name those servers apart from their entries."""
+def _is_disabled(name: str, data: dict[str, Any]) -> bool:
+    """Whether Gemini CLI's `mcp.excluded` or `mcp.allowed` list disables the server."""
     match data.get("mcp"):
         case {"excluded": list(excluded)} if name in excluded:
             return True
@@ -90,7 +93,7 @@ def _is_switched_off(name: str, data: dict[str, Any]) -> bool:
 
 
 def _project_of(file: Path) -> Path | None:
-    """The folder that the editor has open when it reads this file. None for a user's own settings."""
+    """Return the folder that the editor has open when it reads this file, or None for user settings."""
     if file.parent.name in _EDITORS_FOLDERS:
         project = file.parent.parent.resolve()
     elif file.name == ".mcp.json":
@@ -101,6 +104,7 @@ def _project_of(file: Path) -> Path | None:
 
 
 def _with_project(value: Any, project: Path) -> Any:
+    """Replace the variables for the project's folder, at any depth."""
     if isinstance(value, dict):
         return {key: _with_project(item, project) for key, item in value.items()}
     if isinstance(value, list):
@@ -111,7 +115,7 @@ def _with_project(value: Any, project: Path) -> Any:
 
 
 def _with_timeout_unit(entry: Any, file: Path) -> Any:
-    """Turn `timeout` into `timeout_seconds`, if the kind of file tells its unit."""
+    """Turn `timeout` into `timeout_seconds`, if the kind of file determines its unit."""
     units = _TIMEOUT_UNITS_PER_SECOND.get(file.name) or _TIMEOUT_UNITS_PER_SECOND.get(file.parent.name)
     if not (units and isinstance(entry, dict) and type(entry.get("timeout")) in (int, float)):
         return entry
@@ -119,8 +123,8 @@ def _with_timeout_unit(entry: Any, file: Path) -> Any:
     return {"timeout_seconds": entry["timeout"] / units, **others}
 
 
-def _server(entry: Any) -> McpServerConfig:
-    """Editors gain keys all the time, so here one that means nothing to us is a warning and not a fault."""
+def _parse_server(entry: Any) -> McpServerConfig:
+    """Parse an editor's entry. An unknown key is only a warning, as editors keep adding keys."""
     if not isinstance(entry, dict):
         return McpServerConfig.model_validate(entry)
     data = McpServerConfig.normalize(dict(entry))

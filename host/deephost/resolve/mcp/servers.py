@@ -1,4 +1,4 @@
-"""What it takes to reach each MCP server: its entry, with the variables expanded and the command found."""
+"""Resolve each MCP server's entry to a command or a URL, with its variables expanded."""
 
 import os
 import re
@@ -24,11 +24,13 @@ _INHERITED = re.compile(
 
 
 class Unusable(Exception):
-    """Why a server cannot start, as far as can be told without starting it."""
+    """A server's entry cannot work. The message says why."""
 
 
 @dataclass(frozen=True)
 class Program:
+    """How to start a stdio server."""
+
     command: list[str] = field(repr=False)
     env: dict[str, str] = field(repr=False)
     cwd: Path
@@ -36,22 +38,30 @@ class Program:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach an HTTP server."""
+
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     sse: bool
 
 
 def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
-    """Raises `Unusable`."""
-    if flaw := next(server.entry_faults(), None):
+    """Resolve a server's entry, without contacting it. Raises `Unusable`."""
+    flaw = next(server.entry_faults(), None)
+    if flaw:
         raise Unusable(str(flaw))
     variables = _variables(plan)
     url = _expand(server.url, variables)
-    if server.transport != "stdio":
-        headers = {name: _expand(value, variables).strip() for name, value in server.custom_headers.items()}
-        if odd := [name for name, value in headers.items() if not (value.isascii() and value.isprintable())]:
-            raise Unusable(f"the header {odd[0]} holds a line break, or a character that is not ASCII")
-        return Endpoint(url, headers, sse=server.transport == "sse")
+    if server.transport == "stdio":
+        return _program(server, url, variables, plan)
+    headers = {name: _expand(value, variables).strip() for name, value in server.custom_headers.items()}
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Unusable(f"the header {name} holds a line break, or a character that is not ASCII")
+    return Endpoint(url, headers, sse=server.transport == "sse")
+
+
+def _program(server: McpServerConfig, command: str, variables: Mapping[str, str], plan: RunPlan) -> Program:
     cwd = plan.base_dir / os.path.expanduser(_expand(server.cwd or ".", variables))
     if not os.path.isdir(cwd):
         raise Unusable(f"its cwd {cwd} is not a folder")
@@ -64,8 +74,9 @@ def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
     search = own.get("PATH") or os.pathsep.join(
         [os.path.dirname(sys.executable), env.get("PATH", os.defpath)]
     )
-    command = os.path.expanduser(url)
-    if not (found := shutil.which(str(cwd / command) if os.sep in command else command, path=search)):
+    command = os.path.expanduser(command)
+    found = shutil.which(str(cwd / command) if os.sep in command else command, path=search)
+    if not found:
         hint = " (its arguments go in args)" if " " in server.url else ""
         raise Unusable(f"the command {server.url!r} was not found{hint}")
     for_arguments = {**variables, **own}
@@ -73,6 +84,7 @@ def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
 
 
 def _variables(plan: RunPlan) -> Mapping[str, str]:
+    """Return the variables that an entry may use: the plan's, and those that editors define."""
     folder = plan.workspace or plan.base_dir
     editors = {
         **dict.fromkeys(("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR"), str(folder)),
@@ -92,6 +104,7 @@ def _expand(text: str, variables: Mapping[str, str], *, in_script: bool = False)
 
 
 def _own_variables(server: McpServerConfig, plan: RunPlan) -> dict[str, str]:
+    """Return the variables that the entry sets, in `env` and in its env file."""
     variables = _variables(plan)
     given = {name: _expand(value, variables) for name, value in server.env.items() if value is not None}
     file = env_file_of(server, plan)
@@ -105,7 +118,7 @@ def env_file_of(server: McpServerConfig, plan: RunPlan) -> Path | None:
 
 
 def mcp_env_files(plan: RunPlan) -> Iterator[Path]:
-    """The env file of each server that has one."""
+    """Yield the env file of each server that has one."""
     for server in plan.config.mcp.servers.values():
         with suppress(Unusable):
             yield from filter(None, [env_file_of(server, plan)])
@@ -124,14 +137,16 @@ def _read_env_file(file: Path) -> dict[str, str]:
 
 
 def server_environments(plan: RunPlan) -> Iterator[dict[str, str]]:
-    """The variables of each stdio server, among which are secrets that the config itself does not show."""
+    """Yield each stdio server's variables, which may hold secrets that the config does not show."""
     for server in plan.config.mcp.servers.values():
         with suppress(Unusable):
-            if isinstance(target := locate(server, plan), Program):
+            target = locate(server, plan)
+            if isinstance(target, Program):
                 yield target.env
 
 
 def mcp_failure(name: str, server: McpServerConfig, cause: str) -> DoctorCheck:
+    """Report a server that cannot start: a warning if it is optional, or else a failure."""
     message = f"MCP server {name!r} cannot start: {cause.removesuffix('.')}."
     if server.optional:
         return DoctorCheck.warned(
@@ -151,8 +166,8 @@ def check_keys(name: str, server: McpServerConfig) -> Iterator[DoctorCheck]:
         yield DoctorCheck.failed(f"mcp.{name}.keys", "config_invalid", message, advice)
     keys = [key for key in server.ignored_keys if key not in limits]
     if keys:
-        asks = any(key in APPROVAL_KEYS for key in keys)
-        fix = "Tools run unasked, but for those that interrupt_on names." if asks else None
+        has_approval_keys = any(key in APPROVAL_KEYS for key in keys)
+        fix = "Tools run unasked, but for those that interrupt_on names." if has_approval_keys else None
         yield DoctorCheck.warned(f"mcp.{name}.keys", f"Ignored in this entry: {', '.join(keys)}.", fix)
 
 
