@@ -13,6 +13,7 @@ import pytest
 from deephost import FabricError
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.environments import bubblewrap, open_environment
+from deephost_adapter.environments.files.tools import FileTools
 from tests.environments.support import STATE, need_bubblewrap, spec_for, write
 
 
@@ -25,6 +26,24 @@ def provider():
 async def outputs(spec, *commands):
     async with open_environment(spec) as environment:
         return [(await environment.backend.aexecute(command)).output for command in commands]
+
+
+@pytest.mark.parametrize("is_subfolder", [False, True])
+async def test_versions_of_workspace_and_skill_files_cost_no_process(spec, monkeypatch, is_subfolder):
+    write(spec.workspace, {"f": "one\n"})
+    if is_subfolder:
+        for command in (["init", "-q"], ["add", str(spec.workspace / "f")]):
+            subprocess.run(["git", *command], cwd=spec.workspace.parent, check=True)
+    async with open_environment(spec) as environment:
+        files = environment.backend.default
+        await environment.backend.aexecute("echo two > /tmp/g; ln -s /tmp/g link")
+        asked = ["/workspace/f", "/workspace/missing", "/skills/greet/SKILL.md"]
+        in_sandbox = await FileTools.aversions(files, asked)
+        linked = await files.aversions(["/workspace/link"])
+        assert linked == await files.aversions(["/tmp/g"]) == {"/tmp/g": "4:96170874"}
+        monkeypatch.setattr(files, "execute", lambda *_: pytest.fail("a process was started"))
+        assert await files.aversions(list(in_sandbox)) == in_sandbox
+        assert [bool(version) for version in in_sandbox.values()] == [True, False, True]
 
 
 async def test_only_the_workspace_and_temporary_folders_are_writable(spec):

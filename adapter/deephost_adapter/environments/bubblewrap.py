@@ -14,6 +14,8 @@ from deephost.types.errors import error_for
 from deephost.types.reports import resolve
 from deephost_adapter.environments.base import Environment, EnvironmentSpec
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
+from deephost_adapter.environments.files.backend import mount
+from deephost_adapter.environments.guest.files.mounts import Mount
 from deephost_adapter.environments.guest.runner import STANDARD_PATH
 from deephost_adapter.environments.network.machine import SandboxMachine
 from deephost_adapter.environments.outer_repository import fill_command, outer_checkout
@@ -67,6 +69,7 @@ class BubblewrapWorkspace(ShellWorkspace):
             shown=[
                 as_written(spec.plan, text) for text in (*settings.read_only_paths, *settings.writable_paths)
             ],
+            shared=layout.shared_folders(),
             limits={name: limit for name, limit in limits.items() if limit},
             advice=advice + self._sandbox.advice,
         )
@@ -123,6 +126,13 @@ class _Layout:
         """For a repository's subfolder, the command that fills the folders around it."""
         if self.checkout and not is_within(self.checkout.top, self._shown):
             self.fill = fill_command(self.checkout, self._shown)
+
+    def shared_folders(self) -> list[Mount]:
+        """The workspace and the skills, each at the path that has no symlink in the sandbox."""
+        plan = self._spec.plan
+        at = self._workspace if self.checkout else self._root
+        skills = [mount(f"{SKILLS}/{name}", folder, plan) for name, folder in self._spec.skills.items()]
+        return [mount(str(at), self._workspace, plan), *skills]
 
     def arguments(self) -> Iterator[str]:
         settings = self._settings

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
@@ -12,6 +12,7 @@ from deephost_adapter.environments.commands.progress import OutputProgress
 from deephost_adapter.environments.files.sandboxed import SandboxFiles
 from deephost_adapter.environments.files.tools import CANCEL_SECONDS
 from deephost_adapter.environments.files.transfers import download_each, upload_each
+from deephost_adapter.environments.guest.files.mounts import Mount
 from deephost_adapter.environments.guest.runner import MAX_STREAM_BYTES
 from deephost_adapter.environments.threads import in_thread
 
@@ -30,9 +31,10 @@ class CommandSandbox(SandboxFiles, BaseSandbox):
         limits: Mapping[str, int] | None = None,
         needed: Mapping[str, str] | None = None,
         workspace: str | None = None,
+        shared: Sequence[Mount] = (),
     ) -> None:
         """`needed` holds small files, by path, to make before a command if they are missing."""
-        super().__init__(workspace or cwd, max_printed=MAX_STREAM_BYTES - 100)
+        super().__init__(workspace or cwd, max_printed=MAX_STREAM_BYTES - 100, shared=shared)
         self._machine = machine
         self._timeout = timeout
         self._settings = {

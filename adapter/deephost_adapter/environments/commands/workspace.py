@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +26,7 @@ from deephost_adapter.environments.commands.progress import OutputProgress
 from deephost_adapter.environments.commands.sandbox import CommandSandbox
 from deephost_adapter.environments.files.backend import FolderBackend, mount
 from deephost_adapter.environments.files.notes import FileNotes
+from deephost_adapter.environments.guest.files.mounts import Mount
 from deephost_adapter.environments.protection.backend import GuardedBackend
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
@@ -114,6 +115,7 @@ class ShellWorkspace(Workspace):
         skill_paths: Mapping[str, str] | None = None,
         files: BackendProtocol | None = None,
         shown: Iterable[Path] = (),
+        shared: Sequence[Mount] = (),
         watch: Watch | None = None,
     ) -> None:
         """`shown` names what a new sandbox gets from this machine besides the workspace and skills."""
@@ -122,7 +124,8 @@ class ShellWorkspace(Workspace):
         shell = CommandSandbox(
             machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits, needed=needed
         )
-        backend = ShellBackend(shell, files or CommandSandbox(machine, workspace=root), spec, guard, watch)
+        file_tools = files or CommandSandbox(machine, workspace=root, shared=shared)
+        backend = ShellBackend(shell, file_tools, spec, guard, watch)
         super().__init__(
             backend=backend,
             root=root,

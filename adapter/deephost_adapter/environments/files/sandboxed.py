@@ -4,16 +4,19 @@ import secrets
 import shlex
 import zlib
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
 from deepagents.backends.protocol import ExecuteResponse, LsResult, SandboxBackendProtocol
 from deepagents.backends.sandbox import MAX_BINARY_BYTES
 
 from deephost_adapter.environments.files.notes import for_a_model
+from deephost_adapter.environments.files.seen import Versions
 from deephost_adapter.environments.files.tools import FileTools, Message
 from deephost_adapter.environments.guest import python_arguments
-from deephost_adapter.environments.guest.files.mounts import Mount
+from deephost_adapter.environments.guest.files.mounts import Mount, Mounts
 from deephost_adapter.environments.guest.files.tools import ANSWER, failure, pack, unpack
+from deephost_adapter.environments.guest.files.versions import current_versions
 from deephost_adapter.environments.threads import in_thread
 
 PROGRAM = "files.tools"
@@ -25,12 +28,25 @@ MAX_ANSWER_BYTES = 64 << 20
 class SandboxFiles(FileTools, SandboxBackendProtocol):
     """A subclass supplies `execute`, `upload_files` and `download_files`."""
 
-    def __init__(self, start: str, max_printed: int) -> None:
-        """An answer longer than `max_printed` is fetched as a file, as `execute` might cut it."""
+    def __init__(self, start: str, max_printed: int, shared: Sequence[Mount] = ()) -> None:
+        """An answer longer than `max_printed` is fetched as a file, as `execute` might cut it.
+
+        `shared` holds the folders of this machine that the sandbox mounts.
+        """
         super().__init__([Mount("/", "/")], start, MAX_BINARY_BYTES)
         self._max_printed = max_printed
         # Fetched answers, for the next call to delete.
         self._fetched: deque[str] = deque()
+        self._shared = Mounts(shared)
+
+    async def aversions(self, paths: list[str]) -> Versions:
+        """Read the versions of shared files in the host, and start a sandbox process only for the others."""
+        if not paths:
+            return {}
+        on_host = await in_thread(current_versions, self._shared, paths)
+        # A path through a symlink comes back under another name. Only the sandbox knows where it leads there.
+        versions = {path: on_host[path] for path in paths if path in on_host}
+        return versions | await super().aversions([path for path in paths if path not in versions])
 
     def _ask(self, request: Message) -> Message:
         file = _temporary_file()
