@@ -44,12 +44,12 @@ def paths(result):
         (b"a\r\nb\r\n", "a", "x\r\ny", b"x\r\ny\r\nb\r\n"),
         (b"10%\r90%\n", "10%\r90%", "done", b"done\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
-        (b"caf\xe9 \x81 5\x80\n", "5€", "6€ or", b"caf\xe9 \x81 6\x80 or\n"),
+        (b"caf\xe9 \x81 5\x80\n", "5", "or 6", b"caf\xe9 \x81 or 6\x80\n"),
         (b"\xef\xbb\xbf\xff x\n", "x", "ü", b"\xef\xbb\xbf\xff \xc3\xbc\n"),
-        (b"a caf\xe9 b\n", "a café b", "x café y", b"x caf\xe9 y\n"),
+        (b"a caf\xe9 b\n", "a caf", "the caf", b"the caf\xe9 b\n"),
         ("x = 1 # 表示\n".encode("shift_jis"), "1", "2", "x = 2 # 表示\n".encode("shift_jis")),
         ("a\r\nb\r\n".encode("utf-16"), "b", "я\n😀", "a\r\nя\r\n😀\r\n".encode("utf-16")),
-        ("one\n".encode("utf-16-be"), "one", "two", "two\n".encode("utf-16-be")),
+        ("\ufeffone\n".encode("utf-16-be"), "one", "two", "\ufefftwo\n".encode("utf-16-be")),
         ("one\n".encode("utf-32"), "one", "two", "two\n".encode("utf-32")),
         (b"\xff\xfea\0\0\xd8b\0c", "a", "z", b"\xff\xfez\0\0\xd8b\0c"),
     ],
@@ -71,7 +71,7 @@ def test_edits_agree_with_str_replace_wherever_the_chunks_end(files, tmp_path, m
         write(tmp_path, {"f": text.replace("\n", end).encode(encoding)})
         edited = files.edit("/f", old, new, replace_all=True)
         if encoding == "cp1252" and edited.error:
-            assert "could damage" in edited.error
+            assert ("not found" if "é" in old else "could damage") in edited.error
             assert (tmp_path / "f").read_bytes() == text.replace("\n", end).encode(encoding)
             continue
         assert edited.occurrences == text.count(old)
@@ -87,6 +87,8 @@ def test_edits_agree_with_str_replace_wherever_the_chunks_end(files, tmp_path, m
         ("end\n", "x", "without the white space"),
         ("end", "конец", "could damage"),
         ("end", "é", "could damage"),
+        ("end", "\ufffd", "could damage"),
+        ("caf\ufffd", "tea", "stands for a byte that is not UTF-8"),
     ],
 )
 def test_a_refused_edit_says_why_and_changes_nothing(files, tmp_path, old, new, cause):
@@ -116,8 +118,7 @@ def test_a_change_to_text_in_another_encoding_is_right_or_refused(files, tmp_pat
             "".join(chance.choices(ascii_text + "é", k=chance.randint(0, 2))),
         )
         write(tmp_path, {"f": text.encode(encoding)})
-        if chance.random() < 0.3:
-            assert files.write("/f", text_of(files.read("/f")) + "\nend").error is None
+        if chance.random() < 0.3 and files.write("/f", text_of(files.read("/f")) + "\nend").error is None:
             text += "end"
         if files.edit("/f", old, new, replace_all=True).error is None:
             text = text.replace(old, new)
@@ -135,7 +136,7 @@ def test_a_change_to_text_in_another_encoding_is_right_or_refused(files, tmp_pat
         (b"a\r\nb\n\n", "a\nnew\n", b"a\r\nnew\n"),
         (b"a\r\n", "a\r\nb\n", b"a\r\nb\n"),
         ("a\r\n".encode("utf-16"), "я\n", "я\r\n".encode("utf-16")),
-        (b"caf\xe9\r\n", "un café\n", b"un caf\xe9\r\n"),
+        (b"caf\xe9\r\n", "tea\n", b"tea\r\n"),
         (b"\1\0\2\0\xff\r\n", "é\n", "é\n".encode()),
     ],
 )
@@ -149,6 +150,20 @@ def test_a_rewrite_does_not_mix_encodings(files, tmp_path):
     write(tmp_path, {"f": b"caf\xe9\n"})
     assert "could damage" in files.write("/f", "café\nмир\n").error
     assert (tmp_path / "f").read_bytes() == b"caf\xe9\n"
+
+
+@pytest.mark.parametrize("before", [b"caf\xe9\n", b"\xef\xbb\xbfcaf\xe9\n", b"\xef\xbf\xbd caf\xe9\n"])
+def test_writing_back_what_was_read_does_not_lose_undecodable_bytes(files, tmp_path, before):
+    write(tmp_path, {"f": before})
+    assert "could damage" in files.write("/f", text_of(files.read("/f"))).error
+    assert (tmp_path / "f").read_bytes() == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_without_a_byte_order_mark_is_not_edited(files, tmp_path, encoding):
+    write(tmp_path, {"f": "one\n".encode(encoding)})
+    assert "not UTF-8" in files.edit("/f", "o", "xy").error
+    assert (tmp_path / "f").read_bytes() == "one\n".encode(encoding)
 
 
 @pytest.mark.parametrize("hard_link", [False, True])
@@ -184,10 +199,8 @@ def test_a_lock_that_is_never_released_is_an_error(files, tmp_path, monkeypatch)
         assert "locked" in files.write("/f", "x").error
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
-)
-def test_text_is_read_and_found_in_any_encoding(files, tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_is_read_and_found_in_the_encoding_that_it_declares(files, tmp_path, encoding):
     write(tmp_path, {"f": "one\r\n“café” 5€\r\n".encode(encoding)})
     assert text_of(files.read("/f")) == "one\n“café” 5€"
     assert (
@@ -210,10 +223,11 @@ def test_a_stray_nul_does_not_make_text_binary(files, tmp_path):
 
 
 def test_a_name_that_is_not_utf8_can_be_used_as_it_is_shown(files, tmp_path):
-    write(tmp_path, {os.fsdecode(b"d\xe9/caf\xe9.txt"): "one"})
-    assert paths(files.glob("*.txt")) == paths(files.grep("one")) == ["/dé/café.txt"]
-    assert files.ls("/dé").entries == [{"path": "/dé/café.txt", "is_dir": False}]
-    assert files.edit("/dé/café.txt", "one", "two").error is None
+    write(tmp_path, {os.fsdecode(b"d\xe9/caf\xe9.txt"): "one", os.fsdecode(b"d\xe8/caf\xe9.md"): "other"})
+    assert paths(files.glob("*.txt")) == paths(files.grep("one")) == ["/d%E9/caf%E9.txt"]
+    assert files.ls("/d%E9").entries == [{"path": "/d%E9/caf%E9.txt", "is_dir": False}]
+    assert text_of(files.read("/d%E8/caf%E9.md")) == "other"
+    assert files.edit("/d%E9/caf%E9.txt", "one", "two").error is None
     assert (tmp_path / os.fsdecode(b"d\xe9/caf\xe9.txt")).read_text() == "two"
 
 

@@ -164,7 +164,7 @@ async def test_the_model_is_told_how_its_search_was_taken(fabric, config, model,
     assert expression.endswith("as a regular expression.]\n/src/a.txt")
     assert "No file matches the glob '*.py'" in no_file
     assert "There is no folder /src/src" in no_folder
-    assert "not UTF-8" in read and read.endswith("@@\ncafé")
+    assert "not UTF-8" in read and read.endswith("@@\ncaf\ufffd")
 
 
 @pytest.mark.parametrize("provider", ["bubblewrap"], indirect=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from deephost_adapter.environments.guest.files.atomic import locked, replace
 from deephost_adapter.environments.guest.files.non_utf8 import check_edit, is_foreign
-from deephost_adapter.environments.guest.files.text import Text, shown
+from deephost_adapter.environments.guest.files.text import REPLACEMENT, Text
 from deephost_adapter.environments.guest.files.versions import Expected
 
 CHUNK_BYTES = 1 << 20
@@ -24,6 +24,9 @@ def edit(real: str, old: str, new: str, replace_all: bool, expected: Expected) -
     new.encode()  # Refuses a lone surrogate, which would be stored as a stray byte.
     with locked(real) as file:
         text = Text(file)
+        if text.binary:
+            # It may be UTF-16 without a byte order mark, which one byte more or less would garble.
+            raise ValueError("it is not UTF-8 text, and an edit could damage it.")
         line_ends = _LineEnds()
         count = 0
         for piece, found in _split(text, old):
@@ -92,8 +95,7 @@ def _split(text: Text, old: str) -> Iterator[tuple[str, bool]]:
 
 
 def _spans(raw: str, old: str) -> Iterator[tuple[int, int]]:
-    seen = shown(raw)
-    view = seen if "\r\n" in old else seen.replace("\r\n", "\n")
+    view = raw if "\r\n" in old else raw.replace("\r\n", "\n")
     start = view.find(old)
     dropped = []
     if start >= 0 and len(view) < len(raw):
@@ -118,12 +120,11 @@ def _replacement(raw: str, old: str, new: str, line_end: str) -> str:
     ends = [unit for unit in spelled[head : len(old) - tail] if unit.endswith("\n")]
     usual = "\n" if exact else next((unit for unit in reversed(spelled) if unit.endswith("\n")), line_end)
     ends.reverse()
-    known = dict(zip(old, spelled))  # noqa: B905 (Python 3.8 has no `strict`)
 
     def spell(character: str) -> str:
         if character == "\n":
             return ends.pop() if ends else usual
-        return known.get(character, character)
+        return character
 
     return "".join([*spelled[:head], *map(spell, new[head : len(new) - tail]), *spelled[len(old) - tail :]])
 
@@ -134,6 +135,8 @@ def _common_start(one: str, other: str) -> int:
 
 
 def _not_found(text: Text, old: str) -> str:
+    if REPLACEMENT in old:
+        return "String not found in file. U+FFFD stands for a byte that is not UTF-8: leave it out of old_string."
     bare = old.strip()
     if bare and bare != old and any(found for _, found in _split(text, bare)):
         return "String not found in file. It is there without the white space at old_string's start or end."

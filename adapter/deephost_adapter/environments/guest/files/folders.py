@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from deephost_adapter.environments.guest.files.mounts import Mounts, resolve, tidy
-from deephost_adapter.environments.guest.files.text import shown
+from deephost_adapter.environments.guest.files.text import shown_path
 
 
 def entries(mounts: Mounts, path: str) -> list[dict[str, Any]]:
@@ -22,7 +22,7 @@ def entries(mounts: Mounts, path: str) -> list[dict[str, Any]]:
                 with suppress(OSError):
                     real = resolve(entry.path) if entry.is_symlink() else entry.path
                     if mount.allows(real):
-                        is_dir[shown(entry.name)] = os.path.isdir(real)
+                        is_dir[shown_path(entry.name)] = os.path.isdir(real)
     except NotADirectoryError:
         # Deep Agents looks for this word before it lets `delete` past a permission rule.
         raise OSError(errno.ENOTDIR, "it is a file (not_a_directory)") from None

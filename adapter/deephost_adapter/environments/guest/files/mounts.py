@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from deephost_adapter.environments.guest.files.text import shown
+from deephost_adapter.environments.guest.files.text import shown_path
 
 
 class Mount(NamedTuple):
@@ -61,7 +61,7 @@ class Mounts:
     def canonical(self, path: str, real: str) -> str:
         """The agent's path, without symlinks, of the file that `locate` found for `path`."""
         mount = self.mount_of(tidy(path))
-        return shown(tidy(f"{mount.at}/{real[len(mount.folder) :]}"))
+        return shown_path(tidy(f"{mount.at}/{real[len(mount.folder) :]}"))
 
 
 def tidy(path: str) -> str:
@@ -83,7 +83,7 @@ def resolve(path: str) -> str:
 
 def as_on_disk(path: str) -> str:
     """A name that is not UTF-8 is reached by the spelling that listings show."""
-    if path.isascii() or os.path.lexists(path):
+    if "%" not in path or os.path.lexists(path):
         return path
     parent, name = os.path.split(path)
     parent = as_on_disk(parent)
@@ -91,4 +91,4 @@ def as_on_disk(path: str) -> str:
         names = os.listdir(parent)
     except OSError:
         names = []
-    return os.path.join(parent, next((real for real in names if shown(real) == name), name))
+    return os.path.join(parent, next((real for real in names if shown_path(real) == name), name))

@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from deephost_adapter.environments.guest.files.text import SURROGATE, Text, shown
+from deephost_adapter.environments.guest.files.text import REPLACEMENT, SURROGATE, Text
 
 _SHIFT = r"\x1b\$[@-B(]"
 _RUN = re.compile(rf"{_SHIFT}[^\x1b\n]*(?:\x1b\([BJ])?|(?:[^\0-\x7f][0-~]?)+")
@@ -37,15 +37,14 @@ def check_edit(before: Iterable[str], cut: Iterable[str], after: Iterable[str]) 
         )
 
 
-def respell(content: str, old: str) -> str:
-    """`content`, with each run in the bytes that `old` has for it."""
-    known = {shown(run): run for run in _RUN.findall(old)}
-    try:
-        return _RUN.sub(lambda run: known[run[0]], content)
-    except KeyError:
+def check_rewrite(text: Text, old: str, new: str) -> None:
+    """Raise `ValueError` if replacing the file's whole text `old` by `new` could damage it."""
+    loses_bytes = REPLACEMENT in new and SURROGATE.search(old)
+    mixes_encodings = is_foreign(text, old) and not set(_RUN.findall(new)) <= set(_RUN.findall(old))
+    if loses_bytes or mixes_encodings:
         raise ValueError(
             f"{_DAMAGE} Use edit_file on its ASCII parts, or delete it first to write it anew in UTF-8."
-        ) from None
+        )
 
 
 def _count_runs(pieces: Iterable[str]) -> Counter[str]:

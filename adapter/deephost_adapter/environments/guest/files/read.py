@@ -22,7 +22,7 @@ LONG_LINES = (
     f"A line of more than {MAX_LINE:,} characters is shown and counted as several lines. "
     "The file has no line break between them."
 )
-NOT_UTF8 = "This file is not UTF-8. Its other bytes are shown as Windows-1252, and edit_file keeps them."
+NOT_UTF8 = "This file is not UTF-8. Each byte that is not is shown as U+FFFD, and edit_file keeps them."
 
 
 class TooLarge(Exception):

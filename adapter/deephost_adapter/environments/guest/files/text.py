@@ -1,4 +1,8 @@
-"""What a file's bytes mean as text and as lines. Reading, searching and editing all go by this."""
+"""Reads a file as text and as lines, for `read_file`, `grep` and the tools that change files.
+
+A file is UTF-8 unless its byte order mark declares another encoding. A byte that does not decode is kept as a
+lone surrogate, so that it is written back unchanged.
+"""
 
 from __future__ import annotations
 
@@ -20,13 +24,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-# Each with its bytes to a character, and which of them is the highest.
-_WIDE = (("utf-32-le", 4, 3), ("utf-32-be", 4, 0), ("utf-16-le", 2, 1), ("utf-16-be", 2, 0))
 _CONTROLS = bytes([*range(8), *range(14, 27)])
-# Python keeps a byte that is not UTF-8 as a lone surrogate. This is the character that it is shown as.
-STRAY_BYTES = {
-    chr(0xDC00 + byte): bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
-}
+REPLACEMENT = "\ufffd"
 SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAKS = " \t,;\"'<>"
 
@@ -50,7 +49,7 @@ class Text:
         self._file = file
         head = file.read(_SNIFFED_BYTES)
         self.mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-        self.encoding = _MARKS.get(self.mark) or _unmarked(head)
+        self.encoding = _MARKS.get(self.mark, "utf-8")
         self.errors = "surrogateescape" if self.encoding == "utf-8" else "surrogatepass"
         self.binary = self.encoding == "utf-8" and _is_binary(head)
         self.rest = b""
@@ -76,17 +75,6 @@ class Text:
             yield held
 
 
-def _unmarked(head: bytes) -> str:
-    """Without a byte order mark, UTF-16 and UTF-32 give themselves away by their zeros."""
-    if b"\0" in head:
-        for encoding, width, high in _WIDE:
-            if len(head) % width == 0 and 2 * head[high::width].count(0) > len(head) // width:
-                decoded = head.decode(encoding, "replace")
-                if "\ufffd" not in decoded[:-1] and not re.search("[\0-\x08]", decoded):
-                    return encoding
-    return "utf-8"
-
-
 def _is_binary(head: bytes) -> bool:
     """Exports and logs may hold a stray NUL, and are text all the same."""
     return b"\0" in head and len(head) - len(head.translate(None, _CONTROLS)) > max(len(head) // 100, 1)
@@ -102,10 +90,15 @@ def break_before(text: str, position: int) -> int:
 
 
 def shown(text: str) -> str:
-    """As the model sees it, character for character."""
-    if text.isascii():
-        return text
-    return SURROGATE.sub(lambda found: STRAY_BYTES.get(found[0], "\ufffd"), text)
+    """Text as the model sees it, with U+FFFD for each byte that did not decode."""
+    return text if text.isascii() else SURROGATE.sub(REPLACEMENT, text)
+
+
+def shown_path(path: str) -> str:
+    """A path as the model sees it. A byte that is not UTF-8 is written like `%E9`, so that names stay distinct."""
+    if path.isascii():
+        return path
+    return SURROGATE.sub(lambda found: f"%{ord(found[0]) & 0xFF:02X}", path)
 
 
 def count_lines(block: str) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from deephost_adapter.environments.guest.files.mounts import Mounts, resolve, tidy, within
 from deephost_adapter.environments.guest.files.patterns import WILDCARD, Filter, split_list
-from deephost_adapter.environments.guest.files.text import open_regular, shown
+from deephost_adapter.environments.guest.files.text import open_regular, shown_path
 
 MAX_NAMED = 10
 # These and dot folders come last, so that a search that is cut short has the project's own files.
@@ -77,7 +77,7 @@ class Walk:
             self._skipped[path] = getattr(error, "strerror", None) or str(error)
 
     def answer(self, matches: list[Any]) -> dict[str, Any]:
-        named = [f"{shown(path)} ({why})" for path, why in list(self._skipped.items())[:MAX_NAMED]]
+        named = [f"{shown_path(path)} ({why})" for path, why in list(self._skipped.items())[:MAX_NAMED]]
         if len(self._skipped) > MAX_NAMED:
             named.append(f"and {len(self._skipped) - MAX_NAMED} more")
         skipped = f"Not searched: {', '.join(named)}." if named else None
@@ -103,7 +103,7 @@ class Walk:
             names, folders = self._listed(path, real, wanted, roots)
             path, real = path.rstrip("/"), real.rstrip("/")
             for name, target in names:
-                yield shown(f"{path}/{name}"), target
+                yield shown_path(f"{path}/{name}"), target
             for name, inner in reversed(folders):
                 if f"{path}/{name}" not in mounted:
                     later = name in _LATE or name[0] == "."

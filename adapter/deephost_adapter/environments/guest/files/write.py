@@ -8,7 +8,7 @@ from collections import defaultdict
 from itertools import islice
 
 from deephost_adapter.environments.guest.files.atomic import create, locked, replace
-from deephost_adapter.environments.guest.files.non_utf8 import is_foreign, respell
+from deephost_adapter.environments.guest.files.non_utf8 import check_rewrite
 from deephost_adapter.environments.guest.files.text import Text
 from deephost_adapter.environments.guest.files.versions import Expected
 
@@ -37,8 +37,7 @@ def _in_form_of(text: Text, content: str) -> bytes:
     old = "".join(islice(text.chunks(_CHUNK_BYTES), _MAX_CHUNKS))
     if text.mark and content.startswith("\ufeff"):
         content = content[1:]
-    if is_foreign(text, old):
-        content = respell(content, old)
+    check_rewrite(text, old, content)
     # A model is shown LF, so text that spells out CRLF means its line ends as they are.
     if "\r\n" in old and "\r\n" not in content:
         content = _with_line_ends_of(old, content)
