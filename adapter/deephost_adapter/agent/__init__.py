@@ -1,1 +1,1 @@
-"""One runtime's graph: how it is built, and how a turn runs on it."""
+"""Builds a runtime's graph, and runs turns on it."""

@@ -1,4 +1,4 @@
-"""The history holds attachments by reference. This puts their content in a request."""
+"""Puts the content of attachments into a model request. The history holds only references to them."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -16,26 +16,32 @@ from deephost_adapter.models.requests.edits import unanswered
 
 
 def with_attached_text(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Done before the history is measured and summarized, as text fills the window."""
-    return [_filled(message, lambda file: file.is_text) for message in messages]
+    """Inline the text attachments. Call it before the history is measured, since text fills the window."""
+    return [_inline_attachments(message, lambda file: file.is_text) for message in messages]
 
 
 def with_attached_media(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Done last, as the length of an image's bytes says nothing of its tokens."""
-    return [_filled(message, lambda file: True) for message in messages]
+    """Inline all attachments. Call it last, since an image's size in bytes says nothing of its tokens."""
+    return [_inline_attachments(message, lambda file: True) for message in messages]
 
 
 def check_attachments(messages: Sequence[AnyMessage], model: Model) -> None:
-    """An answer to an input whose image the model never saw would pass for a real one."""
+    """Raise `ModelFailure` if the model cannot take a file attached to this turn's input.
+
+    Otherwise an answer from a model that never saw the image would look like a real one.
+    """
     given = current_scope().turn.request.message
-    if not (media := [file for file in given.attachments if not file.is_text]):
+    media = [file for file in given.attachments if not file.is_text]
+    if not media:
         return
     for message in model.endpoint.edited(
         [message for message in unanswered(messages) if message.id == given.id]
     ):
         kept = [block for block in message.content if isinstance(block, dict) and "base64" in block]
         refused = [file for file in media if not takes(model.endpoint.form.media, file.media_type)]
-        if refused := refused or (media if len(kept) < len(media) else []):
+        if not refused and len(kept) < len(media):
+            refused = media
+        if refused:
             raise ModelFailure(
                 "model_rejected",
                 f"The model {model.config.model!r} cannot take {', '.join(map(str, refused))}. "
@@ -44,17 +50,17 @@ def check_attachments(messages: Sequence[AnyMessage], model: Model) -> None:
             )
 
 
-def _filled(message: AnyMessage, wanted: Callable[[Attachment], bool]) -> AnyMessage:
+def _inline_attachments(message: AnyMessage, wanted: Callable[[Attachment], bool]) -> AnyMessage:
     if isinstance(message.content, str) or not isinstance(message, HumanMessage):
         return message
-    content = [
-        _block(files[0]) if (files := attachments_in([part])) and wanted(files[0]) else part
-        for part in message.content
-    ]
+    content = []
+    for part in message.content:
+        files = attachments_in([part])
+        content.append(_content_block(files[0]) if files and wanted(files[0]) else part)
     return message.model_copy(update={"content": content})
 
 
-def _block(file: Attachment) -> dict[str, Any]:
+def _content_block(file: Attachment) -> dict[str, Any]:
     turn = current_scope().turn
     try:
         data = turn.read_blob(file.key)

@@ -17,11 +17,11 @@ _GIVE_UP_SECONDS = 3
 
 
 async def cancellable(call: Awaitable[T], *, retry_seconds: float) -> T:
-    """Await `call`. After a cancel or a halt, cancel it anew each `patience` seconds until it has ended."""
+    """Await `call`. After a cancel or a halt, cancel it again every `retry_seconds` until it has ended."""
     task = asyncio.ensure_future(call)
-    either: list[asyncio.Future[Any]] = [task, current_scope().turn.halt]
+    call_or_halt: list[asyncio.Future[Any]] = [task, current_scope().turn.halt]
     with suppress(asyncio.CancelledError):
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(call_or_halt, return_when=asyncio.FIRST_COMPLETED)
         if task.done():
             return task.result()
     loop = asyncio.get_running_loop()
@@ -29,8 +29,9 @@ async def cancellable(call: Awaitable[T], *, retry_seconds: float) -> T:
     while loop.time() < give_up_at and task.cancel():
         again_at = loop.time() + retry_seconds
         # The graph's own cancel follows a halt, and must not cut short the call's cleaning up.
-        while not task.done() and (left := again_at - loop.time()) > 0:
+        while not task.done() and loop.time() < again_at:
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([task], timeout=left)
+                await asyncio.wait([task], timeout=again_at - loop.time())
+    # Retrieve any exception, so that asyncio does not log it as unhandled.
     task.add_done_callback(lambda _: task.cancelled() or task.exception())
     raise asyncio.CancelledError

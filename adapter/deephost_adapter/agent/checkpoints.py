@@ -1,4 +1,4 @@
-"""The runtime's SQLite checkpointer: compressed, synced once a turn, and quick to read. See docs/storage.md."""
+"""The runtime's SQLite checkpointer: compressed, synced to disk once a turn, and quick to read."""
 
 import asyncio
 import sqlite3
@@ -30,6 +30,8 @@ _COMPRESSED = "+zlib"
 
 
 class CompressingSerializer(JsonPlusSerializer):
+    """LangGraph's serializer, with zlib compression for all but small values."""
+
     def __init__(self) -> None:
         super().__init__(allowed_msgpack_modules=None)  # A stored file must not be able to name code to run.
 
@@ -44,102 +46,106 @@ class CompressingSerializer(JsonPlusSerializer):
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, payload = data
         if kind.endswith(_COMPRESSED):
-            kind, payload = kind.removesuffix(_COMPRESSED), zlib.decompress(payload)
+            kind = kind.removesuffix(_COMPRESSED)
+            payload = zlib.decompress(payload)
         return super().loads_typed((kind, payload))
 
 
 class Checkpointer(AsyncSqliteSaver):
-    """What the agent uses of this raises `StorageError`, and no error of SQLite's."""
+    """Stores the graph's checkpoints. The methods that the agent uses raise `StorageError`, not SQLite's errors."""
 
     def __init__(self, connection: aiosqlite.Connection, path: Path) -> None:
         super().__init__(connection, serde=CompressingSerializer())
         self._path = path
-        self._known: tuple[str, Mapping[str, DeltaChannelHistory]] | None = None
+        self._cached_history: tuple[str, Mapping[str, DeltaChannelHistory]] | None = None
         self._files_synced = False
 
-    def _storing(self) -> AbstractContextManager[None]:
+    def _as_storage_errors(self) -> AbstractContextManager[None]:
         return storage_errors(f"{self._path} cannot be used", sqlite3.Error)
 
     async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
-        with self._storing():
+        with self._as_storage_errors():
             return await super().aput(*args, **kwargs)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         if any(channel == PRUNED_KEY for channel, _ in writes):
-            # The checkpoint that follows holds all of it. Left without that by a crash, the write of the
-            # messages would be replayed and the write of their count would not.
+            # Skip a pruning step's writes: the next checkpoint holds the result. If a crash came first, the
+            # write of the messages would be replayed and the write of their count would not.
             return
-        with self._storing():
+        with self._as_storage_errors():
             await super().aput_writes(config, writes, task_id, task_path)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        with self._storing():
+        with self._as_storage_errors():
             return await super().aget_tuple(config)
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        """Without the usual random part, which tells branches apart and does not compress.
+        """Return a plain counter, without the usual random suffix, which does not compress.
 
-        The file holds one branch: a fork is a copy, and a rewind moves out what it undoes.
+        The suffix tells branches apart, and the file holds only one: a fork is a copy, and a rewind moves out
+        what it undoes.
         """
         return f"{int(current or 0) + 1:010}"
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        """Messages are stored as changes. Read only those made since the last time that they were read."""
+        """Return the writes that make up the messages, reading only those added since the last call."""
         target = config["configurable"].get("checkpoint_id")
-        with self._storing():
+        with self._as_storage_errors():
             if not target or config["configurable"].get("checkpoint_ns"):
                 return await super().aget_delta_channel_history(config=config, channels=channels)
-            history = await self._extend_known(config, channels)
+            history = await self._extend_cached_history(config, channels)
             if history is None:
                 history = await super().aget_delta_channel_history(config=config, channels=channels)
-        self._known = target, history
+        self._cached_history = target, history
         return history
 
-    async def _extend_known(
+    async def _extend_cached_history(
         self, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory] | None:
-        if self._known is None or self._known[1].keys() != set(channels):
+        """Return the cached history plus the writes made since, or None if the cache cannot be used."""
+        if self._cached_history is None or self._cached_history[1].keys() != set(channels):
             return None
-        known_id, known = self._known
+        cached_id, cached = self._cached_history
         writes: list[PendingWrite] = []
         saved = await self.aget_tuple(config)
-        while saved and saved.checkpoint["id"] != known_id:
+        while saved and saved.checkpoint["id"] != cached_id:
             saved = await self.aget_tuple(saved.parent_config) if saved.parent_config else None
-            if saved is None or known.keys() & saved.checkpoint["channel_values"].keys():
+            if saved is None or cached.keys() & saved.checkpoint["channel_values"].keys():
                 return None  # A snapshot, from which the library's own walk is short.
             writes[:0] = saved.pending_writes or ()
-        return {
-            channel: {
-                **history,
-                "writes": [*history["writes"], *(new for new in writes if new[1] == channel)],
-            }
-            for channel, history in known.items()
-        }
+        extended: dict[str, DeltaChannelHistory] = {}
+        for channel, history in cached.items():
+            added = [write for write in writes if write[1] == channel]
+            extended[channel] = {**history, "writes": [*history["writes"], *added]}
+        return extended
 
     async def cursor(self) -> Cursor | None:
-        with self._storing():
+        """Return the position of the latest checkpoint, or None if there is none."""
+        with self._as_storage_errors():
             async with self.lock:
                 (last_rows,) = await self.conn.execute_fetchall(LAST_ROWS_QUERY)
         return cursor_at(last_rows)
 
     async def sync(self) -> Cursor | None:
-        """Each step is committed, which outlasts a killed process. This makes it outlast a power cut."""
-        paths = [
-            self._path.with_name(f"{CHECKPOINTS_FILE}-wal"),
-            *([] if self._files_synced else [self._path.parent]),
-        ]
-        with self._storing():
+        """Flush the checkpoints to disk, and return the cursor.
+
+        Each step is already committed, which survives a killed process. This makes it survive a power cut.
+        """
+        paths = [self._path.with_name(f"{CHECKPOINTS_FILE}-wal")]
+        if not self._files_synced:
+            paths.append(self._path.parent)
+        with self._as_storage_errors():
             await asyncio.to_thread(sync_paths, *paths)
         self._files_synced = True
         return await self.cursor()
 
     async def roll_back(self) -> None:
         """Drop a write that failed halfway."""
-        with self._storing():
+        with self._as_storage_errors():
             async with self.lock:
                 await self.conn.rollback()
 

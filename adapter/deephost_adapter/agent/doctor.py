@@ -1,4 +1,4 @@
-"""The part of `doctor` that needs LangChain: windows and profiles, and with `live` a real try of each service."""
+"""The `doctor` checks that need LangChain: context windows, profiles, tools and, with `live`, real calls."""
 
 import asyncio
 import os
@@ -21,26 +21,30 @@ _CALL_SECONDS = 60
 
 
 async def inspect(request: Inspect, redactor: Redactor) -> Inspected:
-    plan, checks, models = request.plan, list[DoctorCheck](), list[Model]()
+    """Open the plan's models and tools without building a graph, and report on each."""
+    plan = request.plan
+    checks: list[DoctorCheck] = []
+    models: list[Model] = []
     silence_langsmith()
     async with AsyncExitStack() as stack:
         for role, config in plan.config.models_in_use().items():
             try:
-                models.append(model := await open_model(role, config, plan.base_dir, stack))
+                model = await open_model(role, config, plan.base_dir, stack)
             except FabricError as error:
                 if config.traits.real and not _reported_by_preflight(error, config):
                     checks += checks_for_error(f"models.{role}", error)
                 continue
+            models.append(model)
             if not config.traits.real:
                 continue
             if request.live and (not config.key_variable or os.environ.get(config.key_variable)):
                 await ask_endpoint_for_window(model)
-                checks.append(await _try_model(model, redactor))
-            checks += _describe(model, request.live)
+                checks.append(await _check_model_answers(model, redactor))
+            checks += _check_window_and_profile(model, request.live)
         registry = await open_tool_registry(plan, models, stack, request.functions, connect=request.live)
-    checks += [*registry.problems, *_count_tools(plan, models, registry)]
+    checks += [*registry.problems, *_check_tool_count(plan, models, registry)]
     if request.live:
-        checks += _started_servers(plan, registry.problems)
+        checks += _check_started_servers(plan, registry.problems)
     redacted = [DoctorCheck.from_mapping(redactor(check.to_mapping())) for check in checks]
     return Inspected(checks=redacted, tools=sorted(registry.known_names))
 
@@ -49,7 +53,7 @@ def _reported_by_preflight(error: FabricError, config: ModelConfig) -> bool:
     return error.code == "dependency_missing" and bool(config.traits.modules)
 
 
-def _describe(model: Model, asked_endpoint: bool) -> Iterator[DoctorCheck]:
+def _check_window_and_profile(model: Model, asked_endpoint: bool) -> Iterator[DoctorCheck]:
     name = f"models.{model.role}"
     if model.window:
         yield DoctorCheck.passed(f"{name}.context_window", f"The context window is {model.window:,} tokens.")
@@ -73,7 +77,7 @@ def _describe(model: Model, asked_endpoint: bool) -> Iterator[DoctorCheck]:
     yield DoctorCheck.passed(f"{name}.profile", applies)
 
 
-async def _try_model(model: Model, redactor: Redactor) -> DoctorCheck:
+async def _check_model_answers(model: Model, redactor: Redactor) -> DoctorCheck:
     name = f"models.{model.role}.live"
     try:
         async with asyncio.timeout(min(_CALL_SECONDS, model.config.timeout_seconds)):
@@ -84,17 +88,19 @@ async def _try_model(model: Model, redactor: Redactor) -> DoctorCheck:
     return DoctorCheck.passed(name, "The model answered.")
 
 
-def _count_tools(plan: RunPlan, models: list[Model], registry: ToolRegistry) -> Iterator[DoctorCheck]:
+def _check_tool_count(plan: RunPlan, models: list[Model], registry: ToolRegistry) -> Iterator[DoctorCheck]:
     config = plan.config
     present = registry.taken if config.sandbox_provider.has_shell else registry.taken - {"execute"}
     count = sum(config.tools.allows(*registry.names_of(name)) for name in present)
-    count += config.harness.read_settings().response_format is not None
+    if config.harness.read_settings().response_format is not None:
+        count += 1  # The tool that takes the structured answer.
     for model in models:
-        if model.role == config.main_role and (warning := model.endpoint.tool_limit_warning(count)):
+        warning = model.endpoint.tool_limit_warning(count)
+        if warning and model.role == config.main_role:
             yield DoctorCheck.warned(f"models.{model.role}.tools", warning)
 
 
-def _started_servers(plan: RunPlan, problems: list[DoctorCheck]) -> Iterator[DoctorCheck]:
+def _check_started_servers(plan: RunPlan, problems: list[DoctorCheck]) -> Iterator[DoctorCheck]:
     for server in plan.config.mcp.servers:
         if all(problem.name != f"mcp.{server}" for problem in problems):
             yield DoctorCheck.passed(f"mcp.{server}.live", "The server started and listed its tools.")

@@ -1,4 +1,4 @@
-"""Give whatever ended a turn one of deephost's error codes."""
+"""Maps the exception that ended a turn to one of deephost's error codes."""
 
 import logging
 from pathlib import Path
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def to_error_info(error: BaseException, folder: Path) -> ErrorInfo:
+    """Describe an exception for the caller. An unexpected one is logged, and reported as `internal`."""
     if isinstance(error, TurnFailure):
         return error.error
     if isinstance(error, ContextOverflowError):

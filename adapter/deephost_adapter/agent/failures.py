@@ -1,21 +1,21 @@
-"""The exception that ends an agent's run with one of deephost's error codes."""
+"""The exceptions that end an agent's run with one of deephost's error codes."""
 
 from typing import Any, Literal
 
 from deephost.types.results import ErrorInfo
 
 Fault = Literal["size", "history", "content", "endpoint"]
-"""What a refused model request was found to be refused for.
+"""Why a model request was refused.
 
 - `size`: it is too large.
-- `history`: its new messages are taken alone, so the earlier ones are too long or hold something refused.
+- `history`: its new messages are accepted alone, so the earlier ones are too long or hold refused content.
 - `content`: its new messages are refused for what they say.
-- `endpoint`: a request without the conversation is refused too. That may pass.
+- `endpoint`: a request without the conversation is refused too. That may be temporary.
 """
 
 
 class TurnFailure(Exception):
-    """Ends the whole turn, from inside a tool or a subagent too."""
+    """Ends the whole turn, even when raised inside a tool or a subagent."""
 
     def __init__(self, code: str, message: str, **metadata: Any) -> None:
         super().__init__(message)
@@ -23,6 +23,6 @@ class TurnFailure(Exception):
 
 
 class ModelFailure(TurnFailure):
-    """Ends only the agent whose model failed: a subagent's is reported to the main agent as a tool error."""
+    """Ends only the agent whose model failed. A subagent's failure reaches the main agent as a tool error."""
 
     fault: Fault | None = None

@@ -1,4 +1,4 @@
-"""Compile a config into one Deep Agents graph."""
+"""Compiles a config into one Deep Agents graph."""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import TodoListMiddleware
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
@@ -44,14 +45,18 @@ from deephost_config.variables import expand_values
 
 
 class State(DeepAgentState):
+    """Deep Agents' state, plus a record of the pruned messages."""
+
     # Deep Agents stores the whole history again every 50 messages, which makes a store grow quadratically.
     messages: Required[
         Annotated[list[AnyMessage], DeltaChannel(messages_reducer(), snapshot_frequency=10**9)]
     ]
-    _shed: Annotated[NotRequired[PrunedHistory], PrivateStateAttr]
+    _shed: Annotated[NotRequired[PrunedHistory], PrivateStateAttr]  # The key is `pruning.PRUNED_KEY`.
 
 
 class GraphBuilder:
+    """Assembles the main agent and its subagents, each with its model, guards and middleware."""
+
     def __init__(
         self,
         plan: RunPlan,
@@ -60,12 +65,17 @@ class GraphBuilder:
         environment: Environment,
         workspace: Path,
     ) -> None:
-        self._plan, self._config, self._settings = plan, plan.config, plan.config.harness.read_settings()
-        self._models, self._registry, self._environment = models, registry, environment
+        self._plan = plan
+        self._config = plan.config
+        self._settings = plan.config.harness.read_settings()
+        self._models = models
+        self._registry = registry
+        self._environment = environment
         self._workspace = workspace
         self._main_model = models[plan.config.main_role]
 
     def build(self, checkpointer: BaseCheckpointSaver[str], observers: Sequence[Observer]) -> Graph:
+        """Compile the main agent. Each subagent is compiled when it gets its first task."""
         system = self._config.instructions.system
         main = SubagentConfig(
             name=MAIN_AGENT,
@@ -75,14 +85,16 @@ class GraphBuilder:
         )
         subagents = self._subagents()
         guards = {spec.name: self._guards(spec) for spec in (main, *subagents)}
-        arguments = self._agent(main, guards[MAIN_AGENT])
+        arguments = self._agent_arguments(main, guards[MAIN_AGENT])
         del arguments["description"]
-        arguments["middleware"][:0] = [Steering(), *([TodoListMiddleware()] if self._settings.todos else ())]
+        if self._settings.todos:
+            arguments["middleware"].insert(0, TodoListMiddleware())
+        arguments["middleware"].insert(0, Steering())
         if self._settings.memory:
             can_read = partial(guards[MAIN_AGENT].can_read, self._environment.backend)
             arguments["middleware"].append(ReloadingMemory(self._plan, self._environment, can_read))
         arguments["subagents"] = [
-            self._remote(spec) if spec.graph_id else self._agent(spec, guards[spec.name])
+            self._remote_subagent(spec) if spec.graph_id else self._agent_arguments(spec, guards[spec.name])
             for spec in subagents
         ]
         for observer in observers:
@@ -97,30 +109,38 @@ class GraphBuilder:
         guards[MAIN_AGENT].check(graph, [spec.name for spec in subagents])
         return graph
 
+    async def compact(self, state: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
+        """Summarize the conversation now. Returns the state update, which is empty if there is too little."""
+        summarization = Summarization(self._main_model, self._environment.backend)
+        # Run as a chain, so that the summary's model call reaches the turn's callbacks.
+        return dict(await RunnableLambda(summarization.compact).ainvoke(state, config))
+
     def _guards(self, spec: SubagentConfig) -> Guards:
         return Guards(self._config.tools, self._settings, spec, self._registry.names_of, self._workspace)
 
     def _subagents(self) -> list[SubagentConfig]:
-        """The general-purpose one is declared here, as the built-in one would not get our middleware."""
+        """Return the declared subagents, plus a general-purpose one: the built-in one would lack our middleware."""
         declared = self._settings.subagents
-        wishes = self._main_model.profile.general_purpose
-        if wishes.enabled is False or any(spec.name == GENERAL_PURPOSE_SUBAGENT["name"] for spec in declared):
+        profile = self._main_model.profile.general_purpose
+        if profile.enabled is False or any(
+            spec.name == GENERAL_PURPOSE_SUBAGENT["name"] for spec in declared
+        ):
             return declared
         general = SubagentConfig(
             name=GENERAL_PURPOSE_SUBAGENT["name"],
-            description=wishes.description or GENERAL_PURPOSE_SUBAGENT["description"],
-            system_prompt=wishes.system_prompt or GENERAL_PURPOSE_SUBAGENT["system_prompt"],
+            description=profile.description or GENERAL_PURPOSE_SUBAGENT["description"],
+            system_prompt=profile.system_prompt or GENERAL_PURPOSE_SUBAGENT["system_prompt"],
         )
         return [general, *declared]
 
     @staticmethod
-    def _remote(spec: SubagentConfig) -> dict[str, Any]:
+    def _remote_subagent(spec: SubagentConfig) -> dict[str, Any]:
         address = spec.model_dump(include={"url", "headers"}, exclude_defaults=True)
-        return spec.model_dump(include={"name", "description", "graph_id"}) | dict(
-            expand_values(address, os.environ)
-        )
+        identity = spec.model_dump(include={"name", "description", "graph_id"})
+        return {**identity, **expand_values(address, os.environ)}
 
-    def _agent(self, spec: SubagentConfig, guards: Guards) -> dict[str, Any]:
+    def _agent_arguments(self, spec: SubagentConfig, guards: Guards) -> dict[str, Any]:
+        """Return one agent's description, and its arguments for `create_deep_agent`."""
         model = self._models[spec.model] if spec.model else self._main_model
         return {
             "name": spec.name,
@@ -133,6 +153,7 @@ class GraphBuilder:
         }
 
     def _middleware(self, spec: SubagentConfig, model: Model, guards: Guards) -> list[Middleware]:
+        """Return one agent's middleware, outermost first. See `compat.stack` for those placed by name."""
         environment = self._environment
         tracker = CallTracker()
         middleware: list[Middleware] = [

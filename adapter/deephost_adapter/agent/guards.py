@@ -1,4 +1,4 @@
-"""What stands between one agent and its tools: the tools policy, the approvals and the path permissions."""
+"""The checks between one agent and its tools: the tool policy, approvals and path permissions."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,6 +15,8 @@ from deephost_config.harness import DeepAgentsSettings, SubagentConfig
 
 
 class Guards:
+    """Builds one agent's guard middleware, and verifies its place in the compiled graph."""
+
     def __init__(
         self,
         tools: ToolsConfig,
@@ -23,26 +25,29 @@ class Guards:
         names_of: Callable[[str], set[str]],
         workspace: Path,
     ) -> None:
-        """`tools` and `settings` are the main agent's, and `spec` is laid over them."""
+        """`tools` and `settings` are the main agent's, and `spec` adds this agent's own rules."""
         policies = [policy for policy in (tools, spec.tools) if policy.restricts]
         interrupt_on = {**settings.interrupt_on, **spec.interrupt_on}
         permissions = [rules for rules in (settings.permissions, spec.permissions) if rules]
         self._paths = PathRules(permissions, workspace) if permissions else None
-        policy, approvals = ToolPolicy(policies, names_of), Approvals(interrupt_on, names_of, self._paths)
-        self._policy, self._approvals = policy, approvals
-        # A barred call is refused before anyone is asked to approve it.
-        self._first: list[Middleware] = [policy, approvals] if policies else [approvals]
+        policy = ToolPolicy(policies, names_of)
+        approvals = Approvals(interrupt_on, names_of, self._paths)
+        self._policy = policy
+        self._approvals = approvals
+        # A blocked call is refused before anyone is asked to approve it.
+        self._outer: list[Middleware] = [policy, approvals] if policies else [approvals]
         in_force = policies or permissions or any(interrupt_on.values())
-        self._last = FinalGuard(policy, approvals) if in_force else None
+        self._final = FinalGuard(policy, approvals) if in_force else None
 
     def around(self, *middleware: Middleware) -> list[Middleware]:
-        """Whatever is added to this list, at any place, still comes before the last check."""
-        return [*self._first, *middleware, *([self._last] if self._last else ())]
+        """Return `middleware` between the guards. Anything added to the list later still precedes the final one."""
+        return [*self._outer, *middleware, *([self._final] if self._final else ())]
 
     async def needs_approval(self, call: ToolCall) -> bool:
         return await self._approvals.is_unapproved(call)
 
     def backend(self, backend: BackendProtocol) -> BackendProtocol:
+        """Return `backend` with the path permissions applied."""
         return self._paths.guard(backend) if self._paths else backend
 
     async def can_read(self, backend: BackendProtocol, path: str) -> bool:
@@ -53,6 +58,6 @@ class Guards:
         return (await self.backend(backend).aread(path, limit=1)).error is None
 
     def check(self, graph: Graph, subagents: Collection[str] = ()) -> None:
-        """Raises `FabricError` if the compiled graph would let a call past them."""
-        if self._last:
-            check_guards(graph, self._first, self._last, subagents)
+        """Raise `FabricError` if the compiled graph would let a call bypass the guards."""
+        if self._final:
+            check_guards(graph, self._outer, self._final, subagents)

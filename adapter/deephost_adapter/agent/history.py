@@ -1,4 +1,4 @@
-"""The conversation: as plain mappings for the caller, and closed off after a turn that was cut short."""
+"""Reports the conversation to the caller, and repairs it after an interrupted turn."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,11 +15,11 @@ _NO_RESULT = (
     "Check before you repeat it."
 )
 _NOT_RUN = "This call did not run, as the turn was cancelled while it waited for approval."
-_KEPT_OF_OVERSIZED = 200
+_TRUNCATED_LENGTH = 200
 
 
 class History:
-    """The messages in the graph's state. Converts and reports only those that changed."""
+    """Mirrors the messages in the graph's state, and sends the caller only those that changed."""
 
     def __init__(self, sink: Sink, call_ids: Iterable[str]) -> None:
         self._sink = sink
@@ -28,21 +28,24 @@ class History:
         self.call_ids = set(call_ids)
 
     def __len__(self) -> int:
-        """Of the whole conversation."""
+        """The length of the whole conversation, including pruned messages."""
         return (self._pruned or 0) + len(self.messages)
 
     def update(self, messages: Sequence[AnyMessage], pruned: int) -> None:
-        """`shed` earlier messages have left the state, and only the caller has them."""
-        known, messages = self.messages[pruned - (self._pruned or 0) :], list(messages)
+        """Take the state's current messages. `pruned` counts the earlier ones, which only the caller still has."""
+        known = self.messages[pruned - (self._pruned or 0) :]
+        messages = list(messages)
         keep = shared_length(known, messages)
         if self._pruned is None or keep < max(len(known), len(messages)):
             changed = list(map(message_to_mapping, messages[keep:]))
             self.call_ids.update(call["id"] for new in changed for call in new.get("tool_calls", ()))
             self._sink.history(pruned + keep, changed)
-        self.messages, self._pruned = messages, pruned
+        self.messages = messages
+        self._pruned = pruned
 
 
 def message_to_mapping(message: BaseMessage) -> Message:
+    """Convert a LangChain message to the plain form that the caller gets."""
     mapping: Message = {"role": message.type, "content": message.content, "id": message.id}
     if isinstance(message, AIMessage):
         if message.response_metadata.get("model_provider") == "openai":
@@ -60,9 +63,10 @@ def message_to_mapping(message: BaseMessage) -> Message:
 
 
 def since_last_reply(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, list[AnyMessage]]:
-    """The model's last message, and what has come since."""
+    """Return the model's last message, and the messages after it."""
     for index in range(len(messages) - 1, -1, -1):
-        if isinstance(reply := messages[index], AIMessage):
+        reply = messages[index]
+        if isinstance(reply, AIMessage):
             return reply, list(messages[index + 1 :])
     return None, list(messages)
 
@@ -75,10 +79,15 @@ def closing_messages(
     overflowed: bool = False,
     unapproved: bool = False,
 ) -> list[AnyMessage]:
-    """The update that leaves a history which every provider accepts. Empty if it is that already.
+    """Return the messages to add so that every provider accepts the history. Empty if none are needed.
 
-    `pending` says that the last step's messages are stored, but not yet part of a checkpoint.
-    `unapproved` says that the open calls waited for approval. A `task` may have waited in mid-work.
+    `pending`: the last step's messages are stored, but not yet part of a checkpoint.
+
+    `streamed`: the partial reply that the caller has already seen.
+
+    `overflowed`: the latest messages did not fit the context window, and must be truncated.
+
+    `unapproved`: the open calls were waiting for approval. A `task` may have done some work before that.
     """
     reply, tail = since_last_reply(messages)
     answered = {message.tool_call_id for message in tail if isinstance(message, ToolMessage)}
@@ -96,19 +105,23 @@ def closing_messages(
     if streamed and tail and not added:  # Otherwise the text is that of `reply`.
         added.append(streamed)
     if overflowed:
-        tail = list(map(_cut_short, tail))
-    # An update or a new input drops what is pending, so it is written again. The ids keep it from doubling.
-    return [*filter(None, [reply]), *tail, *added] if pending or overflowed else added
+        tail = list(map(_truncate, tail))
+    if not pending and not overflowed:
+        return added
+    # An update or a new input drops what is pending, so write it again. The ids prevent duplicates.
+    return [reply, *tail, *added] if reply else [*tail, *added]
 
 
-def _cut_short(message: AnyMessage) -> AnyMessage:
+def _truncate(message: AnyMessage) -> AnyMessage:
+    """Shorten a message that did not fit the context window, and drop its attachments."""
     text = str(message.text)
-    if files := attachments_in(message.content):
+    files = attachments_in(message.content)
+    if files:
         note = (
             f"[Left out, as the input did not fit the model's context window: {', '.join(map(str, files))}]"
         )
-        return message.model_copy(update={"content": f"{text[:_KEPT_OF_OVERSIZED]}\n{note}"})
-    if len(str(message.content)) <= 5 * _KEPT_OF_OVERSIZED:
+        return message.model_copy(update={"content": f"{text[:_TRUNCATED_LENGTH]}\n{note}"})
+    if len(str(message.content)) <= 5 * _TRUNCATED_LENGTH:
         return message
     note = f"[Cut from {len(text):,} characters, which did not fit the model's context window.]"
-    return message.model_copy(update={"content": f"{text[:_KEPT_OF_OVERSIZED]}\n{note}"})
+    return message.model_copy(update={"content": f"{text[:_TRUNCATED_LENGTH]}\n{note}"})

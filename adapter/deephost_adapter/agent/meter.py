@@ -1,6 +1,6 @@
-"""Counts every model call of a turn, holds it to its budgets, and streams its text.
+"""Counts every model call of a turn, enforces the budgets, and streams the text.
 
-A callback sees each call exactly once, whoever makes it. The messages do not: they miss summaries and retries.
+It is a callback because that sees each call exactly once. The messages miss summaries and retries.
 """
 
 import time
@@ -32,7 +32,7 @@ _BUDGET_WORDING = {
 }
 
 
-def _explain_unpriced(model: ModelConfig) -> str:
+def _missing_price_message(model: ModelConfig) -> str:
     return (
         f"runtime.max_cost_usd cannot be enforced: {model.model!r} has no `price`, and its provider reported "
         "no cost above 0. Give it a price, which is 0 if the model is free."
@@ -40,20 +40,23 @@ def _explain_unpriced(model: ModelConfig) -> str:
 
 
 class Meter(AsyncCallbackHandler):
+    """The callback handler for one turn's model calls."""
+
     raise_error = True
     run_inline = True
 
     def __init__(self, turn: RunningTurn, limits: RuntimeConfig) -> None:
-        self._turn, self._limits = turn, limits
-        self._open: dict[UUID, tuple[Scope, float]] = {}
+        self._turn = turn
+        self._limits = limits
+        self._open_calls: dict[UUID, tuple[Scope, float]] = {}
         self._streaming: dict[UUID, StreamedReply] = {}
-        self._redacting: dict[UUID, tuple[RedactedStream, RedactedStream]] = {}
+        self._redacted_streams: dict[UUID, tuple[RedactedStream, RedactedStream]] = {}
         """Each open call's reasoning and text."""
         self._requests: dict[UUID, tuple[list[BaseMessage], list[Any]]] = {}
         """Each open call's messages and tools, if a budget may need an estimate of their tokens."""
-        self._tried: dict[str, str] = {}
-        """By a message's id, why the last try at it will not do if there is another."""
-        self._unpriced: str | None = None
+        self._retry_reasons: dict[str, str] = {}
+        """Why the last attempt at a message failed, by message id. Reported if there is another attempt."""
+        self._missing_price: str | None = None
         self.usage = RunUsage()
 
     @property
@@ -72,51 +75,57 @@ class Meter(AsyncCallbackHandler):
             name = (kwargs.get("metadata") or {}).get("ls_model_name") or scope.model.model
             scope = replace(scope, model=config_for_model(scope.model, name))
         # An agent makes one call at a time, so one that is still open in its scope has timed out.
-        for stale in [key for key, (opened_in, _) in self._open.items() if opened_in is scope]:
-            self._close(stale, "failed", "No answer in time.")
+        for open_id, (opened_in, _) in list(self._open_calls.items()):
+            if opened_in is scope:
+                self._record_call(open_id, "failed", "No answer in time.")
         self._check_budgets(scope.model)
-        self._open[run_id] = scope, time.time()
+        self._open_calls[run_id] = scope, time.time()
         tools = kwargs["invocation_params"].get("tools") or []
         if self._limits.max_cost_usd or self._limits.max_total_tokens:
             self._requests[run_id] = messages[0], tools
         if scope.is_generating_reply:
             scope.notes.record_request(messages[0], tools)
-        if (reason := self._tried.pop(scope.message_id, None)) is not None:
+        reason = self._retry_reasons.pop(scope.message_id, None)
+        if reason is not None:
             scope.emit(RetryEvent, message_id=scope.message_id, reason=reason)
         if scope.agent == MAIN_AGENT:
             self._turn.streamed.clear()
 
     def _check_budgets(self, model: ModelConfig) -> None:
-        limits, used = self._limits, RunUsage.total([self._turn.request.spent, self.usage])
+        """Raise `TurnFailure` if the budgets allow no further call."""
+        limits = self._limits
+        used = RunUsage.total([self._turn.request.spent, self.usage])
         spender, advice = _BUDGET_WORDING[limits.budget_scope]
-        if limits.max_turns and used.model_calls + len(self._open) >= limits.max_turns:
+        if limits.max_turns and used.model_calls + len(self._open_calls) >= limits.max_turns:
             message = f"{spender} used all {limits.max_turns} model calls that runtime.max_turns allows."
             raise TurnFailure("max_turns_reached", f"{message} {advice}")
         for key, spent in (("max_total_tokens", used.total_tokens), ("max_cost_usd", used.cost_usd or 0)):
-            if (limit := getattr(limits, key)) and spent >= limit:
+            limit = getattr(limits, key)
+            if limit and spent >= limit:
                 message = f"{spender} used {spent:g}, and runtime.{key} is {limit:g}."
                 raise TurnFailure("budget_exceeded", f"{message} {advice}", budget=key)
         # Turns of one call each would otherwise never add up to a budget that spans them.
         if limits.max_cost_usd and used.model_calls and used.cost_usd is None and not model.price:
-            self._unpriced = self._unpriced or _explain_unpriced(model)
-        if self._unpriced:
-            raise TurnFailure("budget_exceeded", self._unpriced, budget="max_cost_usd")
+            self._missing_price = self._missing_price or _missing_price_message(model)
+        if self._missing_price:
+            raise TurnFailure("budget_exceeded", self._missing_price, budget="max_cost_usd")
 
     async def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         message = getattr(chunk, "message", None)
-        if isinstance(message, AIMessageChunk) and run_id in self._open:
+        if isinstance(message, AIMessageChunk) and run_id in self._open_calls:
             streamed = self._streaming.setdefault(run_id, StreamedReply())
             self._emit_text(run_id, *streamed.add(message))
 
     def _emit_text(self, run_id: UUID, reasoning: str, text: str, *, is_last: bool = False) -> None:
-        """Send a reply's next piece. What may be the start of a secret waits for the piece after it."""
-        turn, scope = self._turn, self._open[run_id][0]
+        """Send a reply's next piece. Text that may be the start of a secret is held until the piece after it."""
+        turn = self._turn
+        scope = self._open_calls[run_id][0]
         if not scope.is_generating_reply:
             return
-        if run_id not in self._redacting:
+        if run_id not in self._redacted_streams:
             redactor = turn.redactor.conversation
-            self._redacting[run_id] = RedactedStream(redactor), RedactedStream(redactor)
-        reasoning_stream, text_stream = self._redacting[run_id]
+            self._redacted_streams[run_id] = RedactedStream(redactor), RedactedStream(redactor)
+        reasoning_stream, text_stream = self._redacted_streams[run_id]
         reasoning = reasoning_stream.feed(reasoning)
         if text or is_last:
             reasoning += reasoning_stream.flush()
@@ -137,12 +146,14 @@ class Meter(AsyncCallbackHandler):
 
     async def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         generation = response.generations[0][0]
-        if run_id not in self._open or not isinstance(generation, ChatGeneration):
+        if run_id not in self._open_calls or not isinstance(generation, ChatGeneration):
             return
-        scope, message = self._open[run_id][0], generation.message
+        scope = self._open_calls[run_id][0]
+        message = generation.message
         assert isinstance(message, AIMessage)
         move_tagged_reasoning(message)
-        if streamed := self._streaming.pop(run_id, None):
+        streamed = self._streaming.pop(run_id, None)
+        if streamed:
             streamed.mark_truncated(message, signals_end=scope.model.traits.signals_end)
             self._emit_text(run_id, "", "", is_last=True)
         else:  # A model that cannot stream gives its text in one piece.
@@ -150,39 +161,41 @@ class Meter(AsyncCallbackHandler):
         request = self._requests.get(run_id)
         usage = usage_of(message, scope.model.price, request)
         self.usage = RunUsage.total([self.usage, usage])
-        self._close(run_id, "succeeded", str(message.text), usage)
+        self._record_call(run_id, "succeeded", str(message.text), usage)
         scope.emit(UsageEvent, usage=usage)
         if self._limits.max_cost_usd and usage.cost_usd is None:
-            self._unpriced = _explain_unpriced(scope.model)
-            self._turn.warn(self._unpriced, scope.agent)
+            self._missing_price = _missing_price_message(scope.model)
+            self._turn.warn(self._missing_price, scope.agent)
         if request and not has_token_counts(message):
             self._turn.warn(f"{scope.model.model!r} gave no token counts, so its usage is estimated.")
 
     async def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if run_id in self._open:
-            self._close(run_id, "failed" if isinstance(error, Exception) else "cancelled", str(error))
+        if run_id in self._open_calls:
+            self._record_call(run_id, "failed" if isinstance(error, Exception) else "cancelled", str(error))
 
     def close_open_calls(self) -> None:
-        """A call that was cancelled may have told no callback."""
-        for run_id in list(self._open):
-            self._close(run_id, "cancelled", "")
+        """Record the remaining calls as cancelled. A cancelled call does not always trigger a callback."""
+        for run_id in list(self._open_calls):
+            self._record_call(run_id, "cancelled", "")
 
-    def _close(
+    def _record_call(
         self,
         run_id: UUID,
         status: Literal["succeeded", "failed", "cancelled"],
         output: str,
         usage: RunUsage | None = None,
     ) -> None:
-        scope, started_at = self._open.pop(run_id)
+        scope, started_at = self._open_calls.pop(run_id)
         self._streaming.pop(run_id, None)
-        if run_id in self._redacting:
-            _, text_stream = self._redacting.pop(run_id)
+        if run_id in self._redacted_streams:
+            _, text_stream = self._redacted_streams.pop(run_id)
             self._send_text(scope, text_stream.cut_off())
         self._requests.pop(run_id, None)
         output = preview(self._turn.redactor.text(output))
         if scope.is_generating_reply:
-            self._tried[scope.message_id] = output if status == "failed" else "The reply could not be used."
+            self._retry_reasons[scope.message_id] = (
+                output if status == "failed" else "The reply could not be used."
+            )
         self._turn.calls.append(
             Call(
                 kind="model",

@@ -1,4 +1,4 @@
-"""Finds a remote subagent's outage in a tool's result. Deep Agents gives it to the model as a plain answer."""
+"""Detects a remote subagent's outage in a tool result, which Deep Agents reports as a normal answer."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _FAILURE_OF_TOOL = {
 
 
 def remote_outage(tool: str, result: object, messages: Sequence[ToolMessage]) -> ErrorInfo | None:
-    """An error if the subagent's server did not take the request, or if its run failed there."""
+    """Return an error if the subagent's server did not accept the request, or if the run failed there."""
     failure = _FAILURE_OF_TOOL.get(tool)
     causes: list[str] = [message.text for message in messages if failure and message.text.startswith(failure)]
     if isinstance(result, Command) and isinstance(result.update, dict):

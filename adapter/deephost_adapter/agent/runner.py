@@ -1,9 +1,10 @@
-"""One compiled graph, and how a turn runs on it."""
+"""Runs turns on a compiled graph. `TurnRunner.run` is the life of one turn."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,6 @@ from deephost.types.layout import turn_folder
 from deephost.types.results import CommandResult, ErrorInfo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
-from deephost_adapter.agent.compaction import compaction
 from deephost_adapter.agent.error_codes import to_error_info
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.meter import Meter
@@ -31,34 +31,56 @@ from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.environments.base import Environment
-from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import ObservedTurn, Observer
+from deephost_config.models import ModelConfig
+
+Compactor = Callable[[dict[str, Any], RunnableConfig], Awaitable[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class CompiledAgent:
+    """A graph, and all that the runner needs to know of how it was built."""
+
+    graph: Graph
+    model_node: str
+    """The node that adds the model's replies. Updates made between runs are written in its name."""
+    model: ModelConfig
+    """The model that calls are attributed to, unless a middleware names another."""
+    tools: dict[str, str]
+    """The name and summary of each tool, for the caller."""
+    has_structured_output: bool
+    compact: Compactor
+    """Takes the state, and returns the update that summarizes it. Empty if there is too little to summarize."""
 
 
 class TurnRunner:
+    """Runs one runtime's turns and commands, one at a time."""
+
     def __init__(
         self,
         start: Start,
-        graph: Graph,
-        model: Model,
+        agent: CompiledAgent,
         checkpointer: Checkpointer,
         environment: Environment,
         observers: Sequence[Observer],
         sink: Sink,
         redactor: Redactor,
         warnings: list[str],
-        tools: dict[str, str],
     ) -> None:
-        self.tools = tools
-        self._start, self._config = start, start.plan.config
-        self._graph, self._environment = graph, environment
-        self._observers, self._sink, self._redactor, self._warnings = observers, sink, redactor, warnings
-        self._thread = Thread(start, graph, checkpointer, sink, redactor)
-        self._wants_structure = self._config.harness.read_settings().response_format is not None
-        self._model = model
+        self.tools = agent.tools
+        self._start = start
+        self._limits = start.plan.config.runtime
+        self._agent = agent
+        self._environment = environment
+        self._observers = observers
+        self._sink = sink
+        self._redactor = redactor
+        self._warnings = warnings
+        self._thread = Thread(start, agent.graph, agent.model_node, checkpointer, sink, redactor)
         self._read_blob = partial(read_blob, start.folder)
 
     def take_warnings(self) -> list[str]:
+        """Return the warnings that belong to no turn: those of the start, and the observers' late ones."""
         taken = [
             *self._warnings,
             *(warning for observer in self._observers for warning in observer.late_warnings),
@@ -67,43 +89,15 @@ class TurnRunner:
         return taken
 
     async def restore(self) -> Cursor | None:
+        """Load the stored conversation, and send it to the caller."""
         return await self._thread.restore()
 
     async def close_calls(self, *, unapproved: bool = False) -> Cursor | None:
+        """Load the stored conversation, and give each open tool call a result."""
         return await self._thread.restore_closed(unapproved)
 
-    async def run(self, request: Turn, halt: Halt) -> Done:
-        limits = self._config.runtime
-        history = self._thread.history
-        turn = RunningTurn(
-            request, halt, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
-        )
-        self._redactor.add(secrets_in_fields(request.context))
-        self._redactor.refresh(request.message.text)
-        meter = Meter(turn, limits)
-        observed = self._observed(request)
-        earlier = history.messages
-        self._environment.record_turn(observed.folder, halt, self._redactor)
-        async with AsyncExitStack() as stack:
-            for observer in self._observers:
-                await stack.enter_async_context(observer.turn(observed))
-            with use_scope(Scope(turn, self._config.models[self._config.main_role])):
-                done = await self._until_halted(asyncio.create_task(self._drive(turn, meter, observed)), turn)
-            request.takes_steering = False
-            meter.close_open_calls()
-            await self._store(done, turn)
-            await self._collect_changes(done, observed)
-            done.response = self._response(done, turn, earlier)
-            observed.status, observed.response, observed.error = done.status, done.response, done.error
-        done.usage, done.steps, done.finish_reason = meter.usage, turn.steps, turn.finish_reason
-        done.todos, done.recording = self._thread.todos, build_recording(turn.threads, self._redactor)
-        done.calls = sorted(turn.calls, key=lambda call: call.started_at)
-        done.warnings = self._redactor([*turn.warnings, *done.warnings, *observed.warnings])
-        done.artifacts += observed.artifacts
-        done.telemetry, done.extra_output = observed.telemetry, observed.output
-        return done
-
     async def execute(self, request: Execute) -> Executed | Failed:
+        """Run a shell command for the caller, between turns."""
         try:
             response = await self._environment.execute(request.command, request.timeout_seconds)
             if response.exit_code is None:
@@ -115,7 +109,36 @@ class TurnRunner:
             result=CommandResult(exit_code=response.exit_code, output=output, truncated=response.truncated)
         )
 
-    def _observed(self, request: Turn) -> ObservedTurn:
+    async def run(self, request: Turn, halt: Halt) -> Done:
+        """Run one turn: stream the graph until it ends or is halted, save its state, and collect its changes."""
+        history = self._thread.history
+        turn = RunningTurn(
+            request, halt, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
+        )
+        self._redactor.add(secrets_in_fields(request.context))
+        self._redactor.refresh(request.message.text)
+        meter = Meter(turn, self._limits)
+        observed = self._observed_turn(request)
+        earlier = history.messages
+        self._environment.record_turn(observed.folder, halt, self._redactor)
+        async with AsyncExitStack() as stack:
+            for observer in self._observers:
+                await stack.enter_async_context(observer.turn(observed))
+            with use_scope(Scope(turn, self._agent.model)):
+                task = asyncio.create_task(self._run_turn(turn, meter, observed))
+                done = await self._until_halted(task, turn)
+            request.takes_steering = False
+            meter.close_open_calls()
+            await self._save(done, turn)
+            await self._collect_changes(done, observed)
+            done.response = self._response_text(done, turn, earlier)
+            observed.status = done.status
+            observed.response = done.response
+            observed.error = done.error
+        self._add_details(done, turn, meter, observed)
+        return done
+
+    def _observed_turn(self, request: Turn) -> ObservedTurn:
         return ObservedTurn(
             runtime_id=self._start.runtime_id,
             thread_id=self._start.thread_id,
@@ -128,10 +151,11 @@ class TurnRunner:
             relay_session_root=request.relay_session_root,
         )
 
-    async def _drive(self, turn: RunningTurn, meter: Meter, observed: ObservedTurn) -> Done:
+    async def _run_turn(self, turn: RunningTurn, meter: Meter, observed: ObservedTurn) -> Done:
+        """Give the graph the turn's input or decisions, and run it until no steering is left unanswered."""
         request = turn.request
         config: RunnableConfig = {**self._thread.config, "callbacks": [meter, *observed.callbacks]}
-        # Only then is it sure that the caller has stored every message, and that no step is pending.
+        # Pruning is safe only if the caller has stored every message, and no step is pending.
         may_prune = request.decisions is None and self._thread.is_closed
         if request.decisions is None and not self._thread.is_closed:
             await self._thread.load()
@@ -149,32 +173,36 @@ class TurnRunner:
         await self._environment.begin_turn()
         if may_prune:
             await self._thread.prune_summarized(self._environment.backend)
-        structured = await self._follow(turn, graph_input, config)
+        structured = await self._stream_graph(turn, graph_input, config)
         while request.steering and not turn.approvals:  # It came during the last model call.
-            said, request.steering = request.steering, []
-            structured = await self._follow(turn, {"messages": turn.as_messages(said)}, config)
+            steering = request.steering
+            request.steering = []
+            structured = await self._stream_graph(turn, {"messages": turn.as_messages(steering)}, config)
         request.takes_steering = False
         if turn.approvals:
             return Done(status="awaiting_approval", approvals=turn.approvals)
         self._thread.is_closed = True
-        return Done(status="succeeded", structured=structured if self._wants_structure else None)
+        return Done(status="succeeded", structured=structured if self._agent.has_structured_output else None)
 
     async def _compact(self, turn: RunningTurn, config: RunnableConfig) -> Done:
         state = await self._thread.state()
         await self._environment.begin_turn()
-        if update := await compaction(self._model, self._environment.backend, state, config):
+        update = await self._agent.compact(state, config)
+        if update:
             await self._thread.update(update)
         else:
             turn.warn("There is nothing to summarize.")
         return Done(status="succeeded")
 
-    async def _follow(self, turn: RunningTurn, graph_input: Any, config: RunnableConfig) -> Any:
-        """Run the graph until it ends or pauses. Returns its typed answer, if it has one."""
+    async def _stream_graph(self, turn: RunningTurn, graph_input: Any, config: RunnableConfig) -> Any:
+        """Run the graph until it ends or pauses. Returns its structured answer, if it has one."""
         # Asking for "messages" is what makes the models stream. The meter passes their text on.
-        modes: list[StreamMode] = ["updates", "values", *(["messages"] if turn.request.stream else ())]
+        modes: list[StreamMode] = ["updates", "values"]
+        if turn.request.stream:
+            modes.append("messages")
         structured = None
         # "sync" stores a tool call before it runs, so that no crash can hide that it may have.
-        parts: AsyncIterator[Any] = self._graph.astream(
+        parts: AsyncIterator[Any] = self._agent.graph.astream(
             graph_input,
             config,
             context=turn.request.context,
@@ -184,11 +212,12 @@ class TurnRunner:
         )
         async for namespace, mode, part in parts:
             if mode == "updates":
-                if not namespace and "model" in part:
+                if not namespace and self._agent.model_node in part:
                     turn.streamed.clear()
-                turn.steps.append(
-                    {"nodes": list(part), **({"subgraph": "/".join(namespace)} if namespace else {})}
-                )
+                step: dict[str, Any] = {"nodes": list(part)}
+                if namespace:
+                    step["subgraph"] = "/".join(namespace)
+                turn.steps.append(step)
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
                 self._thread.apply_state(part)
@@ -197,20 +226,22 @@ class TurnRunner:
                     current_scope().emit(TodosEvent, todos=self._thread.todos)
         return structured
 
-    async def _until_halted(self, driving: asyncio.Task[Done], turn: RunningTurn) -> Done:
-        either: list[asyncio.Future[Any]] = [driving, turn.halt]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if driving.cancel():
-            await asyncio.wait([driving])
-        if not driving.cancelled() and driving.exception() is None:
-            return driving.result()
+    async def _until_halted(self, task: asyncio.Task[Done], turn: RunningTurn) -> Done:
+        """Wait for `task`, and cancel it on a halt. A halt or an exception becomes the turn's outcome."""
+        task_or_halt: list[asyncio.Future[Any]] = [task, turn.halt]
+        await asyncio.wait(task_or_halt, return_when=asyncio.FIRST_COMPLETED)
+        if task.cancel():
+            await asyncio.wait([task])
+        if not task.cancelled() and task.exception() is None:
+            return task.result()
         if turn.halt.done():
-            return halted(turn.halt.result(), self._config.runtime.timeout_seconds)
-        error = asyncio.CancelledError() if driving.cancelled() else driving.exception()
+            return halted(turn.halt.result(), self._limits.timeout_seconds)
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
         assert error is not None
         return Done(status="failed", error=self._error_info(error))
 
-    async def _store(self, done: Done, turn: RunningTurn) -> None:
+    async def _save(self, done: Done, turn: RunningTurn) -> None:
+        """Repair the history if the turn was interrupted, and flush the checkpoints to disk."""
         try:
             if done.status in ("failed", "cancelled"):
                 await self._thread.roll_back()
@@ -220,20 +251,21 @@ class TurnRunner:
                 )
             done.cursor = await self._thread.sync()
         except StorageError as error:
-            _fail(done, self._error_info(error))
+            _mark_failed(done, self._error_info(error))
 
     async def _collect_changes(self, done: Done, observed: ObservedTurn) -> None:
         try:
             changes = await self._environment.end_turn(observed.folder)
         except Exception as error:
-            _fail(done, self._error_info(error))
+            _mark_failed(done, self._error_info(error))
             return
         done.artifacts += changes.artifacts
         done.warnings += changes.warnings
         if changes.error and not done.error:
-            _fail(done, changes.error)
+            _mark_failed(done, changes.error)
 
-    def _response(self, done: Done, turn: RunningTurn, earlier: Sequence[AnyMessage]) -> str:
+    def _response_text(self, done: Done, turn: RunningTurn, earlier: Sequence[AnyMessage]) -> str:
+        """Return the turn's answer as text. `earlier` holds the messages from before the turn."""
         if turn.request.compact:
             return ""
         if done.structured is not None:
@@ -243,15 +275,32 @@ class TurnRunner:
         texts = [str(reply.text) for reply in added if isinstance(reply, AIMessage)]
         if done.status != "succeeded":
             return turn.streamed_text or next(filter(None, reversed(texts)), "")
-        if added and isinstance(added[-1], ToolMessage):  # Of a tool with `return_direct`.
+        if added and isinstance(added[-1], ToolMessage):  # The result of a tool with `return_direct`.
             return str(added[-1].text)
-        if not any(texts[-1:]):
+        last_text = texts[-1] if texts else ""
+        if not last_text:
             turn.warn("The model ended the turn without any text.")
-        return texts[-1] if texts else ""
+        return last_text
+
+    def _add_details(self, done: Done, turn: RunningTurn, meter: Meter, observed: ObservedTurn) -> None:
+        """Add to the outcome what was gathered while the turn ran."""
+        done.usage = meter.usage
+        done.steps = turn.steps
+        done.finish_reason = turn.finish_reason
+        done.todos = self._thread.todos
+        done.recording = build_recording(turn.threads, self._redactor)
+        done.calls = sorted(turn.calls, key=lambda call: call.started_at)
+        done.warnings = self._redactor([*turn.warnings, *done.warnings, *observed.warnings])
+        done.artifacts += observed.artifacts
+        done.telemetry = observed.telemetry
+        done.extra_output = observed.output
 
     def _error_info(self, error: BaseException) -> ErrorInfo:
         return ErrorInfo.from_mapping(self._redactor(to_error_info(error, self._start.folder).to_mapping()))
 
 
-def _fail(done: Done, error: ErrorInfo) -> None:
-    done.status, done.error, done.approvals, done.structured = "failed", error, [], None
+def _mark_failed(done: Done, error: ErrorInfo) -> None:
+    done.status = "failed"
+    done.error = error
+    done.approvals = []
+    done.structured = None

@@ -1,4 +1,4 @@
-"""Open all that a runtime keeps, on one exit stack, so that a failed start and a stop end alike."""
+"""Opens everything that a runtime needs, on one exit stack, so that a failed start cleans up as a stop does."""
 
 import os
 from collections.abc import AsyncIterator
@@ -17,8 +17,9 @@ from deephost.types.layout import OFFLOAD_FOLDER, WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan, raise_failures
 from deephost_adapter.agent.checkpoints import open_checkpointer
 from deephost_adapter.agent.graph import GraphBuilder
-from deephost_adapter.agent.runner import TurnRunner
+from deephost_adapter.agent.runner import CompiledAgent, TurnRunner
 from deephost_adapter.agent.tool_registry import open_tool_registry
+from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.models.build import Model, open_model
@@ -27,11 +28,11 @@ from deephost_adapter.telemetry import open_observers
 
 
 def silence_langsmith() -> None:
-    """Its variables would send traces or reroute model calls without the config saying so."""
+    """Remove the LangSmith variables, which would send traces or reroute model calls behind the config's back."""
     for name in list(os.environ):
         if name.startswith(("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_GATEWAY")):
             del os.environ[name]
-    # With nothing to send, its bookkeeping needs no trip to a thread before and after every middleware.
+    # With nothing to send, LangSmith need not switch to a thread before and after every middleware.
     langsmith.set_runtime_overrides(aio_to_thread=_run_inline)
 
 
@@ -47,6 +48,7 @@ async def open_models(plan: RunPlan, stack: AsyncExitStack) -> dict[str, Model]:
 
 @asynccontextmanager
 async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[TurnRunner]:
+    """Open the checkpointer, models, tools, environment and observers, and compile the graph."""
     plan = start.plan
     async with AsyncExitStack() as stack:
         checkpointer = await stack.enter_async_context(open_checkpointer(start))
@@ -72,17 +74,15 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             model.fit_profile(workspace, environment.workspace_path("."))
         observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
 
-        graph = GraphBuilder(plan, models, registry, environment, workspace).build(checkpointer, observers)
-        warnings = [str(check) for check in checks if check.status == "warn"]
-        yield TurnRunner(
-            start,
-            graph,
-            models[plan.config.main_role],
-            checkpointer,
-            environment,
-            observers,
-            sink,
-            redactor,
-            warnings,
-            registry.offered(graph, plan.config),
+        builder = GraphBuilder(plan, models, registry, environment, workspace)
+        graph = builder.build(checkpointer, observers)
+        agent = CompiledAgent(
+            graph=graph,
+            model_node=MODEL_NODE,
+            model=plan.config.models[plan.config.main_role],
+            tools=registry.offered(graph, plan.config),
+            has_structured_output=plan.config.harness.read_settings().response_format is not None,
+            compact=builder.compact,
         )
+        warnings = [str(check) for check in checks if check.status == "warn"]
+        yield TurnRunner(start, agent, checkpointer, environment, observers, sink, redactor, warnings)

@@ -23,12 +23,17 @@ _REPORT_NOTES = {
 
 
 class _NoSubagents(AgentMiddleware[Any, Any, Any]):
+    """Replaces the subagent middleware, so that a subagent has no `task` tool."""
+
     name = stack.SUBAGENTS
 
 
 class _LazySubagent(Runnable[Any, Any]):
+    """A runnable that compiles its graph on first use."""
+
     def __init__(self, arguments: dict[str, Any], guards: Guards) -> None:
-        self._arguments, self._guards = arguments, guards
+        self._arguments = arguments
+        self._guards = guards
 
     @cached_property
     def _graph(self) -> Runnable[Any, Any]:
@@ -40,18 +45,18 @@ class _LazySubagent(Runnable[Any, Any]):
         return graph.with_config(metadata=stack.SUBAGENT_METADATA)
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Runnable[Any, Any]:
-        """Deep Agents only sets the name, which the graph has. A binding would put the parent's over it."""
+        """Ignore the config. Deep Agents only sets the name, and a binding would override it with the parent's."""
         return self
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return _with_cut_marked(self._graph.invoke(input, config, **kwargs))
+        return _mark_incomplete_report(self._graph.invoke(input, config, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return _with_cut_marked(await self._graph.ainvoke(input, config, **kwargs))
+        return _mark_incomplete_report(await self._graph.ainvoke(input, config, **kwargs))
 
 
-def _with_cut_marked(state: dict[str, Any]) -> dict[str, Any]:
-    """Adds a note to a report that is not whole. The parent gets only the text of the last reply."""
+def _mark_incomplete_report(state: dict[str, Any]) -> dict[str, Any]:
+    """Add a note to a report that was cut off, since the parent gets only the text of the last reply."""
     *earlier, report = state["messages"]
     if not isinstance(report, AIMessage) or finish_reason_of(report) not in _REPORT_NOTES:
         return state
@@ -60,7 +65,10 @@ def _with_cut_marked(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def lazy_subagent(spec: dict[str, Any], shared: dict[str, Any], guards: Guards) -> CompiledSubAgent:
-    """`spec` and `shared` are arguments of `create_deep_agent`, but for the description."""
+    """Declare a subagent without compiling it.
+
+    `spec` and `shared` hold its description and its arguments for `create_deep_agent`.
+    """
     arguments = {**shared, **spec}
     return CompiledSubAgent(
         name=spec["name"], description=arguments.pop("description"), runnable=_LazySubagent(arguments, guards)

@@ -1,4 +1,4 @@
-"""A runtime's thread: the graph's state, read back from its checkpoints, and changed outside a run."""
+"""Reads a runtime's graph state from its checkpoints, and updates it between runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,19 +22,32 @@ from deephost_adapter.compat.state import summarized_count
 
 
 class Thread:
+    """One LangGraph thread, with a copy of its messages and todos that is kept current."""
+
     def __init__(
-        self, start: Start, graph: Graph, checkpointer: Checkpointer, sink: Sink, redactor: Redactor
+        self,
+        start: Start,
+        graph: Graph,
+        model_node: str,
+        checkpointer: Checkpointer,
+        sink: Sink,
+        redactor: Redactor,
     ) -> None:
-        self._start, self._graph, self._checkpointer, self._redactor = start, graph, checkpointer, redactor
+        self._start = start
+        self._graph = graph
+        self._checkpointer = checkpointer
+        self._redactor = redactor
+        self._model_node = model_node
         self.config: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
         self.history = History(sink, start.call_ids)
         self.todos: list[Todo] = []
         self.is_closed = False
-        """Every call is known to have its result."""
+        """True when every tool call is known to have a result."""
         self._holds_summarized = False
         self._has_pending_step = False
 
     async def restore(self) -> Cursor | None:
+        """Load the stored state, and return its cursor. Raises `StorageError` if it cannot be read."""
         cursor = await self._checkpointer.cursor()
         if cursor is None:
             self.apply_state({})
@@ -46,7 +59,7 @@ class Thread:
         return cursor
 
     async def restore_closed(self, unapproved: bool = False) -> Cursor | None:
-        """Also puts in the messages that a new runtime was created with."""
+        """Restore the thread, add a new runtime's initial messages, and close any open tool calls."""
         cursor = await self.restore()
         if self._start.history and not len(self.history):
             await self.update({"messages": convert_to_messages(self._start.history)})
@@ -61,6 +74,7 @@ class Thread:
         return (await self._graph.aget_state(self.config)).values
 
     async def load(self) -> None:
+        """Read the state from the latest checkpoint."""
         state = await self._graph.aget_state(self.config)
         self.apply_state(state.values)
         for message in state.values.get("messages", ()):
@@ -69,6 +83,7 @@ class Thread:
         self._has_pending_step = any(task.result is not None for task in state.tasks)
 
     def apply_state(self, state: Mapping[str, Any]) -> None:
+        """Update the history and the todos from a state of the graph."""
         pruned = pruned_history(state)
         self.history.update(state.get("messages", ()), pruned["count"])
         self._redactor.conversation.has_hidden |= pruned["hid_a_secret"]
@@ -76,17 +91,17 @@ class Thread:
         self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
 
     async def update(self, values: dict[str, Any]) -> None:
-        await self._graph.aupdate_state(self.config, values, as_node="model")
+        await self._graph.aupdate_state(self.config, values, as_node=self._model_node)
         await self.load()
 
     async def close_open_calls(
         self,
         streamed: AIMessage | None = None,
         overflowed: bool = False,
-        said: Sequence[AnyMessage] = (),
+        user_messages: Sequence[AnyMessage] = (),
         unapproved: bool = False,
     ) -> bool:
-        """Give each open call a result, and add what the user `said`. False if there was nothing to add."""
+        """Give each open tool call a result, and append `user_messages`. Returns whether anything was added."""
         closing = closing_messages(
             self.history.messages,
             pending=self._has_pending_step,
@@ -94,18 +109,20 @@ class Thread:
             overflowed=overflowed,
             unapproved=unapproved,
         )
-        if messages := [*closing, *said]:
+        messages = [*closing, *user_messages]
+        if messages:
             await self.update({"messages": messages})
         self.is_closed = True
         return bool(messages)
 
     async def prune_summarized(self, files: BackendProtocol) -> None:
-        """For just before a run, whose first step reports the new state."""
+        """Remove the summarized messages. Call it just before a run, whose first step reports the new state."""
         if self._holds_summarized:
             update = await prune_update(await self.state(), files)
-            await self._graph.aupdate_state(self.config, update, as_node="model")
+            await self._graph.aupdate_state(self.config, update, as_node=self._model_node)
 
     async def roll_back(self) -> None:
+        """Drop any half-made write, and reload the state."""
         await self._checkpointer.roll_back()
         await self.load()
 

@@ -1,4 +1,4 @@
-"""The tools that a runtime has beyond the built-in ones, and the names that they go by."""
+"""Keeps the tools that a runtime has beyond the built-in ones, and gives each a unique name."""
 
 import asyncio
 import re
@@ -26,10 +26,12 @@ _MAX_NAME_LENGTH = 64
 
 @dataclass
 class ToolRegistry:
+    """A runtime's extension tools and MCP tools."""
+
     taken: set[str]
     """The names of all tools."""
     tools: list[BaseTool] = field(default_factory=list)
-    """Those that the graph is compiled with."""
+    """The tools that the graph is compiled with."""
     aliases: dict[str, set[str]] = field(default_factory=dict)
     """An MCP tool's other names. A block list still holds when a new clash changes the name in use."""
     problems: list[DoctorCheck] = field(default_factory=list)
@@ -38,7 +40,7 @@ class ToolRegistry:
     served: dict[str, BaseTool] = field(default_factory=dict)
     """The MCP servers' tools as they are now."""
     server_of: dict[str, str] = field(default_factory=dict)
-    """For every tool that a server has ever offered."""
+    """The server of every MCP tool that has ever been offered, by tool name."""
     changed: bool = False
     """Whether `served` may differ from what the graph was compiled with."""
     _names: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -49,10 +51,11 @@ class ToolRegistry:
         return self.taken.union(*self.aliases.values())
 
     def names_of(self, tool: str) -> set[str]:
+        """Return a tool's name and its aliases."""
         return {tool, *self.aliases.get(tool, ())}
 
     def offered(self, graph: Graph, config: FabricConfig) -> dict[str, str]:
-        """The main agent's tools that the policy allows, each with the first line of its description."""
+        """Return the main agent's allowed tools, each with the first line of its description."""
         return {
             name: tool.description.strip().partition("\n")[0]
             for name, tool in compiled_tools(graph).items()
@@ -61,7 +64,7 @@ class ToolRegistry:
         }
 
     def add_extensions(self, extensions: Extensions) -> None:
-        """Before the servers, whose tools make way for a name that is taken."""
+        """Add the user's tools. Call it before `add_servers`, since only MCP tools are renamed on a clash."""
         self.extensions = extensions
         self.taken |= extensions.names
         self.tools += extensions.tools
@@ -69,50 +72,57 @@ class ToolRegistry:
 
     def add_servers(self, servers: list["Server"]) -> None:
         self.servers = servers
-        self._serve()
+        self._update_served()
         self.tools += self.served.values()
 
     async def refresh(self) -> list[DoctorCheck]:
-        """Lists the tools again of each server that said that they changed. Returns what is wrong with them."""
+        """Reload the tools of each server that announced a change, and return any problems with them."""
         problems: list[DoctorCheck] = []
         async with self._refreshing:
             for server in self.servers:
                 if server.connection.tools_changed:
                     problems += await server.refresh()
                     self.changed = True
-                    self._serve()
+                    self._update_served()
         return problems
 
-    def _serve(self) -> None:
-        offered = {(server.name, own): tool for server in self.servers for own, tool in server.tools.items()}
-        self._name([key for key in offered if key not in self._names])
+    def _update_served(self) -> None:
+        offered = {
+            (server.name, original): tool
+            for server in self.servers
+            for original, tool in server.tools.items()
+        }
+        self._assign_names([key for key in offered if key not in self._names])
         renamed = (tool.model_copy(update={"name": self._names[key]}) for key, tool in offered.items())
         self.served = {tool.name: tool for tool in renamed}
 
-    def _name(self, newcomers: list[tuple[str, str]]) -> None:
-        """Each tool keeps its name, unless another has it too: then it is `SERVER_NAME`. A name never changes."""
-        reserved, not_served = self.known_names, self.taken - self.server_of.keys()
-        uses = Counter(_legal(own) for _, own in newcomers)
+    def _assign_names(self, new_tools: list[tuple[str, str]]) -> None:
+        """Name each new (server, tool) pair. On a clash the name is `SERVER_NAME`. An assigned name never changes."""
+        reserved = self.known_names
+        not_served = self.taken - self.server_of.keys()
+        uses = Counter(_sanitize_name(original) for _, original in new_tools)
         clashing = {name for name, count in uses.items() if count > 1 or name in reserved}
         self.taken |= uses.keys() - clashing
-        for server, own in newcomers:
-            name, prefixed = _legal(own), _legal(f"{server}_{own}")
+        for server, original in new_tools:
+            name = _sanitize_name(original)
+            prefixed = _sanitize_name(f"{server}_{original}")
             if name in clashing:
-                name, copies = prefixed, 1
+                name = prefixed
+                copies = 1
                 while name in self.taken:
                     copies += 1
                     name = f"{prefixed[: _MAX_NAME_LENGTH - 4]}_{copies}"
                 self.taken.add(name)
-            self._names[server, own], self.server_of[name] = name, server
-        for server, own in newcomers:
-            qualified = {_legal(f"{server}_{own}"), f"mcp__{server}__{own}"}
-            self.aliases[self._names[server, own]] = ({own, _legal(own)} - not_served) | (
-                qualified - self.taken
-            )
+            self._names[server, original] = name
+            self.server_of[name] = server
+        for server, original in new_tools:
+            qualified = {_sanitize_name(f"{server}_{original}"), f"mcp__{server}__{original}"}
+            plain = {original, _sanitize_name(original)}
+            self.aliases[self._names[server, original]] = (plain - not_served) | (qualified - self.taken)
 
 
-def _legal(name: str) -> str:
-    """The providers' rule for a tool's name."""
+def _sanitize_name(name: str) -> str:
+    """Fit a name to the characters and the length that providers allow."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_MAX_NAME_LENGTH]
 
 
@@ -124,6 +134,7 @@ async def open_tool_registry(
     *,
     connect: bool = True,
 ) -> ToolRegistry:
+    """Load the extensions and, if `connect` is set, start the MCP servers."""
     registry = ToolRegistry(
         {*built_in_tools(plan.config), *(name for model in models for name in model.profile.tool_names)}
     )

@@ -22,12 +22,14 @@ from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import ModelConfig
 
 REDACTED_FLAG = "hid_a_secret"
-"""In the `response_metadata` of a message in which the marker may stand for hidden text."""
+"""The `response_metadata` key of a message in which the redaction marker may replace a secret."""
 _PREVIEW_LENGTH = 2000
 
 
 @dataclass
 class RunningTurn:
+    """A turn's request, its link to the caller, and what it has produced so far."""
+
     request: Turn
     halt: Halt
     sink: Sink
@@ -40,29 +42,32 @@ class RunningTurn:
     threads: dict[str, ThreadRecorder] = field(default_factory=dict)
     finish_reason: str | None = None
     call_ids: set[str] = field(default_factory=set)
-    """Those that the conversation has used, in earlier turns too."""
+    """The tool call ids used so far, including those of earlier turns."""
     streamed: list[str] = field(default_factory=list)
-    """The main agent's text that is in no message yet."""
+    """The main agent's streamed text that is not yet part of a message."""
     streamed_id: str = ""
-    """The id of the message that it was meant for."""
+    """The id of the message that the streamed text belongs to."""
     has_unsaved_tool: bool = False
+    """Whether a tool has run, and so may have changed the workspace, since the last `save`."""
 
     @property
     def streamed_text(self) -> str:
-        """Redacted again, as a secret may have come in pieces."""
+        """The streamed text, redacted again because a secret may have arrived in pieces."""
         return self.redactor.conversation.text("".join(self.streamed))
 
     @property
     def interrupted_reply(self) -> AIMessage | None:
         """The streamed text as a message, for a turn that was cut short."""
-        if not (text := self.streamed_text).strip():
+        text = self.streamed_text
+        if not text.strip():
             return None
         ending = self.finish_reason if self.finish_reason in REFUSED else "interrupted"
         return AIMessage(text, id=self.streamed_id, response_metadata={"finish_reason": ending})
 
-    def as_messages(self, said: Sequence[UserMessage]) -> list[AnyMessage]:
+    def as_messages(self, user_messages: Sequence[UserMessage]) -> list[AnyMessage]:
+        """Convert the user's messages for the graph, with secrets redacted."""
         messages: list[AnyMessage] = []
-        for message in said:
+        for message in user_messages:
             text = self.redactor.conversation.text(message.text)
             hidden = {}
             if text.count(REDACTED) > message.text.count(REDACTED):
@@ -73,10 +78,12 @@ class RunningTurn:
         return messages
 
     def warn(self, message: str, agent: str = MAIN_AGENT) -> None:
+        """Send the caller a warning, at most once a turn."""
         message = self.redactor.text(message)
         if message not in self.warnings:
             self.warnings.append(message)
-            parent_id = scope.parent_id if (scope := _scope.get(None)) and scope.agent == agent else None
+            scope = _scope.get(None)
+            parent_id = scope.parent_id if scope and scope.agent == agent else None
             self.sink.event(WarningEvent(agent=agent, parent_id=parent_id, message=message))
 
     def warn_about_redactions(self) -> None:
@@ -84,19 +91,20 @@ class RunningTurn:
             self.warn(notice)
 
     async def save(self) -> None:
-        """Before a model call or a tool. With a store elsewhere, the checkpoint on disk is not enough."""
-        changed, self.has_unsaved_tool = self.has_unsaved_tool, False
+        """Have the caller store the progress, before a model call or a tool. Only a remote store needs this."""
+        changed = self.has_unsaved_tool
+        self.has_unsaved_tool = False
         await self.sink.save(workspace_changed=changed)
 
     def check_halt(self) -> None:
-        """Nothing starts between a halt and the cancellation that follows it."""
+        """Raise `CancelledError` if the turn was halted, so that nothing starts before the cancel arrives."""
         if self.halt.done():
             raise asyncio.CancelledError
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Who is acting. A context variable, so that parallel subagents each have their own."""
+    """The agent, model and call that are running. Kept in a context variable, so parallel subagents differ."""
 
     turn: RunningTurn
     model: ModelConfig
@@ -106,13 +114,13 @@ class Scope:
     call: ToolCall | None = None
     """The tool call that is running."""
     message_id: str = ""
-    """The id that the reply being made will have."""
+    """The id of the reply being generated."""
     side_call: Literal["summary", "probe"] | None = None
-    """What the running model call is for, if deephost makes it for itself."""
+    """The purpose of the running model call, if deephost makes it for its own use."""
 
     @property
     def is_generating_reply(self) -> bool:
-        """False for a model call that makes no reply: a summary's, or one of a tool or a middleware."""
+        """Whether the model call is for an agent's reply, and not for a summary, a tool or a middleware."""
         return bool(self.message_id) and not self.side_call
 
     @property
@@ -121,6 +129,7 @@ class Scope:
 
     @property
     def notes(self) -> ThreadRecorder:
+        """The recorder for this agent's messages."""
         return self.turn.threads.setdefault(self.parent_id or MAIN, ThreadRecorder(self.agent))
 
     def set_finish_reason(self, finish_reason: str | None) -> None:
@@ -128,13 +137,13 @@ class Scope:
             self.turn.finish_reason = finish_reason
 
     def emit(self, kind: Callable[..., StreamEvent], **fields: Any) -> None:
-        """Tell the caller what this agent does. Any text must be redacted already."""
+        """Send the caller an event from this agent. Any text must be redacted already."""
         self.turn.sink.event(kind(agent=self.agent, parent_id=self.parent_id, **fields))
 
     def report_progress(
         self, text: str = "", progress: float | None = None, total: float | None = None
     ) -> None:
-        """Of the tool call that is running."""
+        """Send a progress event for the running tool call."""
         if self.call:
             text = self.turn.redactor.conversation.text(text)
             self.emit(
@@ -156,6 +165,7 @@ def current_scope() -> Scope:
 
 @contextmanager
 def use_scope(scope: Scope, **changes: Any) -> Iterator[None]:
+    """Make a copy of `scope`, with `changes` applied, the current scope."""
     token = _scope.set(replace(scope, **changes))
     try:
         yield
@@ -164,7 +174,7 @@ def use_scope(scope: Scope, **changes: Any) -> Iterator[None]:
 
 
 def preview(value: Any) -> Any:
-    """A JSON value with its long texts cut short."""
+    """Return a JSON value with its long strings truncated."""
     if isinstance(value, str) and len(value) > _PREVIEW_LENGTH:
         return f"{value[:_PREVIEW_LENGTH]}... ({len(value):,} characters)"
     if isinstance(value, dict):

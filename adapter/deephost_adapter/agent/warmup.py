@@ -1,4 +1,4 @@
-"""Warm a template: import what hosts will need, and run a made-up turn to fill the libraries' lazy caches."""
+"""Warms up a template: imports what hosts will need, and runs a dummy turn to fill the libraries' caches."""
 
 import asyncio
 import json
@@ -25,6 +25,7 @@ _CALL = {"name": "ls", "args": {"path": "/"}}
 
 
 def warm_up(features: Sequence[str]) -> None:
+    """Import the modules named in `features`, and run a dummy turn if they include a model client."""
     for module in features:
         with suppress(ImportError):  # The preflight reports a missing package.
             load_feature(module)
@@ -39,7 +40,7 @@ async def _run_dummy_turn(folder: Path, over_http: bool) -> None:
     if not over_http:
         await _one_turn(folder, {**model, "settings": {"script": [{"tool_calls": [_CALL]}, "Done."]}})
         return
-    async with await asyncio.start_server(_answer, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(_serve_dummy_model, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         await _one_turn(folder, {**model, "provider": "openai-compatible", "base_url": url, "auth": "none"})
 
@@ -57,10 +58,12 @@ async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
         wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
     for reply in (wire.Alive(), wire.GateRequest(number=0, refused=None), wire.Stopped(warnings=[])):
         wire.encode(reply)
-    ArtifactRef.model_rebuild()  # For each turn that changes a file, which this one did not.
+    ArtifactRef.model_rebuild()  # Needed by any turn that changes a file, which this one did not.
 
 
 class _NullSink:
+    """A `Sink` that encodes each message, to warm up the encoder, and then drops it."""
+
     seconds_left = 0.0
 
     async def ask(self, kind: str, content: object) -> None:
@@ -82,8 +85,8 @@ class _NullSink:
         return ToolAnswer(text="")
 
 
-async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Just enough of a model server: a tool call, and then an answer."""
+async def _serve_dummy_model(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Answer one chat completion request: the first with a tool call, and the next with text."""
     length = re.search(rb"content-length: (\d+)", (await reader.readuntil(b"\r\n\r\n")).lower())
     request = await reader.readexactly(int(length[1])) if length else b""
     message: dict[str, Any] = {"role": "assistant", "content": "Done."}

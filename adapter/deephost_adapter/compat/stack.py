@@ -27,6 +27,8 @@ PROMPT_CACHING = "AnthropicPromptCachingMiddleware"
 MEMORY = "MemoryMiddleware"
 CONTENT_FILTER = "UnsupportedContentMiddleware"
 
+# The graph node that calls the model.
+MODEL_NODE = "model"
 # Where `hook_config` notes on a hook the steps that it may jump to.
 JUMPS = "__can_jump_to__"
 # The mark by which tracers tell a subagent from a top-level agent.
