@@ -12,24 +12,50 @@ from deephost.resolve.redaction.sources import redactor_for
 from deephost.resolve.redaction.values import secrets_typed_in
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.messages.completions import Completion
+from deephost.runtime.messages.formats import (
+    langchain_to_openai,
+    to_langchain_block,
+    to_langchain_message,
+    to_openai_message,
+)
+from deephost.runtime.messages.parts import (
+    Media,
+    MessageError,
+    UnsupportedMessageError,
+    read_content,
+    read_part,
+    to_openai_part,
+)
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_runtimes
+from deephost.system.buffer import BoundedBuffer
 
 __all__ = [
     "STATE_VARIABLE",
+    "BoundedBuffer",
     "Completion",
     "Fabric",
     "InputScreen",
+    "Media",
+    "MessageError",
     "Redactor",
     "Runtime",
+    "UnsupportedMessageError",
     "database_for",
     "import_runtimes",
+    "langchain_to_openai",
     "mcp_env_files",
+    "read_content",
+    "read_part",
     "redactor_for",
     "resident_templates",
     "secrets_typed_in",
     "state_folder",
+    "to_langchain_block",
+    "to_langchain_message",
+    "to_openai_message",
+    "to_openai_part",
     "trust_files",
     "untrusted_files",
 ]

@@ -16,6 +16,7 @@ from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.users import AuthHook
+from deephost.sdk import MessageError, UnsupportedMessageError
 
 _router = APIRouter(route_class=StrictRoute, tags=["Server"])
 
@@ -39,6 +40,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
         api_error = error
     elif isinstance(error, FabricError):
         api_error = ApiError.of(error.code or "internal", error.message)
+    elif isinstance(error, MessageError):
+        code = "not_supported" if isinstance(error, UnsupportedMessageError) else "request_invalid"
+        api_error = ApiError(422, code, f"A message cannot be used: {error}.")
     elif isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
         api_error = invalid("; ".join(faults))
@@ -59,7 +63,7 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
     api.state.service = service
     for router in (runs.router, threads.router, assistants.router, chat_api.router, _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
-    for kind in (HTTPException, FabricError, RequestValidationError):
+    for kind in (HTTPException, FabricError, MessageError, RequestValidationError):
         api.add_exception_handler(kind, _refuse)
     app = GuardMiddleware(api, settings, auth, service.scheduler.track_user)
     if not settings.cors_origins:

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError, invalid, not_found, unsupported
-from deephost.frontends.server.inputs import screen_message
+from deephost.frontends.server.inputs import screen_messages
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.protocol import ServerState
 from deephost.frontends.server.state.records import Run, RunInput, Thread
@@ -69,7 +69,7 @@ class ApiRequest(Request):
 
     async def submit(self, run: Run, run_input: RunInput, new_thread: Thread | None = None) -> None:
         screen = self.agent(run.assistant_id).screen_for(self.caller)
-        run_input.messages = [screen_message(message, screen) for message in run_input.messages]
+        run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
         run_input.trace = {
             name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers

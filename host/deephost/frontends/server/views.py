@@ -1,6 +1,5 @@
 """A conversation as LangGraph's clients see it: LangChain's messages, and approvals as an interrupt."""
 
-import base64
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,56 +7,24 @@ from typing import Any
 from deephost import Approval, Todo
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.state.records import Thread
-from deephost.types.content import text_of
+from deephost.sdk import to_langchain_block, to_langchain_message
+from deephost.types.content import attachments_in, text_of
 
 Json = dict[str, Any]
-
-
-def attachments_in(message: Mapping[str, Any]) -> list[Json]:
-    parts = message["content"] if message["role"] == "human" else ()
-    return [part for part in parts if isinstance(part, dict) and part.get("type") == "attachment"]
 
 
 async def serialize_messages(
     agent: Agent, thread: Thread, messages: Iterable[Mapping[str, Any]]
 ) -> list[Json]:
-    """With the bytes of their attachments."""
-    shown = []
+    """Convert stored messages to LangChain's format, with the bytes of their attachments."""
+    converted = []
     for message in messages:
-        if files := attachments_in(message):
-            blocks = [_block(file, await agent.attachment(thread, file["key"])) for file in files]
+        files = attachments_in(message["content"]) if message["role"] == "human" else []
+        if files:
+            blocks = [to_langchain_block(file, await agent.attachment(thread, file.key)) for file in files]
             message = {**message, "content": [{"type": "text", "text": text_of(message)}, *blocks]}
-        shown.append(serialize_message(message))
-    return shown
-
-
-def _block(file: Json, data: bytes) -> Json:
-    """LangChain's Python and JavaScript sides name the same fields differently."""
-    return {
-        "type": "image" if file["media_type"].startswith("image/") else "file",
-        "source_type": "base64",
-        "data": base64.b64encode(data).decode(),
-        "mime_type": file["media_type"],
-        "mimeType": file["media_type"],
-        "metadata": {"name": file["name"], "filename": file["name"]},
-    }
-
-
-def serialize_message(message: Mapping[str, Any]) -> Json:
-    shown = {
-        "type": message["role"],
-        "id": message["id"],
-        "content": message["content"],
-        "name": message.get("name"),
-        "additional_kwargs": {"reasoning_content": message["reasoning"]} if message.get("reasoning") else {},
-        "response_metadata": message.get("response_metadata", {}),
-    }
-    if message["role"] == "ai":
-        calls = message.get("tool_calls", [])
-        shown.update(tool_calls=calls, invalid_tool_calls=[], usage_metadata=message.get("usage"))
-    elif message["role"] == "tool":
-        shown.update(tool_call_id=message["tool_call_id"], status=message["status"], artifact=None)
-    return shown
+        converted.append(to_langchain_message(message))
+    return converted
 
 
 def serialize_values(

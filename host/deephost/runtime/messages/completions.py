@@ -1,4 +1,4 @@
-"""A turn as OpenAI's Chat Completions would tell it. The agent's tools and subagents stay out of sight."""
+"""Converts a turn to a Chat Completions response. The agent's tool calls and subagents are left out."""
 
 import time
 from typing import Any
@@ -12,15 +12,17 @@ _FINISH_REASONS = {"length": "length", "content_filter": "content_filter", "refu
 
 
 class Completion:
+    """Builds the response for one turn, as chunks or whole."""
+
     def __init__(self, name: str, model: str) -> None:
         self._head = {"id": f"chatcmpl-{name}", "created": int(time.time()), "model": model}
         self._role = {"role": "assistant"}
         self._message_id: str | None = None
         self._pieces: list[str] = []
-        """Of the latest reply that had text."""
+        """The text chunks of the latest reply that had any."""
 
     def chunks_for(self, event: StreamEvent) -> list[Chunk]:
-        """What was sent cannot be taken back, so each reply, and each new try at one, starts a paragraph."""
+        """Convert an event. Sent text cannot be taken back, so each reply or retry starts a new paragraph."""
         if event.parent_id is None:
             if isinstance(event, ReasoningEvent):
                 return [self._chunk({"reasoning_content": event.text})]
@@ -31,7 +33,7 @@ class Completion:
         return []
 
     def last_chunks(self, result: RunResult) -> list[Chunk]:
-        """Only a turn that succeeded gets a `finish_reason`."""
+        """Return the chunks that end the stream. Only a turn that succeeded gets a `finish_reason`."""
         if result.status != "succeeded":
             return []
         response = result.output.response
@@ -50,7 +52,9 @@ class Completion:
     def _text(self, text: str, message_id: str) -> Chunk:
         gap = ""
         if message_id != self._message_id:
-            gap, self._pieces, self._message_id = "\n\n" if self._pieces else "", [], message_id
+            gap = "\n\n" if self._pieces else ""
+            self._pieces = []
+            self._message_id = message_id
         self._pieces.append(text)
         return self._chunk({"content": gap + text})
 

@@ -1,21 +1,23 @@
-"""`history=`: turn messages in the format of OpenAI's Chat Completions into a new runtime's own."""
+"""Converts `history=`, in the format of OpenAI's Chat Completions, into a new runtime's stored messages."""
 
+import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from deephost.runtime.messages.parts import Media, read_content
 from deephost.types.errors import error_for
 from deephost.types.inputs import MAX_INPUT_BYTES
 from deephost.types.results import Message, new_id
 from deephost_config.limits import MAX_DEPTH, depth_of
 
 _ROLES = {"system": "system", "developer": "system", "user": "human", "assistant": "ai", "tool": "tool"}
-_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*?;base64,([A-Za-z0-9+/]+={0,2})")
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+")
 
 
 def read_history(history: object) -> list[Message]:
-    """Refuses what a provider would, as such a history would fail every turn."""
+    """Convert and check a history. One that a provider would refuse is refused, as it would fail every turn."""
     if not isinstance(history, Sequence) or isinstance(history, str | bytes):
         raise error_for("config_invalid", 'history= must be a list of {"role": ..., "content": ...}.')
     messages: dict[str, Message] = {}
@@ -37,14 +39,15 @@ def read_history(history: object) -> list[Message]:
 
 
 def _message(given: Any, unanswered: dict[str, str]) -> Message:
-    """`unanswered` has the tool's name by the id of each open call, and is kept up to date."""
+    """Convert one message, and update `unanswered`, which has the tool's name by the id of each open call."""
     role = _ROLES.get(_field(given, "role", str))
     if role is None:
         raise ValueError(f"its role must be one of {', '.join(_ROLES)}")
     message: Message = {"role": role, "content": _content(given, role)}
     message["id"] = _field(given, "id", str) if given.get("id") else new_id("message")
     if role == "tool":
-        if (call_id := _field(given, "tool_call_id", str)) not in unanswered:
+        call_id = _field(given, "tool_call_id", str)
+        if call_id not in unanswered:
             raise ValueError(f"no tool call {call_id!r:.80} is waiting for this result")
         return {**message, "tool_call_id": call_id, "name": unanswered.pop(call_id), "status": "success"}
     if unanswered:
@@ -63,39 +66,26 @@ def _content(given: Mapping[str, Any], role: str) -> str | list[dict[str, Any]]:
     content = given.get("content")
     if content is None and role == "ai":
         return _field(given, "refusal", str) if given.get("refusal") else ""
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list):
-        raise ValueError("its content must be text or a list of parts")
-    blocks = list(map(_block, content))
-    if all(block["type"] == "text" for block in blocks):
-        return "\n".join(block["text"] for block in blocks)
+    parts = read_content(content)
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) == len(parts):
+        return "\n".join(texts)
     if role != "human":
         raise ValueError("only a user's message can hold more than text")
-    return blocks
+    return [_block(part) for part in parts]
 
 
-def _block(part: Any) -> dict[str, Any]:
-    kind = _field(part, "type", str)
-    if kind in ("text", "refusal"):
-        return {"type": "text", "text": _field(part, kind, str)}
-    if kind == "image_url":
-        return {"type": "image", **_data(_field(_field(part, kind, Mapping), "url", str))}
-    if kind == "input_audio":
-        audio = _field(part, kind, Mapping)
-        url = f"data:audio/{_field(audio, 'format', str)};base64,{_field(audio, 'data', str)}"
-        return {"type": "audio", **_data(url)}
-    if kind == "file":
-        file = _field(part, kind, Mapping)
-        named = {"filename": _field(file, "filename", str)} if file.get("filename") else {}
-        return {"type": "file", **_data(_field(file, "file_data", str)), **named}
-    raise ValueError(f"a part's type must be text, image_url, input_audio or file, not {kind!r:.40}")
-
-
-def _data(url: str) -> dict[str, str]:
-    if not (match := _DATA_URL.fullmatch(url)):
-        raise ValueError("deephost fetches nothing, so give each file as data:TYPE;base64,DATA")
-    return {"base64": match[2], "mime_type": match[1]}
+def _block(part: str | Media) -> dict[str, Any]:
+    """Convert a part to the LangChain content block that is stored."""
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    data = part.decode()
+    if not (data and _MEDIA_TYPE.fullmatch(part.media_type)):
+        raise ValueError("a file is empty or has no type, so give it as data:TYPE;base64,DATA")
+    block = {"type": part.kind, "base64": base64.b64encode(data).decode(), "mime_type": part.media_type}
+    if part.kind == "file" and part.name:
+        block["filename"] = part.name
+    return block
 
 
 def _tool_call(call: Any) -> dict[str, Any]:
@@ -115,6 +105,7 @@ def _tool_call(call: Any) -> dict[str, Any]:
 
 
 def _field(parent: Any, name: str, kind: type) -> Any:
+    """Return a required field, after checking its type."""
     if not isinstance(parent, Mapping):
         raise ValueError(f"a mapping with {name!r} is needed in place of a {type(parent).__name__}")
     if not isinstance(parent.get(name), kind):

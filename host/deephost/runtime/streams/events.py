@@ -1,10 +1,10 @@
-"""A runtime's events, for any number of readers on any threads, who may be slow or may leave."""
+"""Delivers a turn's events to any number of readers, on any threads. A reader may be slow or may leave."""
 
 import asyncio
 import threading
-from collections import deque
 from weakref import WeakSet
 
+from deephost.system.buffer import BoundedBuffer
 from deephost.system.event_loop import call_on
 from deephost.types.events import StreamEvent, WarningEvent
 
@@ -17,43 +17,43 @@ def _size_of(event: StreamEvent) -> int:
     return _EVENT_OVERHEAD + sum(len(str(value)) for value in vars(event).values())
 
 
-def _in_place_of(event: StreamEvent, why: str) -> WarningEvent:
+def _gap_warning(event: StreamEvent, why: str) -> WarningEvent:
+    """Make the warning that replaces dropped events."""
     message = f"Events were dropped because {why}. The result is whole."
     return WarningEvent(agent=event.agent, seq=event.seq, invocation_id=event.invocation_id, message=message)
 
 
 class EventBuffer:
-    """What one reader has not read yet."""
+    """One reader's unread events. While it is full, new events are dropped and one warning marks the gap."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._events = deque[tuple[StreamEvent, int]]()
-        self._size = 0
-        self._dropping = self._ended = False
+        self._events = BoundedBuffer(_size_of)
+        self._dropping = False
+        self._ended = False
         self._waiting: list[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = []
 
     def put(self, event: StreamEvent) -> None:
         with self._lock:
-            full = self._size > _MAX_UNREAD_BYTES
+            full = self._events.size > _MAX_UNREAD_BYTES
             if self._ended or (full and self._dropping):
                 return
             self._dropping = full
             if full:
-                event = _in_place_of(event, "they were not read in time")
-            self._events.append((event, size := _size_of(event)))
-            self._size += size
+                event = _gap_warning(event, "they were not read in time")
+            self._events.append(event)
             self._wake()
 
     async def get(self) -> StreamEvent | None:
+        """Wait for the next event. Returns None at the end."""
         while True:
             with self._lock:
                 if self._events:
-                    event, size = self._events.popleft()
-                    self._size -= size
-                    return event
+                    return self._events.pop_oldest()
                 if self._ended:
                     return None
-                self._waiting.append((asyncio.get_running_loop(), changed := asyncio.Event()))
+                changed = asyncio.Event()
+                self._waiting.append((asyncio.get_running_loop(), changed))
             await changed.wait()
 
     def end(self, *, discard: bool = False) -> None:
@@ -70,12 +70,11 @@ class EventBuffer:
 
 
 class TurnEvents:
-    """One turn's events. The latest are kept for readers that join late."""
+    """Publishes one turn's events, and keeps the latest for readers that join late."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept = deque[tuple[StreamEvent, int]]()
-        self._size = 0
+        self._kept = BoundedBuffer(_size_of)
         self.first_seq = 0
         self._last_dropped: StreamEvent | None = None
         self._readers = WeakSet[EventBuffer]()
@@ -84,11 +83,8 @@ class TurnEvents:
     def publish(self, event: StreamEvent) -> None:
         with self._lock:
             self.first_seq = self.first_seq or event.seq
-            self._kept.append((event, size := _size_of(event)))
-            self._size += size
-            while self._size > _MAX_KEPT_BYTES:
-                self._last_dropped, size = self._kept.popleft()
-                self._size -= size
+            self._kept.append(event)
+            self._last_dropped = self._kept.trim(_MAX_KEPT_BYTES) or self._last_dropped
             for reader in self._readers:
                 reader.put(event)
 
@@ -99,11 +95,12 @@ class TurnEvents:
                 reader.end()
 
     def join(self, after: int = 0) -> EventBuffer:
+        """Add a reader, which starts with the kept events whose `seq` is above `after`."""
         reader = EventBuffer()
         with self._lock:
             if self._last_dropped and self._last_dropped.seq > after:
-                reader.put(_in_place_of(self._last_dropped, "they are too old"))
-            for event, _ in self._kept:
+                reader.put(_gap_warning(self._last_dropped, "they are too old"))
+            for event in self._kept:
                 if event.seq > after:
                     reader.put(event)
             if self._ended:

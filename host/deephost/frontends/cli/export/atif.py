@@ -7,7 +7,8 @@ from typing import Any
 
 from deephost.frontends.cli.export.episode import Conversation, Episode
 from deephost.frontends.cli.export.openai import as_openai_message
-from deephost.frontends.cli.export.parts import Media, parts_of, plain_text, tokens_of
+from deephost.frontends.cli.export.parts import parts_of, plain_text, tokens_of
+from deephost.sdk import Media
 from deephost.types.results import Message
 
 Json = dict[str, Any]

@@ -1,13 +1,11 @@
-"""An episode as Chat Completions messages."""
+"""Exports an episode as Chat Completions messages."""
 
-import json
 from typing import Any
 
 from deephost.frontends.cli.export.episode import Conversation, Episode
-from deephost.frontends.cli.export.parts import Media, parts_of, plain_text, tokens_of
+from deephost.frontends.cli.export.parts import parts_of, plain_text, tokens_of
+from deephost.sdk import to_openai_message, to_openai_part
 from deephost.types.results import Message
-
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 def as_openai(episode: Episode) -> dict[str, Any]:
@@ -16,7 +14,8 @@ def as_openai(episode: Episode) -> dict[str, Any]:
 
 
 def _conversation(conversation: Conversation, episode: Episode) -> dict[str, Any]:
-    first, later = conversation.opening, conversation.settings[1:]
+    first = conversation.opening
+    later = conversation.settings[1:]
     system = [{"role": "system", "content": first.system}] if first.system else []
     return {
         "messages": [*system, *(as_openai_message(message, episode) for message in conversation.messages)],
@@ -48,27 +47,5 @@ def _conversation(conversation: Conversation, episode: Episode) -> dict[str, Any
 def as_openai_message(message: Message, episode: Episode) -> dict[str, Any]:
     parts = list(parts_of(message, episode))
     text = plain_text(message, parts)
-    optional = {
-        "reasoning_content": message.get("reasoning"),
-        "tool_calls": list(map(_call, message.get("tool_calls", ()))),
-        "tool_call_id": message.get("tool_call_id"),
-        **tokens_of(message),
-    }
-    return {
-        "role": _ROLES.get(message["role"], message["role"]),
-        "content": list(map(_part, parts)) if text is None else text,
-        **{name: value for name, value in optional.items() if value},
-    }
-
-
-def _call(call: dict[str, Any]) -> dict[str, Any]:
-    arguments = args if isinstance(args := call["args"], str) else json.dumps(args, ensure_ascii=False)
-    return {"id": call["id"], "type": "function", "function": {"name": call["name"], "arguments": arguments}}
-
-
-def _part(part: str | Media) -> dict[str, Any]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if part.media_type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": part.url}}
-    return {"type": "file", "file": {"filename": part.name or "file", "file_data": part.url}}
+    content = [to_openai_part(part) for part in parts] if text is None else text
+    return {**to_openai_message(message, content), **tokens_of(message)}

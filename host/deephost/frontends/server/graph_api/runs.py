@@ -1,20 +1,20 @@
 """Runs: start one in the background, wait for it or stream it; join, list and cancel."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import APIRouter, Header, Query, Response
 
 from deephost.frontends.server.errors import conflict, invalid, json_response, not_found, unsupported
 from deephost.frontends.server.graph_api.bodies import MAX_OFFSET, MAX_PAGE, NewRun, events_of, selected
-from deephost.frontends.server.graph_api.messages import read_messages
 from deephost.frontends.server.graph_api.states import States, read_checkpoint, timestamp
 from deephost.frontends.server.graph_api.streams import answer, events
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, submit_once
 from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
 from deephost.frontends.server.state.records import CancelAction, Run, RunInput, RunStatus, Thread
 from deephost.frontends.server.views import Json, interrupt_id
+from deephost.sdk import langchain_to_openai
 
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
@@ -36,12 +36,20 @@ def _modes(body: NewRun) -> list[str]:
     return [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode or ["values"]
 
 
+def _read_messages(given: Any) -> list[Json]:
+    items = given if isinstance(given, list) else [given]
+    messages = [langchain_to_openai(item) for item in items]
+    if messages and messages[-1]["role"] != "user":
+        raise invalid("The last of input.messages must be the user's.")
+    return messages
+
+
 def _run_input(body: NewRun) -> RunInput:
     checkpoint = (
         body.checkpoint.checkpoint_id or body.checkpoint_id or body.config.configurable.get("checkpoint_id")
     )
     run_input = RunInput(
-        messages=read_messages(body.input.messages),
+        messages=_read_messages(body.input.messages),
         dismiss=bool(body.command.goto),
         checkpoint=read_checkpoint(str(checkpoint)) if checkpoint else None,
         stream_modes=events_of(_modes(body)),

@@ -15,11 +15,11 @@ from deephost.frontends.server.state.records import Checkpoint, Thread
 from deephost.frontends.server.views import (
     Json,
     serialize_interrupts,
-    serialize_message,
     serialize_messages,
     serialize_values,
     with_interrupts,
 )
+from deephost.sdk import to_langchain_message
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{8})-000([01])-4000-8000-0{12}")
 _RETURN_ID = re.compile(r"[0-9a-f]{8}-0002-4000-8000-([0-9a-f]{12})")
@@ -128,7 +128,7 @@ class States:
             return (
                 await serialize_messages(agent, thread, messages)
                 if attachments
-                else list(map(serialize_message, messages))
+                else list(map(to_langchain_message, messages))
             )
 
         turns, stored, live = (
@@ -146,7 +146,7 @@ class States:
         if running and running.input is not None and not live and len(messages) == len(stored):
             # The store has a turn's input from its start, but its messages only from its end.
             given = {"role": "human", "id": f"{running.request_id}-input", "content": running.input}
-            messages += [] if running.messages else [serialize_message(given)]
+            messages += [] if running.messages else [to_langchain_message(given)]
         undone = {turn.number: await show(turn.messages) for turn in transcript.undone} if branches else {}
         return cls(thread, transcript, messages, undone)
 

@@ -10,8 +10,8 @@ from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.inputs import Input
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
-from deephost.frontends.server.views import Json, attachments_in, serialize_messages, serialize_values
-from deephost.types.content import text_of
+from deephost.frontends.server.views import Json, serialize_messages, serialize_values
+from deephost.types.content import attachments_in, text_of
 
 
 class Conversation:
@@ -115,7 +115,7 @@ class Conversation:
             return None
         message = turn.messages[position]
         files = [
-            {"name": file["name"], "data": await self.agent.attachment(self.thread, file["key"])}
-            for file in attachments_in(message)
+            {"name": file.name, "data": await self.agent.attachment(self.thread, file.key)}
+            for file in attachments_in(message["content"])
         ]
         return Input(text_of(message), files, message["id"])

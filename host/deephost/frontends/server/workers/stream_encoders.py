@@ -18,9 +18,9 @@ from deephost import (
 )
 from deephost.frontends.server.errors import encode
 from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
-from deephost.frontends.server.views import Json, serialize_interrupts, serialize_message, with_interrupts
+from deephost.frontends.server.views import Json, serialize_interrupts, with_interrupts
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.sdk import Completion
+from deephost.sdk import Completion, to_langchain_message
 
 _NODE_OF_TYPE = {"ai": "model", "tool": "tools"}
 
@@ -84,7 +84,7 @@ class _Subagent:
     def take_reply(self, fallback_id: str, calls: list[Json]) -> Json:
         reply = {"role": "ai", "id": self.reply_id or fallback_id, "content": self.text, "tool_calls": calls}
         self.reply_id, self.text = "", ""
-        return serialize_message(reply)
+        return to_langchain_message(reply)
 
 
 class GraphEncoder:
@@ -203,7 +203,7 @@ class GraphEncoder:
     def _subagent(self, call_id: str) -> _Subagent:
         if call_id not in self._subagents:
             outer, description = self._tasks.get(call_id, ("", ""))
-            task = serialize_message({"role": "human", "id": f"{call_id}-task", "content": description})
+            task = to_langchain_message({"role": "human", "id": f"{call_id}-task", "content": description})
             self._subagents[call_id] = _Subagent(f"{outer}|tools:{call_id}", task)
         return self._subagents[call_id]
 
@@ -219,7 +219,7 @@ class GraphEncoder:
         elif isinstance(event, ToolEndEvent):
             status = "success" if event.status == "succeeded" else "error"
             answer = {"role": "tool", "id": f"{event.id}-result", "content": event.output, "name": event.tool}
-            message = serialize_message({**answer, "tool_call_id": event.id, "status": status})
+            message = to_langchain_message({**answer, "tool_call_id": event.id, "status": status})
             yield from self._subagent_step(subagent, message, event.agent)
 
     def _subagent_step(self, subagent: _Subagent, message: Json, agent: str) -> Iterator[Frame]:

@@ -1,10 +1,8 @@
 """Runs' events, on their way into the database and out of it. Readers only hold a position."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -16,26 +14,22 @@ from deephost.frontends.server.state.postgres.batches import Batch
 from deephost.frontends.server.state.postgres.connection import ReplicaConnection, notify
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.frontends.server.state.records import Frame, Run
+from deephost.sdk import BoundedBuffer
 
 _GATHER_SECONDS = 0.05
 _RETRY_SECONDS = 1
 
 
-@dataclass
 class _Unwritten:
-    run: Run
-    first: int
-    frames: deque[Frame] = field(default_factory=deque)
-    size: int = 0
-    total: int = 0
-    """With those that have been written."""
+    """The frames of a run that are not in the database yet."""
+
+    def __init__(self, run: Run, first: int) -> None:
+        self.run = run
+        self.frames = BoundedBuffer(size_of, first)
+        self.published_bytes = 0
 
     def batch(self, last: Sequence[Frame] = ()) -> Batch:
-        return Batch(self.run.thread_id, self.run.run_id, self.first, [*self.frames, *last])
-
-    def drop_oldest(self) -> None:
-        self.first += 1
-        self.size -= size_of(self.frames.popleft())
+        return Batch(self.run.thread_id, self.run.run_id, self.frames.first, [*self.frames, *last])
 
 
 class Writer:
@@ -51,14 +45,14 @@ class Writer:
         self._runs = {name: each for name, each in self._runs.items() if each.run.thread_id != thread_id}
 
     def publish(self, run_id: str, frames: Sequence[Frame]) -> None:
-        if frames and (unwritten := self._runs.get(run_id)):
-            unwritten.frames += frames
-            unwritten.size += (size := sum(map(size_of, frames)))
-            unwritten.total += size
-            room = min(self._limits.event_bytes_per_run, self._limits.event_bytes // len(self._runs))
-            while unwritten.size > room and len(unwritten.frames) > ALWAYS_KEPT:
-                unwritten.drop_oldest()
-            self._published.set()
+        unwritten = self._runs.get(run_id)
+        if not frames or unwritten is None:
+            return
+        for frame in frames:
+            unwritten.published_bytes += unwritten.frames.append(frame)
+        room = min(self._limits.event_bytes_per_run, self._limits.event_bytes // len(self._runs))
+        unwritten.frames.trim(room, keep=ALWAYS_KEPT)
+        self._published.set()
 
     def take_rest(self, run: Run, last: Sequence[Frame]) -> Batch:
         """To be written with the run's end."""
@@ -80,15 +74,14 @@ class Writer:
                 self._published.set()
                 continue
             for unwritten, batch in taken:
-                while unwritten.first < batch.first + len(batch.frames):
-                    unwritten.drop_oldest()
+                unwritten.frames.drop_before(batch.first + len(batch.frames))
                 self._readers.wake(batch.run_id)
 
     def _write(self, taken: list[tuple[_Unwritten, Batch]], tables: PostgresTables) -> None:
         tables.rows("SET LOCAL synchronous_commit = off")  # If a crash loses these, readers see a gap.
         batches.write(tables, [batch for _, batch in taken])
         for unwritten, batch in taken:
-            if unwritten.total > self._limits.event_bytes_per_run:
+            if unwritten.published_bytes > self._limits.event_bytes_per_run:
                 batches.trim(tables, batch.run_id, self._limits)
         notify(tables, [("events", batch.thread_id, batch.run_id) for _, batch in taken])
 
