@@ -12,8 +12,7 @@ import pytest
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
-from deephost.frontends.server.state.protocol import DuplicateRequest
-from deephost.frontends.server.state.records import RequestKey, Run, RunInput, Thread
+from deephost.frontends.server.state.records import DuplicateRequest, RequestKey, Run, RunInput, Thread
 from tests.server.support import ON_BOTH_STATES, Server, scripted
 from tests.support.model_server import Reply, call, hang
 from tests.support.waiting import until
@@ -127,7 +126,7 @@ async def test_a_file_from_before_keys_takes_them_and_a_refused_run_leaves_its_k
     thread = await state.add_thread(Thread(owner=""))
     await state.close()
     with closing(sqlite3.connect(tmp_path / "state.sqlite")) as file:
-        file.executescript("DROP TABLE request_keys; PRAGMA user_version = 1;")
+        file.executescript("DROP TABLE request_keys; DROP TABLE records; PRAGMA user_version = 1;")
     state = FolderState(tmp_path, Limits())
     order = RunInput(request_key=RequestKey(key="k", fingerprint="f", must_be_new=True))
     with pytest.raises(ApiError, match="no thread"):

@@ -9,8 +9,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.migration import copy_server_state
 from deephost.frontends.server.state.postgres.state import PostgresState
-from deephost.frontends.server.state.protocol import NotThreadOwner
-from deephost.frontends.server.state.records import Frame, Thread, ThreadQuery
+from deephost.frontends.server.state.records import Frame, NotThreadOwner, Thread, ThreadQuery
 from deephost.postgres.database import database_at
 from tests.server.test_state import LIMITS, new_run, numbers, succeeded
 from tests.support.waiting import until

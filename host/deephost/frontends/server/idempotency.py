@@ -6,8 +6,7 @@ from pydantic import BaseModel
 
 from deephost.frontends.server.errors import ApiError, encode, invalid
 from deephost.frontends.server.service import ApiRequest
-from deephost.frontends.server.state.protocol import DuplicateRequest
-from deephost.frontends.server.state.records import RequestKey, Run, RunInput, Thread
+from deephost.frontends.server.state.records import DuplicateRequest, RequestKey, Run, RunInput, Thread
 
 _KEY = "Idempotency-Key"
 _RETRY_COUNT = "X-Stainless-Retry-Count"

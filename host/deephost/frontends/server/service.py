@@ -17,7 +17,7 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError, invalid, not_found, unsupported
 from deephost.frontends.server.inputs import screen_messages
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.protocol import ServerState
+from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Run, RunInput, Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.workers.scheduler import Scheduler

@@ -19,8 +19,8 @@ from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.guard import is_loopback, logger
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
+from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.folder import FolderState
-from deephost.frontends.server.state.protocol import ServerState
 from deephost.frontends.server.users import AuthHook, RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.workspace.artifacts import make_artifacts_folder

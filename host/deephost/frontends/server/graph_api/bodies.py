@@ -9,8 +9,7 @@ from pydantic import AfterValidator, Field
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, encode, unsupported
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.protocol import SortKey
-from deephost.frontends.server.state.records import Strategy, ThreadStatus
+from deephost.frontends.server.state.records import SortKey, Strategy, ThreadStatus
 from deephost.frontends.server.views import Json
 
 MAX_PAGE, MAX_OFFSET = 1000, 2**31

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.base import StateInTables
+from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.logs import EventLogs
 from deephost.frontends.server.state.records import Claim, Frame, Run, Signal
 from deephost.frontends.server.state.sqlite import SqliteTables, open_file
@@ -18,7 +18,7 @@ from deephost.frontends.server.state.tables import Tables
 T = TypeVar("T")
 
 
-class FolderState(StateInTables):
+class FolderState(ServerState):
     def __init__(self, folder: Path, limits: Limits) -> None:
         super().__init__()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ class FolderState(StateInTables):
         for thread_id in tables.abandoned_threads():
             self._send(Signal("abandoned", thread_id))
 
-    async def _change(self, work: Callable[[Tables], T]) -> T:
+    async def write(self, work: Callable[[Tables], T]) -> T:
         tables = SqliteTables(self._db, self._limits)
 
         def transaction() -> T:
@@ -58,13 +58,13 @@ class FolderState(StateInTables):
             self._signals.put_nowait(Signal("queued", signal.thread_id))
 
     async def claim(self, thread_id: str) -> Claim | None:
-        return await self._change(lambda tables: tables.claim(thread_id))
+        return await self.write(lambda tables: tables.claim(thread_id))
 
     async def release(self, run: Run) -> None:
-        await self._change(lambda tables: tables.release(run))
+        await self.write(lambda tables: tables.release(run))
 
     async def finish(self, run: Run, interrupt_id: str | None, frames: Sequence[Frame]) -> bool:
-        if finished := await self._change(lambda tables: tables.finish(run, interrupt_id)):
+        if finished := await self.write(lambda tables: tables.finish(run, interrupt_id)):
             self._logs.publish(run.run_id, frames)
             self._logs.end(run.run_id)
         return finished

@@ -10,14 +10,15 @@ ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 RunStatus = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
 Strategy = Literal["enqueue", "reject", "interrupt", "rollback"]
 CancelAction = Literal["interrupt", "rollback"]
+SortKey = Literal["thread_id", "status", "created_at", "updated_at"]
 
 
-def _new_id() -> str:
+def new_uuid() -> str:
     return str(uuid.uuid4())
 
 
 class Thread(BaseModel):
-    thread_id: str = Field(default_factory=_new_id)
+    thread_id: str = Field(default_factory=new_uuid)
     owner: str
     nonce: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
     agent: str | None = None
@@ -50,7 +51,7 @@ class Failure(BaseModel):
 
 
 class Run(BaseModel):
-    run_id: str = Field(default_factory=_new_id)
+    run_id: str = Field(default_factory=new_uuid)
     thread_id: str
     assistant_id: str
     status: RunStatus = "pending"
@@ -147,6 +148,19 @@ class ThreadQuery(NamedTuple):
     metadata: dict[str, Any]
     status: ThreadStatus | None = None
     ids: list[str] | None = None
+
+
+class NotThreadOwner(Exception):
+    """The thread's next run belongs to another replica, so the worker here must release the thread."""
+
+
+class DuplicateRequest(Exception):
+    """A run has been added with the same `RequestKey`. That run and its thread may be gone by now."""
+
+    def __init__(self, fingerprint: str, thread_id: str, run_id: str) -> None:
+        self.fingerprint = fingerprint
+        self.thread_id = thread_id
+        self.run_id = run_id
 
 
 def contains(whole: Any, part: Any) -> bool:

@@ -7,8 +7,10 @@ from typing import Any
 
 from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.settings import Limits
+from deephost.frontends.server.state.owned import RECORDS_SCHEMA
 from deephost.frontends.server.state.records import Run, Thread, ThreadQuery, contains
-from deephost.frontends.server.state.tables import Row, Tables
+from deephost.frontends.server.state.sql import Row
+from deephost.frontends.server.state.tables import Tables
 
 FILE_NAME = "state.sqlite"
 
@@ -32,6 +34,7 @@ CREATE TABLE request_keys (
 );
 CREATE INDEX request_keys_by_age ON request_keys (created_at);
 """,
+    RECORDS_SCHEMA.replace("@", ""),
 ]
 
 
@@ -71,10 +74,13 @@ class SqliteTables(Tables):
         if query.ids is not None:
             sql += " AND thread_id IN (SELECT value FROM json_each(?))"
             values.append(json.dumps(query.ids))
-        if query.metadata:
-            self._db.create_function("wanted", 1, lambda text: contains(json.loads(text), query.metadata))
-            sql += " AND wanted(metadata)"
         return sql, values
+
+    def contains(self, column: str, wanted: dict[str, Any]) -> tuple[str, list[Any]]:
+        if not wanted:
+            return "true", []
+        self._db.create_function("wanted", 1, lambda text: contains(json.loads(text), wanted))
+        return f"wanted({column})", []
 
     def queued_runs(self) -> list[Run]:
         return self._runs("WHERE number IN (SELECT number FROM queue)")

@@ -1,33 +1,33 @@
 """The rules for threads and runs, in SQL that both SQLite and Postgres take. All of this blocks."""
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 from deephost.frontends.server.errors import ApiError, conflict, encode, not_found
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.protocol import DuplicateRequest, SortKey
+from deephost.frontends.server.state.owned import R, RecordTable
 from deephost.frontends.server.state.records import (
     CancelAction,
     Claim,
+    DuplicateRequest,
     RequestKey,
     Run,
     RunInput,
     RunStatus,
     Signal,
+    SortKey,
     Thread,
     ThreadQuery,
     ThreadStatus,
 )
-
-Row = tuple[Any, ...]
-Columns = dict[str, Any]
+from deephost.frontends.server.state.sql import Columns, Transaction
 
 _REQUEST_KEY_SECONDS = 24 * 3600
 
 
-class Tables(ABC):
+class Tables(Transaction):
     """For one transaction. A run has a row in the queue until it ends.
 
     Whatever changes a thread or its runs takes `_locked` first, so those changes come one at a time.
@@ -38,20 +38,20 @@ class Tables(ABC):
         self.signals: list[Signal] = []
         """To be sent once the transaction is stored."""
 
-    @abstractmethod
-    def rows(self, sql: str, *values: Any) -> list[Row]:
-        """In `sql`, `?` stands for a value, and `@` begins a table's name."""
+    def records(self, model: type[R]) -> RecordTable[R]:
+        """Return the table of one kind of `OwnedRecord`."""
+        return RecordTable(self, model)
 
     @abstractmethod
     def _locked(self, thread_id: str) -> Thread | None: ...
 
     @abstractmethod
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
-        """A condition on the owner, the ids and the metadata, with its values."""
+        """Return the condition on the owner and the ids, and its values."""
 
     def _thread_columns(self, thread: Thread) -> Columns:
         columns = thread.model_dump(include={"owner", "temporary", "status", "created_at", "updated_at"})
-        return {**columns, "metadata": encode(thread.metadata).decode(), "record": thread.model_dump_json()}
+        return {**columns, "metadata": self.searchable(thread.metadata), "record": thread.model_dump_json()}
 
     def _run_columns(self, run: Run) -> Columns:
         return {"status": run.status, "record": run.model_dump_json()}
@@ -59,20 +59,8 @@ class Tables(ABC):
     def _queue_columns(self, thread: Thread, run: Run, run_input: RunInput) -> Columns:
         return {"thread_id": run.thread_id, "what": run_input.model_dump_json()}
 
-    def _value(self, sql: str, *values: Any) -> Any:
-        rows = self.rows(sql, *values)
-        return rows[0][0] if rows else None
-
-    def _insert(self, table: str, columns: Columns, ending: str = "") -> None:
-        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
-        self.rows(f"INSERT INTO @{table} ({names}) VALUES ({marks}) {ending}", *columns.values())
-
-    def _update(self, table: str, columns: Columns, key: str, value: str) -> None:
-        changes = ", ".join(f"{name} = ?" for name in columns)
-        self.rows(f"UPDATE @{table} SET {changes} WHERE {key} = ?", *columns.values(), value)
-
     def thread(self, thread_id: str) -> Thread | None:
-        record = self._value("SELECT record FROM @threads WHERE thread_id = ?", thread_id)
+        record = self.value("SELECT record FROM @threads WHERE thread_id = ?", thread_id)
         return Thread.model_validate_json(record) if record else None
 
     def _existing(self, thread_id: str) -> Thread:
@@ -82,13 +70,13 @@ class Tables(ABC):
 
     def _put_thread(self, thread: Thread) -> Thread:
         thread.updated_at = time.time()
-        self._update("threads", self._thread_columns(thread), "thread_id", thread.thread_id)
+        self.update("threads", self._thread_columns(thread), "thread_id", thread.thread_id)
         return thread
 
     def add_thread(self, thread: Thread) -> Thread:
         columns = {"thread_id": thread.thread_id, **self._thread_columns(thread)}
         while (stored := self.thread(thread.thread_id)) is None:
-            self._insert("threads", columns, "ON CONFLICT DO NOTHING")
+            self.insert("threads", columns, "ON CONFLICT DO NOTHING")
         return stored
 
     def update_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
@@ -100,7 +88,9 @@ class Tables(ABC):
 
     def _found(self, query: ThreadQuery) -> tuple[str, list[Any]]:
         condition, values = self._matching(query)
-        sql = f"FROM @threads WHERE {condition} AND NOT temporary"
+        contains, wanted = self.contains("metadata", query.metadata)
+        values += wanted
+        sql = f"FROM @threads WHERE {condition} AND {contains} AND NOT temporary"
         return (f"{sql} AND status = ?", [*values, query.status]) if query.status else (sql, values)
 
     def search_threads(
@@ -113,7 +103,7 @@ class Tables(ABC):
 
     def count_threads(self, query: ThreadQuery) -> int:
         sql, values = self._found(query)
-        return int(self._value(f"SELECT count(*) {sql}", *values))
+        return int(self.value(f"SELECT count(*) {sql}", *values))
 
     def delete_thread(self, thread_id: str) -> None:
         self._locked(thread_id)
@@ -138,14 +128,14 @@ class Tables(ABC):
 
     def _put_run(self, run: Run) -> None:
         run.updated_at = time.time()
-        self._update("runs", self._run_columns(run), "run_id", run.run_id)
+        self.update("runs", self._run_columns(run), "run_id", run.run_id)
 
     def insert_run(self, thread: Thread, run: Run, run_input: RunInput | None) -> None:
         """As it is. One that has ended has no order."""
-        self._insert("runs", {"run_id": run.run_id, "thread_id": run.thread_id, **self._run_columns(run)})
+        self.insert("runs", {"run_id": run.run_id, "thread_id": run.thread_id, **self._run_columns(run)})
         if run_input:
-            number = self._value("SELECT number FROM @runs WHERE run_id = ?", run.run_id)
-            self._insert("queue", {"number": number, **self._queue_columns(thread, run, run_input)})
+            number = self.value("SELECT number FROM @runs WHERE run_id = ?", run.run_id)
+            self.insert("queue", {"number": number, **self._queue_columns(thread, run, run_input)})
 
     def _remember_request(self, request: RequestKey, run: Run) -> None:
         now = time.time()
@@ -159,7 +149,7 @@ class Tables(ABC):
         }
         # Of two replicas that insert one key at once, the second waits here and then reads the first's row.
         ending = "ON CONFLICT (request_key) DO UPDATE SET created_at = excluded.created_at"
-        self._insert("request_keys", columns, ending)
+        self.insert("request_keys", columns, ending)
         sql = "SELECT fingerprint, thread_id, run_id FROM @request_keys WHERE request_key = ?"
         ((fingerprint, thread_id, run_id),) = self.rows(sql, request.key)
         if request.must_be_new and run_id != run.run_id:
@@ -176,7 +166,7 @@ class Tables(ABC):
             raise conflict("The thread is busy with another run, and multitask_strategy is 'reject'.")
         if strategy == "enqueue" and len(earlier) >= limits.queued_runs_per_thread:
             raise ApiError(429, "queue_full", f"The thread has {len(earlier)} unfinished runs, the limit.")
-        if self._value("SELECT count(*) FROM @queue") >= limits.queued_runs:
+        if self.value("SELECT count(*) FROM @queue") >= limits.queued_runs:
             raise ApiError(
                 503, "queue_full", f"The server has {limits.queued_runs} unfinished runs, the limit."
             )
@@ -249,4 +239,4 @@ class Tables(ABC):
         self._put_thread(thread)
 
     def has_work(self, thread_id: str) -> bool:
-        return bool(self._value("SELECT 1 FROM @queue WHERE thread_id = ? LIMIT 1", thread_id))
+        return bool(self.value("SELECT 1 FROM @queue WHERE thread_id = ? LIMIT 1", thread_id))

@@ -24,7 +24,7 @@ from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
 from deephost.frontends.server.branches import messages_at, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import ApiError, conflict, not_found, unsupported
 from deephost.frontends.server.inputs import Input, read_input
-from deephost.frontends.server.state.protocol import ServerState
+from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id

@@ -8,8 +8,17 @@ from contextlib import contextmanager, suppress
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.protocol import NotThreadOwner, ServerState
-from deephost.frontends.server.state.records import Claim, Failure, Frame, Run, RunInput, Signal, Thread
+from deephost.frontends.server.state.base import ServerState
+from deephost.frontends.server.state.records import (
+    Claim,
+    Failure,
+    Frame,
+    NotThreadOwner,
+    Run,
+    RunInput,
+    Signal,
+    Thread,
+)
 from deephost.frontends.server.users import RecentUsers, User
 from deephost.frontends.server.views import interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation

@@ -1,5 +1,7 @@
 """Copy a stopped server's threads and runs from its folder into the database."""
 
+import json
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +36,7 @@ def copy_server_state(folder: Path, database: Database) -> Copied:
     threads = runs = skipped = 0
     with closing(open_file(folder)) as source:
         require_tables(database)
+        _copy_owned_records(source, database)
         for (record,) in source.execute("SELECT record FROM threads"):
             thread = Thread.model_validate_json(record)
             with database.transaction() as connection:
@@ -48,3 +51,15 @@ def copy_server_state(folder: Path, database: Database) -> Copied:
                     runs += 1
             threads += 1
     return Copied(threads, runs, skipped)
+
+
+def _copy_owned_records(source: sqlite3.Connection, database: Database) -> None:
+    """Copy the records of every kind, except those that the database has already."""
+    cursor = source.execute("SELECT * FROM records")
+    names = [column[0] for column in cursor.description]
+    with database.transaction() as connection:
+        tables = PostgresTables(connection, Limits(), NOBODY)
+        for row in cursor:
+            columns = dict(zip(names, row, strict=True))
+            columns["searchable"] = tables.searchable(json.loads(columns["searchable"]))
+            tables.insert("records", columns, "ON CONFLICT DO NOTHING")

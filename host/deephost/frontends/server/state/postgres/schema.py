@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from deephost.frontends.server.state.owned import RECORDS_SCHEMA
 from deephost.postgres.database import Database
 
 _VERSIONS: Final = [
@@ -44,6 +45,7 @@ _VERSIONS: Final = [
     );
     CREATE INDEX ON deephost_request_keys (created_at);
     """,
+    RECORDS_SCHEMA.replace("@", "deephost_"),
 ]
 
 

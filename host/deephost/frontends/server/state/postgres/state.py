@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
-from deephost.frontends.server.state.base import StateInTables
+from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.postgres import batches
 from deephost.frontends.server.state.postgres.connection import (
     Notice,
@@ -49,7 +49,7 @@ async def _restart_on_error(job: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-class PostgresState(StateInTables):
+class PostgresState(ServerState):
     def __init__(self, database: Database, limits: Limits, agents: list[str], users: Container[str]) -> None:
         super().__init__()
         self._limits, self._users = limits, users
@@ -66,10 +66,10 @@ class PostgresState(StateInTables):
         jobs = (self._poll_loop, self._sweep_loop, self._writer.write_loop)
         self._tasks = [asyncio.create_task(_restart_on_error(job)) for job in jobs]
 
-    async def _read(self, work: Callable[[PostgresTables], T]) -> T:
+    async def read(self, work: Callable[[PostgresTables], T]) -> T:
         return await self._connection.run(work)
 
-    async def _change(self, work: Callable[[PostgresTables], T]) -> T:
+    async def write(self, work: Callable[[PostgresTables], T]) -> T:
         def transaction(tables: PostgresTables) -> tuple[T, PostgresTables]:
             result = work(tables)
             notify(tables, tables.signals)
@@ -180,7 +180,7 @@ class PostgresState(StateInTables):
             found = tables.claim_for(self._placement(tables), thread_id, was_held=was_held)
             return found and (found, batches.end_of(tables, found.run.run_id))
 
-        if (claimed := await self._change(claim)) is None:
+        if (claimed := await self.write(claim)) is None:
             return None
         self._held.setdefault(thread_id, object())
         self._writer.open(claimed[0].run, claimed[1])
@@ -188,7 +188,7 @@ class PostgresState(StateInTables):
 
     async def release(self, run: Run) -> None:
         self._personal[run.run_id] = run.thread_id
-        await self._change(lambda tables: tables.release(run))
+        await self.write(lambda tables: tables.release(run))
 
     async def finish(self, run: Run, interrupt_id: str | None, frames: Sequence[Frame]) -> bool:
         rest = self._writer.take_rest(run, frames)
@@ -198,14 +198,14 @@ class PostgresState(StateInTables):
                 batches.write(tables, [rest])
             return finished
 
-        return await retry_while_unavailable(lambda: self._change(finish), lambda: self._closed)
+        return await retry_while_unavailable(lambda: self.write(finish), lambda: self._closed)
 
     async def release_thread(self, thread_id: str) -> None:
         self._held.pop(thread_id, None)
         self._writer.forget(thread_id)
         with suppress(ApiError):  # The end of this replica's lease then frees it.
             await retry_while_unavailable(
-                lambda: self._change(lambda tables: tables.release_thread(thread_id)),
+                lambda: self.write(lambda tables: tables.release_thread(thread_id)),
                 lambda: self._connection.stopping,
             )
 
@@ -216,7 +216,7 @@ class PostgresState(StateInTables):
         return self._readers.follow(run.run_id, after)
 
     async def remote_values(self, run_id: str) -> bytes | None:
-        return await self._read(lambda tables: batches.newest_values(tables, run_id))
+        return await self.read(lambda tables: batches.newest_values(tables, run_id))
 
     def stop_claiming(self) -> None:
         self._connection.stopping = True

@@ -6,12 +6,19 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from deephost.frontends.server.errors import encode
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.postgres.placement import NOBODY, Placement, QueueHead, Replica
-from deephost.frontends.server.state.protocol import NotThreadOwner
-from deephost.frontends.server.state.records import Claim, Run, RunInput, Signal, Thread, ThreadQuery
-from deephost.frontends.server.state.tables import Columns, Row, Tables
+from deephost.frontends.server.state.records import (
+    Claim,
+    NotThreadOwner,
+    Run,
+    RunInput,
+    Signal,
+    Thread,
+    ThreadQuery,
+)
+from deephost.frontends.server.state.sql import Columns, Row
+from deephost.frontends.server.state.tables import Tables
 from deephost.postgres.connection import Connection
 from deephost.postgres.heartbeat import IS_HELD
 
@@ -30,17 +37,15 @@ def _in_dialect(sql: str) -> bytes:
     return re.sub(r"@(?=\w)", "deephost_", sql).replace("?", "%s").encode()
 
 
-def _searchable(metadata: dict[str, Any]) -> str:
-    """jsonb takes no NUL. Texts that differ still differ after this, which is all that a search needs."""
-    return _ESCAPE.sub(lambda escape: _WITHOUT_NUL[escape[1]], encode(metadata).decode())
-
-
 def _key(owner: str) -> str:
     """An id may be too long for an index."""
     return hashlib.sha256(owner.encode()).hexdigest()
 
 
 class PostgresTables(Tables):
+    FOR_UPDATE = "FOR UPDATE"
+    FOR_UPDATE_SKIP_LOCKED = "FOR UPDATE SKIP LOCKED"
+
     def __init__(self, connection: Connection, limits: Limits, replica: str) -> None:
         super().__init__(limits)
         self._connection, self.replica = connection, replica
@@ -56,14 +61,20 @@ class PostgresTables(Tables):
         record, self.worker = rows[0] if rows else (None, None)
         return Thread.model_validate_json(record) if record else None
 
+    def searchable(self, value: dict[str, Any]) -> str:
+        """Escape NUL, which jsonb refuses. Texts that differ still differ, which is all that a search needs."""
+        return _ESCAPE.sub(lambda escape: _WITHOUT_NUL[escape[1]], super().searchable(value))
+
+    def contains(self, column: str, wanted: dict[str, Any]) -> tuple[str, list[Any]]:
+        return f"{column} @> ?::jsonb", [self.searchable(wanted)]
+
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
-        sql = "owner = ? AND metadata @> ?::jsonb"
-        values = [_key(query.owner), _searchable(query.metadata)]
-        return (sql, values) if query.ids is None else (f"{sql} AND thread_id = ANY(?)", [*values, query.ids])
+        if query.ids is None:
+            return "owner = ?", [_key(query.owner)]
+        return "owner = ? AND thread_id = ANY(?)", [_key(query.owner), query.ids]
 
     def _thread_columns(self, thread: Thread) -> Columns:
-        own = {"owner": _key(thread.owner), "metadata": _searchable(thread.metadata)}
-        return super()._thread_columns(thread) | own
+        return super()._thread_columns(thread) | {"owner": _key(thread.owner)}
 
     def _run_columns(self, run: Run) -> Columns:
         return super()._run_columns(run) | {"cancel": run.cancel}
@@ -98,7 +109,7 @@ class PostgresTables(Tables):
         if not placement.may_claim(heads[0]):
             raise NotThreadOwner
         if self.worker != self.replica:
-            self._update("threads", {"worker": self.replica}, "thread_id", thread_id)
+            self.update("threads", {"worker": self.replica}, "thread_id", thread_id)
         return self.claim(thread_id)
 
     def release(self, run: Run) -> None:
