@@ -13,7 +13,6 @@ from deephost.workspace.files import MODE, MODIFIED_NS
 from deephost.workspace.git import read_pointer
 
 _STATE = ".deephost"
-_CHUNK_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
@@ -33,11 +32,11 @@ class Entry(NamedTuple):
             yield self.content
             return
         with open(self.content, "rb") as file:
-            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+            yield from iter(lambda: file.read(files.CHUNK_BYTES), b"")
 
 
 def list_folder(folder: Path, leave_out: Collection[str] = ()) -> list[Entry]:
-    """Parents come first. Left out too: runtimes' state, sockets, pipes and ties to outside repositories."""
+    """List a folder, parents first, without runtimes' state, sockets, pipes and ties to outside repositories."""
     root = os.path.realpath(folder)
     unwanted = set(map(os.path.realpath, leave_out))
     entries = []
@@ -62,15 +61,16 @@ def _content(full: str, mode: int, root: str) -> bytes | str:
 
 
 def _link_target(link: str, root: str) -> str:
-    """An absolute link into the folder becomes relative, or a copy's would lead back to the original."""
+    """A link's target, made relative if it lies in the folder, so that a copy does not lead to the original."""
     target = os.readlink(link)
-    if os.path.isabs(target) and (real := Path(os.path.realpath(target))).is_relative_to(root):
-        return os.path.relpath(real, os.path.dirname(link))
-    return target
+    if not os.path.isabs(target):
+        return target
+    real = Path(os.path.realpath(target))
+    return os.path.relpath(real, os.path.dirname(link)) if real.is_relative_to(root) else target
 
 
 def _leads_outside(git: str, mode: int, root: str) -> bool:
-    """As a linked work tree's `.git` does. Through it, git in a copy would change the original's index."""
+    """Whether a `.git` points out of the folder. Through it, git in a copy would change the original's index."""
     if not stat.S_ISREG(mode):
         return not stat.S_ISDIR(mode)
     top = Path(git).parent
@@ -95,7 +95,7 @@ def write_folder(entries: Iterable[Entry], root: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Also one in which a command made folders read-only."""
+    """Delete a folder, even if a command has made parts of it read-only."""
     with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
         for listed in tree.walk(str(folder)):

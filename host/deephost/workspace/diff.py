@@ -76,7 +76,8 @@ def _anchors(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
     ends: list[int] = []
     previous: dict[int, tuple[int, int]] = {}
     for i, line in enumerate(old):
-        if (j := places.get(line)) is not None:
+        j = places.get(line)
+        if j is not None:
             length = bisect_left(ends, j)
             previous[j] = i, ends[length - 1] if length else -1
             ends[length : length + 1] = [j]

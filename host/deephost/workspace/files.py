@@ -30,7 +30,7 @@ def reason_of(error: OSError) -> str:
 
 
 def printable(path: str) -> str:
-    """A name that is not UTF-8 cannot go into JSON as it is."""
+    """A path with its non-UTF-8 bytes escaped, so that it can go into JSON."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -75,7 +75,7 @@ def stamp_of(root: str, path: str) -> Stamp | None:
 
 @contextmanager
 def open_file(root: str, path: str) -> Iterator[tuple[IO[bytes], int]]:
-    """With its size. A command that is still running may have put a link or a pipe in the file's place."""
+    """Open a regular file, and give its size too. A running command may have put a link or a pipe in its place."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with open_parent(root, path) as (folder, name), open(os.open(name, flags, dir_fd=folder), "rb") as file:
         info = os.fstat(file.fileno())
@@ -127,5 +127,5 @@ def link(root: str, path: str, target: str) -> None:
 
 
 def is_recordable(mode: int) -> bool:
-    """Sockets, pipes and devices are not."""
+    """Whether it is a file, folder or symlink, and not a socket, pipe or device."""
     return stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)

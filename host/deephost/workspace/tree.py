@@ -71,14 +71,15 @@ def walk(root: str, start: str = "", *, keeps: Callable[[str], bool] | None = No
 
 def _list(root: str, path: str, keeps: Callable[[str], bool] | None) -> Folder:
     bare = path.rstrip("/")
-    may_skip = keeps is not None and "/.git/" not in f"/{path}"
-    if keeps and may_skip and has_rebuildable_name(bare) and not keeps(bare):
+    if "/.git/" in f"/{path}":
+        keeps = None
+    if keeps and has_rebuildable_name(bare) and not keeps(bare):
         return Folder(path, is_rebuildable=True)
     try:
         entries = files.list_folder(root, path)
     except OSError as error:
         return Folder(path, error=error)
-    if keeps and may_skip and _has_rebuildable_content(entries) and not keeps(bare):
+    if keeps and _has_rebuildable_content(entries) and not keeps(bare):
         return Folder(path, is_rebuildable=True)
     return Folder(path, entries, [name for name, stamp in entries.items() if stat.S_ISDIR(stamp[MODE])])
 

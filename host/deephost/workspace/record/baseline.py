@@ -3,7 +3,6 @@
 import marshal
 import shutil
 import stat
-import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,18 +11,17 @@ from typing import IO, Any
 
 from deephost.system.files import lock
 from deephost.workspace import files
-from deephost.workspace.files import MODE, MODIFIED_NS, SIZE, Stamp
+from deephost.workspace.files import MODE, MODIFIED_NS, Stamp
 from deephost.workspace.hidden import Hidden
 from deephost.workspace.record.changes import content_key
-from deephost.workspace.record.checkouts import Checkouts
+from deephost.workspace.record.checkouts import Checkouts, git_path
 from deephost.workspace.record.masks import Masks
-from deephost.workspace.record.originals import GIT, LINK, NOT_HELD, NOWHERE, Original, Originals
+from deephost.workspace.record.originals import GIT, LINK, NOWHERE, Original, Originals
 from deephost.workspace.record.repository import GitState
-from deephost.workspace.record.snapshot import Differences, Snapshot, identity
+from deephost.workspace.record.snapshot import Differences, Snapshot, is_same_file, is_too_fresh
 
 _LOG = "log"
 _MAX_LOG_BYTES = 256 << 20
-_RECENT_NS = 2 * 10**9
 
 
 @dataclass
@@ -42,7 +40,7 @@ class Baseline:
         """`ceiling` is where runtimes are stored: no repository above that is the workspace's."""
         self.folder, self.root, self.hidden = folder, root, hidden
         self._log = (folder / _LOG).open("ab")
-        self.checkouts = Checkouts(root, ceiling, folder / "twins")
+        self.checkouts = Checkouts(root, ceiling, folder / "backups")
         self.snapshot = Snapshot(root, hidden.covers, self.checkouts.is_tracked)
         self.originals = Originals(root, folder)
         self.held: dict[str, Original] = {}
@@ -85,27 +83,44 @@ class Baseline:
         self.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def prepare(self, update: Update, agents: Container[str], masks: Masks) -> None:
-        """Hold the new content of each file that differs. `agents` are the paths that the agent changed."""
+    def prepare(self, update: Update, agents: Container[str], gone: list[str], masks: Masks) -> None:
+        """Hold the new content of each file that differs.
+
+        `agents` are the paths that the agent changed, and `gone` the checkouts that it deleted or replaced.
+        """
+        if "." in gone:  # Nothing can be borrowed from that repository any more.
+            update.found.stamps = self._borrowed() | update.found.stamps
+        self.checkouts.accept({**update.states, **dict.fromkeys(gone)})
         stamps = {
             path: stamp
             for path, stamp in update.found.stamps.items()
-            if stamp and not stat.S_ISDIR(stamp[MODE]) and not self._is_only_relinked(path, stamp)
+            if stamp and not stat.S_ISDIR(stamp[MODE])
         }
+        for path in stamps.keys() & self.held.keys():
+            if self._is_only_relinked(path, stamps[path]):
+                del stamps[path]
         update.held = self.originals.borrow(stamps, self.checkouts.objects)
         rest = {path: stamp for path, stamp in stamps.items() if path not in update.held}
         for path in rest:
-            # A file stays ignored or not, lest a new rule put it in a patch or take it out of one.
-            is_known = path in self.held
-            root = (
-                self.ignored.get(path) if is_known else self.checkouts.ignored_root(path, path not in agents)
-            )
+            if path in self.held:  # A new rule must not put a file into a patch, or take it out of one.
+                root = self.ignored.get(path, "")
+            else:
+                root = self.checkouts.ignored_root(path, is_users=path not in agents)
             if root:
                 update.ignored[path] = root
         for path, original in self.originals.hold(rest, update.ignored, masks).items():
             update.held[path] = original
             if original[0] in (LINK, NOWHERE):
                 self._note_uncopied(update, path, rest[path], path in agents)
+
+    def follow_checkouts(self, update: Update, gone: list[str]) -> None:
+        """Bring the backup of each `.git` up to date, once the step has taken what it needs of the old ones."""
+        for top in gone:
+            self.checkouts.forget(top)
+        for top in update.states:
+            stamp = update.found.stamps.get(git_path(top)) or self.snapshot.stamp_of(git_path(top))
+            if stamp and stat.S_ISDIR(stamp[MODE]):
+                self.checkouts.update_backup(top)
 
     def commit(self, update: Update, notes: Any) -> None:
         """Make `update` the baseline. `notes` are plain values, which `load` gives back."""
@@ -117,31 +132,34 @@ class Baseline:
         for original in outdated:
             self.originals.release(original)
 
-    def borrowed(self) -> dict[str, Stamp | None]:
+    def is_unchanged(self, update: Update, path: str) -> bool:
+        """Whether a file differs only by its time of change, as after a new link to it."""
+        old, new = self.snapshot.stamp_of(path), update.found.stamps[path]
+        if old is None or new is None or stat.S_ISDIR(new[MODE]):
+            return False
+        return old[MODE] == new[MODE] and path not in update.held
+
+    def _borrowed(self) -> dict[str, Stamp | None]:
         """The stamps of the files that are held only in git."""
         return {path: self.snapshot.stamp_of(path) for path, held in self.held.items() if held[0] == GIT}
 
     def _is_only_relinked(self, path: str, stamp: Stamp) -> bool:
         """Whether a file that has no copy still has its content. A link or `chmod` changes its stamp."""
-        old, (place, key, _, _) = self.snapshot.stamp_of(path), self.held.get(path, NOT_HELD)
-        if old is None or path not in self.held or place not in (LINK, NOWHERE):
-            return False
-        if (identity(old), old[SIZE]) != (identity(stamp), stamp[SIZE]):
+        old = self.snapshot.stamp_of(path)
+        place, key, _, _ = self.held[path]
+        if old is None or place not in (LINK, NOWHERE) or not is_same_file(old, stamp):
             return False
         return not key or key == self._key_now(path, stamp)
 
     def _note_uncopied(self, update: Update, path: str, stamp: Stamp, is_agents: bool) -> None:
+        """Take what shows later whether a file that has no copy was written to."""
         place, _, number, _ = update.held[path]
         # The stamp of a file that was only just written does not show a second write.
-        if is_agents or abs(time.time_ns() - stamp[MODIFIED_NS]) < _RECENT_NS:
+        if is_agents or is_too_fresh(stamp, update.found.found_at, MODIFIED_NS):
             update.held[path] = place, self._key_now(path, stamp), number, 0
         with suppress(OSError):
-            linked = files.stamp_of(self.root, path)
-            if linked and (linked[MODE], linked[SIZE], identity(linked)) == (
-                stamp[MODE],
-                stamp[SIZE],
-                identity(stamp),
-            ):
+            linked = files.stamp_of(self.root, path)  # The link has moved its time of change.
+            if linked and linked[MODE] == stamp[MODE] and is_same_file(linked, stamp):
                 update.found.stamps[path] = linked
 
     def _key_now(self, path: str, stamp: Stamp) -> str:

@@ -31,17 +31,22 @@ def checkout_at(root: str, top: str) -> Checkout | None:
     return checkout if is_at_home and path == path.resolve() else None
 
 
-class Checkouts:
-    """Notices moves of HEAD and the index, says what git ignores, and keeps a twin of each `.git`."""
+def git_path(top: str) -> str:
+    """The path of a checkout's `.git`, as seen from the workspace."""
+    return os.path.normpath(f"{top}/.git")
 
-    def __init__(self, root: str, ceiling: Path, twins: Path) -> None:
-        self._root, self._twins = root, twins
+
+class Checkouts:
+    """Notices moves of HEAD and the index, says what git ignores, and keeps a backup of each `.git`."""
+
+    def __init__(self, root: str, ceiling: Path, backups: Path) -> None:
+        self._root, self._backups = root, backups
         self.states: dict[str, GitState | None] = {}
         """By each checkout's top. None if git cannot read it."""
         self._signatures: dict[str, list[tuple[int, int]]] = {}
         self._deleted: set[str] = set()
-        """In a sandbox `rm -rf` leaves a `.git` with its read-only config. That git cannot read this is no news."""
-        self._twinned: dict[str, dict[str, Stamp]] = {}
+        """Checkouts that git is known not to read: in a sandbox, `rm -rf` leaves a `.git` with only its config."""
+        self._backed_up: dict[str, dict[str, Stamp]] = {}
         self._rules: dict[str, tuple[Ignores, bool]] = {}
         self._main = Checkout.around(Path(root), ceiling)
         self.prefix = ""
@@ -71,7 +76,7 @@ class Checkouts:
                 except GitError as error:
                     found[top] = None
                     if top not in self._deleted:
-                        step.left_out[os.path.normpath(f"{top}/.git")] = f"git cannot read it: {error}"
+                        step.left_out[git_path(top)] = f"git cannot read it: {error}"
         return found
 
     def last_worked_ns(self, top: str) -> int:
@@ -97,8 +102,8 @@ class Checkouts:
         self.states.pop(top, None)
         self._signatures.pop(top, None)
         self._deleted.add(top)
-        self._twinned.pop(top, None)
-        shutil.rmtree(self._twin_path(top), ignore_errors=True)
+        self._backed_up.pop(top, None)
+        shutil.rmtree(self._backup_path(top), ignore_errors=True)
         self._forget_index()
 
     def _forget_index(self) -> None:
@@ -132,9 +137,11 @@ class Checkouts:
         return path in self.objects or path in self._tracked
 
     def read_objects(self, names: set[str]) -> dict[str, bytes]:
-        """Blobs of the outermost checkout, through its twin if it has one. Raises `GitError`."""
-        twin = None if self.prefix else self.twin_of(".")
-        contents = repository.read_objects(Checkout(Path(self._root), twin, twin), names) if twin else {}
+        """Blobs of the outermost checkout, through its backup if it has one. Raises `GitError`."""
+        backup = None if self.prefix else self.backup_of(".")
+        contents = (
+            repository.read_objects(Checkout(Path(self._root), backup, backup), names) if backup else {}
+        )
         if self._main and names - contents.keys():
             contents |= repository.read_objects(self._main, names - contents.keys())
         return contents
@@ -171,33 +178,34 @@ class Checkouts:
             self._rules[folder] = rules, is_covered
         return self._rules[folder]
 
-    def twin_of(self, top: str) -> Path | None:
-        """A whole second `.git`, as it was at the last `update_twin`."""
-        twin = self._twin_path(top)
-        return twin if (twin / "HEAD").exists() else None
+    def backup_of(self, top: str) -> Path | None:
+        """A whole second `.git`, as it was at the last `update_backup`."""
+        backup = self._backup_path(top)
+        return backup if (backup / "HEAD").exists() else None
 
-    def update_twin(self, top: str) -> None:
+    def update_backup(self, top: str) -> None:
         """Follow a `.git` in the workspace, so that it can be brought back if the agent deletes it.
 
         Objects never change, so they are hard links, and stay when git drops them. The rest is copied. So are
         objects that cannot be linked, as from another disk, if there is room.
         """
-        source, twin = os.path.normpath(f"{top}/.git"), self._twin_path(top)
-        known = self._twinned.get(top, {})
+        source = git_path(top)
+        backup = self._backup_path(top)
+        known = self._backed_up.get(top, {})
         try:
-            twin.mkdir(parents=True, exist_ok=True)
+            backup.mkdir(parents=True, exist_ok=True)
             current = dict(self._entries_in(source))
-            fits = sum(stamp[SIZE] for stamp in current.values()) <= originals.room_in(twin)
+            fits = sum(stamp[SIZE] for stamp in current.values()) <= originals.room_in(backup)
             for path, stamp in current.items():
                 if _essence(stamp) != _essence(known.get(path)):
-                    self._twin_entry(source, twin, path, stamp, fits)
+                    self._back_up_entry(source, backup, path, stamp, fits)
             for path in known.keys() - current.keys():
                 if not _is_object(path) and not stat.S_ISDIR(known[path][MODE]):
-                    (twin / path).unlink(missing_ok=True)
+                    (backup / path).unlink(missing_ok=True)
         except OSError:  # A turn that deletes the `.git` then says that it is lost.
-            shutil.rmtree(twin, ignore_errors=True)
+            shutil.rmtree(backup, ignore_errors=True)
             current = {}
-        self._twinned[top] = current
+        self._backed_up[top] = current
 
     def _entries_in(self, source: str) -> Iterator[tuple[str, Stamp]]:
         for folder in tree.walk(self._root, source):
@@ -207,25 +215,25 @@ class Checkouts:
                 if files.is_recordable(stamp[MODE]) and not name.endswith(".lock"):
                     yield folder.path[len(source) + 1 :] + name, stamp
 
-    def _twin_entry(self, source: str, twin: Path, path: str, stamp: Stamp, fits: bool) -> None:
+    def _back_up_entry(self, source: str, backup: Path, path: str, stamp: Stamp, fits: bool) -> None:
         if stat.S_ISDIR(stamp[MODE]):
-            (twin / path).mkdir(exist_ok=True)
+            (backup / path).mkdir(exist_ok=True)
             return
         with suppress(FileNotFoundError):
-            os.unlink(f"{twin}/{path}")
+            os.unlink(f"{backup}/{path}")
         with suppress(FileNotFoundError):
             try:
                 if _is_object(path):
-                    files.link(self._root, f"{source}/{path}", f"{twin}/{path}")
+                    files.link(self._root, f"{source}/{path}", f"{backup}/{path}")
                     return
             except OSError:
                 if not fits:
                     raise
             content = files.chunks(self._root, f"{source}/{path}", stamp[MODE])
-            tree.write_entry(str(twin), path, stamp[MODE], content)
+            tree.write_entry(str(backup), path, stamp[MODE], content)
 
-    def _twin_path(self, top: str) -> Path:
-        return self._twins / content_key(os.fsencode(top))[:16]
+    def _backup_path(self, top: str) -> Path:
+        return self._backups / content_key(os.fsencode(top))[:16]
 
 
 def _is_object(path: str) -> bool:

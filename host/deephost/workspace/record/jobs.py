@@ -6,7 +6,7 @@ open, or its command line or script names the file as an output.
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 _NAME = re.compile(r"[\w.+@-]+")
@@ -43,6 +43,10 @@ class Jobs:
         self.writes = sighting.writes
         self.outputs |= sighting.open_files
         self.texts |= sighting.texts
+
+    def after_walk(self) -> "Jobs":
+        """What is still of use once their changes are recorded."""
+        return replace(self, have_written=False) if self.writes else Jobs()
 
     def claim(self, changed: Iterable[str], new: set[str]) -> set[str]:
         """Those of the changed paths that are a job's work. `new` are the ones that were not there before."""

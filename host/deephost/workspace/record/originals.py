@@ -10,7 +10,6 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 
 from deephost.workspace import files
@@ -18,7 +17,7 @@ from deephost.workspace.files import MODE, SIZE, Stamp
 from deephost.workspace.record import repository
 from deephost.workspace.record.changes import content_key, large_key
 from deephost.workspace.record.masks import Masks
-from deephost.workspace.record.snapshot import identity
+from deephost.workspace.record.snapshot import is_same_file
 
 MAX_COPIED_BYTES = 256 << 20
 _SHARE_OF_HUGE_FOLDERS, _MAX_BYTES_IN_HUGE_FOLDER = 16, 1 << 20
@@ -51,14 +50,18 @@ class Originals:
 
     def borrow(self, stamps: Mapping[str, Stamp], objects: Mapping[str, str]) -> dict[str, Original]:
         """Find the files whose bytes are those of git's object. Only a hash can tell, as a filter may lie between."""
+        by_folder: dict[str, list[tuple[str, str, int]]] = {}
+        for path, (mode, size, _, _, _) in stamps.items():
+            if path in objects and stat.S_ISREG(mode) and size <= files.MAX_FILE_BYTES:
+                folder, _, name = path.rpartition("/")
+                by_folder.setdefault(folder, []).append((path, name, size))
         borrowed: dict[str, Original] = {}
-        tracked = [path for path in stamps if path in objects and _is_small_file(stamps[path])]
-        for folder, paths in groupby(tracked, lambda path: path.rpartition("/")[0]):
+        for folder, tracked in by_folder.items():
             with suppress(OSError), files.open_folder(self._root, folder) as parent:
-                for path in paths:
-                    content = files.read_quickly(parent, path.rpartition("/")[2], stamps[path][SIZE])
-                    if repository.object_name(content, objects[path]) == objects[path]:
-                        borrowed[path] = GIT, objects[path], 0, 0
+                for path, name, size in tracked:
+                    object_name = objects[path]
+                    if repository.is_object(files.read_quickly(parent, name, size), object_name):
+                        borrowed[path] = GIT, object_name, 0, 0
         return borrowed
 
     def hold(
@@ -123,14 +126,10 @@ class Originals:
     def linked(self, original: Original, stamp: Stamp) -> Path | None:
         """Our link to a file, unless the file was written since it had `stamp`."""
         now = files.stamp_of(str(self._links), str(original[2]))
-        is_intact = now and (identity(now), now[SIZE]) == (identity(stamp), stamp[SIZE])
+        is_intact = now and is_same_file(now, stamp)
         return self._links / str(original[2]) if is_intact else None
 
 
 def room_in(folder: Path) -> int:
     """How many bytes may be copied there."""
     return min(MAX_COPIED_BYTES, shutil.disk_usage(folder).free // 4)
-
-
-def _is_small_file(stamp: Stamp) -> bool:
-    return stat.S_ISREG(stamp[MODE]) and stamp[SIZE] <= files.MAX_FILE_BYTES

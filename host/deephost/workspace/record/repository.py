@@ -68,10 +68,10 @@ def tracked_objects(state: GitState) -> dict[str, str]:
     return {path: details[7:-2] for details, _, path in entries}
 
 
-def object_name(content: bytes, like: str) -> str:
-    """The name that git gives to these bytes, in the object format of the name `like`."""
-    algorithm = hashlib.sha1 if len(like) == 40 else hashlib.sha256
-    return algorithm(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
+def is_object(content: bytes, name: str) -> bool:
+    """Whether git gives this name to these bytes, in either of its object formats."""
+    algorithm = hashlib.sha1 if len(name) == 40 else hashlib.sha256
+    return algorithm(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest() == name
 
 
 def read_objects(checkout: Checkout, names: Iterable[str]) -> dict[str, bytes]:
@@ -85,7 +85,7 @@ def read_objects(checkout: Checkout, names: Iterable[str]) -> dict[str, bytes]:
         if size.isdigit():
             content = output[start : start + int(size)]
             start += int(size) + 1
-            if object_name(content, name) == name:
+            if is_object(content, name):
                 contents[name] = content
     return contents
 
@@ -168,25 +168,25 @@ def _create_ref(checkout: Checkout, name: str, target: str) -> None:
 def apply_change(checkout: Checkout, change: GitChange) -> None:
     """Give each item its second value. The reflog keeps the commits that this leaves behind."""
     now = _items(read_state(checkout))
-    wanted, log = _differing(change, now), _COMMITTER
+    wanted = _differing(change, now)
     _update_unfinished(checkout, wanted)
     _update_index(checkout, {item: value for item, value in wanted.items() if item.startswith(_INDEX)}, now)
     branches = {item: value for item, value in wanted.items() if item.startswith(_BRANCHES)}
     for branch in filter(branches.get, branches):
         checkout.run(
-            "update-ref", "-m", "rewind", branch, branches[branch], now.get(branch, ""), variables=log
+            "update-ref", "-m", "rewind", branch, branches[branch], now.get(branch, ""), variables=_COMMITTER
         )
     if wanted.get(_HEAD, "").startswith(_BRANCHES):
-        checkout.run("symbolic-ref", "-m", "rewind", _HEAD, wanted[_HEAD], variables=log)
+        checkout.run("symbolic-ref", "-m", "rewind", _HEAD, wanted[_HEAD], variables=_COMMITTER)
     elif _HEAD in wanted:
-        checkout.run("update-ref", "-m", "rewind", "--no-deref", _HEAD, wanted[_HEAD], variables=log)
+        checkout.run("update-ref", "-m", "rewind", "--no-deref", _HEAD, wanted[_HEAD], variables=_COMMITTER)
     for branch, commit in branches.items():
         if not commit:
-            checkout.run("update-ref", "-m", "rewind", "-d", branch, now[branch], variables=log)
+            checkout.run("update-ref", "-m", "rewind", "-d", branch, now[branch], variables=_COMMITTER)
 
 
 def _update_unfinished(checkout: Checkout, wanted: dict[str, str]) -> None:
-    """End a merge or rebase that must go, and reopen a merge, lest its commit lack a parent."""
+    """End a merge or rebase that must go, and reopen a merge, whose commit would otherwise lack a parent."""
     variables = _COMMITTER | _without_filters(checkout) if wanted.keys() & set(_UNFINISHED) else {}
     if _REBASE in wanted:
         checkout.run("rebase", "--quit", variables=variables)

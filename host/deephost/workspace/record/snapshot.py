@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from deephost.workspace import files, tree
-from deephost.workspace.files import CHANGED_NS, INODE, MODE, MODIFIED_NS, Stamp
+from deephost.workspace.files import CHANGED_NS, INODE, MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.hidden import STAGING_PREFIX
 
 _SECOND_NS = 10**9
@@ -88,16 +88,18 @@ class Snapshot:
         return tuple(folder for folder in folders if folder not in self._listings)
 
     def update(self, stamps: Mapping[str, Stamp | None], found_at: int) -> None:
+        self.too_fresh -= stamps.keys()
         for path, stamp in stamps.items():
             folder, slash, name = path.rpartition("/")
-            if stamp:
-                self._listings.setdefault(folder + slash, {})[name] = stamp
-            elif (
-                self._listings.get(folder + slash, {}).pop(name, None) and not self._listings[folder + slash]
-            ):
-                del self._listings[folder + slash]
-        self.too_fresh -= stamps.keys()
-        self.too_fresh |= {path for path, stamp in stamps.items() if stamp and is_too_fresh(stamp, found_at)}
+            listing = self._listings.setdefault(folder + slash, {})
+            if stamp is None:
+                listing.pop(name, None)
+                if not listing:
+                    del self._listings[folder + slash]
+                continue
+            listing[name] = stamp
+            if stamp[CHANGED_NS] > found_at - 2 * _SECOND_NS and is_too_fresh(stamp, found_at):
+                self.too_fresh.add(path)
 
     def _holds_user_files(self, path: str) -> bool:
         """A folder that was watched stays so, or its files would look deleted."""
@@ -131,7 +133,13 @@ def identity(stamp: Stamp) -> tuple[int, int]:
     return stamp[INODE], stamp[MODIFIED_NS]
 
 
-def is_too_fresh(stamp: Stamp, now: int) -> bool:
+def is_same_file(old: Stamp, new: Stamp) -> bool:
+    """Whether nothing has been written between two stamps."""
+    return identity(old) == identity(new) and old[SIZE] == new[SIZE]
+
+
+def is_too_fresh(stamp: Stamp, now: int, time_field: int = CHANGED_NS) -> bool:
+    """Whether a file could change again within the same tick of its disk's clock."""
     # A time with no fraction of a second is taken to come from a disk with a coarse clock.
     tick = _SECOND_NS // 50 if stamp[CHANGED_NS] % _SECOND_NS else 2 * _SECOND_NS
-    return now - stamp[CHANGED_NS] < tick and not stat.S_ISDIR(stamp[MODE])
+    return now - stamp[time_field] < tick and not stat.S_ISDIR(stamp[MODE])

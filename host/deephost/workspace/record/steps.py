@@ -192,10 +192,10 @@ class StepBuilder:
     def _keep(self, path: str, stamp: Stamp, before: Version, borrowed: bytes | str | None) -> str | None:
         """Store what a path held. Returns the reason if that cannot be done."""
         if before.unit:
-            twin = self._baseline.checkouts.twin_of(os.path.dirname(path) or ".")
-            if twin is None:
+            backup = self._baseline.checkouts.backup_of(os.path.dirname(path) or ".")
+            if backup is None:
                 return "it could not be linked, and there was no room for a copy of it"
-            self._writer.add_folder(before.key, twin)
+            self._writer.add_folder(before.key, backup)
             return None
         original = self._baseline.held.get(path, NOT_HELD)
         if isinstance(borrowed, str):

@@ -18,6 +18,7 @@ from deephost.workspace.hidden import Hidden
 from deephost.workspace.record import repository, stored
 from deephost.workspace.record.baseline import Baseline, Update
 from deephost.workspace.record.changes import Step
+from deephost.workspace.record.checkouts import git_path
 from deephost.workspace.record.jobs import Jobs, JobSighting
 from deephost.workspace.record.markers import BASELINE_FOLDER, JOBS_AT_WORK, TOOL_AT_WORK
 from deephost.workspace.record.masks import Masks
@@ -41,7 +42,7 @@ class Secrets:
 
 
 class Tracker:
-    """Takes one call at a time. After an `OSError`, call `reset`."""
+    """Records the steps of each turn. It takes one call at a time. After an `OSError`, call `reset`."""
 
     def __init__(self, workspace: Path, ceiling: Path, scratch: Path, hidden: Hidden) -> None:
         self._root, self._ceiling, self._hidden = os.path.realpath(workspace), ceiling, hidden
@@ -64,9 +65,12 @@ class Tracker:
 
     def begin_turn(self, turn_folder: Path) -> None:
         if turn_folder != self._turn_folder:
-            self._turn_folder, self._step_count, self._made = turn_folder, stored.count_steps(turn_folder), {}
+            self._turn_folder = turn_folder
+            self._step_count = stored.count_steps(turn_folder)
+            self._made = {}
 
     def begin_tool(self, scope: str) -> None:
+        """Take in the user's changes within `scope`, and count later ones there as the agent's."""
         if self._baseline and self._baseline.is_wasteful and not self._scopes and not self._jobs:
             self.reset()
         stored.mark_pending(self._turn_folder)
@@ -77,7 +81,7 @@ class Tracker:
             self._compare([scope], [*self._scopes, scope])
 
     def end_tools(self, scopes: Iterable[str]) -> None:
-        """With no scope, it only looks at what background jobs have done."""
+        """Record what these tools changed. With none, record what background jobs did."""
         ended, remaining = list(scopes), list(self._scopes)
         for scope in ended:
             if scope in remaining:
@@ -117,37 +121,29 @@ class Tracker:
 
     def _compare(self, scopes: list[str], next_scopes: list[str], until_ns: int | None = None) -> None:
         """Bring the baseline up to date within `scopes`. What changed after `until_ns` is the user's."""
-        baseline = self._baseline or Baseline.create(self._folder, self._root, self._ceiling, self._hidden)
-        self._baseline, is_walk = baseline, ANY_FILE in scopes
-        found = baseline.snapshot.compare_all() if is_walk else baseline.snapshot.compare_paths(scopes)
+        if self._baseline is None:
+            self._baseline = Baseline.create(self._folder, self._root, self._ceiling, self._hidden)
+        baseline = self._baseline
         step = Step(prefix=baseline.checkouts.prefix)
-        update = Update(found, baseline.checkouts.read(found.checkouts, step) if is_walk else {})
-        gone = self._find_gone_checkouts(baseline, update) if is_walk else []
-        has_twin = any(map(baseline.checkouts.twin_of, gone))
-        for path in map(_git_path, gone):
-            found.stamps.setdefault(
-                path, baseline.snapshot.stamp_of(path)
-            )  # A gutted one may keep its stamp.
-            if has_twin:  # That takes the place of what git cannot read, its submodules' folders included.
-                step.left_out.pop(path, None)
-        agents = self._find_agents_paths(baseline, found, step, until_ns)
+        gone: list[str] = []
+        if ANY_FILE in scopes:
+            found = baseline.snapshot.compare_all()
+            update = Update(found, baseline.checkouts.read(found.checkouts, step))
+            gone = _find_gone_checkouts(baseline, update, step)
+        else:
+            update = Update(baseline.snapshot.compare_paths(scopes), {})
+
+        agents = self._find_agents_paths(baseline, update.found, step, until_ns)
         if ANY_FILE in self._scopes:
-            self._compare_checkouts(baseline, update.states, gone, step, until_ns)
-        if "." in gone:  # Nothing can be borrowed from that repository any more.
-            found.stamps = baseline.borrowed() | found.stamps
-        baseline.checkouts.accept({**update.states, **dict.fromkeys(gone)})
+            _compare_checkouts(baseline, update.states, gone, step, until_ns)
         masked = set(self.secrets.masked) - set(self.secrets.in_workspace)
-        baseline.prepare(update, agents, Masks(masked))
-        self._record(baseline, update, step, agents, [_git_path(top) for top in gone])
-        for top in gone:
-            baseline.checkouts.forget(top)
-        for top in update.states:
-            stamp = found.stamps.get(_git_path(top)) or baseline.snapshot.stamp_of(_git_path(top))
-            if stamp and stat.S_ISDIR(stamp[MODE]):
-                baseline.checkouts.update_twin(top)
-        if is_walk:
-            self._jobs.have_written = False
-            self._jobs = self._jobs if self._jobs else Jobs()
+        baseline.prepare(update, agents, gone, Masks(masked))
+        agents = {path for path in agents if not baseline.is_unchanged(update, path)}
+        self._record(baseline, update, step, agents, gone)
+
+        if ANY_FILE in scopes:
+            self._jobs = self._jobs.after_walk()
+        baseline.follow_checkouts(update, gone)
         baseline.commit(update, self._notes(next_scopes))
         self._scopes = next_scopes
         self._mark()
@@ -155,6 +151,7 @@ class Tracker:
     def _find_agents_paths(
         self, baseline: Baseline, found: Differences, step: Step, until_ns: int | None
     ) -> set[str]:
+        """The changed paths that are the work of a tool or a job. Those in doubt are noted in `step`."""
         if not self._scopes and not self._jobs:
             return set()
         unseen = baseline.snapshot.unseen_folders()
@@ -182,40 +179,6 @@ class Tracker:
             )
         return agents
 
-    @staticmethod
-    def _find_gone_checkouts(baseline: Baseline, update: Update) -> list[str]:
-        """Those in the workspace that were deleted, moved away or replaced."""
-        checkouts = baseline.checkouts
-        inside = [top for top in checkouts.states if not top.startswith("../") and top != ".."]
-        return [
-            top
-            for top in inside
-            if top not in update.found.checkouts
-            or (top in update.states and checkouts.lost_its_history(top, update.states[top]))
-        ]
-
-    @staticmethod
-    def _compare_checkouts(
-        baseline: Baseline,
-        states: dict[str, GitState | None],
-        gone: list[str],
-        step: Step,
-        until_ns: int | None,
-    ) -> None:
-        for top, after in states.items():
-            before = baseline.checkouts.states.get(top)
-            is_new = top in gone or top not in baseline.checkouts.states
-            if after is None or after == before:
-                continue
-            if until_ns and baseline.checkouts.last_worked_ns(top) > until_ns:
-                step.left_out[_git_path(top)] = "git was used after the agent's host had died"
-            elif is_new:  # Only so that a later commit of the user's in it shows.
-                step.git[top] = repository.compare(after, after)
-            elif before:
-                change = repository.compare(before, after)
-                if any(old != new for old, new in change.values()):
-                    step.git[top] = change
-
     def _record(
         self, baseline: Baseline, update: Update, step: Step, agents: set[str], gone: list[str]
     ) -> None:
@@ -224,7 +187,7 @@ class Tracker:
         masks = Masks([*self.secrets.masked, *self.secrets.in_workspace])
         number = self._step_count + 1
         with stored.StepWriter(self._turn_folder, number, masks, self.secrets.in_workspace) as writer:
-            StepBuilder(baseline, update, step, writer).build(agents, gone, self._made)
+            StepBuilder(baseline, update, step, writer).build(agents, set(map(git_path, gone)), self._made)
             if step:
                 writer.finish(step, self._root)
                 self._step_count = number
@@ -233,7 +196,8 @@ class Tracker:
         """All that `settle` needs besides the baseline."""
         return {
             "scopes": scopes,
-            "jobs": asdict(self._jobs) | {"writes": dict.fromkeys([0] if self._jobs.writes else [], 0)},
+            # Without the counts of writes, which change all the time.
+            "jobs": asdict(self._jobs) | {"writes": {0: 0} if self._jobs.writes else {}},
             "turn_folder": os.path.relpath(self._turn_folder, self._folder),
             "step_count": self._step_count,
             "secrets": self.secrets.in_workspace,
@@ -256,7 +220,9 @@ class Tracker:
             stored.mark_complete(self._turn_folder)
 
     def _finish_for_ended_host(self, baseline: Baseline, notes: dict[str, Any], until_ns: int | None) -> None:
-        self._baseline, self._scopes, self._jobs = baseline, notes["scopes"], Jobs(**notes["jobs"])
+        self._baseline = baseline
+        self._scopes = notes["scopes"]
+        self._jobs = Jobs(**notes["jobs"])
         self._turn_folder = Path(os.path.normpath(self._folder / notes["turn_folder"]))
         self._step_count = notes["step_count"]
         self.secrets.in_workspace += notes["secrets"]
@@ -288,8 +254,45 @@ def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
         scratch.rmdir()
 
 
-def _git_path(top: str) -> str:
-    return os.path.normpath(f"{top}/.git")
+def _find_gone_checkouts(baseline: Baseline, update: Update, step: Step) -> list[str]:
+    """The checkouts in the workspace that were deleted, moved away or replaced. Their `.git` counts as changed."""
+    checkouts = baseline.checkouts
+    gone = []
+    for top in checkouts.states:
+        is_replaced = top in update.states and checkouts.lost_its_history(top, update.states[top])
+        if top.split("/")[0] != ".." and (is_replaced or top not in update.found.checkouts):
+            gone.append(top)
+    has_backup = any(map(checkouts.backup_of, gone))
+    for path in map(git_path, gone):
+        update.found.stamps.setdefault(
+            path, baseline.snapshot.stamp_of(path)
+        )  # An emptied one may keep its stamp.
+        if has_backup:  # That takes the place of what git cannot read, its submodules' folders included.
+            step.left_out.pop(path, None)
+    return gone
+
+
+def _compare_checkouts(
+    baseline: Baseline,
+    states: dict[str, GitState | None],
+    gone: list[str],
+    step: Step,
+    until_ns: int | None,
+) -> None:
+    """Note in `step` how HEAD and the index of each checkout have moved."""
+    for top, after in states.items():
+        before = baseline.checkouts.states.get(top)
+        is_new = top in gone or top not in baseline.checkouts.states
+        if after is None or after == before:
+            continue
+        if until_ns and baseline.checkouts.last_worked_ns(top) > until_ns:
+            step.left_out[git_path(top)] = "git was used after the agent's host had died"
+        elif is_new:  # Only so that a later commit of the user's in it shows.
+            step.git[top] = repository.compare(after, after)
+        elif before:
+            change = repository.compare(before, after)
+            if any(old != new for old, new in change.values()):
+                step.git[top] = change
 
 
 def _is_changed_file(baseline: Baseline, found: Differences, path: str) -> bool:
