@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from deephost import Fabric
-from deephost.runtime.host.connection import features_of
+from deephost.runtime.host.startup import features_of
 from tests.support.configs import KEY, deepagents, stdio_server, subagent, tool_results
 from tests.support.model_server import JsonHandler, LoopbackServer, ModelServer, call
 from tests.support.waiting import is_running, until

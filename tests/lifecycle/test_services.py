@@ -180,7 +180,7 @@ async def test_a_host_that_never_had_a_turn_ends_too(fabric, config):
     config["environment"].update(provider="shell", settings={"setup": "echo >> starts"})
     starts = Path(config["environment"]["workspace"], "starts")
     async with fabric.start_runtime(config) as runtime:
-        await until(lambda: not runtime._session._connection.alive)
+        await until(lambda: not runtime._session.host.connection.alive)
         assert (await runtime.invoke(input="go")).status == "succeeded"
     assert starts.read_text() == "\n\n"
 

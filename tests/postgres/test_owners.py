@@ -13,7 +13,7 @@ from deephost.postgres.connection import Connection
 from deephost.postgres.database import POOL_SIZE
 from deephost.postgres.heartbeat import LEASE_SECONDS
 from deephost.store import store_for
-from deephost.store.postgres import leases, owner
+from deephost.store.postgres import leased_copy, leases
 from deephost.store.postgres.rows import put_lines
 from deephost.store.protocol import NewRuntime
 from deephost.system.clock import lease_clock
@@ -156,12 +156,12 @@ def test_an_owner_cannot_write_to_a_namesake_or_past_lost_commits(fabric, config
     sql(LAPSE)
     store.remove(stale.runtime_id)
     namesake = store.create(NewRuntime("agent", "n"))
-    assert raised(add_turns, stale, "late") == raised(stale.regain) == "storage_failed"
+    assert raised(add_turns, stale, "late") == raised(stale.lease.reacquire) == "storage_failed"
     stale.release()
     add_turns(namesake, "one")
     assert store.read(namesake.runtime_id).info.state == "open"
     sql("DELETE FROM deephost_lines; UPDATE deephost_runtimes SET version = 0")  # As after a failover.
-    assert raised(add_turns, namesake, "two") == raised(namesake.regain) == "storage_failed"
+    assert raised(add_turns, namesake, "two") == raised(namesake.lease.reacquire) == "storage_failed"
     namesake.release()
 
 
@@ -225,9 +225,9 @@ def test_a_write_that_takes_longer_than_the_lease_keeps_it(fabric, config, monke
         put_lines(connection, *arguments)
 
     runtime = (store := store_for(fabric.plan(config))).create(NewRuntime("agent"))
-    monkeypatch.setattr(owner, "put_lines", slowly)
+    monkeypatch.setattr(leased_copy, "put_lines", slowly)
     add_turns(runtime, "one")
-    assert not runtime.has_lapsed and raised(store.own, runtime.runtime_id) == "runtime_locked"
+    assert not runtime.lease.has_expired and raised(store.own, runtime.runtime_id) == "runtime_locked"
     runtime.release()
 
 

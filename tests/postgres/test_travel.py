@@ -143,8 +143,8 @@ def test_what_rewinds_kept_travels(fabric, config, elsewhere):
     runtime = here.create(NewRuntime("agent"))
     (runtime.folder / "kept/node_modules").mkdir(parents=True)
     (runtime.folder / "kept/node_modules/a").write_text("1")
-    runtime.workspace_changed()
-    runtime.save()
+    runtime.lease.mark_workspace_changed()
+    runtime.lease.save()
     with there.view(runtime.runtime_id, ["kept/node_modules/a"]) as folder:
         assert (folder / "kept/node_modules/a").read_text() == "1"
     (runtime.folder / "kept/b").write_text("2")
@@ -227,8 +227,8 @@ def test_random_changes_on_three_machines_agree(fabric, config, elsewhere, seed)
                 os.utime(path, ns=(0, 0))  # Neither size nor time tells the versions apart.
             elif kind < 4:
                 path.mkdir() if kind == 2 else path.symlink_to("..")
-            runtime.workspace_changed()
-            runtime.save()
+            runtime.lease.mark_workspace_changed()
+            runtime.lease.save()
         expected = tree(root)
         runtime.release()
         runtime = rng.choice(stores).own(runtime.runtime_id)

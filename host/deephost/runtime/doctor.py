@@ -11,8 +11,8 @@ from deephost.resolve.checks.store import STORE_KEY, unreadable_url
 from deephost.resolve.checks.tools import check_tools
 from deephost.resolve.plan import make_plan
 from deephost.resolve.protection.trust import TRUST_CHECK
-from deephost.runtime.host.connection import await_reply, features_of, start_seconds
 from deephost.runtime.host.functions import Tools, read_functions
+from deephost.runtime.host.startup import await_reply, features_of, start_seconds
 from deephost.store import database_for
 from deephost.types.reports import CheckStatus, DoctorCheck, DoctorReport, RunPlan
 from deephost.types.tools import ToolSpec

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from deephost.store.journal import Entry, Journal, Route
-from deephost.store.workdir.blobs import BLOBS_FOLDER
+from deephost.types.layout import BLOBS_FOLDER, OFFLOAD_FOLDER, WORKSPACE_FOLDER, turn_path
 from deephost.types.stored import Cursor
 
 
@@ -36,7 +36,8 @@ class ForkPoint:
     @property
     def folders(self) -> list[str]:
         """These are taken along as they are now."""
-        return ["offload", "workspace", BLOBS_FOLDER, *(f"turns/{entry.number}" for entry in self.entries)]
+        turns = [turn_path(entry.number) for entry in self.entries]
+        return [OFFLOAD_FOLDER, WORKSPACE_FOLDER, BLOBS_FOLDER, *turns]
 
 
 def _last_finished(journal: Journal) -> int:

@@ -215,7 +215,7 @@ class Journal:
             usage=self.usage,
             last_used_at=self.last_used_at,
             number_of_key=self._number_of_key,
-            recording=self.recordings.whole,
+            recording=self.recordings.total,
             undone_call_ids=self._undone_call_ids,
             history=self.history,
         )

@@ -40,6 +40,31 @@ class Query:
                 raise error_for("config_invalid", message)
 
 
+class Lease(Protocol):
+    """Time-limited ownership of a runtime in a shared store, whose folder is then only a working copy."""
+
+    seconds: float
+    """Ownership lasts at least this long after each `save`."""
+    left_behind: dict[str, str]
+    """The working copy's files that could not be stored, each with the reason."""
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether the lease ran out. Writes then fail until `reacquire` succeeds."""
+
+    def reacquire(self) -> None:
+        """Renew an expired lease between turns. Raises `StorageError` if there has been another owner."""
+
+    def on_handover_request(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called, on any thread, whenever another process asks for the runtime."""
+
+    def mark_workspace_changed(self) -> None:
+        """Make the next write scan the runtime's own workspace."""
+
+    def save(self) -> None:
+        """Store the working copy's changes, as the owner's `append` and `release` do too."""
+
+
 class OwnedRuntime(Protocol):
     """The sole right to write to one runtime. Once that is lost, every write raises `StorageError`."""
 
@@ -48,26 +73,10 @@ class OwnedRuntime(Protocol):
     journal: Journal
     folder: Path
     """Where a host on this machine keeps the runtime's files: its log, its own workspace, its artifacts."""
-    lease_seconds: float | None
-    """Set if the folder is only a working copy. The right then lasts this long past each `save`, or longer."""
-    left_behind: dict[str, str]
-    """The working copy's files that could not be stored, each with the reason."""
 
     @property
-    def has_lapsed(self) -> bool:
-        """The lease ran out, and only `regain` brings the right back."""
-
-    def regain(self) -> None:
-        """Between turns. Raises `StorageError` if another has owned the runtime meanwhile."""
-
-    def hand_over_by(self, on_request: Callable[[], None]) -> None:
-        """Have this called, on any thread, whenever somebody asks for the runtime."""
-
-    def workspace_changed(self) -> None:
-        """Say that the next write must look at the runtime's own workspace."""
-
-    def save(self) -> None:
-        """Store what is new in the folder, as `append` and `release` do too."""
+    def lease(self) -> Lease | None:
+        """None if the folder is the store itself, and a file lock gives ownership."""
 
     def confirm(self) -> None:
         """Raise `StorageError` if the right is lost."""
@@ -100,8 +109,9 @@ class Store(Protocol):
     def own(self, runtime_id: str) -> OwnedRuntime:
         """Gives `runtime_locked` at once if it has a living owner."""
 
-    def ask_for(self, runtime_id: str) -> None:
-        """Tell its owner that the runtime is wanted. One that is busy forgets that."""
+    @property
+    def request_handover(self) -> Callable[[str], None] | None:
+        """A function that asks a runtime's owner for it, by id. None for a store without leases."""
 
     def find(self, name: str) -> str | None:
         """The id of the runtime of this name."""

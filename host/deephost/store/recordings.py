@@ -13,7 +13,7 @@ class RecordingSum:
             self.add(part)
 
     @property
-    def whole(self) -> Recording:
+    def total(self) -> Recording:
         return Recording(threads=self._threads, texts=self._texts)
 
     def add(self, part: Recording | None) -> None:
@@ -29,11 +29,11 @@ class RecordingSum:
                 messages=[*old.messages[: new.keep], *new.messages],
             )
 
-    def news_in(self, turn: Recording | None) -> Recording | None:
+    def additions_in(self, turn: Recording | None) -> Recording | None:
         """None for the usual turn, which adds nothing."""
         if turn is None:
             return None
-        threads = {key: _beyond(self._threads.get(key), thread) for key, thread in turn.threads.items()}
+        threads = {key: _additions(self._threads.get(key), thread) for key, thread in turn.threads.items()}
         threads = {
             key: new
             for key, new in threads.items()
@@ -43,7 +43,7 @@ class RecordingSum:
         return Recording(threads=threads, texts=texts) if threads else None
 
 
-def _beyond(old: Thread | None, new: Thread) -> Thread:
+def _additions(old: Thread | None, new: Thread) -> Thread:
     if old is None:
         return new
     repeated = bool(old.prompts and new.prompts and old.prompts[-1].says_the_same_as(new.prompts[0]))

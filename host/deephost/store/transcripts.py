@@ -66,7 +66,7 @@ def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcri
         undone=undone,
         lost=sorted(journal.lost),
         history=history,
-        recording=journal.recordings.whole,
+        recording=journal.recordings.total,
     )
 
 

@@ -29,7 +29,8 @@ async def acquire_runtime(plan: RunPlan, request: OpenRequest) -> OpenedRuntime:
             except FabricError as error:
                 if error.code != "runtime_locked" or time.monotonic() >= deadline:
                     raise
-                await finish_in_thread(partial(store.ask_for, error.details["runtime_id"]))
+                if store.request_handover:
+                    await finish_in_thread(partial(store.request_handover, error.details["runtime_id"]))
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_PAUSE_SECONDS)
     except StorageError as error:

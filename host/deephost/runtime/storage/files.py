@@ -12,12 +12,11 @@ from deephost.resolve.redaction.sources import redactor_for
 from deephost.store.errors import storage_errors
 from deephost.store.protocol import Store
 from deephost.types.errors import error_for
+from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan
 from deephost.workspace import files
 from deephost.workspace.copies import list_folder, write_folder
 from deephost.workspace.hidden import Hidden
-
-_OWN = "workspace"
 
 
 def check_seed(plan: RunPlan, seed: Path) -> None:
@@ -29,21 +28,24 @@ def check_seed(plan: RunPlan, seed: Path) -> None:
 
 def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Path]) -> None:
     """Unless the runtime has its workspace already. It appears whole."""
-    if not (folder / _OWN).exists():
-        shutil.rmtree(draft := folder / "tmp-workspace", ignore_errors=True)
+    if not (folder / WORKSPACE_FOLDER).exists():
+        draft = folder / "tmp-workspace"
+        shutil.rmtree(draft, ignore_errors=True)
         with storage_errors(f"{seed} cannot be copied"):
             write_folder(list_folder(seed, {str(plan.artifacts), *map(str, exclude)}), draft)
-            draft.rename(folder / _OWN)
+            draft.rename(folder / WORKSPACE_FOLDER)
 
 
 @contextmanager
-def _reaching(plan: RunPlan, view: AbstractContextManager[Path], path: str) -> Iterator[tuple[str, Hidden]]:
+def _open_workspace(
+    plan: RunPlan, view: AbstractContextManager[Path], path: str
+) -> Iterator[tuple[str, Hidden]]:
     hidden = Hidden.within(plan.workspace, plan) if plan.workspace else Hidden()
     try:
         if path and ({"", ".", ".."}.intersection(path.split("/")) or "\0" in path or hidden.covers(path)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         with view as folder:
-            yield str(plan.workspace or folder / _OWN), hidden
+            yield str(plan.workspace or folder / WORKSPACE_FOLDER), hidden
     except UnicodeEncodeError:
         raise error_for("file_not_found", f"{path!r:.200} is no file's name.", stage="read") from None
     except files.TooLarge as error:
@@ -55,8 +57,10 @@ def _reaching(plan: RunPlan, view: AbstractContextManager[Path], path: str) -> I
 
 def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[str]:
     path = path.removesuffix("/")
-    view = store.view(runtime_id, [f"{_OWN}/{path}/" if path else f"{_OWN}/"], most_bytes=0)
-    with _reaching(plan, view, path) as (root, hidden):
+    view = store.view(
+        runtime_id, [f"{WORKSPACE_FOLDER}/{path}/" if path else f"{WORKSPACE_FOLDER}/"], most_bytes=0
+    )
+    with _open_workspace(plan, view, path) as (root, hidden):
         return sorted(
             files.printable(name) + ("/" if stat.S_ISDIR(mode) else "")
             for name, (mode, *_) in files.list_folder(root, path).items()
@@ -65,8 +69,8 @@ def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[
 
 
 def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
-    view = store.view(runtime_id, [f"{_OWN}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
-    with _reaching(plan, view, path) as (root, _):
+    view = store.view(runtime_id, [f"{WORKSPACE_FOLDER}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
+    with _open_workspace(plan, view, path) as (root, _):
         data = files.read(root, path, stat.S_IFREG)
         redactor = redactor_for(plan, Path(root)).refresh(data.decode(errors="replace"))
     return redactor.conversation.data(data)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from deephost.store.protocol import OwnedRuntime, Store
 from deephost.types.errors import error_for
+from deephost.types.layout import turn_path
 from deephost.types.patch import Patch
 from deephost.types.stored import StoredTurn
 
@@ -17,7 +18,8 @@ def patch_of_owned(stored: OwnedRuntime, turn: int | None) -> Patch:
 def patch_of_stored(store: Store, runtime_id: str, turn: int | None) -> Patch:
     stored = store.read(runtime_id, measure=False)
     numbers = {each.number for each in (*stored.turns, *stored.undone)}
-    with store.view(runtime_id, folders := _folders(runtime_id, stored.turns, numbers, turn)) as root:
+    folders = _folders(runtime_id, stored.turns, numbers, turn)
+    with store.view(runtime_id, folders) as root:
         return _patch(root, folders)
 
 
@@ -27,7 +29,8 @@ def _folders(
     """Of `turn`, which must be among `numbers`, or else of the `kept` turns."""
     if turn is not None and (type(turn) is not int or turn not in numbers):
         raise error_for("config_invalid", f"{runtime_id} has no turn {turn!r:.40}.", stage="read")
-    return [f"turns/{number}/" for number in ([each.number for each in kept] if turn is None else [turn])]
+    selected = [each.number for each in kept] if turn is None else [turn]
+    return [f"{turn_path(number)}/" for number in selected]
 
 
 def _patch(root: Path, folders: list[str]) -> Patch:

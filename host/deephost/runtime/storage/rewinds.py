@@ -13,7 +13,7 @@ from deephost.resolve.redaction.sources import redactor_for
 from deephost.store.journal import Rewind
 from deephost.store.protocol import OwnedRuntime
 from deephost.types.errors import error_for
-from deephost.types.layout import SCRATCH_FOLDER
+from deephost.types.layout import SCRATCH_FOLDER, WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan
 from deephost.types.stored import RewindResult
 from deephost_config.errors import FabricError
@@ -44,7 +44,6 @@ def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Rewind
     """The runtime must have no host."""
     try:
         stored.switch_checkpoints()
-        stored.workspace_changed()
         files = _restore_files(plan, stored, rewind)
         stored.append(rewind.model_copy(update={"finished": True}), sync=True)
     except FabricError as error:
@@ -72,10 +71,9 @@ def record_leftovers(plan: RunPlan, stored: OwnedRuntime, *, just_ended: bool) -
     """Record the changes that the last host had not when it ended. The runtime must have no host."""
     from deephost.workspace.record.tracker import Secrets, settle  # Most runs never need it.
 
-    redactor = redactor_for(plan, plan.workspace or stored.folder / "workspace").conversation
+    redactor = redactor_for(plan, plan.workspace or stored.folder / WORKSPACE_FOLDER).conversation
     secrets = Secrets(redactor.config_secrets, redactor.workspace_secrets)
     settle(stored.folder / SCRATCH_FOLDER, secrets, just_ended=just_ended)
-    stored.workspace_changed()
 
 
 def _restore_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> "Restored":
@@ -105,5 +103,7 @@ def _plan_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind, *, skip_con
 
 def _workspace_of(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Path:
     """A rewind is finished in the workspace that it began in, even if the config has changed since."""
-    workspace = Path(rewind.workspace or stored.folder / "workspace")
-    return workspace if workspace.is_dir() else plan.workspace or stored.folder / "workspace"
+    workspace = Path(rewind.workspace or stored.folder / WORKSPACE_FOLDER)
+    if workspace.is_dir():
+        return workspace
+    return plan.workspace or stored.folder / WORKSPACE_FOLDER

@@ -45,7 +45,7 @@ def refuse_unsupported(**arguments: object) -> None:
 class TurnRequest:
     """All that a caller asks of one turn, checked."""
 
-    request: RunRequest
+    run_request: RunRequest
     """Its input is text."""
     decisions: Decisions | None = None
     idempotency_key: str | None = None
@@ -93,8 +93,8 @@ class TurnRequest:
         shared = _as_json(checked.context) if plan.config.extensions.in_use else None
         return cls(checked, decisions, idempotency_key, files, warnings=warnings, host_context=shared)
 
-    def on_the_wire(self, *, stream: bool) -> wire.Turn:
-        request = self.request
+    def to_wire(self, *, stream: bool) -> wire.Turn:
+        request = self.run_request
         return wire.Turn(
             invocation_id=new_id("invocation"),
             request_id=request.request_id,
@@ -144,10 +144,13 @@ class QueuedTurn(Job[RunResult]):
         on_withdrawn: Callable[["QueuedTurn"], RunResult],
     ) -> None:
         super().__init__(work, on_withdrawn)
-        self.request, self.wire = request, request.on_the_wire(stream=stream)
+        self.request, self.wire = request, request.to_wire(stream=stream)
         self._sequence = sequence
-        self.events = events = TurnEvents()
-        self.steering = steering = Steering()
+        # The callbacks hold these two and not the turn, which avoids a reference cycle.
+        events = TurnEvents()
+        steering = Steering()
+        self.events = events
+        self.steering = steering
         self.result.add_done_callback(lambda _: events.end())
         self.result.add_done_callback(lambda _: steering.close())
 

@@ -7,6 +7,7 @@ from deephost.process import wire
 from deephost.resolve.redaction.credentials import without_credentials
 from deephost.runtime.turn.request import QueuedTurn
 from deephost.store.protocol import OwnedRuntime
+from deephost.types.layout import HOST_LOG
 from deephost.types.outcome import outcome_fields
 from deephost.types.reports import RunPlan
 from deephost.types.results import (
@@ -61,7 +62,7 @@ def make_result(
     if done.artifacts:
         events.append(lifecycle_event("artifact_collect", "The turn left artifacts.", None, **ids))
     # The host has one log for both streams, listed under the name that NeMo Fabric programs look for.
-    log = ArtifactRef(name="stdout", kind="log", path=stored.folder / "host.log", media_type="text/plain")
+    log = ArtifactRef(name="stdout", kind="log", path=stored.folder / HOST_LOG, media_type="text/plain")
     return RunResult(
         agent_name=plan.agent_name,
         harness=plan.adapter.adapter_id,
@@ -80,6 +81,6 @@ def make_result(
             "turn": turn.wire.number or None,
             "seconds": time.time() - started_at,
             "environment_provider": plan.config.environment_provider,
-            "context": turn.request.request.context,
+            "context": turn.request.run_request.context,
         },
     )

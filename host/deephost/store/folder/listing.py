@@ -14,6 +14,7 @@ from deephost.store.protocol import Query
 from deephost.store.record import RUNTIME_ID, RuntimeRecord
 from deephost.store.transcripts import Summary
 from deephost.store.workdir.runtime_folder import RECORD_FILE, RuntimeFolder
+from deephost.types.layout import SCRATCH_FOLDER
 from deephost.types.stored import RuntimeInfo
 from deephost.workspace import tree
 from deephost.workspace.files import MODE, SIZE
@@ -105,7 +106,7 @@ def _on_disk(folder: RuntimeFolder, measure: bool = True) -> dict[str, Any]:
     size = 0
     for listed in tree.walk(os.path.realpath(folder.path)) if measure else ():
         # It holds hard links to the workspace's files, and goes when the runtime stops.
-        if not listed.path and "scratch" in listed.subfolders:
-            listed.subfolders.remove("scratch")
+        if not listed.path and SCRATCH_FOLDER in listed.subfolders:
+            listed.subfolders.remove(SCRATCH_FOLDER)
         size += sum(stamp[SIZE] for stamp in listed.entries.values() if not stat.S_ISDIR(stamp[MODE]))
     return {"runtime_id": folder.runtime_id, "path": folder.path, "size_bytes": size}

@@ -1,10 +1,8 @@
 """A runtime's folder in the hands of the one process that may write to it."""
 
-import fcntl
-import hashlib
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
 from deephost.store.errors import storage_errors
@@ -13,18 +11,17 @@ from deephost.store.folder.summaries import journal_stamp, write_summary
 from deephost.store.journal import Line, Rewind
 from deephost.store.record import FORMAT_VERSION, RuntimeRecord
 from deephost.store.transcripts import Summary
-from deephost.store.workdir.blobs import BLOBS_FOLDER
+from deephost.store.workdir.blobs import write_blob
 from deephost.store.workdir.branches import prepare_switch, switch_branch
 from deephost.store.workdir.runtime_folder import RECORD_FILE, RuntimeFolder
-from deephost.system.files import replace_file, sync_paths, try_lock
+from deephost.system.files import sync_paths
 from deephost.types.errors import StorageError
 
 _HOST_END_SECONDS = 10
 
 
 class OwnedFolder:
-    lease_seconds: float | None = None
-    has_lapsed = False
+    lease = None
 
     def __init__(
         self, folder: RuntimeFolder, lock: IO[bytes], record: RuntimeRecord, file: JournalFile
@@ -33,7 +30,6 @@ class OwnedFolder:
         self.runtime_id, self.thread_id = folder.runtime_id, record.thread_id
         self.folder = folder.path
         self.journal = file.journal
-        self.left_behind: dict[str, str] = {}
         self._has_appended = False
 
     def confirm(self) -> None:
@@ -45,18 +41,6 @@ class OwnedFolder:
                     f"{self.folder} was deleted or moved while its runtime was open. Start a new runtime."
                 )
                 raise StorageError(message)
-
-    def regain(self) -> None:
-        """A lock does not lapse."""
-
-    def hand_over_by(self, on_request: Callable[[], None]) -> None:
-        """Nobody can ask."""
-
-    def workspace_changed(self) -> None:
-        """The folder is the store."""
-
-    def save(self) -> None:
-        self.confirm()
 
     def append(self, line: Line, *, sync: bool) -> None:
         with self._writing():
@@ -87,22 +71,16 @@ class OwnedFolder:
 
     @contextmanager
     def _without_host(self) -> Iterator[None]:
-        with (self.folder / "host.log").open("ab") as log:
-            if not try_lock(log, _HOST_END_SECONDS):  # Its keeper holds that to the end.
-                raise StorageError(f"An earlier host of {self.runtime_id} is still running.")
+        with ExitStack() as stack:
             try:
-                yield
-            finally:
-                fcntl.flock(log, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
+                stack.enter_context(self._folder.exclude_hosts(_HOST_END_SECONDS))
+            except TimeoutError:
+                raise StorageError(f"An earlier host of {self.runtime_id} is still running.") from None
+            yield
 
     def write_blob(self, data: bytes) -> str:
-        path = self.folder / BLOBS_FOLDER / hashlib.sha256(data).hexdigest()
         with self._writing():
-            if not path.exists():
-                path.parent.mkdir(exist_ok=True)
-                replace_file(path, data)
-                sync_paths(self.folder)
-        return path.name
+            return write_blob(self.folder, data, sync=True)
 
     def release(self) -> None:
         with self._lock, suppress(StorageError), self._writing():

@@ -25,6 +25,8 @@ from deephost.workspace.artifacts import make_artifacts_folder
 
 
 class FolderStore:
+    request_handover = None
+
     def __init__(self, artifacts: Path) -> None:
         self._artifacts = artifacts
 
@@ -82,9 +84,6 @@ class FolderStore:
                 raise
             on_failure.pop_all()
         return owned
-
-    def ask_for(self, runtime_id: str) -> None:
-        """An owner keeps its folder until it stops."""
 
     def find(self, name: str) -> str | None:
         folder = RuntimeFolder(self._artifacts / id_for(name))

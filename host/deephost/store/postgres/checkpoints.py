@@ -23,7 +23,7 @@ from deephost.types.stored import Cursor
 
 Marks = list[int]
 """The last row id of each table."""
-_ROWS_AT_ONCE = 500
+_BATCH_ROWS = 500
 _ALL_ROWS = 2**62
 
 
@@ -94,7 +94,7 @@ def _rows_past(folder: Path, sent: Marks) -> Iterator[tuple[int, list[Any]]]:
                 wanted = "rowid > ? AND thread_id != ''"  # Not the rows that only hold an id.
                 query = f"SELECT rowid, {table.names} FROM {table.name} WHERE {wanted} ORDER BY rowid"
                 found = file.execute(query, [mark])
-                while rows := found.fetchmany(_ROWS_AT_ONCE):
+                while rows := found.fetchmany(_BATCH_ROWS):
                     yield index, rows
 
 
@@ -123,7 +123,7 @@ def _page(database: Database, key: int, table: _Table, after: int) -> list[Any]:
         "WHERE runtime = %s AND row_id > %s ORDER BY row_id LIMIT %s"
     )
     with database.connection() as connection:
-        return connection.execute(query, [key, after, _ROWS_AT_ONCE], binary=True).fetchall()
+        return connection.execute(query, [key, after, _BATCH_ROWS], binary=True).fetchall()
 
 
 def copy_rows(

@@ -1,9 +1,7 @@
 """Where this machine keeps its working copies. Any that is not in use can be deleted."""
 
-import fcntl
 import hashlib
 import itertools
-import os
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -14,7 +12,7 @@ from deephost.postgres.database import Database
 from deephost.store.postgres.files import drop_unused
 from deephost.store.record import RUNTIME_ID
 from deephost.store.workdir.runtime_folder import RuntimeFolder, temporary_folder
-from deephost.system.files import try_lock
+from deephost.types.layout import HOST_LOG
 from deephost.workspace.artifacts import make_artifacts_folder
 from deephost.workspace.copies import remove_folder
 from deephost_config.errors import FabricError
@@ -29,7 +27,7 @@ class WorkingCopies:
         self._database, self._artifacts = database, artifacts
         self._root = artifacts / f"copies-{hashlib.sha256(database.where.encode()).hexdigest()[:8]}"
 
-    def usual_place(self, runtime_id: str) -> Path:
+    def default_path(self, runtime_id: str) -> Path:
         return self._root / "0" / runtime_id
 
     def lock(self, runtime_id: str) -> tuple[RuntimeFolder, IO[bytes]]:
@@ -41,7 +39,7 @@ class WorkingCopies:
             folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FabricError, FileNotFoundError), ExitStack() as on_failure:
                 lock = on_failure.enter_context(folder.lock())
-                if _has_no_host(folder.path):
+                if _has_no_host(folder):
                     on_failure.pop_all()
                     return folder, lock
         raise AssertionError
@@ -85,11 +83,11 @@ def _remove_unless_used(path: Path) -> None:
         discard(path)
 
 
-def _has_no_host(folder: Path) -> bool:
-    """Its keeper locks the log to the end."""
-    if not os.path.exists(folder / "host.log"):
+def _has_no_host(folder: RuntimeFolder) -> bool:
+    if not (folder.path / HOST_LOG).exists():
         return True
-    with (folder / "host.log").open("ab") as log:
-        if is_free := try_lock(log, _HOST_END_SECONDS):
-            fcntl.flock(log, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
-    return is_free
+    try:
+        with folder.exclude_hosts(_HOST_END_SECONDS):
+            return True
+    except TimeoutError:
+        return False

@@ -14,7 +14,7 @@ from deephost.workspace.copies import remove_folder
 from deephost.workspace.files import CHANGED_NS, MODE
 
 Fetch = Callable[[list[bytes]], Mapping[bytes, bytes]]
-_MOST_PIECES = 2000
+_MAX_BATCH_PIECES = 2000
 
 
 def write_files(root: Path, stored: Mapping[str, File], fetch: Fetch, may_keep: Container[str] = ()) -> None:
@@ -23,7 +23,7 @@ def write_files(root: Path, stored: Mapping[str, File], fetch: Fetch, may_keep: 
     for path, file in stored.items():
         if stat.S_ISDIR(file.mode):
             _write_folder(root, path, file)
-        elif _make_way(root, path, file, path in may_keep):
+        elif _clear_path(root, path, file, path in may_keep):
             wanted[path] = file
     contents = _contents([piece for file in wanted.values() for piece in file.pieces], fetch)
     for path, file in wanted.items():
@@ -69,7 +69,7 @@ def _write_folder(root: Path, path: str, file: File) -> None:
     tree.write_entry(str(root), path, file.mode & ~tree.SPECIAL_BITS)
 
 
-def _make_way(root: Path, path: str, file: File, may_keep: bool) -> bool:
+def _clear_path(root: Path, path: str, file: File, may_keep: bool) -> bool:
     """Removes what is in the file's place. Returns False instead if that is the file already."""
     found = files.stamp_of(str(root), path)
     if found is None:
@@ -84,7 +84,11 @@ def _contents(pieces: list[Piece], fetch: Fetch) -> Iterator[bytes]:
     batch, size = [], 0
     for number, piece in enumerate(pieces, 1):
         batch.append(piece.digest)
-        if (size := size + piece.size) >= BATCH_BYTES or len(batch) >= _MOST_PIECES or number == len(pieces):
+        if (
+            (size := size + piece.size) >= BATCH_BYTES
+            or len(batch) >= _MAX_BATCH_PIECES
+            or number == len(pieces)
+        ):
             fetched = fetch(batch)
             if not fetched.keys() >= set(batch):
                 raise StorageError("The runtime's files changed while they were being read.")

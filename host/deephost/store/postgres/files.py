@@ -11,7 +11,7 @@ from deephost.types.errors import StorageError
 
 PIECE_BYTES = 4 << 20
 BATCH_BYTES = 8 << 20
-_ROWS_AT_ONCE = 2000
+_BATCH_ROWS = 2000
 
 
 class Piece(NamedTuple):
@@ -32,7 +32,7 @@ class File(NamedTuple):
 
 
 def batches_of(rows: list[Any]) -> Iterator[list[Any]]:
-    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+    return (rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS))
 
 
 def list_all(connection: Connection, key: int) -> tuple[dict[str, File], dict[str, int]]:
@@ -119,7 +119,7 @@ def get_contents(connection: Connection, digests: list[bytes]) -> dict[bytes, by
 
 
 def drop_unused(connection: Connection, digests: list[bytes] | None) -> None:
-    """Of these, or else of all that a sender left behind when it failed."""
+    """Of these, or else of all that a pusher left behind when it failed."""
     among = "stored_at < now() - interval '1 hour'" if digests is None else "digest = ANY(%b)"
     connection.execute(
         f"DELETE FROM deephost_contents WHERE digest IN (SELECT digest FROM deephost_contents AS c WHERE {among} "

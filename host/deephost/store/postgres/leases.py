@@ -15,15 +15,15 @@ from deephost.system.clock import lease_clock
 from deephost.types.errors import StorageError
 
 _REQUESTS = "deephost_runtime_wanted"
-_VOUCH = f"holder = %s, seen_at = clock_timestamp(), lease_until = {LEASE_END}"
+_RENEW = f"holder = %s, seen_at = clock_timestamp(), lease_until = {LEASE_END}"
 _FREE = "UPDATE deephost_runtimes SET holder = NULL WHERE key = %s AND generation = %s"
 
 
-def ask_for(connection: Connection, runtime_id: str) -> None:
+def request_handover(connection: Connection, runtime_id: str) -> None:
     connection.execute("SELECT pg_notify(%s, %s)", [_REQUESTS, runtime_id])
 
 
-class Lease:
+class RowLease:
     """Each new owner raises the row's `generation`, and every write names the one that it was given."""
 
     def __init__(self, database: Database, runtime_id: str) -> None:
@@ -31,34 +31,34 @@ class Lease:
         self.runtime_id = runtime_id
         self.key = self.generation = self.version = 0
         self.on_request: Callable[[], None] = lambda: None
-        self.good_until = 0.0
+        self.expires_at = 0.0
         """By this machine's clock, and never later than by the database's, which decides."""
         self._has_ended = False
         database.heartbeat.join(self._renewer.subscriber)
 
     def take(self, connection: Connection, key: int) -> None:
-        """Raises `runtime_locked`. Call `keep` once that is committed."""
-        asked_at = lease_clock()
+        """Raises `runtime_locked`. Call `start_renewing` once that is committed."""
+        sent_at = lease_clock()
         taken = connection.execute(
-            f"UPDATE deephost_runtimes SET generation = generation + 1, {_VOUCH} "
+            f"UPDATE deephost_runtimes SET generation = generation + 1, {_RENEW} "
             f"WHERE key = %s AND NOT {IS_HELD} RETURNING generation, version",
             [self._database.heartbeat.holder, key],
         ).fetchone()
         if taken is None:
             raise locked(self.runtime_id)
-        self.key, (self.generation, self.version), self.good_until = key, taken, asked_at + LEASE_SECONDS
+        self.key, (self.generation, self.version), self.expires_at = key, taken, sent_at + LEASE_SECONDS
 
-    def keep(self) -> None:
+    def start_renewing(self) -> None:
         self._renewer.add(self)
 
     @property
-    def has_lapsed(self) -> bool:
-        return lease_clock() >= self.good_until
+    def has_expired(self) -> bool:
+        return lease_clock() >= self.expires_at
 
     def confirm(self) -> None:
         if self._has_ended:
             raise StorageError(f"Runtime {self.runtime_id} is no longer open here.")
-        if self.has_lapsed:
+        if self.has_expired:
             raise StorageError(
                 f"This process lost its lease on {self.runtime_id}: it was paused, or did not reach "
                 f"{self._database.where}, for too long."
@@ -66,7 +66,7 @@ class Lease:
 
     def fence(self, connection: Connection, summary: Summary | None) -> None:
         """First in a transaction. Until that ends, nobody else can take the runtime."""
-        asked_at = lease_clock()
+        sent_at = lease_clock()
         # A database that is behind its owner has lost commits, and later ones would leave a gap.
         passed = connection.execute(
             f"UPDATE deephost_runtimes SET version = greatest(version, %s + 1), lease_until = {LEASE_END}, "
@@ -80,24 +80,24 @@ class Lease:
                 self.version,
             ],
         ).rowcount
-        self.good_until = asked_at + LEASE_SECONDS if passed else 0
+        self.expires_at = sent_at + LEASE_SECONDS if passed else 0
         self.confirm()
 
-    def outlast_commit(self, connection: Connection) -> None:
+    def extend_past_commit(self, connection: Connection) -> None:
         """Last in a fenced transaction. That has kept others from the row, and the renewals too."""
-        if (asked_at := lease_clock()) > self.good_until - LEASE_SECONDS / 2:
+        if (sent_at := lease_clock()) > self.expires_at - LEASE_SECONDS / 2:
             connection.execute(
                 f"UPDATE deephost_runtimes SET lease_until = {LEASE_END} WHERE key = %s", [self.key]
             )
-            self.good_until = asked_at + LEASE_SECONDS
+            self.expires_at = sent_at + LEASE_SECONDS
 
-    def regain(self) -> None:
+    def reacquire(self) -> None:
         """Between turns, after a lapse. It works unless somebody else has had the runtime since."""
         self._database.heartbeat.join(self._renewer.subscriber)
-        asked_at = lease_clock()
+        sent_at = lease_clock()
         with self._database.connection() as connection:
             regained = connection.execute(
-                f"UPDATE deephost_runtimes SET {_VOUCH} WHERE key = %s AND generation = %s AND version >= %s",
+                f"UPDATE deephost_runtimes SET {_RENEW} WHERE key = %s AND generation = %s AND version >= %s",
                 [self._database.heartbeat.holder, self.key, self.generation, self.version],
             ).rowcount
         if not regained:
@@ -105,12 +105,12 @@ class Lease:
                 f"Runtime {self.runtime_id} was taken over, removed or restored while this process was away. "
                 "Stop it here, and open it again with start_runtime(resume=...)."
             )
-        self.good_until = asked_at + LEASE_SECONDS
+        self.expires_at = sent_at + LEASE_SECONDS
 
     def end(self) -> None:
         """If the database is away, the row is freed when that is back, or by the lease's running out."""
         self._has_ended = True
-        self._renewer.unfreed[self.key, self.generation] = lease_clock() + LEASE_SECONDS
+        self._renewer.pending_release[self.key, self.generation] = lease_clock() + LEASE_SECONDS
         self._renewer.leases.discard(self)
         with suppress(StorageError), self._database.connection() as connection:
             self._renewer.free(connection, (self.key, self.generation))
@@ -121,39 +121,43 @@ class _Renewer:
 
     def __init__(self, database: Database) -> None:
         self._heartbeat = database.heartbeat
-        self.subscriber = Subscriber(_REQUESTS, self._pass_on, self._renew, self._is_needed)
-        self.leases = _Leases()
-        self.unfreed: dict[tuple[int, int], float] = {}
+        self.subscriber = Subscriber(_REQUESTS, self._forward_request, self._renew, self._is_needed)
+        self.leases = _WeakLeaseSet()
+        self.pending_release: dict[tuple[int, int], float] = {}
         """The key and generation of each ended lease that the database still has, and when it runs out."""
 
-    def add(self, lease: Lease) -> None:
+    def add(self, lease: RowLease) -> None:
         self.leases.add(lease)
-        with suppress(StorageError):  # The lease then lapses, and `regain` joins again.
+        with suppress(StorageError):  # The lease then lapses, and `reacquire` joins again.
             self._heartbeat.join(self.subscriber)
 
     def free(self, connection: Connection, ended: tuple[int, int]) -> None:
         connection.execute(_FREE, ended)
-        self.unfreed.pop(ended, None)
+        self.pending_release.pop(ended, None)
 
     def _is_needed(self) -> bool:
-        return bool(self.leases.all()) or any(lease_clock() < end for end in self.unfreed.copy().values())
+        return bool(self.leases.all()) or any(
+            lease_clock() < end for end in self.pending_release.copy().values()
+        )
 
-    def _pass_on(self, runtime_id: str | None) -> None:
+    def _forward_request(self, runtime_id: str | None) -> None:
         for lease in self.leases.all():
             if lease.runtime_id == runtime_id:
                 lease.on_request()
 
     def _renew(self, connection: Connection) -> None:
-        for ended in self.unfreed.copy():
+        for ended in self.pending_release.copy():
             self.free(connection, ended)
         # One that has lapsed here hands over to nobody, so it must run out in the database too.
-        leases = {(lease.key, lease.generation): lease for lease in self.leases.all() if not lease.has_lapsed}
+        leases = {
+            (lease.key, lease.generation): lease for lease in self.leases.all() if not lease.has_expired
+        }
         if not leases:
             return
-        asked_at = lease_clock()
+        sent_at = lease_clock()
         # A locked row is being written, which renews it.
         renewed = connection.execute(
-            f"UPDATE deephost_runtimes SET {_VOUCH} WHERE key IN ("
+            f"UPDATE deephost_runtimes SET {_RENEW} WHERE key IN ("
             "  SELECT key FROM deephost_runtimes JOIN unnest(%s::bigint[], %s::bigint[]) AS _(key, generation)"
             "  USING (key, generation) WHERE lease_until > clock_timestamp() AND holder IS NOT NULL"
             "  FOR NO KEY UPDATE OF deephost_runtimes SKIP LOCKED"
@@ -161,23 +165,23 @@ class _Renewer:
             [self._heartbeat.holder, *map(list, zip(*leases, strict=True))],
         )
         for key, generation in renewed:
-            if not (lease := leases[key, generation]).has_lapsed:
-                lease.good_until = asked_at + LEASE_SECONDS
+            if not (lease := leases[key, generation]).has_expired:
+                lease.expires_at = sent_at + LEASE_SECONDS
 
 
-class _Leases:
+class _WeakLeaseSet:
     """Held weakly, so that a runtime which is dropped without a stop is free in the end. For any thread."""
 
     def __init__(self) -> None:
-        self._references: set[weakref.ref[Lease]] = set()
+        self._references: set[weakref.ref[RowLease]] = set()
 
-    def add(self, lease: Lease) -> None:
+    def add(self, lease: RowLease) -> None:
         self._references.add(weakref.ref(lease, self._references.discard))
 
-    def discard(self, lease: Lease) -> None:
+    def discard(self, lease: RowLease) -> None:
         self._references.discard(weakref.ref(lease))
 
-    def all(self) -> list[Lease]:
+    def all(self) -> list[RowLease]:
         return [lease for reference in self._references.copy() if (lease := reference())]
 
 

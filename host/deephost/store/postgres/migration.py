@@ -41,14 +41,14 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
     record, file = folder.read_record().model_copy(update={"format_version": FORMAT_VERSION}), JournalFile()
     with folder.reading():
         lines = file.read_on(folder.path)
-    if _is_there(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
+    if _is_imported(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
         return "present"
     if file.journal.settled_cursor:
         verify_checkpoints(folder.path, file.journal.settled_cursor)
 
     def copy() -> None:
-        sender = Pusher(database, folder.path, Scanner(folder.path))
-        changes = sender.send_contents(areas_in(folder.path))
+        pusher = Pusher(database, folder.path, Scanner(folder.path))
+        changes = pusher.send_contents(areas_in(folder.path))
         with database.transaction() as connection:
             key = rows.insert_runtime(connection, folder.runtime_id, record, lines).key
             checkpoints.send_rows(connection, key, folder.path, marks_of(None))
@@ -59,7 +59,7 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
     return "copied"
 
 
-def _is_there(database: Database, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
+def _is_imported(database: Database, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
     with database.connection() as connection:
         query = f"SELECT {rows.COLUMNS} FROM deephost_runtimes WHERE runtime_id = %s"
         if (found := connection.execute(query, [runtime_id]).fetchone()) is None:

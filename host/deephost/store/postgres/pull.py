@@ -15,7 +15,7 @@ from deephost.postgres.database import Database
 from deephost.store.journal import Rewind, decode_line
 from deephost.store.postgres import files
 from deephost.store.postgres.file_writer import remove, set_folder_modes, write_files
-from deephost.store.postgres.scanner import WORKSPACE, Scanner, areas_in
+from deephost.store.postgres.scanner import Scanner, areas_in
 from deephost.store.workdir.checkpoints import (
     CHECKPOINTS_FILE,
     LAST_ROWS_QUERY,
@@ -23,11 +23,13 @@ from deephost.store.workdir.checkpoints import (
     read_only,
     verify_checkpoints,
 )
+from deephost.system.files import replace_file
+from deephost.types.layout import LOCK_FILE, WORKSPACE_FOLDER
 from deephost.types.stored import Cursor
 from deephost.workspace.files import Stamp, stamp_of
 from deephost_config.errors import FabricError
 
-_LABEL_FILE = "copy.json"
+_STATE_FILE = "copy.json"
 _CLOCK_DRIFT_SECONDS = 2
 
 
@@ -54,9 +56,8 @@ class CopyState(BaseModel):
 
     def write(self, folder: Path) -> None:
         """Whole or not at all, as a copy without one is emptied. It marks the folder as used just now."""
-        draft = folder / f"{_LABEL_FILE}.new"
-        draft.write_text(json.dumps(self.model_dump()))  # pydantic refuses a name that is not UTF-8.
-        draft.replace(folder / _LABEL_FILE)
+        data = json.dumps(self.model_dump()).encode()  # pydantic refuses a file name that is not UTF-8.
+        replace_file(folder / _STATE_FILE, data, sync=False)
 
 
 def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
@@ -65,24 +66,24 @@ def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
     return checksum
 
 
-def take_over_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> CopyState:
+def prepare_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> CopyState:
     """Drop what cannot be built on. Files that do not travel stay, unless they were another runtime's of this name."""
-    label = None
+    state = None
     with suppress(OSError, ValueError):
-        label = CopyState.model_validate(json.loads((folder / _LABEL_FILE).read_bytes()))
-    if label is None or label.thread_id != thread_id:
-        label = CopyState(thread_id=thread_id, has_sent_ignored_files=True)
-        for name in set(os.listdir(folder)) - {"lock"}:
+        state = CopyState.model_validate(json.loads((folder / _STATE_FILE).read_bytes()))
+    if state is None or state.thread_id != thread_id:
+        state = CopyState(thread_id=thread_id, has_sent_ignored_files=True)
+        for name in set(os.listdir(folder)) - {LOCK_FILE}:
             remove(f"{folder}/{name}")
-    label.model_copy(update={"agreement": None}).write(folder)
-    agreement = label.agreement if label.agreement and _holds(label.agreement, version, texts) else None
+    state.model_copy(update={"agreement": None}).write(folder)
+    agreement = state.agreement if state.agreement and _is_valid(state.agreement, version, texts) else None
     if not (agreement and _has_its_checkpoints(folder, agreement, texts)):
         for path in folder.glob(f"{CHECKPOINTS_FILE}*"):
             path.unlink()
-    return label.model_copy(update={"agreement": agreement})
+    return state.model_copy(update={"agreement": agreement})
 
 
-def _holds(agreement: SyncState, version: int, texts: Sequence[str]) -> bool:
+def _is_valid(agreement: SyncState, version: int, texts: Sequence[str]) -> bool:
     return (
         abs(agreement.booted_at - psutil.boot_time()) < _CLOCK_DRIFT_SECONDS
         and agreement.version <= version
@@ -103,7 +104,7 @@ def _has_its_checkpoints(folder: Path, agreement: SyncState, texts: Sequence[str
 
 
 def fetch_files(
-    database: Database, key: int, folder: Path, scanner: Scanner, label: CopyState
+    database: Database, key: int, folder: Path, scanner: Scanner, state: CopyState
 ) -> tuple[dict[str, files.File], dict[str, Stamp]]:
     """All that is stored, and the stamps of those files that the copy now has just so."""
 
@@ -113,15 +114,17 @@ def fetch_files(
 
     with database.connection() as connection:
         stored, versions = files.list_all(connection, key)
-    since = label.agreement.version if label.agreement else -1
+    since = state.agreement.version if state.agreement else -1
     may_keep = {path for path, version in versions.items() if version <= since}
-    spared = _newer_here(folder, label.left_behind, versions)
+    spared = _newer_here(folder, state.left_behind, versions)
     wanted = {path: file for path, file in stored.items() if not f"{path}/".startswith(spared)}
     write_files(folder, wanted, fetch, may_keep)
-    known = {*stored, *(label.agreement.paths if label.agreement else ())}
+    known = {*stored, *(state.agreement.paths if state.agreement else ())}
     for area in areas_in(folder):
         for path in sorted(scanner.scan(area, known)[0].keys() - stored.keys()):
-            may_be_unsent = area == WORKSPACE and not label.has_sent_ignored_files and path not in known
+            may_be_unsent = (
+                area == WORKSPACE_FOLDER and not state.has_sent_ignored_files and path not in known
+            )
             if not (may_be_unsent or f"{path}/".startswith(spared)):
                 remove(f"{folder}/{path}")
     set_folder_modes(folder, wanted)

@@ -16,7 +16,7 @@ from deephost.workspace.files import CHANGED_NS, MODE, MODIFIED_NS, Stamp
 
 _CLOCK_TICK_NS = 20_000_000
 """A file that changed this recently can change again and keep its stamp."""
-_MOST_PIECES = 2000
+_MAX_BATCH_PIECES = 2000
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Pusher:
         self._waiting_bytes = 0
 
     def send_contents(self, areas: Iterable[str]) -> Changes:
-        """They count as unsent until `note_stored` is told of the result."""
+        """They count as unsent until `mark_stored` is told of the result."""
         changes = Changes()
         self._contents, self._waiting_bytes = {}, 0
         for area in areas:
@@ -47,7 +47,7 @@ class Pusher:
             self._stored[area_of(path)][path] = self._stamps[path] = None
         return changes
 
-    def note_stored(self, stored: Mapping[str, File | None], stamps: Mapping[str, Stamp | None]) -> None:
+    def mark_stored(self, stored: Mapping[str, File | None], stamps: Mapping[str, Stamp | None]) -> None:
         self._stamps.update(stamps)
         for path, file in stored.items():
             if file:
@@ -87,7 +87,7 @@ class Pusher:
             if not (known and piece in known.pieces):
                 self._contents[piece.digest] = data
                 self._waiting_bytes += piece.size
-            if self._waiting_bytes >= BATCH_BYTES or len(self._contents) >= _MOST_PIECES:
+            if self._waiting_bytes >= BATCH_BYTES or len(self._contents) >= _MAX_BATCH_PIECES:
                 self._flush()
         return File(stamp[MODE], stamp[MODIFIED_NS] if stat.S_ISREG(stamp[MODE]) else 0, tuple(pieces))
 

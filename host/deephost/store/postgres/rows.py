@@ -83,7 +83,7 @@ def insert_runtime(
     return row
 
 
-def raise_format(connection: Connection, key: int) -> None:
+def upgrade_format(connection: Connection, key: int) -> None:
     """Mark a runtime as being of today's format, so that older releases keep out. Its row must be locked."""
     for (text,) in connection.execute(
         "SELECT record FROM deephost_runtimes WHERE key = %s", [key]

@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from deephost.store.workdir.blobs import BLOBS_FOLDER
+from deephost.types.layout import (
+    BLOBS_FOLDER,
+    KEPT_FOLDER,
+    OFFLOAD_FOLDER,
+    TURNS_FOLDER,
+    WORKSPACE_FOLDER,
+    turn_path,
+)
 from deephost.workspace import files, tree
 from deephost.workspace.files import MODE, SIZE, Stamp
 from deephost.workspace.git import Checkout, GitError
 
-WORKSPACE = "workspace"
-KEPT = "kept"
-"""What rewinds took out of the workspace."""
 MAX_FILE_BYTES = 1 << 30
 MAX_PATH_BYTES = 2000
 """What an index of Postgres's takes."""
@@ -21,19 +25,20 @@ MAX_PATH_BYTES = 2000
 
 def area_of(path: str) -> str:
     """A runtime's folder is scanned by areas, so that a turn need not look at those of earlier turns."""
-    return "/".join(path.split("/")[: 2 if path.startswith("turns/") else 1])
+    depth = 2 if path.startswith(f"{TURNS_FOLDER}/") else 1
+    return "/".join(path.split("/")[:depth])
 
 
 def areas_in(folder: Path) -> set[str]:
-    turns = os.listdir(folder / "turns") if (folder / "turns").is_dir() else []
-    return {WORKSPACE, KEPT, "offload", BLOBS_FOLDER, *(f"turns/{name}" for name in turns)}
+    turns = os.listdir(folder / TURNS_FOLDER) if (folder / TURNS_FOLDER).is_dir() else []
+    return {WORKSPACE_FOLDER, KEPT_FOLDER, OFFLOAD_FOLDER, BLOBS_FOLDER, *map(turn_path, turns)}
 
 
 class Scanner:
     def __init__(self, folder: Path) -> None:
         self._root = str(folder)
         self._tracked: dict[Checkout, tuple[Stamp, set[str]]] = {}
-        self._crowded: dict[str, Stamp] = {}
+        self._oversized: dict[str, Stamp] = {}
         """Folders that were left out to stay within `MAX_ENTRIES`. Each is tried again when its stamp changes."""
 
     def scan(self, area: str, known: Collection[str]) -> tuple[dict[str, Stamp], dict[str, str]]:
@@ -62,7 +67,9 @@ class Scanner:
                 return True
             return self._is_tracked(path)
 
-        for folder in tree.walk(self._root, area, keeps=holds_user_files if area == WORKSPACE else None):
+        for folder in tree.walk(
+            self._root, area, keeps=holds_user_files if area == WORKSPACE_FOLDER else None
+        ):
             if folder.is_rebuildable or isinstance(folder.error, files.GONE):
                 del found[folder.path[:-1]]
             elif folder.error:
@@ -70,7 +77,7 @@ class Scanner:
             for name, stamp in folder.entries.items():
                 path = folder.path + name
                 reason = _too_large(path, stamp)
-                if self._crowded.get(path) == stamp:
+                if self._oversized.get(path) == stamp:
                     reason = f"with it, there are over {tree.MAX_ENTRIES:,} files"
                 if reason:
                     left_behind[path] = reason
@@ -85,7 +92,7 @@ class Scanner:
         if not counts:
             raise tree.TooManyEntries
         [(fullest, _)] = counts.most_common(1)
-        self._crowded[fullest] = found[fullest]
+        self._oversized[fullest] = found[fullest]
 
     def _is_tracked(self, path: str) -> bool:
         """Whether git tracks anything in this folder. If git cannot say, it is safer to think so."""

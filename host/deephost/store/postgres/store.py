@@ -17,8 +17,9 @@ from deephost.store.labels import changed_labels
 from deephost.store.postgres import checkpoints, files, leases, rows, tables
 from deephost.store.postgres.copies import WorkingCopies
 from deephost.store.postgres.file_writer import write_view
-from deephost.store.postgres.leases import Lease
-from deephost.store.postgres.owner import OwnedRow, delete_runtime
+from deephost.store.postgres.leased_copy import LeasedCopy, delete_runtime
+from deephost.store.postgres.leases import RowLease
+from deephost.store.postgres.owner import OwnedRow
 from deephost.store.postgres.rows import Row
 from deephost.store.protocol import NewRuntime, Query
 from deephost.store.record import RUNTIME_ID, RuntimeRecord, id_for
@@ -30,7 +31,7 @@ from deephost.types.errors import error_for
 from deephost.types.stored import RuntimeInfo, Transcript
 from deephost_config.errors import FabricError
 
-_MOST_ROWS = 2**62
+_MAX_ROWS = 2**62
 
 
 class PostgresStore:
@@ -60,7 +61,7 @@ class PostgresStore:
         return self._make(runtime_id, insert, True)
 
     def _make(self, runtime_id: str, insert: Callable[[Connection], Row], is_fork: bool) -> OwnedRow:
-        lease = Lease(self._database, runtime_id)
+        lease = RowLease(self._database, runtime_id)
 
         def make() -> Row:
             with self._database.snapshot() if is_fork else self._database.transaction() as connection:
@@ -84,32 +85,32 @@ class PostgresStore:
             lease.end()
             raise
 
-    def _take(self, runtime_id: str) -> tuple[Lease, Row]:
+    def _take(self, runtime_id: str) -> tuple[RowLease, Row]:
         with self._database.connection() as connection:
             if (row := self._row(connection, runtime_id)).is_held:
                 raise locked(runtime_id)
-        lease = Lease(self._database, runtime_id)
+        lease = RowLease(self._database, runtime_id)
         with self._database.connection() as connection:
             lease.take(connection, row.key)
         return lease, row
 
-    def _open(self, lease: Lease, row: Row, *, is_empty: bool) -> OwnedRow:
-        lease.keep()
+    def _open(self, lease: RowLease, row: Row, *, is_empty: bool) -> OwnedRow:
+        lease.start_renewing()
         with self._database.connection() as connection:
             texts = rows.read_lines(connection, row.key)
         what_failed = f"A working copy cannot be made in {self._artifacts}"
         with storage_errors(what_failed, sqlite3.Error), ExitStack() as on_failure:
-            working_copy = self.copies.lock(row.runtime_id)
-            on_failure.enter_context(working_copy[1])
-            owned = OwnedRow(self._database, lease, row, texts, working_copy)
+            folder, lock = self.copies.lock(row.runtime_id)
+            on_failure.enter_context(lock)
+            copy = LeasedCopy(self._database, lease, row, texts, folder, lock)
             if not is_empty:
-                owned.fill()
+                copy.pull()
             on_failure.pop_all()
-        return owned
+        return OwnedRow(copy)
 
-    def ask_for(self, runtime_id: str) -> None:
+    def request_handover(self, runtime_id: str) -> None:
         with self._database.connection() as connection:
-            leases.ask_for(connection, runtime_id)
+            leases.request_handover(connection, runtime_id)
 
     def find(self, name: str) -> str | None:
         with self._database.connection() as connection:
@@ -151,7 +152,7 @@ class PostgresStore:
         if query.labels:
             conditions["label_digests @> %b"] = rows.label_digests(query.labels)
         page = [
-            min(_MOST_ROWS if count is None else count, _MOST_ROWS) for count in (query.limit, query.offset)
+            min(_MAX_ROWS if count is None else count, _MAX_ROWS) for count in (query.limit, query.offset)
         ]
         order = "ORDER BY last_used_at DESC, runtime_id"
         with self._database.connection() as connection:
@@ -174,7 +175,7 @@ class PostgresStore:
         return RuntimeInfo(**self._where(row), **summary.info_fields(row.is_held), **recorded)
 
     def _where(self, row: Row) -> dict[str, Any]:
-        path = self.copies.usual_place(row.runtime_id)
+        path = self.copies.default_path(row.runtime_id)
         return {"runtime_id": row.runtime_id, "path": path, "size_bytes": row.size_bytes}
 
     def relabel(self, runtime_id: str, changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -22,13 +22,14 @@ from deephost.store.workdir.checkpoints import (
 )
 from deephost.system.files import replace_file, sync_paths
 from deephost.types.errors import error_for
+from deephost.types.layout import TURNS_FOLDER, turn_path
 from deephost.types.stored import Cursor
 
 
 def saved_path(entry: Entry) -> str:
     """Where a turn's rows are saved, relative to the runtime's folder."""
     suffix = f"-{entry.revision}" if entry.revision else ""
-    return f"turns/{entry.number}/checkpoints{suffix}.sqlite"
+    return f"{turn_path(entry.number)}/checkpoints{suffix}.sqlite"
 
 
 def prepare_switch(folder: Path, route: Route) -> list[str]:
@@ -50,7 +51,7 @@ def prepare_switch(folder: Path, route: Route) -> list[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path, connection.serialize())
     if spans:
-        sync_paths(folder / "turns", folder)
+        sync_paths(folder / TURNS_FOLDER, folder)
     return [saved_path(entry) for entry, _, _ in spans]
 
 

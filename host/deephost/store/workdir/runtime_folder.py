@@ -1,18 +1,18 @@
 """One runtime's folder: its name, its record and its lock."""
 
-import fcntl
 import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from deephost.store.errors import locked, unreadable
 from deephost.store.record import RuntimeRecord
 from deephost.system.descriptors import close_after_fork
-from deephost.system.files import replace_file, try_lock
+from deephost.system.files import hold_lock, replace_file, try_lock
+from deephost.types.layout import HOST_LOG, LOCK_FILE
 
 RECORD_FILE = "runtime.json"
 
@@ -33,17 +33,12 @@ class RuntimeFolder:
 
     def change_record(self, changes: Callable[[RuntimeRecord], dict[str, Any]]) -> RuntimeRecord:
         """Anyone may change the labels, so this takes a lock of its own: that of the folder."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with hold_lock(self.path):
             record = self.read_record()
             changed = record.model_copy(update=changes(record))
             if changed != record:
                 replace_file(self.path / RECORD_FILE, changed.encode())
             return changed
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
-            os.close(descriptor)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -54,8 +49,9 @@ class RuntimeFolder:
 
     def lock(self) -> IO[bytes]:
         """Closing the file gives the lock up."""
-        file = close_after_fork((self.path / "lock").open("ab", buffering=0))
-        # `is_open` elsewhere holds it for an instant. And the last owner may have removed the folder.
+        file = close_after_fork((self.path / LOCK_FILE).open("ab", buffering=0))
+        # Wait briefly, as `is_open` elsewhere holds the lock for an instant. The last owner may also have
+        # removed the folder meanwhile.
         if try_lock(file, 0.1) and self.is_locked_by(file):
             return file
         file.close()
@@ -64,13 +60,24 @@ class RuntimeFolder:
     def is_locked_by(self, file: IO[bytes]) -> bool:
         """False once the folder is deleted, even if another has taken its name."""
         try:
-            return not file.closed and os.path.samestat(os.fstat(file.fileno()), os.stat(self.path / "lock"))
+            return not file.closed and os.path.samestat(
+                os.fstat(file.fileno()), os.stat(self.path / LOCK_FILE)
+            )
         except FileNotFoundError:
             return False
 
+    def exclude_hosts(self, timeout: float) -> AbstractContextManager[None]:
+        """Wait for any host to end, and keep new ones out during a block. Raises `TimeoutError`.
+
+        A host's keeper locks the log for as long as the host lives.
+        """
+        log = self.path / HOST_LOG
+        log.open("ab").close()
+        return hold_lock(log, timeout)
+
     def is_open(self) -> bool:
         try:
-            with (self.path / "lock").open("rb") as file:
+            with (self.path / LOCK_FILE).open("rb") as file:
                 return not try_lock(file, shared=True)
         except OSError:
             return False
