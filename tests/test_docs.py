@@ -61,5 +61,13 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
+def test_pages_that_the_source_names_exist():
+    named = set()
+    for package in ("adapter", "benchmarks", "config", "host"):
+        for module in (ROOT / package).rglob("*.py"):
+            named.update(re.findall(r"\bdocs/[a-z-]+\.md", module.read_text()))
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_the_config_reference_is_current():
     assert (ROOT / "docs/config.md").read_text() == render(), "Run `make docs`."
