@@ -38,7 +38,7 @@ class Fabric(sdk.Fabric):
         """Run each task in a runtime and a workspace of its own, and yield results as they finish.
 
         `tasks` is a JSON Lines file or an iterable of mappings. With `out`, results are appended to that
-        file too, and the tasks that it already has a score for are skipped. See docs/batches.md.
+        file too, and the tasks that it already has a score for are skipped. See docs/evaluation.md.
         """
         from deephost.batch.batch import Batch
         from deephost.batch.job import Job

@@ -1,1 +1,1 @@
-"""One config over many tasks, each in a runtime and a workspace of its own. See docs/batches.md."""
+"""One config over many tasks, each in a runtime and a workspace of its own. See docs/evaluation.md."""

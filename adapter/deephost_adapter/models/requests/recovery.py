@@ -1,4 +1,4 @@
-"""Sends a request, and if it is refused, finds out why by experiment. docs/requests.md describes the steps."""
+"""Sends a request, and if it is refused, finds out why by experiment. docs/models.md describes the steps."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing

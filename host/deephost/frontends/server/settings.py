@@ -1,4 +1,4 @@
-"""How a server is set up. docs/deployment.md explains each value."""
+"""How a server is set up. docs/operations.md explains each value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

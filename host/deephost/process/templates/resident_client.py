@@ -72,7 +72,7 @@ def _locked(folder: int) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class ResidentTemplate:
-    """A process that keeps the libraries loaded for later programs. See docs/fast-starts.md."""
+    """A process that keeps the libraries loaded for later programs. See docs/operations.md."""
 
     pid: int
     python: str
