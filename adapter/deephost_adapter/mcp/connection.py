@@ -1,4 +1,4 @@
-"""The way to one MCP server. Its session is kept between calls, and made anew only after it has broken."""
+"""The connection to one MCP server. Its session is reused between calls, and replaced only when it breaks."""
 
 import asyncio
 import json
@@ -15,15 +15,15 @@ from mcp.types import CONNECTION_CLOSED, InitializeResult
 
 from deephost.resolve.mcp.servers import Endpoint, Program
 from deephost.types.errors import error_for, root_cause
-from deephost_adapter.mcp.failures import HttpRefusal, TooLarge
+from deephost_adapter.mcp.failures import HttpStatusError, MessageTooLarge
 from deephost_adapter.mcp.http import open_endpoint
-from deephost_adapter.mcp.session import Session, Transport
+from deephost_adapter.mcp.session import McpSession, Transport
 from deephost_adapter.mcp.stdio import ServerProcess
 
 T = TypeVar("T")
 Progress = Callable[[str, float | None, float | None], None]
-Work = Callable[[Session, Progress], Awaitable[T]]
-"""It is given a way to report progress, which also starts its timeout anew."""
+Work = Callable[[McpSession, Progress], Awaitable[T]]
+"""A request to run on a session. Reporting progress restarts its timeout."""
 
 _PING_SECONDS = 5
 _SESSION_EXPIRED = (400, 404)
@@ -32,57 +32,67 @@ _ONLY_SSE = (400, 404, 405)
 
 
 class ServerConnection:
+    """Runs requests on one server, with timeouts and reconnection."""
+
     def __init__(self, name: str, target: Program | Endpoint, timeout_seconds: float) -> None:
-        self.name, self._target, self._timeout_seconds = name, target, timeout_seconds
+        self.name = name
+        self._target = target
+        self._timeout_seconds = timeout_seconds
         self.tools_changed = False
         self._process: ServerProcess | None = None
-        self._session: Session | None = None
-        self._in_doubt = self._replaced = False
-        self._checking = asyncio.Lock()
+        self._session: McpSession | None = None
+        self._needs_ping = self._replaced = False
+        self._session_lock = asyncio.Lock()
 
     async def open(self) -> InitializeResult:
-        """Falls back on the older HTTP transport, as the specification tells clients to."""
+        """Connect and initialize. Falls back to the older SSE transport, as the specification advises."""
         try:
-            return await (await self._usable_session()).greeting()
-        except HttpRefusal as refusal:
-            if isinstance(self._target, Endpoint) and not self._target.sse and refusal.status in _ONLY_SSE:
+            return await (await self._usable_session()).initialize_result()
+        except HttpStatusError as error:
+            if isinstance(self._target, Endpoint) and not self._target.sse and error.status in _ONLY_SSE:
                 await self.close()
                 self._target = replace(self._target, sse=True)
                 with suppress(Exception):
-                    return await (await self._usable_session()).greeting()
+                    return await (await self._usable_session()).initialize_result()
             raise
 
     def explain(self, error: Exception) -> str:
+        """Describe an error as a clause about the server."""
         if isinstance(error, TimeoutError):
             return f"it gave no answer within {self._timeout_seconds:g} s"
-        if _is_hang_up(error):
+        if _is_disconnect(error):
             return "it closed the connection"
-        return str(error) if isinstance(error, HttpRefusal | TooLarge | McpError) else root_cause(error)
+        return (
+            str(error)
+            if isinstance(error, HttpStatusError | MessageTooLarge | McpError)
+            else root_cause(error)
+        )
 
     @property
-    def last_words(self) -> str:
-        return self._process.last_words if self._process else ""
+    def stderr_tail(self) -> str:
+        return self._process.stderr_tail if self._process else ""
 
     def take_notice(self) -> str | None:
-        """What the model must be told, once, of a session that was replaced."""
-        replaced, self._replaced = self._replaced, False
+        """Return a notice for the model if the session was replaced since the last call."""
+        replaced = self._replaced
+        self._replaced = False
         notice = f"MCP server {self.name!r} was connected anew, and may have lost what it held in memory."
         return notice if replaced else None
 
     async def call(self, work: Work[T], progress: Progress) -> T:
-        """Raises `ToolException`, or `FabricError` for an outage. Both have words for the model."""
+        """Run a tool call. Raises `ToolException`, or `FabricError` for an outage, worded for the model."""
         server = f"MCP server {self.name!r}"
         try:
             return await self.run(work, progress)
-        except TooLarge as error:
+        except MessageTooLarge as error:
             raise ToolException(f"{server} ran the call, but {error}. Ask for less.") from None
         except Exception as error:
             is_outage = _is_outage(error)
-            if _is_refusal(error) and not is_outage:
+            if _is_error_response(error) and not is_outage:
                 data = error.error.data if isinstance(error, McpError) else None
                 detail = f" ({json.dumps(data, ensure_ascii=False)})" if data else ""
                 raise ToolException(f"{server} refused the call: {error}{detail}") from None
-            if isinstance(error, TimeoutError | HttpRefusal):
+            if isinstance(error, TimeoutError | HttpStatusError):
                 cause = self.explain(error).removeprefix("it ")
             else:
                 cause = f"lost its connection ({self.explain(error)}), and with it perhaps its state"
@@ -92,7 +102,7 @@ class ServerConnection:
             raise ToolException(message) from None
 
     async def run(self, work: Work[T], progress: Progress | None = None) -> T:
-        """Sends a request again only if the server cannot have acted on it."""
+        """Run a request. It is retried only if the server cannot have acted on it."""
         session = await self._usable_session()
         try:
             return await self._attempt(session, work, progress)
@@ -101,31 +111,31 @@ class ServerConnection:
                 raise
         return await self._attempt(fresh, work, progress)
 
-    async def _attempt(self, session: Session, work: Work[T], progress: Progress | None) -> T:
+    async def _attempt(self, session: McpSession, work: Work[T], progress: Progress | None) -> T:
         def report(text: str, done: float | None, total: float | None) -> None:
-            if not patience.expired():
-                patience.reschedule(asyncio.get_running_loop().time() + self._timeout_seconds)
+            if not deadline.expired():
+                deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_seconds)
             if progress:
                 progress(text, done, total)
 
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                await session.greeting()
-            async with asyncio.timeout(self._timeout_seconds) as patience:
+                await session.initialize_result()
+            async with asyncio.timeout(self._timeout_seconds) as deadline:
                 return await work(session, report)
         except BaseException as error:
-            if session is self._session and (_was_not_delivered(error) or not _is_refusal(error)):
-                self._in_doubt = True
+            if session is self._session and (_was_not_delivered(error) or not _is_error_response(error)):
+                self._needs_ping = True
             raise
 
-    async def _usable_session(self) -> Session:
-        async with self._checking:
+    async def _usable_session(self) -> McpSession:
+        async with self._session_lock:
             session = self._session
-            if session and (self._in_doubt or session.ended) and not await self._answers(session):
+            if session and (self._needs_ping or session.ended) and not await self._is_alive(session):
                 self._replaced = self.tools_changed = True
                 await self.close()
-            self._in_doubt = False
-            self._session = self._session or Session(self._transport(), self._note_new_tools)
+            self._needs_ping = False
+            self._session = self._session or McpSession(self._transport(), self._note_new_tools)
             return self._session
 
     def _transport(self) -> Transport:
@@ -138,43 +148,45 @@ class ServerConnection:
         self.tools_changed = True
 
     @staticmethod
-    async def _answers(session: Session) -> bool:
-        """A server that is only slow keeps its session, and so its state. So does one that knows no ping."""
+    async def _is_alive(session: McpSession) -> bool:
+        """Ping a session, and return whether to keep it. A server that rejects pings is still alive."""
         try:
             async with asyncio.timeout(_PING_SECONDS):
-                await session.greeting()
+                await session.initialize_result()
                 await session.request("ping", None)
         except Exception as error:
-            return not session.ended and _is_refusal(error) and not _was_not_delivered(error)
+            return not session.ended and _is_error_response(error) and not _was_not_delivered(error)
         return True
 
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await session.close()
 
 
-def _is_hang_up(error: BaseException) -> bool:
-    """Servers use the client's code for this, -32000, for errors of their own."""
+def _is_disconnect(error: BaseException) -> bool:
+    """Whether the connection closed. The message counts too, as servers use -32000 for their own errors."""
     if isinstance(error, McpError):
         return (error.error.code, error.error.message) == (CONNECTION_CLOSED, "Connection closed")
     return isinstance(error, ClosedResourceError | BrokenResourceError)
 
 
-def _is_refusal(error: BaseException) -> bool:
-    if isinstance(error, HttpRefusal):
+def _is_error_response(error: BaseException) -> bool:
+    """Whether the server answered the request with an error."""
+    if isinstance(error, HttpStatusError):
         return error.status < 500
-    return isinstance(error, McpError) and not _is_hang_up(error)
+    return isinstance(error, McpError) and not _is_disconnect(error)
 
 
 def _is_outage(error: BaseException) -> bool:
-    """Whether the server has died or is out of reach. A slow or failed call may be the fault of its arguments."""
-    if isinstance(error, HttpRefusal):
+    """Whether the server has died or is unreachable. A slow or failed call may be due to its arguments."""
+    if isinstance(error, HttpStatusError):
         return error.status in (429, 502, 503, 504)
-    return not (isinstance(error, TimeoutError) or _is_refusal(error))
+    return not (isinstance(error, TimeoutError) or _is_error_response(error))
 
 
 def _was_not_delivered(error: BaseException) -> bool:
-    if isinstance(error, HttpRefusal):
+    if isinstance(error, HttpStatusError):
         return error.status in _SESSION_EXPIRED
     return isinstance(error, ClosedResourceError | BrokenResourceError)

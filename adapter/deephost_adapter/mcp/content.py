@@ -1,4 +1,4 @@
-"""An MCP result as LangChain's standard content blocks. What cannot be passed on is named in a note."""
+"""Convert an MCP result to LangChain's content blocks. What cannot be converted is replaced by a note."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ from deephost_config.text import decode_text
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|xml|yaml|toml|javascript|ndjson|sql|csv|sh)")
 
 
-def blocks_of(result: Json, notice: str | None = None) -> list[Json]:
+def content_blocks(result: Json, notice: str | None = None) -> list[Json]:
     content = result.get("content") or []
     content = content if isinstance(content, list) else [content]
     parts = [part for item in content for part in _parts(item)]
@@ -31,7 +31,7 @@ def blocks_of(result: Json, notice: str | None = None) -> list[Json]:
 
 
 def _parts(item: Any) -> Iterator[Json | str]:
-    """A block, or a text of our own."""
+    """Convert one MCP content item. A plain string is text that deephost adds."""
     match item:
         case {"type": "text", "text": str(text)}:
             if text.strip():
@@ -63,17 +63,15 @@ def _media(data: str, mime_type: str, filename: str = "") -> Json | str:
         return f"[Left out: {mime_type} data that is empty or not base64.]"
     if _TEXT_TYPE.fullmatch(mime_type):
         return decode_text(raw, errors="replace")
-    kind, media = (
-        mime_type.partition("/")[0],
-        {"base64": base64.b64encode(raw).decode(), "mime_type": mime_type},
-    )
+    kind = mime_type.partition("/")[0]
+    media = {"base64": base64.b64encode(raw).decode(), "mime_type": mime_type}
     if kind in ("image", "audio"):
         return {"type": kind, **media}
     return {"type": "file", **media, "filename": filename or "file"}
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """The scalars in a JSON value, with those of any text in it that is itself JSON."""
+    """Yield the scalars in a JSON value, including those of any string that is itself JSON."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _values(item)

@@ -15,7 +15,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from deephost.resolve.mcp.servers import Endpoint
-from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, HttpRefusal, TooLarge
+from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, HttpStatusError, MessageTooLarge
 from deephost_adapter.mcp.stdio import Streams
 
 _SHOWN_BYTES = 500
@@ -31,7 +31,9 @@ async def open_endpoint(endpoint: Endpoint, timeout_seconds: float, fail: Fail) 
     # An idle session must not time out. Calls have a timeout of their own.
     timeout = httpx.Timeout(timeout_seconds, read=None)
     client = httpx.AsyncClient(
-        headers=headers, timeout=timeout, event_hooks={"response": [partial(_watch, endpoint.sse, fail)]}
+        headers=headers,
+        timeout=timeout,
+        event_hooks={"response": [partial(_on_response, endpoint.sse, fail)]},
     )
     if endpoint.sse:
         async with sse_client(endpoint.url, httpx_client_factory=lambda *_, **__: client) as streams:
@@ -44,7 +46,8 @@ async def open_endpoint(endpoint: Endpoint, timeout_seconds: float, fail: Fail) 
             yield incoming, outgoing
 
 
-async def _watch(sse: bool, fail: Fail, response: httpx.Response) -> None:
+async def _on_response(sse: bool, fail: Fail, response: httpx.Response) -> None:
+    """The response hook, which turns an HTTP error or a broken body into one request's failure."""
     request_id = _request_id(response.request)
     assert isinstance(response.stream, httpx.AsyncByteStream)
     if not response.is_error:
@@ -53,12 +56,14 @@ async def _watch(sse: bool, fail: Fail, response: httpx.Response) -> None:
         answers = request_id is not None and not sse and response.status_code == httpx.codes.OK
         if answers and kind not in (_EVENTS, "application/json"):
             fail(request_id, ConnectionError(f"it answered with {kind or 'no type'}, which is not MCP"))
-        response.stream = _Body(response.stream, kind == _EVENTS, partial(fail, request_id), answers)
+        response.stream = _LineBufferedBody(
+            response.stream, kind == _EVENTS, partial(fail, request_id), answers
+        )
     elif request_id is not None:
-        fail(request_id, await _refusal(response))
+        fail(request_id, await _status_error(response))
         response.status_code = httpx.codes.ACCEPTED  # Which tells the transport to do no more about it.
     elif response.request.method == "GET":
-        raise await _refusal(response)
+        raise await _status_error(response)
 
 
 def _request_id(request: httpx.Request) -> int | None:
@@ -66,46 +71,52 @@ def _request_id(request: httpx.Request) -> int | None:
     return message.get("id") if "method" in message else None
 
 
-async def _refusal(response: httpx.Response) -> HttpRefusal:
-    """A long body is a page, and is left out: cutting it could cut a secret in two."""
+async def _status_error(response: httpx.Response) -> HttpStatusError:
+    """Build the error for a response. A long body is left out, as truncating it could split a secret."""
     body = b""
     async for chunk in response.aiter_bytes():
-        if len(body := body + chunk) > _SHOWN_BYTES:
-            return HttpRefusal(response.status_code, "")
-    return HttpRefusal(response.status_code, " ".join(body.decode(errors="replace").split()))
+        body = body + chunk
+        if len(body) > _SHOWN_BYTES:
+            return HttpStatusError(response.status_code, "")
+    return HttpStatusError(response.status_code, " ".join(body.decode(errors="replace").split()))
 
 
-def _without_half_characters(text: bytes) -> bytes:
-    """JavaScript's `slice` leaves them, and the transport's parser would refuse the whole message."""
+def _replace_lone_surrogates(text: bytes) -> bytes:
+    """Replace lone surrogates. JavaScript's `slice` leaves them, and the transport rejects them."""
     return _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", text)
 
 
-class _Body(httpx.AsyncByteStream):
+class _LineBufferedBody(httpx.AsyncByteStream):
     """Passes on an event stream in whole lines, as its parser takes quadratic time over a line in pieces."""
 
     def __init__(
         self, stream: httpx.AsyncByteStream, is_events: bool, fail: Callable[[Exception], None], answers: bool
     ) -> None:
-        self._stream, self._is_events, self._fail, self._answers = stream, is_events, fail, answers
+        self._stream = stream
+        self._is_events = is_events
+        self._fail = fail
+        self._answers = answers
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held, resumable = bytearray(), False
+        buffer = bytearray()
+        resumable = False
         try:
             async for chunk in self._stream:
                 end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if self._is_events else 0
-                if len(held) + (end or len(chunk)) > MAX_MESSAGE_BYTES:
-                    self._fail(TooLarge())
-                    raise TooLarge
+                if len(buffer) + (end or len(chunk)) > MAX_MESSAGE_BYTES:
+                    self._fail(MessageTooLarge())
+                    raise MessageTooLarge
                 if end:
-                    lines, held = bytes(held + chunk[:end]), bytearray()
+                    lines = bytes(buffer + chunk[:end])
+                    buffer = bytearray()
                     resumable = resumable or lines.startswith(b"id:") or b"\nid:" in lines
-                    yield _without_half_characters(lines)
-                held += chunk[end:]
+                    yield _replace_lone_surrogates(lines)
+                buffer += chunk[end:]
         except httpx.TransportError as error:
             if self._answers and not resumable:
                 self._fail(error)
             raise
-        yield _without_half_characters(bytes(held)) or b"\n"
+        yield _replace_lone_surrogates(bytes(buffer)) or b"\n"
         # The transport stops reading at the answer, and asks for the rest only of a stream with ids.
         if self._is_events and self._answers and not resumable:
             self._fail(ConnectionError("its stream ended before the answer"))

@@ -1,4 +1,4 @@
-"""What is asked of a session: its lists, and the calls behind the model's tools."""
+"""The requests that deephost sends to an MCP server: list and call tools, and read resources."""
 
 import asyncio
 import json
@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from deephost_adapter.mcp.connection import Progress
-from deephost_adapter.mcp.session import CLOSE_SECONDS, Json, Session
+from deephost_adapter.mcp.session import CLOSE_SECONDS, Json, McpSession
 
 _MAX_POLL_SECONDS = 1
 
 
-async def list_tools(session: Session, progress: Progress) -> list[Any]:
+async def list_tools(session: McpSession, progress: Progress) -> list[Any]:
     tools: list[Any] = []
     cursors: list[str] = []
     while True:
@@ -22,17 +22,18 @@ async def list_tools(session: Session, progress: Progress) -> list[Any]:
         cursors.append(page["nextCursor"])
 
 
-async def call_tool(name: str, arguments: Json, session: Session, report: Progress) -> Json:
+async def call_tool(name: str, arguments: Json, session: McpSession, report: Progress) -> Json:
     async def on_progress(progress: float, total: float | None, message: str | None) -> None:
         report(message or "", progress, total)
 
     return await session.request("tools/call", {"name": name, "arguments": arguments}, on_progress)
 
 
-async def call_as_task(name: str, arguments: Json, session: Session, progress: Progress) -> Json:
-    """For a tool that answers with a task, which the client follows until it has a result."""
+async def call_as_task(name: str, arguments: Json, session: McpSession, progress: Progress) -> Json:
+    """Call a tool that answers with a task, and poll that until it has a result."""
     answer = await session.request("tools/call", {"name": name, "arguments": arguments, "task": {}})
-    if not (task := answer.get("task")):
+    task = answer.get("task")
+    if not task:
         return answer
     which = {"taskId": task["taskId"]}
     try:
@@ -50,7 +51,7 @@ async def call_as_task(name: str, arguments: Json, session: Session, progress: P
         raise ConnectionError(f"its task could not be followed: {error}") from None
 
 
-async def list_resources(arguments: Json, session: Session, progress: Progress) -> Json:
+async def list_resources(arguments: Json, session: McpSession, progress: Progress) -> Json:
     method = "resources/templates/list" if arguments.get("templates") else "resources/list"
     cursor = arguments.get("cursor")
     page = await session.request(method, {"cursor": cursor} if cursor else None)
@@ -64,6 +65,6 @@ async def list_resources(arguments: Json, session: Session, progress: Progress) 
     return {"content": [{"type": "text", "text": "\n".join(lines) or "There are none."}]}
 
 
-async def read_resource(arguments: Json, session: Session, progress: Progress) -> Json:
+async def read_resource(arguments: Json, session: McpSession, progress: Progress) -> Json:
     answer = await session.request("resources/read", {"uri": arguments.get("uri")})
     return {"content": [{"type": "resource", "resource": item} for item in answer.get("contents") or ()]}

@@ -1,4 +1,4 @@
-"""A tool's input schema in a form that every provider takes. One that they refuse would fail every call.
+"""Rewrite a tool's input schema so that every provider accepts it. One bad schema fails every model call.
 
 The server still checks the arguments against its own schema, so loosening the model's copy is safe.
 """
@@ -28,7 +28,7 @@ _MAX_NAME_LENGTH = 64
 
 
 def portable_schema(schema: Any) -> tuple[Json, dict[str, str]]:
-    """The schema, and the server's own name for each argument that had to be renamed.
+    """Return the rewritten schema, and the server's own name for each argument that had to be renamed.
 
     Raises `ValueError` with the cause.
     """
@@ -51,8 +51,9 @@ def portable_schema(schema: Any) -> tuple[Json, dict[str, str]]:
 
 
 def _one_object(schema: Json) -> Json:
-    """OpenAI and Anthropic take no choice at the top, so the arguments of all its branches are offered."""
-    properties, required = dict(schema.get("properties", {})), list(schema.get("required", ()))
+    """Merge a top-level allOf, anyOf or oneOf into one object, as OpenAI and Anthropic reject those."""
+    properties = dict(schema.get("properties", {}))
+    required = list(schema.get("required", ()))
     for choice in _CHOICES:
         branches = [_one_object(branch) for branch in schema.get(choice, ())]
         for branch in branches:
@@ -74,7 +75,8 @@ class _Inliner:
     """Replaces each reference by what it refers to, and drops the keywords whose values are not valid."""
 
     def __init__(self, root: Json) -> None:
-        self._root, self._nodes = root, 0
+        self._root = root
+        self._nodes = 0
 
     def inline(self, schema: Any, inside: tuple[str, ...]) -> Json:
         self._nodes += 1
@@ -83,7 +85,8 @@ class _Inliner:
         if not isinstance(schema, dict):
             return {}
         result = {}
-        if isinstance(reference := schema.get("$ref"), str) and reference not in inside:
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and reference not in inside:
             result = self.inline(self._follow(reference), (*inside, reference))
         for key, value in schema.items():
             if key == "items" and isinstance(value, list):  # A tuple, as older drafts write it.

@@ -1,4 +1,4 @@
-"""Connect a config's MCP servers side by side, and keep what each one offers up to date."""
+"""Connect a config's MCP servers concurrently, and keep their tool lists up to date."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -21,20 +21,25 @@ MAX_INSTRUCTIONS_LENGTH = 16_000
 
 
 class Server:
+    """A connected MCP server, with the tools and instructions that it offers the model."""
+
     def __init__(self, config: McpServerConfig, connection: ServerConnection) -> None:
-        self.name, self.connection, self._config = connection.name, connection, config
+        self.name = connection.name
+        self.connection = connection
+        self._config = config
         self.instructions = ""
         self.tools: dict[str, BaseTool] = {}
         """By the server's own names."""
         self._has_resources = False
 
     async def start(self) -> list[DoctorCheck]:
-        greeting = await self.connection.open()
-        instructions = (greeting.instructions or "").strip()
+        initialize_result = await self.connection.open()
+        instructions = (initialize_result.instructions or "").strip()
         self.instructions = instructions[:MAX_INSTRUCTIONS_LENGTH]
-        self._has_resources = greeting.capabilities.resources is not None
+        self._has_resources = initialize_result.capabilities.resources is not None
         listed = await self._list()
-        where, allowed = f"mcp.servers.{self.name}", self._config.allowed_tools or ()
+        where = f"mcp.servers.{self.name}"
+        allowed = self._config.allowed_tools or ()
         problems = [
             *check_names(f"{where}.allowed_tools", allowed, listed.keys(), is_guard=False),
             *check_names(f"{where}.blocked_tools", self._config.blocked_tools, listed.keys(), is_guard=True),
@@ -59,10 +64,10 @@ class Server:
             ]
 
     async def _list(self) -> dict[str, Any]:
-        """By name, of which a tool that is not well formed has none."""
+        """Fetch the server's tools, by name. A malformed tool has the empty name."""
         self.connection.tools_changed = False
         try:
-            listed = Redactor()(await self.connection.run(list_tools))  # Half a character cannot be sent.
+            listed = Redactor()(await self.connection.run(list_tools))  # Replaces lone surrogates.
         except McpError as error:
             if error.error.code != METHOD_NOT_FOUND:  # A server may have only resources or prompts.
                 raise
@@ -74,7 +79,9 @@ class Server:
         return {name if isinstance(name, str) else "": tool for name, tool in zip(names, listed, strict=True)}
 
     def _offer(self, listed: dict[str, Any]) -> list[DoctorCheck]:
-        problems, self.tools = [], {}
+        """Build the model's tools from the server's list. Returns a warning for each one left out."""
+        problems = []
+        self.tools = {}
         for name in filter(self._config.offers, listed):
             try:
                 if not name:
@@ -91,7 +98,7 @@ class Server:
 
 
 async def connect_servers(plan: RunPlan, stack: AsyncExitStack) -> tuple[list[Server], list[DoctorCheck]]:
-    """The servers that started, and what is wrong with any."""
+    """Connect every server. Returns those that started, and the problems of any."""
     connections: list[ServerConnection] = []
 
     async def close_all() -> None:
@@ -109,7 +116,7 @@ async def connect_servers(plan: RunPlan, stack: AsyncExitStack) -> tuple[list[Se
                 return server, [*check_keys(name, config), *await server.start()]
         except Exception as error:
             await connection.close()
-            return None, [mcp_failure(name, config, connection.explain(error) + connection.last_words)]
+            return None, [mcp_failure(name, config, connection.explain(error) + connection.stderr_tail)]
 
     stack.push_async_callback(close_all)
     outcomes = await asyncio.gather(*(connect(*entry) for entry in plan.config.mcp.servers.items()))

@@ -34,23 +34,26 @@ CLOSE_SECONDS = 2.5
 _CLIENT = Implementation(name="deephost", version=version("deephost"))
 
 
-class Session:
-    """The client's context managers must be entered and left by one task, so a task holds them."""
+class McpSession:
+    """Sends requests on one MCP session.
+
+    A background task owns the client, as its context managers must be entered and left by one task.
+    """
 
     def __init__(self, transport: Transport, on_new_tools: Callable[[], None]) -> None:
         self._on_new_tools = on_new_tools
         self._opened = asyncio.Future[tuple[ClientSession, InitializeResult]]()
         self._failures: dict[int, asyncio.Future[Exception]] = {}
         self._closing = asyncio.Event()
-        self._holder = asyncio.create_task(self._hold(transport))
+        self._owner_task = asyncio.create_task(self._run(transport))
 
-    async def _hold(self, transport: Transport) -> Exception:
+    async def _run(self, transport: Transport) -> Exception:
         try:
             async with (
                 transport(self._fail) as streams,
                 ClientSession(*streams, message_handler=self._on_message, client_info=_CLIENT) as client,
             ):
-                self._opened.set_result((client, await self._answer(client, client.initialize)))
+                self._opened.set_result((client, await self._await_response(client, client.initialize)))
                 await self._closing.wait()
         except Exception as error:
             while isinstance(error, ExceptionGroup):
@@ -71,29 +74,34 @@ class Session:
 
     @property
     def ended(self) -> bool:
-        return self._holder.done()
+        return self._owner_task.done()
 
-    async def greeting(self) -> InitializeResult:
-        """What the server said of itself, once the session is open."""
+    async def initialize_result(self) -> InitializeResult:
+        """Wait for the handshake, and return the server's reply to it."""
         if not self._opened.done():
-            either: list[asyncio.Future[Any]] = [self._opened, self._holder]
+            either: list[asyncio.Future[Any]] = [self._opened, self._owner_task]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._opened.done():
-            raise self._why_ended()
+            raise self._end_error()
         return self._opened.result()[1]
 
     async def request(self, method: str, params: Json | None, progress: ProgressFnT | None = None) -> Json:
-        """The answer as it was sent. The client's types would refuse all of it for one odd part."""
+        """Send a request and return its raw result. The client's types would reject it for one odd field."""
         client = self._opened.result()[0]
         request = cast(ClientRequest, Request[Json | None, str](method=method, params=params))
-        result = await self._answer(
+        result = await self._await_response(
             client, lambda: client.send_request(request, Result, progress_callback=progress)
         )
         return result.model_extra or {}
 
-    async def _answer(self, client: ClientSession, ask: Callable[[], Awaitable[T]]) -> T:
-        """The client would wait for ever after a failure in the transport, and tells nobody when it gives up."""
-        failure, request_id = asyncio.Future[Exception](), None
+    async def _await_response(self, client: ClientSession, ask: Callable[[], Awaitable[T]]) -> T:
+        """Wait for a request's response.
+
+        The client alone would wait forever after a transport failure, and would not tell the server of a
+        cancel.
+        """
+        failure = asyncio.Future[Exception]()
+        request_id = None
 
         async def asked() -> T:
             nonlocal request_id
@@ -105,7 +113,7 @@ class Session:
                 del self._failures[request_id]
 
         asking = asyncio.create_task(asked())
-        first: list[asyncio.Future[Any]] = [asking, failure, self._holder]
+        first: list[asyncio.Future[Any]] = [asking, failure, self._owner_task]
         try:
             await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
@@ -118,15 +126,17 @@ class Session:
             raise
         if not asking.cancel() and not (failure.done() and asking.exception()):
             return asking.result()
-        raise failure.result() if failure.done() else self._why_ended()
+        raise failure.result() if failure.done() else self._end_error()
 
-    def _why_ended(self) -> Exception:
+    def _end_error(self) -> Exception:
         return (
-            ConnectionError("the session was closed") if self._holder.cancelled() else self._holder.result()
+            ConnectionError("the session was closed")
+            if self._owner_task.cancelled()
+            else self._owner_task.result()
         )
 
     async def close(self) -> None:
         self._closing.set()
         if not self._opened.done():
-            self._holder.cancel()
-        await asyncio.wait([self._holder], timeout=CLOSE_SECONDS)
+            self._owner_task.cancel()
+        await asyncio.wait([self._owner_task], timeout=CLOSE_SECONDS)

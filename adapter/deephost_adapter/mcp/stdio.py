@@ -20,7 +20,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage
 
 from deephost.resolve.mcp.servers import Program
-from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, TooLarge
+from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, MessageTooLarge
 
 logger = logging.getLogger(__name__)
 
@@ -37,14 +37,16 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*"?(\d+)[^}\]]*\}\s*$')
 
 
 class ServerProcess:
+    """A stdio server's child process."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._stderr = b""
         self._status: int | None = None
 
     @property
-    def last_words(self) -> str:
-        """How it ended, and the last of its stderr. Whole lines only, as half a secret would not be hidden."""
+    def stderr_tail(self) -> str:
+        """The exit status and the end of stderr. Whole lines only, as half a secret would not be redacted."""
         tail = self._stderr.partition(b"\n")[2] if len(self._stderr) == _STDERR_BYTES else self._stderr
         text = re.sub(
             r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", tail.decode(errors="replace")
@@ -73,15 +75,15 @@ class ServerProcess:
             asyncio.create_task(_send(from_client, process.stdin)),
             asyncio.create_task(self._log(process.stderr)),
         ]
-        patience = _EXIT_SECONDS
+        grace_seconds = _EXIT_SECONDS
         try:
             yield incoming, outgoing
         except asyncio.CancelledError:
-            patience = 0
+            grace_seconds = 0
             raise
         finally:
             process.stdin.close()
-            await _end(process, patience)
+            await _terminate(process, grace_seconds)
             await asyncio.wait(pumps[-1:], timeout=_SIGNAL_SECONDS)
             self._status = process.returncode
             for pump in pumps:
@@ -96,9 +98,9 @@ class ServerProcess:
             sys.stderr.buffer.flush()
 
 
-async def _end(process: asyncio.subprocess.Process, patience: float) -> None:
-    """A server should exit when its stdin closes. One that does not is signalled, with all that it started."""
-    for seconds, next_signal in ((patience, signal.SIGTERM), (_SIGNAL_SECONDS, signal.SIGKILL)):
+async def _terminate(process: asyncio.subprocess.Process, grace_seconds: float) -> None:
+    """Wait for a server to exit after its stdin closed. If it does not, signal its process group."""
+    for seconds, next_signal in ((grace_seconds, signal.SIGTERM), (_SIGNAL_SECONDS, signal.SIGKILL)):
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await process.wait()
@@ -121,9 +123,9 @@ async def _receive(
         async for line, whole in _lines(stdout):
             if not whole:
                 found = _ID_FIRST.match(line[:_EDGE_BYTES]) or _ID_LAST.search(line[-_EDGE_BYTES:])
-                fail(int(found[1]) if found else None, TooLarge())
+                fail(int(found[1]) if found else None, MessageTooLarge())
             elif line.strip():
-                try:  # Unlike pydantic's parser, `json` takes the half characters that JavaScript's `slice` leaves.
+                try:  # Unlike pydantic's parser, `json` accepts the lone surrogates that JavaScript's `slice` leaves.
                     message = JSONRPCMessage.model_validate(json.loads(line.decode(errors="replace")))
                 except (ValueError, RecursionError):
                     logger.warning("An MCP server printed %d bytes on stdout that are not MCP", len(line))
@@ -132,13 +134,15 @@ async def _receive(
 
 
 async def _lines(stdout: asyncio.StreamReader) -> AsyncIterator[tuple[bytearray, bool]]:
-    """Each line, and whether it is whole. Of one that is over the limit, only the two ends are kept."""
-    line, whole = bytearray(), True
+    """Yield each line, and whether it is whole. Only the two ends of a line over the limit are kept."""
+    line = bytearray()
+    whole = True
     while chunk := await stdout.read(_CHUNK_BYTES):
         for number, piece in enumerate(chunk.split(b"\n")):
             if number:
                 yield line, whole
-                line, whole = bytearray(), True
+                line = bytearray()
+                whole = True
             line += piece
             if len(line) > MAX_MESSAGE_BYTES or not whole:
                 del line[_EDGE_BYTES:-_EDGE_BYTES]

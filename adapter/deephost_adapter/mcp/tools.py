@@ -1,4 +1,4 @@
-"""A server's tools as the model's."""
+"""Wrap an MCP server's tools and resources as LangChain tools."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -13,14 +13,14 @@ from pydantic import Field
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.mcp import requests
 from deephost_adapter.mcp.connection import Progress, ServerConnection
-from deephost_adapter.mcp.content import blocks_of
+from deephost_adapter.mcp.content import content_blocks
 from deephost_adapter.mcp.schemas import portable_schema
-from deephost_adapter.mcp.session import Json, Session
+from deephost_adapter.mcp.session import Json, McpSession
 
 
 class McpTool(BaseTool):
     connection: ServerConnection = Field(repr=False)
-    send: Callable[[Json, Session, Progress], Awaitable[Json]] = Field(repr=False)
+    send: Callable[[Json, McpSession, Progress], Awaitable[Json]] = Field(repr=False)
     renamed: dict[str, str] = Field(default_factory=dict)
     """The server's own names of the arguments that the model knows by others."""
     handle_tool_error: Any = True
@@ -29,7 +29,7 @@ class McpTool(BaseTool):
         raise NotImplementedError("An MCP tool runs only on its session's event loop.")
 
     async def _arun(self, /, **arguments: Any) -> ToolMessage:
-        """LangChain fills in the parameters that it knows by name, so this has none."""
+        """Call the tool. It names no parameter, as LangChain would inject those whose names it knows."""
         scope = current_scope()
         arguments = {self.renamed.get(name, name): value for name, value in arguments.items()}
         try:
@@ -37,11 +37,12 @@ class McpTool(BaseTool):
         except ToolException as error:
             raise ToolException(f"Error: {error}") from None
         structured = result.get("structuredContent")
-        if notice := self.connection.take_notice():
+        notice = self.connection.take_notice()
+        if notice:
             scope.turn.warn(notice, scope.agent)
         assert scope.call
         return ToolMessage(
-            list(blocks_of(result, notice)),
+            list(content_blocks(result, notice)),
             tool_call_id=scope.call["id"],
             name=self.name,
             status="error" if result.get("isError") else "success",
@@ -50,8 +51,10 @@ class McpTool(BaseTool):
 
 
 def server_tool(connection: ServerConnection, listed: Json) -> McpTool:
-    """Raises `ValueError` for a tool that cannot be described to a model."""
-    name, execution, hints = listed["name"], listed.get("execution"), listed.get("annotations")
+    """Wrap one listed tool. Raises `ValueError` if it cannot be described to a model."""
+    name = listed["name"]
+    execution = listed.get("execution")
+    hints = listed.get("annotations")
     schema, renamed = portable_schema(listed.get("inputSchema"))
     as_task = isinstance(execution, dict) and execution.get("taskSupport") == "required"
     tool = McpTool(
@@ -64,9 +67,8 @@ def server_tool(connection: ServerConnection, listed: Json) -> McpTool:
         renamed=renamed,
     )
     try:
-        json.dumps(
-            convert_to_openai_tool(tool), allow_nan=False
-        )  # Every model call does this, and would fail.
+        # Every model call does this, so one bad schema would fail them all.
+        json.dumps(convert_to_openai_tool(tool), allow_nan=False)
     except Exception as error:
         raise ValueError(f"its inputSchema cannot be read ({error})") from None
     return tool
