@@ -149,7 +149,7 @@ def test_a_default_from_the_example_is_no_secret_and_odd_files_do_no_harm(tmp_pa
 
 def test_the_two_sets_of_secrets_are_told_apart(tmp_path):
     (tmp_path / ".env").write_text(f"API_KEY={TOKEN}\nOLD_KEY={OTHER}\n")
-    handed_on = secrets_of("API_KEY", TOKEN, is_named_so=True)
+    handed_on = secrets_of("API_KEY", TOKEN, has_secret_name=True)
     redactor = Redactor(handed_on, WorkspaceSecrets(tmp_path)).refresh()
     assert (redactor.config_secrets, set(redactor.workspace_secrets)) == ([TOKEN], {TOKEN, OTHER})
 

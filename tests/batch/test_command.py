@@ -70,7 +70,7 @@ async def test_ctrl_c_stops_cleanly_and_keeps_what_finished(config, model, tmp_p
     assert not list(temporary.iterdir())
 
 
-async def test_a_killed_batch_goes_on_and_is_swept_up(fabric, config, model, tmp_path, temporary):
+async def test_a_killed_batch_resumes_and_its_scratch_is_removed(fabric, config, model, tmp_path, temporary):
     model.will("fine", hang())
     command = [DEEPHOST, *arguments(config, numbered(2), tmp_path), "--concurrency", "1"]
     with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(temporary)}) as process:
@@ -89,7 +89,7 @@ async def test_a_killed_batch_goes_on_and_is_swept_up(fabric, config, model, tmp
     ("exit_code", "why"),
     [(1, "its check exited with 1: AssertionError"), (0, "its check exited with 0, but gave no reward")],
 )
-def test_a_failure_is_told_by_its_cause(exit_code, why):
+def test_a_failure_is_reported_with_its_cause(exit_code, why):
     output = f"Traceback\nAssertionError\n{NO_REWARD} $DEEPHOST_REWARD: nothing was written to it.]"
     check = CheckResult(passed=not exit_code, exit_code=exit_code, output=output, seconds=0)
     assert failure_reason(TaskResult.model_construct(status="succeeded", check=check, reward=0)) == why

@@ -47,7 +47,7 @@ async def test_two_batches_cannot_share_a_file(fabric, config, tmp_path):
             await by_id(fabric.batch(config, numbered(2), out=tmp_path / "out"))
 
 
-async def test_a_file_of_the_first_release_goes_on(fabric, config, model, tmp_path):
+async def test_a_file_of_the_first_release_is_resumed(fabric, config, model, tmp_path):
     """It has a right answer, a wrong one and an outage."""
     old = Path(__file__).parents[1] / "fixtures/first-release-results.jsonl"
     out = Path(shutil.copy(old, tmp_path))

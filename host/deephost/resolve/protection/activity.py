@@ -1,4 +1,4 @@
-"""A record, in the user's own state folder, of when agents could write where, and of what the user trusts.
+"""Record when agents could write where, and which files the user trusts, in the user's state folder.
 
 The kernel stamps a file with the time of its last change (ctime), which no sandboxed program can set. A file
 whose stamp falls within a period of an agent that could write it counts as that agent's work.
@@ -35,13 +35,16 @@ CREATE TABLE IF NOT EXISTS trusted (path BLOB PRIMARY KEY, digest TEXT, since IN
 
 
 def state_folder() -> Path:
-    """Taken from the caller's own variables, so that no config can move it."""
+    """Return deephost's state folder. It comes from the caller's own variables, so no config can move it."""
     state = os.environ.get(STATE_VARIABLE, "")
     return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "deephost")
 
 
 def file_clock() -> int:
-    """The earliest stamp that a file changed from now on can get. Linux's lags by a few milliseconds."""
+    """Return the earliest ctime that a file changed from now on can get.
+
+    On Linux it lags a few milliseconds.
+    """
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else time.time_ns()
 
 
@@ -60,7 +63,10 @@ class Period:
 
 
 class ActivityLog:
-    """If the folder cannot be used, `fault` says why and the record lasts only as long as this object."""
+    """The SQLite log of agents' write periods and of trusted files.
+
+    If the folder cannot be used, `fault` says why, and the log is kept in memory.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.fault: str | None = None
@@ -76,7 +82,7 @@ class ActivityLog:
         self._database.close()
 
     def add_scope(self, protection: Protection) -> int:
-        """Record what an agent can write to. Its periods name the result."""
+        """Record what an agent can write to, and return the id for its periods."""
         query = "SELECT scope FROM places JOIN scopes ON id = scope WHERE path = ? AND protection = ?"
         same = self._database.execute(query, [os.fsencode(protection.places[0]), protection.to_json()])
         for (scope,) in same.fetchall():
@@ -97,12 +103,12 @@ class ActivityLog:
         return row.lastrowid or 0
 
     def end_period(self, period: int, at: int, *, swept: bool) -> None:
-        """`at` may lie ahead, so that the period of a host that is killed ends by itself."""
+        """Set a period's end. `at` may lie ahead, so that the period of a killed host ends by itself."""
         with self._database as database:
             database.execute("UPDATE periods SET ended = ?, swept = ? WHERE id = ?", [at, swept, period])
 
     def unswept(self, place: str) -> dict[int, Period]:
-        """By id, the periods in `place` that are still going on, or whose host was killed."""
+        """Return, by id, the periods in `place` that are still running or whose host was killed."""
         rows = self._database.execute(
             "SELECT periods.id, began, ended, protection FROM places JOIN periods USING (scope)"
             " JOIN scopes ON scopes.id = scope WHERE path = ? AND NOT swept",
@@ -111,7 +117,7 @@ class ActivityLog:
         return {id: Period(began, ended, _protection(text)) for id, began, ended, text in rows}
 
     def periods(self, path: Path, after: int, before: int | None = None) -> Iterator[Period]:
-        """Those of agents that were given `path` or a folder around it, and that overlap this time."""
+        """Yield the periods in this time range of agents that could write `path` or a parent folder."""
         for place in (path, *path.parents):
             rows = self._database.execute(
                 "SELECT began, ended, protection FROM places JOIN periods USING (scope)"
@@ -130,7 +136,7 @@ class ActivityLog:
         return any(period.could_have_changed(str(path), stamp) for period in periods)
 
     def trusted(self, path: Path) -> tuple[str | None, int]:
-        """The digest with which a path was last trusted, and when."""
+        """Return the digest with which a path was last trusted, and when."""
         query = "SELECT digest, since FROM trusted WHERE path = ?"
         return self._database.execute(query, [os.fsencode(path)]).fetchone() or (None, 0)
 
@@ -139,7 +145,7 @@ class ActivityLog:
             database.execute("REPLACE INTO trusted VALUES (?, ?, ?)", [os.fsencode(path), digest, since])
 
     def _forget_removed_places(self) -> None:
-        """A few at a time, which keeps up with the temporary workspaces of batches."""
+        """Prune a few folders that no longer exist, enough to keep up with batches' temporary workspaces."""
         query = "SELECT path, scope FROM places ORDER BY random() LIMIT ?"
         with self._database as database:
             for path, scope in database.execute(query, [_PLACES_CHECKED]).fetchall():

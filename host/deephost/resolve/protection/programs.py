@@ -1,4 +1,4 @@
-"""The files that deephost itself reads as settings or runs, outside any sandbox, each with the reason."""
+"""List the files that deephost itself runs or reads as settings, outside any sandbox, each with the reason."""
 
 import os
 import re
@@ -35,7 +35,7 @@ _FOLDER_OPTIONS = ("--directory", "--project", "--prefix", "--cwd", "-C")
 
 
 def config_files(plan: RunPlan) -> dict[Path, str]:
-    """The config, the files that it names, and the code that it starts."""
+    """Return the config, the files that it names, and the code that it starts."""
     found: dict[Path, str] = {}
     for name, server in plan.config.mcp.servers.items():
         with suppress(Unusable):
@@ -54,6 +54,7 @@ def config_files(plan: RunPlan) -> dict[Path, str]:
 
 
 def _files_of(program: Program) -> Iterator[Path]:
+    """Yield the files that decide what a stdio server runs."""
     command, *arguments = program.command
     launcher = os.path.basename(command)
     folders = [program.cwd]
@@ -77,7 +78,7 @@ def _files_of(program: Program) -> Iterator[Path]:
 
 
 def _local_package(folder: Path, package: str) -> Iterator[Path]:
-    """npx prefers the project's own copy of a package, or the project's command of that name."""
+    """Yield the project's own copy of a package or command, which npx would prefer."""
     installed = folder / "node_modules" / package
     yield folder / "node_modules" if os.path.exists(installed) else installed
     if not package.startswith("@"):
@@ -85,7 +86,7 @@ def _local_package(folder: Path, package: str) -> Iterator[Path]:
 
 
 def installation_files(state_folder: Path | None) -> dict[Path, str]:
-    """deephost's Python and packages, the programs that it calls, and its record of trusted files."""
+    """Return deephost's Python and packages, the programs that it calls, and its log of trusted files."""
     paths = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), *_site_folders()]
     for package in OWN_PACKAGES:
         spec = find_spec(package)
@@ -108,7 +109,7 @@ def _site_folders() -> list[Path]:
 
 
 def _added_to_import_path() -> Iterator[Path]:
-    """The folders of PYTHONPATH and of editable installs, where Python looks for start-up code too."""
+    """Yield the folders of PYTHONPATH and of editable installs, where Python looks for start-up code too."""
     yield from map(Path, filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     for folder in _site_folders():
         for file in folder.glob("*.pth"):
@@ -119,7 +120,7 @@ def _added_to_import_path() -> Iterator[Path]:
 
 
 def _earlier_on_path(program: str, search: str) -> Iterator[Path]:
-    """Where a program is, and each place on PATH where a file of its name would be found first."""
+    """Yield a program's path, and each earlier place on PATH where a file could shadow it."""
     for folder in filter(os.path.isabs, search.split(os.pathsep)):
         yield Path(folder, program)
         if shutil.which(program, path=folder):

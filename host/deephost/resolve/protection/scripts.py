@@ -22,7 +22,7 @@ _RELATIVE_IMPORT = re.compile(r"""(?:from|import|require)\W{1,3}(\.\.?/[\w./-]+)
 
 
 def files_run_by(command: str, folder: Path, scripts: Iterable[Path] = ()) -> set[Path]:
-    """The files that `command` and `scripts` run when started in `folder`. Some may not exist yet."""
+    """Return the files that `command` and `scripts` run when started in `folder`. Some may not exist yet."""
     found: set[Path] = set()
     waiting = [*scripts, *_named_in(command, folder, folder)]
     read = 0
@@ -32,7 +32,7 @@ def files_run_by(command: str, folder: Path, scripts: Iterable[Path] = ()) -> se
             continue
         found.add(path)
         found.update(_packages_of(path))
-        text = _text_of(path) if read < _MAX_SCRIPTS else ""
+        text = _read_script(path) if read < _MAX_SCRIPTS else ""
         if text:
             read += 1
             waiting += _used_by(path, text, folder)
@@ -40,6 +40,7 @@ def files_run_by(command: str, folder: Path, scripts: Iterable[Path] = ()) -> se
 
 
 def _used_by(script: Path, text: str, folder: Path) -> Iterator[Path]:
+    """Yield the files that a script imports or runs."""
     beside = Path(os.path.realpath(script)).parent
     if script.suffix == ".py" or re.match(r"#!.*python", text):
         yield from modules_in(beside, _imports(text))
@@ -53,7 +54,7 @@ def _used_by(script: Path, text: str, folder: Path) -> Iterator[Path]:
 
 
 def _named_in(text: str, folder: Path, beside: Path) -> Iterator[Path]:
-    """The programs and scripts among a shell script's words."""
+    """Yield the programs and scripts among a shell script's words."""
     text = _VARIABLE.sub(" ", _COMMENT.sub("", text))
     for module in _MODULE_OPTION.findall(text):
         yield from modules_in(folder, {module})
@@ -69,9 +70,9 @@ def _named_in(text: str, folder: Path, beside: Path) -> Iterator[Path]:
 
 
 def modules_in(folder: Path, names: set[str]) -> Iterator[Path]:
-    """What Python, with `folder` first on its path, would load from there for these top-level names.
+    """Yield what Python, with `folder` first on its path, would load from there for these top-level names.
 
-    That includes a file which stands in for one of Python's own modules or an installed one.
+    That includes a file which shadows a standard or installed module.
     """
     for name in names:
         yield from (folder / f"{name}.py", folder / name / "__init__.py")
@@ -104,7 +105,7 @@ def _installed_modules() -> set[str]:
 
 
 def _packages_of(program: Path) -> Iterator[Path]:
-    """The virtual environment or the `node_modules` from which a program loads its libraries."""
+    """Yield the virtual environment or the `node_modules` from which a program loads its libraries."""
     if os.path.isfile(program.parent.parent / "pyvenv.cfg"):
         yield program.parent.parent
     for parent in program.parents:
@@ -114,8 +115,8 @@ def _packages_of(program: Path) -> Iterator[Path]:
             yield parent / "node_modules"
 
 
-def _text_of(path: Path) -> str:
-    """Empty for what is no script: a folder, a binary or a very large file."""
+def _read_script(path: Path) -> str:
+    """Read a script. A folder, a binary or a very large file counts as empty."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size <= _MAX_SCRIPT_BYTES:
             data = path.read_bytes()

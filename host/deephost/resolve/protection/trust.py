@@ -41,7 +41,7 @@ def check_trust(plan: RunPlan) -> Iterator[DoctorCheck]:
 
 
 def untrusted_files(plan: RunPlan) -> list[Path]:
-    """The files of a plan that an agent has changed since the user last trusted them."""
+    """Return the files of a plan that an agent has changed since the user last trusted them."""
     with closing(ActivityLog(plan.state_folder)) as log:
         return [path for path in _paths_to_check(plan) if not _is_trusted(log, path)]
 
@@ -64,6 +64,7 @@ def _paths_to_check(plan: RunPlan) -> list[Path]:
 
 
 def _is_trusted(log: ActivityLog, path: Path) -> bool:
+    """Whether no agent has changed `path` since it was trusted. The user's own changes become trusted."""
     digest, since = log.trusted(path)
     if path.is_dir() and not path.is_symlink():
         return _is_folder_trusted(log, path, since)
@@ -100,7 +101,7 @@ def _agent_had_access(log: ActivityLog, path: Path, since: int) -> bool:
 
 
 def _digest(path: Path) -> str:
-    """A hash, since a config may hold a key. For a large program its stamp stands in."""
+    """Hash a file, as its content may hold a key. A large program is identified by its inode and ctime."""
     info = os.lstat(path)
     if path.is_symlink():
         return hashlib.sha256(b"link:" + os.readlink(bytes(path))).hexdigest()

@@ -52,14 +52,15 @@ _MAX_CONNECTION_STRING = 8192
 _MAX_FIELDS = 100
 _FIELD = re.compile(r"(?<![\w.-])(?P<name>[\w.-]+)(?:\s*=\s*|:\s+|(?P<space>\s+))")
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|\{((?:[^}]|\}\})*)\}""")
-_UNFILLED = re.compile(
-    r"\$(\{.*\}|[A-Z_][A-Z0-9_]*)|--[a-z-]+"
-)  # A variable that is not set, or the next flag.
-_IN_QUERY, _TO_SEMICOLON, _TO_SPACE = re.compile(r"([^&#\s]*)"), re.compile(r"([^;]*)"), re.compile(r"(\S*)")
+# A variable that is not set, or the next flag.
+_UNFILLED = re.compile(r"\$(\{.*\}|[A-Z_][A-Z0-9_]*)|--[a-z-]+")
+_IN_QUERY = re.compile(r"([^&#\s]*)")
+_TO_SEMICOLON = re.compile(r"([^;]*)")
+_TO_SPACE = re.compile(r"(\S*)")
 
 
 def words_of_name(name: str) -> list[str]:
-    """The words of a name in any style, in lower case: `apiKey2` has api, key and 2."""
+    """Split a name in any style into lower-case words: `apiKey2` has api, key and 2."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
 
 
@@ -91,10 +92,10 @@ def has_vendor_prefix(text: str) -> bool:
 
 
 def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
-    """Each credential, between enough of what is before and after it to tell it from a plain word."""
+    """Yield each credential as (before, value, after), with enough context to tell it from a plain word."""
     for pattern in _PASSWORDS:
         for match in pattern.finditer(text[:_MAX_CONNECTION_STRING]):
-            yield from _found(text, match.span("value"), match.span("whole"))
+            yield from _with_context(text, match.span("value"), match.span("whole"))
     for match in _PRIVATE_KEY.finditer(text):
         yield "", match[0], ""
     for token in re.findall(rf"(?<![\w-]){_VENDOR_TOKEN}", text):
@@ -114,13 +115,13 @@ def credentials_in(text: str) -> Iterator[tuple[str, str, str]]:
             assert value and value.lastindex
             span = value.span(value.lastindex)
             # A short `key=id` is no secret, while any password is.
-            yield from _found(
+            yield from _with_context(
                 text, span, (field.start(), value.end()) if _PASSWORD_FIELD.fullmatch(name) else span
             )
 
 
 def _value_pattern(text: str, field: re.Match[str]) -> re.Pattern[str]:
-    """A value ends as the fields of its kind of string do."""
+    """Choose the pattern for a field's value, by whether it is in a query, a `;` list or a command line."""
     before = text[max(0, field.start() - 2) : field.start()]
     if before.endswith(("?", "&")):
         return _IN_QUERY
@@ -128,7 +129,10 @@ def _value_pattern(text: str, field: re.Match[str]) -> re.Pattern[str]:
     return _TO_SEMICOLON if between_semicolons else _TO_SPACE
 
 
-def _found(text: str, span: tuple[int, int], around: tuple[int, int]) -> Iterator[tuple[str, str, str]]:
+def _with_context(
+    text: str, span: tuple[int, int], around: tuple[int, int]
+) -> Iterator[tuple[str, str, str]]:
+    """Yield a match with its context, both as written and URL-decoded, unless it is an unset variable."""
     value = text[span[0] : span[1]]
     if value and not _UNFILLED.fullmatch(value):
         for spelling in {value, unquote(value)}:
@@ -136,6 +140,6 @@ def _found(text: str, span: tuple[int, int], around: tuple[int, int]) -> Iterato
 
 
 def without_credentials(url: str) -> str:
-    """A URL fit to show: no user, password or query."""
+    """Return a URL that is safe to show: without user, password or query."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()

@@ -47,7 +47,8 @@ class WorkspaceSecrets:
 
     def __init__(self, workspace: Path, declared: Collection[str] = (), exempt: Collection[str] = ()) -> None:
         self._workspace = str(workspace)
-        self._declared, self._exempt = declared, exempt
+        self._declared = declared
+        self._exempt = exempt
         self._listings: dict[str, _Listing] = {}
         self._files: set[str] = set()
         self._contents: dict[str, bytes] = {}
@@ -66,11 +67,13 @@ class WorkspaceSecrets:
         return found
 
     def in_copy(self, text: str, read_env_files: Callable[[], Mapping[str, bytes]]) -> dict[str, Secret]:
-        """The same for a remote copy of the workspace, which is read only for an unknown secret."""
-        return self._learn(read_env_files()) if self._assigns_unknown_secret(text) else {}
+        """Find new secrets in a remote copy of the workspace, which is read only if `text` has an unknown
+        one.
+        """
+        return self._secrets_in_changed(read_env_files()) if self._assigns_unknown_secret(text) else {}
 
     def _walk(self, list_folder: Callable[[str], _Listing]) -> Iterator[_Listing]:
-        """Each folder's listing, breadth first."""
+        """Yield each folder's listing, breadth first."""
         folders = deque([self._workspace])
         while folders:
             folder = folders.popleft()
@@ -84,14 +87,15 @@ class WorkspaceSecrets:
     def _cached_listing(self, folder: str) -> _Listing:
         listing = self._listings.get(folder)
         if listing is None or listing.modified_ns != os.stat(folder).st_mtime_ns:
-            listing = self._listings[folder] = _list(folder, _WATCHED_ENTRIES)
+            listing = _list(folder, _WATCHED_ENTRIES)
+            self._listings[folder] = listing
         return listing
 
     def _read_changed_files(self) -> dict[str, Secret]:
-        return self._learn({path: _read(path) for path in self._files})
+        return self._secrets_in_changed({path: _read(path) for path in self._files})
 
-    def _learn(self, files: Mapping[str, bytes]) -> dict[str, Secret]:
-        """The secrets in those of these files that have changed."""
+    def _secrets_in_changed(self, files: Mapping[str, bytes]) -> dict[str, Secret]:
+        """Return the secrets in those of `files` that have changed."""
         found: dict[str, Secret] = {}
         for path, content in files.items():
             if content == self._contents.get(path, b""):
@@ -134,16 +138,16 @@ def _list(folder: str, max_entries: int | None = None) -> _Listing:
     with os.scandir(folder) as scan:
         entries = list(islice(scan, max_entries))
     folders = [
-        each.path for each in entries if each.is_dir(follow_symlinks=False) and each.name not in _SKIPPED
+        entry.path for entry in entries if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED
     ]
-    env_files = [each.path for each in entries if _ENV_FILE.fullmatch(each.name)]
+    env_files = [entry.path for entry in entries if _ENV_FILE.fullmatch(entry.name)]
     if len(entries) == max_entries:
         env_files.append(os.path.join(folder, ".env"))
     return _Listing(modified_ns if is_settled else -1, sorted(folders), env_files)
 
 
 def _read(path: str) -> bytes:
-    """A regular file's bytes. Anything else, such as a venv named `.env` or a pipe, has none."""
+    """Read a regular file. Anything else, such as a venv named `.env` or a pipe, counts as empty."""
     with suppress(OSError):
         if stat.S_ISREG(os.stat(path).st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -152,7 +156,7 @@ def _read(path: str) -> bytes:
 
 
 def _variables_in(content: bytes) -> Iterator[tuple[str, str]]:
-    """Each name and value, also of a line that is commented out or that dotenv cannot read."""
+    """Yield each name and value, even from a line that is commented out or that dotenv cannot parse."""
     from dotenv.parser import parse_stream  # Most workspaces have no env file.
 
     text = decode_text(content, errors="replace")

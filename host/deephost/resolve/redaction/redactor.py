@@ -17,7 +17,7 @@ _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_-]*")
 
 
 class Secret(NamedTuple):
-    """What is known of a text that must be hidden."""
+    """Where a secret came from, and how to hide it."""
 
     source: str
     """The variable, header or key of the config that holds it."""
@@ -26,7 +26,7 @@ class Secret(NamedTuple):
     """False for a password such as "postgres", which is far more often a word there."""
     can_be_overruled: bool = True
     in_config: bool = True
-    """Whether the config hands it on."""
+    """Whether the config passes it to a model, a command or a server."""
     in_workspace: bool = False
     """Whether an env file in the workspace holds it."""
 
@@ -69,7 +69,7 @@ class Redactor:
 
     @property
     def config_secrets(self) -> list[str]:
-        """The secrets that the config hands on."""
+        """The secrets that the config passes on."""
         return [text for text, secret in self._secrets.items() if secret.in_config]
 
     @property
@@ -100,7 +100,7 @@ class Redactor:
             self._conversation.add(_in_conversation(secrets))
 
     def add_source(self, source: SecretSource) -> None:
-        """Have `refresh` ask this one too."""
+        """Register another source for `refresh` to query."""
         if source not in self._sources:
             self._sources.append(source)
 
@@ -125,6 +125,7 @@ class Redactor:
         self._model_calls[call_id] = arguments
 
     def text(self, text: str) -> str:
+        """Redact a text, and replace its lone surrogates."""
         text = self._replace(text)
         if not text.isascii() and _SURROGATE.search(text):
             # The round trip joins halves that belong together and replaces the rest.
@@ -132,11 +133,11 @@ class Redactor:
         return text
 
     def data(self, data: bytes) -> bytes:
-        """A file's bytes without secrets. All other bytes stay as they are."""
+        """Redact a file's bytes. All other bytes stay as they are."""
         return self._replace(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def __call__(self, value: T) -> T:
-        """A copy of a JSON-like value with every string redacted."""
+        """Return a copy of a JSON-like value with every string redacted."""
         if isinstance(value, str):
             return cast(T, self.text(value))
         if isinstance(value, dict):
@@ -148,11 +149,11 @@ class Redactor:
         return value
 
     def secrets_in(self, text: str) -> set[str]:
-        """The secrets that a text holds, as they are spelled there."""
+        """Return the secrets that a text holds, as they are spelled there."""
         return {spelling for spelling in self._spellings if spelling in text}
 
     def safe_length(self, text: str) -> int:
-        """How much of a text can be redacted without cutting a secret in two, whatever comes next."""
+        """Return how much of a text can be redacted without cutting a secret in two, whatever comes next."""
         length = len(text)
         while True:
             shorter = min((_start_across(each, text, length) for each in self._spellings), default=length)
@@ -161,7 +162,7 @@ class Redactor:
             length = shorter
 
     def take_notices(self) -> list[str]:
-        """One notice for each source whose value has now been hidden for the first time."""
+        """Return one notice for each source whose value has now been hidden for the first time."""
         new = [secret for source, secret in self._hidden.items() if source not in self._reported]
         self._reported.update(self._hidden)
         return [secret.notice for secret in new]
@@ -183,19 +184,20 @@ class RedactedStream:
         self._held = ""
 
     def feed(self, piece: str) -> str:
-        """What can be shown now."""
+        """Add a piece, and return the text that is now safe to show."""
         text = self._held + piece
         length = self._redactor.safe_length(text)
         self._held = text[length:]
         return self._redactor.text(text[:length])
 
     def flush(self) -> str:
-        """The rest, once the text is complete."""
-        text, self._held = self._held, ""
+        """Return the rest, once the text is complete."""
+        text = self._held
+        self._held = ""
         return self._redactor.text(text)
 
     def cut_off(self) -> str:
-        """The rest of a text that will not be completed, unless it is enough of a secret to matter."""
+        """Return the rest of an interrupted text, unless it may be a telling part of a secret."""
         rest = self.flush()
         return rest if len(rest) <= _HARMLESS_PREFIX or rest.endswith(REDACTED) else ""
 
@@ -209,7 +211,7 @@ def _longest_first(secrets: Mapping[str, Secret]) -> dict[str, Secret]:
 
 
 def _spellings_of(secret: str) -> set[str]:
-    """A secret as JSON, Python, shells, URLs and HTML write it."""
+    """Return a secret as JSON, Python, shells, URLs and HTML escape it."""
     if _NEVER_ESCAPED.fullmatch(secret):
         return {secret}
     in_json = json.dumps(secret)[1:-1]
@@ -241,7 +243,7 @@ def _spellings_of(secret: str) -> set[str]:
 
 
 def _start_across(secret: str, text: str, position: int) -> int:
-    """Where a secret starts that reaches, or may yet reach, past `position`. `position` if none does."""
+    """Return where a secret starts that may extend past `position`, or `position` if none does."""
     start = text.find(secret[0], max(position - len(secret) + 1, 0), position)
     while start >= 0:
         if secret.startswith(text[start : start + len(secret)]):

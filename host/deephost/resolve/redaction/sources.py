@@ -1,4 +1,4 @@
-"""Find the secrets of a runtime."""
+"""Collect a runtime's secrets from its config and its environment variables."""
 
 import os
 from collections.abc import Iterator
@@ -34,7 +34,10 @@ _NAMED_VALUES = ("env", "headers", "custom_headers")
 
 
 def redactor_for(plan: RunPlan, workspace: Path | None = None) -> Redactor:
-    """The redactor for a runtime of this plan. `workspace` is the runtime's own, if the plan names none."""
+    """Build the redactor for a runtime of this plan.
+
+    `workspace` is the runtime's own, if the plan names none.
+    """
     environment = plan.config.environment
     folder = workspace or plan.workspace
     env_files = WorkspaceSecrets(folder, environment.secrets, environment.not_secrets) if folder else None
@@ -42,18 +45,21 @@ def redactor_for(plan: RunPlan, workspace: Path | None = None) -> Redactor:
 
 
 def find_secrets(plan: RunPlan) -> dict[str, Secret]:
-    """Each text to hide: the keys, the variables declared secret, and the other values that look like secrets."""
+    """Return each text to hide: the API keys, the declared secrets, and other values that look like secrets."""
     found: dict[str, Secret] = {}
-    declared, exempt = plan.config.environment.secrets, plan.config.environment.not_secrets
-    for source, value, is_named_so in _handed_on(plan):
+    declared = plan.config.environment.secrets
+    exempt = plan.config.environment.not_secrets
+    for source, value, has_secret_name in _config_values(plan):
         if source not in exempt:
-            secrets = secrets_of(source, value, is_named_so=is_named_so, is_declared=source in declared)
+            secrets = secrets_of(
+                source, value, has_secret_name=has_secret_name, is_declared=source in declared
+            )
             found = found | secrets if source in declared else secrets | found
     for name in withheld_variables(plan.config):
         key = plan.environ.get(name, "").strip()
         if len(key) >= MIN_SECRET_LENGTH:
             found[key] = Secret(name, REDACTED, name in declared or not is_plain_word(key), False)
-    # The variables that are not handed on, among them those of `--env-file`.
+    # The variables that are not passed on, among them those of `--env-file`.
     for variables in (plan.environ, os.environ):
         found = secrets_among(variables, exempt=exempt) | found
     return found
@@ -66,14 +72,14 @@ def check_secrets(plan: RunPlan) -> Iterator[DoctorCheck]:
         yield DoctorCheck.failed("environment.not_secrets", "config_invalid", message, "Remove it.")
     for name in environment.secrets:
         if not any(
-            source == name and len(value) >= MIN_DECLARED_LENGTH for source, value, _ in _handed_on(plan)
+            source == name and len(value) >= MIN_DECLARED_LENGTH for source, value, _ in _config_values(plan)
         ):
             message = f"{name} is not set, or is under {MIN_DECLARED_LENGTH} characters, so nothing is hidden for it."
             yield DoctorCheck.warned("environment.secrets", message, "Set or remove it.")
 
 
-def _handed_on(plan: RunPlan) -> Iterator[tuple[str, str, bool]]:
-    """Where each value comes from, the value, and whether its name says that it is a secret."""
+def _config_values(plan: RunPlan) -> Iterator[tuple[str, str, bool]]:
+    """Yield each value that the config passes on, as (source, value, whether its name suggests a secret)."""
     environment = plan.config.environment
     for name in (*environment.env_names, *environment.secrets):
         yield name, plan.environ.get(name, "").strip(), looks_secret(name)
@@ -86,6 +92,10 @@ def _handed_on(plan: RunPlan) -> Iterator[tuple[str, str, bool]]:
 def _walk(
     value: Any, path: tuple[str, ...], plan: RunPlan, flag: str = ""
 ) -> Iterator[tuple[str, str, bool]]:
+    """Yield what `_config_values` does, for one part of the config.
+
+    `flag` is the argument before it in a list.
+    """
     is_named = len(path) > 1 and path[-2] in _NAMED_VALUES
     if isinstance(value, dict):
         for key, item in value.items():
@@ -95,9 +105,8 @@ def _walk(
                 yield from _walk(item, (*path, key), plan)
     elif isinstance(value, list):
         for before, item in zip(["", *value], value, strict=False):
-            yield from _walk(
-                item, path, plan, before if isinstance(before, str) and before[:1] == "-" else ""
-            )
+            follows_flag = isinstance(before, str) and before.startswith("-")
+            yield from _walk(item, path, plan, before if follows_flag else "")
     elif isinstance(value, str):
         used = all_variables_in(value)
         for name in used:
@@ -105,5 +114,6 @@ def _walk(
         # `not_secrets` holds for a variable wherever it is used.
         kept = plan.config.environment.not_secrets
         environ = {name: "" if name in kept else plan.environ[name] for name in used if name in plan.environ}
-        source, expanded = path[-1] if is_named else ".".join(path), expand_variables(value, environ)
+        source = path[-1] if is_named else ".".join(path)
+        expanded = expand_variables(value, environ)
         yield source, expanded.strip(), looks_secret(flag or path[-1])

@@ -36,14 +36,16 @@ _LINE_BREAK = re.compile(r"[\r\n]+|(?:\\[rn])+")
 _GENERIC_WORDS = {"key", "keys", "tokens", "secrets", "auth", "pass", "pwd", "pat", "salt", "cookie"}
 
 
-def secrets_of(name: str, value: str, *, is_named_so: bool, is_declared: bool = False) -> dict[str, Secret]:
-    """The texts to hide for a value that the config hands on. `is_named_so` if it has a secret's name."""
+def secrets_of(
+    name: str, value: str, *, has_secret_name: bool, is_declared: bool = False
+) -> dict[str, Secret]:
+    """Return the texts to hide for a value that the config passes on."""
     found: dict[str, Secret] = {}
     if is_declared and len(value) >= MIN_DECLARED_LENGTH:
         for text in (value, *_parts_of(value)):
             found[text] = Secret(name, can_be_overruled=False)
     is_credential = names_a_credential(name)
-    for before, text, after in _candidates(name, value, is_named_so):
+    for before, text, after in _candidates(name, value, has_secret_name):
         is_plain = (
             len(text) < MIN_SECRET_LENGTH
             or is_plain_word(text)
@@ -59,7 +61,7 @@ def secrets_of(name: str, value: str, *, is_named_so: bool, is_declared: bool = 
 def secrets_among(
     variables: Mapping[str, str], declared: Collection[str] = (), exempt: Collection[str] = ()
 ) -> dict[str, Secret]:
-    """The texts to hide for variables that the config does not hand on, such as those of an env file.
+    """Return the texts to hide for variables that the config does not pass on, such as those of an env file.
 
     Most of these are a project's settings, which its source quotes, so the guess is more careful.
     """
@@ -73,13 +75,13 @@ def secrets_among(
 @lru_cache(maxsize=1024)  # Each start asks about the whole environment.
 def _secrets_of_variable(name: str, value: str, is_declared: bool) -> dict[str, Secret]:
     is_identifier = bool(_IDENTIFIER.fullmatch(value)) and not looks_random(value)
-    is_named_so = names_a_credential(name) or (looks_secret(name) and not is_identifier)
+    has_secret_name = names_a_credential(name) or (looks_secret(name) and not is_identifier)
     defaults = {
         before + password + after
         for before, password, after in credentials_in(value)
         if _is_placeholder(password) and not is_declared
     }
-    secrets = secrets_of(name, value, is_named_so=is_named_so, is_declared=is_declared)
+    secrets = secrets_of(name, value, has_secret_name=has_secret_name, is_declared=is_declared)
     return {
         text: secret._replace(in_config=False)
         for text, secret in secrets.items()
@@ -88,7 +90,7 @@ def _secrets_of_variable(name: str, value: str, is_declared: bool) -> dict[str, 
 
 
 def secrets_in_fields(value: object, name: str = "") -> dict[str, Secret]:
-    """The texts to hide for a JSON value, such as a turn's context. A string is judged by its field's name."""
+    """Return the texts to hide for a JSON value, such as a turn's context. Field names decide."""
     if isinstance(value, str):
         return secrets_among({name: value})
     found: dict[str, Secret] = {}
@@ -102,7 +104,7 @@ def secrets_in_fields(value: object, name: str = "") -> dict[str, Secret]:
 
 
 def secrets_typed_in(text: str) -> dict[str, Secret]:
-    """The credentials in prose that their form gives away, such as a vendor's key or a URL's password."""
+    """Return the credentials in prose that their form reveals, such as a vendor's key or a URL's password."""
     passwords = (value for before, value, _ in credentials_in(text) if before or looks_random(value))
     return {
         value: Secret("the input")
@@ -120,15 +122,15 @@ def _is_placeholder(text: str) -> bool:
     return len(text) < 100 and bool(_PLACEHOLDER.fullmatch(text))
 
 
-def _candidates(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, str, str]]:
-    """Each secret in a value, between the texts that tell it from a plain word where it is one."""
+def _candidates(name: str, value: str, has_secret_name: bool) -> Iterator[tuple[str, str, str]]:
+    """Yield each secret in a value as (before, secret, after), as `credentials_in` does."""
     words = words_of_name(name)
     address = _WEB_ADDRESS.fullmatch(value)
     if address:
         # Whoever has a webhook's address can post to it. One that is all words is a route of the user's own.
         if any("hook" in word for word in words) and re.search(r"[A-Z]|\d\d|[a-z]{16}", address["path"]):
             yield "", value, ""
-    elif not _is_path(value) and (is_named_so or _is_random_key(words, value)):
+    elif not _is_path(value) and (has_secret_name or _is_random_key(words, value)):
         for text in (value, *_parts_of(value)):
             yield "", text, ""
         if re.fullmatch(r"\w+ \S+", value):
@@ -147,13 +149,13 @@ def _is_path(value: str) -> bool:
 
 
 def _is_random_key(words: list[str], value: str) -> bool:
-    """For names such as STRIPE_KEY_LIVE, which say too little by themselves."""
+    """Whether a random value has a name such as STRIPE_KEY_LIVE, which is too vague by itself."""
     is_public = {"id", "public", "publishable"}.intersection(words)
     return bool(_GENERIC_WORDS.intersection(words)) and not is_public and looks_random(value)
 
 
 def _parts_of(value: str) -> list[str]:
-    """The parts of a secret that are printed apart: its lines, the keys of a list, or a JSON object's keys."""
+    """Split a secret into parts that may be printed apart: lines, a list's items, or JSON fields."""
     if value.startswith("{"):
         with suppress(ValueError, RecursionError):
             return list(secrets_in_fields(json.loads(value)))

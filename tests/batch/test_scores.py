@@ -109,7 +109,7 @@ def test_intervals():
     assert mean_interval([2]) is None
 
 
-async def test_another_model_in_the_same_file_is_said_plainly(fabric, config, tmp_path):
+async def test_mixing_models_in_one_file_gives_a_warning(fabric, config, tmp_path):
     async def warnings(count):
         batch = fabric.batch(config, numbered(count), out=tmp_path / "out")
         await by_id(batch)
@@ -247,7 +247,7 @@ async def test_an_outage_anywhere_in_the_turn_leaves_the_task_unscored(fabric, c
     assert results["silent"].attempts == results["falls silent"].attempts == 1
 
 
-async def test_a_rejected_first_request_says_nothing_of_the_agent(fabric, config, model, tmp_path):
+async def test_a_rejected_first_request_is_unscored(fabric, config, model, tmp_path):
     no = Reply("invalid model ID", status=400)
     model.otherwise = lambda request: "done" if request.last == "first" else no
     tasks = [{"id": "at once", "input": "x"}, {"id": "later", "input": ["first", "second"]}]
