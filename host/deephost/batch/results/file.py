@@ -1,11 +1,9 @@
 """The results file: one line for each sample of a task, appended as it finishes, and read back to resume."""
 
-import fcntl
 import json
 import math
 import os
-import shutil
-import tempfile
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +12,7 @@ from deephost.batch.results.model import TaskResult
 from deephost.batch.results.summary import Score
 from deephost.batch.tasks.fingerprints import StoredTask
 from deephost.system.descriptors import close_after_fork
+from deephost.system.files import atomic_write, try_lock
 from deephost.types.errors import error_for
 
 _LINE_START = b'{"id": '
@@ -73,11 +72,9 @@ class ResultsFile:
                 raise
 
     def _lock(self) -> None:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(self._file):
             message = f"Another batch is writing to {self._path}. Wait for it, or name another file."
-            raise error_for("runtime_locked", message) from None
+            raise error_for("runtime_locked", message)
 
     def _read(self) -> None:
         line = b"\n"
@@ -140,16 +137,9 @@ class ResultsFile:
                 self._drop_superseded()
 
     def _drop_superseded(self) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self._path.parent, prefix=".results-")
-        try:
-            with open(descriptor, "wb") as new, self._path.open("rb") as old:
-                new.writelines(line for number, line in enumerate(old) if number not in self._superseded)
-                new.flush()
-                os.fsync(descriptor)
-            shutil.copymode(self._path, name)
-            os.replace(name, self._path)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        mode = stat.S_IMODE(self._path.stat().st_mode)
+        with atomic_write(self._path, mode=mode) as new, self._path.open("rb") as old:
+            new.writelines(line for number, line in enumerate(old) if number not in self._superseded)
 
     @contextmanager
     def _failing_as(self, code: str) -> Iterator[None]:
