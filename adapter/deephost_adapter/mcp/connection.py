@@ -107,7 +107,10 @@ class ServerConnection:
         try:
             return await self._attempt(session, work, progress)
         except Exception as error:
-            if not _was_not_delivered(error) or (fresh := await self._usable_session()) is session:
+            if not _was_not_delivered(error):
+                raise
+            fresh = await self._usable_session()
+            if fresh is session:
                 raise
         return await self._attempt(fresh, work, progress)
 
