@@ -2,7 +2,7 @@
 
 import json
 
-from deephost import config_schema
+from deephost_config.schema import config_schema
 
 INTRODUCTION = """\
 # Config reference

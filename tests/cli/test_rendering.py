@@ -3,9 +3,9 @@ import io
 import pytest
 from rich.console import Console
 
-from deephost import Approval
 from deephost.frontends.cli.conversation.preview import preview
 from deephost.frontends.cli.output.markdown import TerminalMarkdown, split_finished
+from deephost.types.results import Approval
 from tests.cli.support import HOSTILE, SHOWN
 
 DOCUMENT = """# Title

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from deephost import FabricConfig, FabricConfigError, ModelConfig, ToolsConfig, config_schema
+from deephost import FabricConfig, FabricConfigError, ModelConfig, ToolsConfig
+from deephost_config.schema import config_schema
 from examples.code_review_agent import BASE_DIR, PROVIDERS
 from tests.support.configs import deepagents, subagent
 

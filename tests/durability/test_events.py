@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from deephost import FabricError, TextEvent
+from deephost import FabricError
 from deephost.runtime.streams.events import TurnEvents
+from deephost.types.events import TextEvent
 from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.turn import RunningTurn, Scope, use_scope
 from tests.support.model_server import Reply, call, hang

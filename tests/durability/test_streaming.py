@@ -2,11 +2,11 @@ import asyncio
 import socket
 from itertools import groupby
 
-from deephost import TextEvent
 from deephost.process import wire
 from deephost.process.channel import Channel
 from deephost.process.host import Outbox
 from deephost.runtime.streams.events import EventBuffer
+from deephost.types.events import TextEvent
 from tests.support.configs import deepagents
 from tests.support.model_server import Reply, call, hang
 

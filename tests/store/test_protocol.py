@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from deephost import Approval, FabricError
+from deephost import FabricError
 from deephost.store.protocol import NewRuntime, Query
+from deephost.types.results import Approval
 from tests.store.support import add_turns, next_entry, raised, rewind_line, texts
 
 NEW = NewRuntime("agent")

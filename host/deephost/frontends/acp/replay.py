@@ -6,10 +6,11 @@ from typing import Any
 
 from acp import schema
 
-from deephost import Attachment, Transcript
+from deephost import Transcript
 from deephost.frontends.acp.tool_calls import call_fields, code_block, diff_content
 from deephost.frontends.acp.updates import Update, message_chunk, plan_update, thought_chunk
 from deephost.frontends.acp.workspace import EditorWorkspace
+from deephost.types.content import Attachment
 
 _MAX_RESULT_LENGTH = 2000
 

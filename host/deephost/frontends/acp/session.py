@@ -8,13 +8,14 @@ from typing import Any
 
 from acp import Client, schema
 
-from deephost import Approval, Fabric, FabricConfig, FabricError, InvokeStream, RunResult, Runtime
+from deephost import Fabric, FabricConfig, FabricError, InvokeStream, RunResult, Runtime
 from deephost.frontends.acp.errors import request_error
 from deephost.frontends.acp.prompts import Block, read_prompt
 from deephost.frontends.acp.replay import replay
 from deephost.frontends.acp.tool_calls import code_block
 from deephost.frontends.acp.updates import Update, UpdateTranslator, notice
 from deephost.frontends.acp.workspace import EditorWorkspace
+from deephost.types.results import Approval
 
 _ALLOW = [
     schema.PermissionOption(option_id="allow_once", kind="allow_once", name="Allow"),

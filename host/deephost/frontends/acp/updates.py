@@ -8,9 +8,10 @@ from typing import Any
 
 from acp import schema
 
-from deephost import Approval, StreamEvent, Todo, ToolEndEvent, ToolStartEvent
 from deephost.frontends.acp.tool_calls import call_fields, code_block, diff_content
 from deephost.frontends.acp.workspace import EditorWorkspace
+from deephost.types.events import StreamEvent, ToolEndEvent, ToolStartEvent
+from deephost.types.results import Approval, Todo
 
 Update = (
     schema.UserMessageChunk

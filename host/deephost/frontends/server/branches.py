@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from deephost import Approval, RewindResult, StoredTurn, Transcript
+from deephost import RewindResult, StoredTurn, Transcript
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.state.records import Checkpoint, Thread
 from deephost.frontends.server.views import Json
+from deephost.types.results import Approval
 
 Turns = Mapping[int, StoredTurn]
 

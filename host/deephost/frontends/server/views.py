@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from deephost import Approval, Todo
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.state.records import Thread
 from deephost.sdk import to_langchain_block, to_langchain_message
 from deephost.types.content import attachments_in, text_of
+from deephost.types.results import Approval, Todo
 
 Json = dict[str, Any]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from prompt_toolkit.completion import ThreadedCompleter
 
-from deephost import FabricError, InvokeStream, RunResult, RuntimeInfo, Transcript
+from deephost import FabricError, InvokeStream, RunResult, Transcript
 from deephost.frontends.cli.chat.completion import COMPLETABLE, ChatCompleter
 from deephost.frontends.cli.chat.history import ChatHistory
 from deephost.frontends.cli.chat.mentions import mentioned_files
@@ -21,6 +21,7 @@ from deephost.frontends.cli.output.formats import one_line, pluralize
 from deephost.frontends.cli.output.markdown import TerminalMarkdown
 from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, stderr
 from deephost.frontends.cli.stored.outline import outline
+from deephost.types.stored import RuntimeInfo
 
 _LABEL = "> "
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from deephost import FabricConfig, config_schema
+from deephost import FabricConfig
 from deephost.frontends.cli.config.default_path import CONFIG_NAME
 from deephost.frontends.cli.config.models import model_role_from_spec
 from deephost.frontends.cli.config.repository import (
@@ -21,6 +21,7 @@ from deephost.frontends.cli.config.repository import (
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.terminal import print_message
 from deephost_config.providers import provider_named
+from deephost_config.schema import config_schema
 
 _STARTER = Path(__file__).parent.with_name("starter")
 _SCHEMA_NAME = "agent.schema.json"

@@ -6,11 +6,12 @@ import time
 from rich.filesize import decimal
 from rich.text import Text
 
-from deephost import Fabric, RuntimeInfo
+from deephost import Fabric
 from deephost.frontends.cli import options
 from deephost.frontends.cli.config.loader import load_config
 from deephost.frontends.cli.output.formats import format_age, one_line, short_id
 from deephost.frontends.cli.output.terminal import print_json, print_message, stdout, styled
+from deephost.types.stored import RuntimeInfo
 
 _STATES = {
     "open": ("open", "green"),

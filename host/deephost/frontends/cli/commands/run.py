@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from deephost import Approval, Fabric, FabricConfig, Runtime, RuntimeInfo
+from deephost import Fabric, FabricConfig, Runtime
 from deephost.frontends.cli import options
 from deephost.frontends.cli.config.loader import command_line, load_agent
 from deephost.frontends.cli.conversation.lifecycle import model_label, open_runtime, runtime_to_resume
@@ -17,6 +17,8 @@ from deephost.frontends.cli.errors import EXIT_CODE_OF_STATUS, CommandError, Exi
 from deephost.frontends.cli.output.formats import short_id, summarize_args
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, print_note, stderr, warn
 from deephost.frontends.cli.text_input import read_stdin
+from deephost.types.results import Approval
+from deephost.types.stored import RuntimeInfo
 
 
 def run(

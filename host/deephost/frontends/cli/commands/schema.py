@@ -1,7 +1,7 @@
 """`deephost schema`."""
 
-from deephost import config_schema
 from deephost.frontends.cli.output.terminal import print_json
+from deephost_config.schema import config_schema
 
 
 def schema() -> None:

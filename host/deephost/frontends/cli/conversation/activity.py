@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from deephost import Todo, ToolEndEvent, ToolProgressEvent, ToolStartEvent
 from deephost.frontends.cli.output.formats import one_line, summarize_args
 from deephost.frontends.cli.output.terminal import Clipped, Part
+from deephost.types.events import ToolEndEvent, ToolProgressEvent, ToolStartEvent
+from deephost.types.results import Todo
 
 _TAIL_LINES = 5
 _TAIL_CHARACTERS = 4000

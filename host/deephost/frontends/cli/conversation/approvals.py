@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from deephost import Approval, RunPlan
+from deephost import RunPlan
 from deephost.frontends.cli.conversation.preview import preview
 from deephost.frontends.cli.conversation.prompts import Prompt
 from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
+from deephost.types.results import Approval
 
 _WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
 

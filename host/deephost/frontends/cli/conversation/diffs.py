@@ -7,9 +7,10 @@ from pathlib import Path
 
 from rich.text import Text
 
-from deephost import RunPlan, RunResult, ToolStartEvent
+from deephost import RunPlan, RunResult
 from deephost.frontends.cli.output.patches import STYLES, parse_patch
 from deephost.frontends.cli.output.terminal import styled
+from deephost.types.events import ToolStartEvent
 from deephost_config.sandbox_paths import workspace_root
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

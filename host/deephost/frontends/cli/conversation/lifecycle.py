@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from deephost import Fabric, FabricConfig, Runtime, RuntimeInfo
+from deephost import Fabric, FabricConfig, Runtime
 from deephost.frontends.cli.conversation.network import AllowedHosts
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.terminal import is_interactive, spinner, warn
 from deephost.frontends.cli.stored.lookup import find_runtime, latest_runtime
+from deephost.types.stored import RuntimeInfo
 
 
 async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bool) -> RuntimeInfo | None:

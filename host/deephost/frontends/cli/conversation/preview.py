@@ -4,10 +4,11 @@ from rich import box
 from rich.panel import Panel
 from rich.text import Text
 
-from deephost import Approval, RunPlan
+from deephost import RunPlan
 from deephost.frontends.cli.conversation.diffs import current_text, diff_lines
 from deephost.frontends.cli.output.formats import format_argument, one_line
 from deephost.frontends.cli.output.terminal import styled
+from deephost.types.results import Approval
 
 
 def preview(approval: Approval, plan: RunPlan) -> Panel:

@@ -10,13 +10,15 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from deephost import InvokeStream, RetryEvent, RunPlan, RunUsage, StreamEvent, TextEvent, Todo, ToolEndEvent
+from deephost import InvokeStream, RunPlan, RunUsage
 from deephost.frontends.cli.conversation.activity import RunningCall, todo_lines
 from deephost.frontends.cli.conversation.diffs import Edits
 from deephost.frontends.cli.conversation.keyboard import no_echo
 from deephost.frontends.cli.output.formats import MARKS, format_duration, one_line, pluralize
 from deephost.frontends.cli.output.markdown import TerminalMarkdown, split_finished
 from deephost.frontends.cli.output.terminal import Clipped, live_display, screen, stderr, styled
+from deephost.types.events import RetryEvent, StreamEvent, TextEvent, ToolEndEvent
+from deephost.types.results import Todo
 
 _FRAME_SECONDS = 0.1
 _MAX_RUNNING_SHOWN = 6

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from deephost import Attachment, Call, Fabric, FabricConfig, FabricError, RunUsage, TaskResult, Transcript
+from deephost import Fabric, FabricConfig, FabricError, RunUsage, TaskResult, Transcript
+from deephost.types.content import Attachment
 from deephost.types.recording import MAIN, Discarded, Recording, Thread
-from deephost.types.results import Message
+from deephost.types.results import Call, Message
 
 MISSING = {
     "prompt": "the system prompt and tools of some replies: an earlier release made them, or their host died",

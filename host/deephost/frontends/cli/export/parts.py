@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from deephost import Attachment
 from deephost.frontends.cli.export.episode import Episode
 from deephost.sdk import Media, MessageError, read_part
-from deephost.types.content import text_for_model
+from deephost.types.content import Attachment, text_for_model
 from deephost.types.results import Message
 
 

@@ -11,8 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from deephost import Batch, BatchSummary, TaskResult
+from deephost import Batch, TaskResult
 from deephost.batch.grading.checks import NO_REWARD
+from deephost.batch.results.summary import BatchSummary
 from deephost.frontends.cli.output.terminal import escape_controls, print_message, stderr
 
 _LOG_SECONDS = 10

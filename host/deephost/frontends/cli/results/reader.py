@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from deephost import BatchSummary, TaskResult
+from deephost import TaskResult
 from deephost.batch.results.file import Key, is_cut_short, key_of, parse_result
-from deephost.batch.results.summary import Score, Tally
+from deephost.batch.results.summary import BatchSummary, Score, Tally
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.terminal import warn
 

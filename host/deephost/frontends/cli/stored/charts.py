@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from deephost import Call, RunUsage, StoredTurn
+from deephost import RunUsage, StoredTurn
 from deephost.frontends.cli.output.formats import (
     format_cost,
     format_duration,
@@ -11,6 +11,7 @@ from deephost.frontends.cli.output.formats import (
     summarize_args,
 )
 from deephost.frontends.cli.stored.elements import Markup, tag
+from deephost.types.results import Call
 
 
 def badge(status: str) -> Markup:

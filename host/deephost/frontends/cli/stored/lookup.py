@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from deephost import Fabric, FabricConfig, RuntimeInfo
+from deephost import Fabric, FabricConfig
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.options import complete_runtime_id
+from deephost.types.stored import RuntimeInfo
 
 _MAX_IDS_SHOWN = 5
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from deephost import Attachment, Call, StoredTurn, Transcript
+from deephost import StoredTurn, Transcript
+from deephost.types.content import Attachment
+from deephost.types.results import Call
 
 
 @dataclass

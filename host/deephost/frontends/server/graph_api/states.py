@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
 
-from deephost import Approval, StoredTurn, Transcript
+from deephost import StoredTurn, Transcript
 from deephost.frontends.server.branches import input_position, messages_of, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import not_found
 from deephost.frontends.server.service import Service
@@ -20,6 +20,7 @@ from deephost.frontends.server.views import (
     with_interrupts,
 )
 from deephost.sdk import to_langchain_message
+from deephost.types.results import Approval
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{8})-000([01])-4000-8000-0{12}")
 _RETURN_ID = re.compile(r"[0-9a-f]{8}-0002-4000-8000-([0-9a-f]{12})")

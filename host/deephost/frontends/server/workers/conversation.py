@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from deephost import Approval, RunResult, Runtime, StoredTurn, Todo, Transcript
+from deephost import RunResult, Runtime, StoredTurn, Transcript
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.branches import describe_rewind, input_position, messages_of
 from deephost.frontends.server.errors import ApiError
@@ -12,6 +12,7 @@ from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, serialize_messages, serialize_values
 from deephost.types.content import attachments_in, text_of
+from deephost.types.results import Approval, Todo
 
 
 class Conversation:

@@ -10,16 +10,7 @@ from typing import Any
 from opentelemetry import context as tracing
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from deephost import (
-    FabricError,
-    InvokeStream,
-    MessagesEvent,
-    RunRequest,
-    RunResult,
-    Runtime,
-    StoredTurn,
-    TodosEvent,
-)
+from deephost import FabricError, InvokeStream, RunRequest, RunResult, Runtime, StoredTurn
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
 from deephost.frontends.server.branches import messages_at, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import ApiError, conflict, not_found, unsupported
@@ -30,6 +21,7 @@ from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.stream_encoders import ChatEncoder, GraphEncoder, StreamEncoder
+from deephost.types.events import MessagesEvent, TodosEvent
 
 logger = logging.getLogger("deephost.server")
 

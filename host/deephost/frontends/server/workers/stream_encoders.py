@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from deephost import (
+from deephost import RunResult
+from deephost.frontends.server.errors import encode
+from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
+from deephost.frontends.server.views import Json, serialize_interrupts, with_interrupts
+from deephost.frontends.server.workers.conversation import Conversation
+from deephost.sdk import Completion, to_langchain_message
+from deephost.types.events import (
     MessagesEvent,
     ReasoningEvent,
     RetryEvent,
-    RunResult,
     StreamEvent,
     TextEvent,
     TodosEvent,
@@ -16,11 +21,6 @@ from deephost import (
     ToolStartEvent,
     WarningEvent,
 )
-from deephost.frontends.server.errors import encode
-from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
-from deephost.frontends.server.views import Json, serialize_interrupts, with_interrupts
-from deephost.frontends.server.workers.conversation import Conversation
-from deephost.sdk import Completion, to_langchain_message
 
 _NODE_OF_TYPE = {"ai": "model", "tool": "tools"}
 
