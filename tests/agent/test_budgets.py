@@ -98,6 +98,9 @@ async def test_text_streamed_before_a_limit_is_in_the_history_once(fabric, confi
     assert [message["role"] for message in result.output.messages] == ["human", "ai", "tool"]
 
 
+UPSTREAM_PARTS = {"upstream_inference_prompt_cost": 2, "upstream_inference_completions_cost": 1}
+
+
 def byok(fee, upstream, flag=True):
     return {"cost": fee, "is_byok": flag, "cost_details": {"upstream_inference_cost": upstream}}
 
@@ -107,6 +110,7 @@ def byok(fee, upstream, flag=True):
     [
         (byok(0, 3), 3, 3),
         (byok(0.5, 3), 3.5, 3.5),
+        ({"cost": 0, "is_byok": True, "cost_details": UPSTREAM_PARTS}, 3, 3),
         (byok(3, 3, flag=False), 3, 3),
         (byok(0.5, None), 0.52, None),
         ({"cost": 0, "cost_details": {"upstream_inference_cost": 3}}, 3, 3),

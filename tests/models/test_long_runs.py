@@ -16,10 +16,13 @@ OVERFLOWS = {
     "llama.cpp-busy": (500, "Context size has been exceeded."),
     "proxy": (413, "Request Entity Too Large"),
     "gigachat": (422, "CONTEXT_TOO_LONG"),
+    "tokens-per-minute": (429, "Request too large for gpt-4o on tokens per min: Limit 8000, Requested 9000."),
     # deephost knows none of these words.
     "gemini": (400, "The input token count (9000) exceeds the maximum number of tokens allowed (8192)."),
     "sglang": (400, "The input (9000 tokens) is longer than the model's context length (8192 tokens)."),
     "mute": (422, "No."),
+    "rkllm": (400, "Prompt is 11543 tokens but the model context window is 4096 tokens."),
+    "crash": (500, "llama-server process has terminated"),
 }
 
 
@@ -264,3 +267,40 @@ async def test_summaries_never_loop(fabric, config, model, workspace, lines, cod
         model.otherwise = playing()
         assert (await runtime.invoke(input="Stop reading.")).error is None
     assert "take about 12," in (result.error.message if code else result.warnings[0])
+
+
+async def test_a_long_input_is_kept_word_for_word(fabric, config, model, workspace):
+    config["models"]["default"]["context_window"] = 16_000
+    task = TASK + " word" * 6500
+    model.otherwise = playing(*reading(workspace, 12, 200))
+    result = await fabric.run(config, input=task)
+    assert (result.error, result.warnings, len(summaries(model)) >= 2) == (None, [], True)
+    assert all(task in request.inputs[0] for request in model.requests if request.tools)
+
+
+async def test_an_input_that_leaves_no_room_to_work_is_named(fabric, config, model, workspace):
+    config["models"]["default"]["context_window"] = 16_000
+    model.otherwise = playing(*reading(workspace, 12, 300))
+    async with fabric.start_runtime(config) as runtime:
+        result = await runtime.invoke(input=TASK + " word" * 8000)
+        model.otherwise = playing()
+        assert (await runtime.invoke(input="Stop reading.")).error is None
+    assert result.error.code == "context_overflow"
+    assert "The input, which is kept word for word, takes about 10," in result.error.message
+
+
+async def test_a_summary_that_is_refused_with_a_server_error_is_made_in_parts(fabric, config, model):
+    model.otherwise = playing()
+    async with fabric.start_runtime(config) as runtime:
+        for _ in range(4):
+            await runtime.invoke(input="word " * 2500)
+        enforce_window(model, "crash")
+        assert (await runtime.compact()).error is None
+
+
+async def test_an_outage_in_a_long_conversation_brings_no_summary(fabric, config, model):
+    async with fabric.start_runtime(config) as runtime:
+        await runtime.invoke(input="word " * 2500)
+        model.gateway = lambda request: Reply("Internal Server Error", status=500)
+        error = (await runtime.invoke(input="And now?")).error
+    assert (error.code, error.retryable, summaries(model)) == ("model_unavailable", True, [])

@@ -1,15 +1,22 @@
 """No stored message can fail every later turn."""
 
 import json
+import random
 import re
 import shutil
 import sqlite3
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from deephost_adapter.models.errors import RefusedRequest
+from deephost_adapter.models.requests.recovery import Attempt, Refusal, Search
+from deephost_adapter.models.requests.render import render
+from deephost_config.providers import RequestFormat
 from tests.support.configs import deepagents
 from tests.support.content_server import PNG, encoded
 from tests.support.endpoints import aim, resumed_turn
@@ -271,3 +278,29 @@ async def test_a_runtime_that_the_first_release_left_stuck_works_again(fabric, c
     body = json.dumps(server.requests[-1].body)
     assert all(text in body for text in ("Remember 42.", "demo://thing", "demo://pic", "Still there?"))
     assert (encoded(PNG) in body) == (endpoint != "deepseek")
+
+
+async def test_an_endpoint_that_fails_at_random_gets_no_content_withheld():
+    history = [
+        HumanMessage("Read it.", id="1"),
+        AIMessage("", tool_calls=[{"name": "read_file", "args": {}, "id": "a"}], id="2"),
+        ToolMessage("The door is green.", tool_call_id="a", name="read_file", id="3"),
+    ]
+    chance = random.Random(0)
+
+    def prepare(messages, form):
+        return Attempt(render(messages, form, "origin"), False, {}, form, messages)
+
+    async def send(attempt):
+        if chance.random() < 0.75:
+            return Refusal(Exception(), "Provider returned error", "unknown")
+        return ModelResponse([AIMessage("OK")])
+
+    original = prepare(history, RequestFormat())
+    answered = []
+    for _ in range(5000):
+        with suppress(RefusedRequest):
+            attempt, _ = await Search(original, prepare, send).run(may_probe=True)
+            answered.append(attempt)
+    assert len(answered) > 2000
+    assert not any("withheld" in attempt.remedies for attempt in answered)

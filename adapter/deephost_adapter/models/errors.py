@@ -21,6 +21,8 @@ _OVERFLOW = re.compile(
     r"|model's context length is only|exceeds? the (available |model's )?context (window|size|length)",
     re.IGNORECASE,
 )
+# OpenAI sends this as a rate limit, but the request alone exceeds the tokens per minute, so no wait helps.
+_OVER_RATE_LIMIT = re.compile(r"Request too large for .* tokens per min")
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard_limit_reached|not_active|error)|exceeded_current_quota_error"
     r"|credit balance is too low|specified API usage limits|quotaId\W+\w*PerDay"
@@ -116,9 +118,9 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
 def _code_for(error: Exception, status: int | None, said: str) -> str:
     if status == 402 or _QUOTA.search(said):
         return "model_quota"
-    if status == 413 or (
-        status not in (401, 403, 429) and (isinstance(error, ContextOverflowError) or _OVERFLOW.search(said))
-    ):
+    if status == 413 or _OVER_RATE_LIMIT.search(said):
+        return "context_overflow"
+    if status not in (401, 403, 429) and (isinstance(error, ContextOverflowError) or _OVERFLOW.search(said)):
         return "context_overflow"
     if status in (None, 400, 403) and _FILTERED.search(said):
         return "model_refused"

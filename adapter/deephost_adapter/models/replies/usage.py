@@ -73,14 +73,22 @@ def _count(details: Mapping[str, int | None], suffix: str) -> int:
     return sum(int(amount_of(count)) for key, count in details.items() if key.endswith(suffix))
 
 
+def _upstream_cost(details: object) -> float:
+    """Return what the provider behind a gateway charged. OpenRouter gives the total, its two parts, or both."""
+    if not isinstance(details, dict):
+        return 0
+    prompt = amount_of(details.get("upstream_inference_prompt_cost"))
+    completion = amount_of(details.get("upstream_inference_completions_cost"))
+    return amount_of(details.get("upstream_inference_cost")) or prompt + completion
+
+
 def _cost(metadata: dict[str, Any], by_price: float | None) -> float | None:
     """The reported cost, or else `by_price`. A reported 0 is none: gateways give it for what they do not bill."""
     for usage in (metadata.get("token_usage"), metadata.get("usage"), metadata):
         if not isinstance(usage, dict):
             continue
         billed = next(filter(None, (amount_of(usage.get(key)) for key in _COST_KEYS)), 0)
-        details = usage.get("cost_details")
-        upstream = amount_of(details.get("upstream_inference_cost")) if isinstance(details, dict) else 0
+        upstream = _upstream_cost(usage.get("cost_details"))
         # With the user's own key (BYOK), a gateway bills only its fee, and the model's provider the rest.
         # Otherwise the upstream cost is a part of what was billed.
         if usage.get("is_byok", upstream > billed):

@@ -13,7 +13,8 @@ from langgraph.errors import GraphBubbleUp
 
 from deephost.resolve.redaction.redactor import Redactor
 from deephost_adapter.agent.failures import TurnFailure
-from deephost_adapter.models.errors import classify, error_text, is_bad_call
+from deephost_adapter.models.client_errors import status_of
+from deephost_adapter.models.errors import RefusedRequest, classify, error_text, is_bad_call
 from deephost_adapter.models.replies.finish_reasons import BAD_CALL, REFUSED, finish_reason_of
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import MARK, Mark, key_of, mark_of
@@ -23,6 +24,7 @@ from deephost_adapter.models.requests.render import render
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, RequestFormat, request_format_for
 
+_MIN_CHARACTERS_FOR_OVERFLOW = 4000
 _PROFILE_FLAGS = {
     "image/": "image_inputs",
     "audio/": "audio_inputs",
@@ -42,6 +44,7 @@ class Endpoint:
         self.form = _within_profile(
             request_format_for(config.traits, config.endpoint, config.model, api), chat
         )
+        self._server_errors = 0  # Calls in a row that ended with HTTP 500.
         self._known: set[str] = set()
         self._edits: dict[str, list[Edit]] = {}
         self._unstored: list[dict[str, list[str]]] = []  # Learned from replies that are in no history yet.
@@ -58,8 +61,17 @@ class Endpoint:
         """Sends a request, and marks the reply as this endpoint's. Raises if no form of the request is taken."""
         history = self.edited(history)
         prepare = partial(self._attempt, wants_call)
-        search = Search(prepare(history, self.form), prepare, partial(self._outcome, call, redactor))
-        attempt, response = await search.run(may_probe)
+        # Some servers answer HTTP 500 to a request that is too long. That is checked once retries have not helped.
+        may_be_overflow = self._server_errors >= self._config.max_retries and _is_long(history)
+        send = partial(self._outcome, call, redactor, may_be_overflow)
+        search = Search(prepare(history, self.form), prepare, send)
+        try:
+            attempt, response = await search.run(may_probe)
+        except RefusedRequest as refused:
+            if status_of(refused.error) == 500:
+                self._server_errors += 1
+            raise
+        self._server_errors = 0
         reply = cast(AIMessage, response.result[0])
         if finish_reason_of(reply) not in REFUSED:
             self._accept(attempt, search.first_words, reply, warn)
@@ -118,7 +130,9 @@ class Endpoint:
             render(history, form, self.origin), wants_call and form.forced_choice, settings, form, history
         )
 
-    async def _outcome(self, call: Call, redactor: Redactor, attempt: Attempt) -> Outcome:
+    async def _outcome(
+        self, call: Call, redactor: Redactor, may_be_overflow: bool, attempt: Attempt
+    ) -> Outcome:
         """Makes one request. Raises an error that no other form of it could mend, such as a rate limit."""
         try:
             return await call(attempt)
@@ -137,6 +151,8 @@ class Endpoint:
                 return Refusal(error, words[:2000], "content")
             if failure.code == "model_rejected" and status in (None, 400, 415, 422):
                 return Refusal(error, words[:2000], "unknown")
+            if status == 500 and may_be_overflow:
+                return Refusal(error, words[:2000], "unknown", is_server_error=True)
             if failure.code == "model_rejected" or status == 500:
                 return Refusal(error, words[:2000], "unrelated")
             raise
@@ -157,6 +173,12 @@ class Endpoint:
                 mark.setdefault("remedies", {}).setdefault(name, []).extend(keys)
         if unseen := attempt.rendered.unseen:
             warn(f"{model} cannot take {', '.join(dict.fromkeys(unseen)):.300}, and got a note instead.")
+
+
+def _is_long(history: History) -> bool:
+    """Whether the conversation is long enough that its size could be why a request fails."""
+    size = sum(len(str(message.content)) for message in history if message.type != "system")
+    return size >= _MIN_CHARACTERS_FOR_OVERFLOW
 
 
 def _within(some: dict[str, list[str]], others: dict[str, list[str]]) -> bool:

@@ -18,8 +18,9 @@ from deephost_adapter.models.requests.remedies import GUESSES, Reform, Remedy, h
 from deephost_adapter.models.requests.render import Rendered
 from deephost_config.providers import RequestFormat
 
-_ROUNDS = 2
-"""How often a request must be refused right after another was taken, before it is blamed."""
+_ROUNDS = 3
+"""How often a request must be refused right after a probe was accepted, before it is blamed."""
+_TRIES_PER_ROUND = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Refusal:
     error: Exception
     words: str
     reason: Literal["size", "content", "unknown", "unrelated"]
-    """What its status and words say. `unrelated` is a status such as 404 or 500, which seldom means a refusal."""
+    """What its status and text say. `unrelated` is a status such as 404, which seldom means a refusal."""
+    is_server_error: bool = False
 
 
 Outcome = ModelResponse[Any] | Refusal
@@ -60,6 +62,8 @@ class Search:
         self._original, self._prepare, self._send = original, prepare, send
         self._refusal: Refusal
         """The latest refusal of the original."""
+        self._is_flaky = False
+        """Whether the endpoint has both refused and accepted the same probe. Its refusals then prove nothing."""
         self.first_words = ""
 
     async def run(self, may_probe: bool) -> tuple[Attempt, ModelResponse[Any]]:
@@ -78,7 +82,7 @@ class Search:
         yield self._original
         if self._refusal.reason == "unknown":
             yield self._original
-        if not may_probe:
+        if not may_probe and not self._refusal.is_server_error:
             raise self._blame(None)
         history = self._original.history
 
@@ -87,8 +91,11 @@ class Search:
             if self._may_be_chance:
                 if not await self._takes(probes.empty(history)):
                     raise self._blame("endpoint")
-                yield self._original
-                yield self._original
+                for _ in range(_TRIES_PER_ROUND):
+                    yield self._original
+        self._raise_if_flaky()
+        if not may_probe:
+            raise self._blame("size")  # The server fails on this request only, so the caller shortens it.
 
         if self._refusal.reason == "unknown":
             guesses = self._distinct(self._remedied(self._original, guess) for guess in GUESSES)
@@ -98,6 +105,7 @@ class Search:
 
         if self._refusal.reason != "size":
             mended = await self._without_refused_content()
+            self._raise_if_flaky()
             if mended is not self._original:
                 self._original = mended
                 yield self._original
@@ -113,6 +121,10 @@ class Search:
     def _may_be_chance(self) -> bool:
         """Whether the refusal names nothing in the request."""
         return self._refusal.reason == "unknown" and not mentions_media(self._refusal.words)
+
+    def _raise_if_flaky(self) -> None:
+        if self._is_flaky:
+            raise self._blame("endpoint")
 
     async def _without_refused_content(self) -> Attempt:
         """Returns the original, with the least edit of each new message that is refused on its own."""
@@ -154,9 +166,10 @@ class Search:
         """Whether the endpoint takes the probe in one of two tries."""
         attempt = self._prepare(probe, self._original.form)
         attempt = replace(attempt, forced=False, is_probe=True)
-        for _ in range(2):
+        for is_retry in (False, True):
             _, outcome = await self._send_with_hints(attempt)
             if not isinstance(outcome, Refusal):
+                self._is_flaky |= is_retry
                 return True
         return False
 
