@@ -1,7 +1,7 @@
 """Keeps a conversation within the model's window, by summarizing its older part."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deepagents.backends.protocol import BackendProtocol
@@ -119,8 +119,12 @@ class Summarization(SummarizationBase):
         if not budget.room or budget.tokens(self._role.endpoint.edited(visible)) < trigger:
             return False
         cutoff = _cutoff(conversation, budget, budget.room * _KEPT_SHARE)
-        older = with_attached_text(conversation.messages[conversation.start : cutoff])
-        return budget.tokens(older) >= trigger / 4 and budget.tokens(unanswered(visible)) < budget.room
+        older = conversation.messages[conversation.start : cutoff]
+        inputs = _running_inputs(
+            conversation.messages, cutoff
+        )  # A summary repeats these, so they free nothing.
+        freed = budget.tokens(with_attached_text([message for message in older if message not in inputs]))
+        return freed >= trigger / 4 and budget.tokens(unanswered(visible)) < budget.room
 
     async def _make_room(self, conversation: _Conversation, budget: Budget, shrunk: Budget) -> bool:
         """Takes the next step after a refusal. False if no step is left that could help."""
@@ -140,20 +144,22 @@ class Summarization(SummarizationBase):
         if cutoff <= conversation.start:
             return False
         scope, in_a_row = current_scope(), conversation.summaries_in_a_row + 1
-        if in_a_row >= _MOST_IN_A_ROW and shrunk.is_cramped:
+        inputs = self._role.endpoint.edited(_running_inputs(conversation.messages, cutoff))
+        input_tokens = budget.tokens(with_attached_text(inputs))
+        beside_inputs = replace(shrunk, prompt=shrunk.prompt + input_tokens)
+        if in_a_row >= _MOST_IN_A_ROW and beside_inputs.is_cramped:
             stopped = f"The turn was stopped, as {in_a_row} model calls in a row needed a summary."
-            raise Overflow("context_overflow", f"{stopped} {shrunk.describe()} {shrunk.advice}")
+            sizes = (
+                f"{shrunk.describe()} The input, which is kept word for word, takes about {input_tokens:,}."
+            )
+            raise Overflow("context_overflow", f"{stopped} {sizes} {shrunk.advice}")
         if budget.is_cramped:
             scope.turn.warn(f"The history must be summarized often. {budget.describe()}", scope.agent)
         elif in_a_row >= _MOST_IN_A_ROW:
             scope.turn.warn(
                 "Several model calls in a row needed a summary. Use a larger window.", scope.agent
             )
-        inputs = self._role.endpoint.edited(_running_inputs(conversation.messages, cutoff))
-        while inputs and budget.tokens(with_attached_text(inputs)) > budget.room / 2:
-            scope.turn.warn("The input is too long to keep word for word, and was summarized.", scope.agent)
-            inputs.remove(max(inputs, key=lambda message: budget.tokens(with_attached_text([message]))))
-        await self._replace_older(conversation, cutoff, shrunk, inputs)
+        await self._replace_older(conversation, cutoff, beside_inputs, inputs)
         conversation.event["in_a_row"] = in_a_row
         return True
 
