@@ -30,7 +30,7 @@ class InstructionConfig(FabricBaseModel):
     file: PathText | None = None
     """A file that holds the text, in place of `content`. It is read when a runtime starts."""
     mode: Literal["replace"] = "replace"
-    """Deep Agents has no prompt of its own to append to."""
+    """The only mode, since Deep Agents has no prompt of its own to append to."""
 
     def faults(self) -> Iterator[Fault]:
         if (self.content is None) == (self.file is None):
@@ -42,7 +42,7 @@ def _text_as_instruction(value: Any) -> Any:
 
 
 class InstructionsConfig(FabricBaseModel):
-    """What the model is told."""
+    """The instructions that the model is given."""
 
     system: Annotated[
         InstructionConfig | None,
@@ -67,7 +67,7 @@ class SkillConfig(FabricBaseModel):
 
 
 class ToolsConfig(FabricBaseModel):
-    """The tools policy. A barred tool is hidden from the model and refused if called."""
+    """The tools policy. A tool that it excludes is hidden from the model, and refused if called."""
 
     refused: ClassVar[Mapping[str, str]] = {"allowed": "unknown key; did you mean 'enabled'?"}
 
@@ -80,10 +80,11 @@ class ToolsConfig(FabricBaseModel):
 
     @property
     def restricts(self) -> bool:
+        """Whether the policy excludes any tool."""
         return self.enabled is not None or bool(self.blocked)
 
     def allows(self, *names: str) -> bool:
-        """Whether the one tool that goes by these names may be used."""
+        """Whether a tool may be used. `names` are all the names of that one tool."""
         enabled = self.enabled is None or any_matches(self.enabled, names)
         return enabled and not any_matches(self.blocked, names)
 

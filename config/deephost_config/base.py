@@ -1,4 +1,4 @@
-"""What every config section shares: strict keys, helpful faults and mapping conversion."""
+"""The base class and the field types that all config sections share."""
 
 import difflib
 import json
@@ -23,12 +23,13 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.limits import check_limits
 
-# Rules that span several keys apply when a config is loaded or used, not while a program is still editing it.
+# The validation context that turns on the rules that span several keys. They apply when a config is loaded or
+# used, not while a program is still editing it.
 WHOLE = {"whole": True}
 
 
 class WrittenFloat(float):
-    """A number from a file, which remembers its spelling for a key that takes text: `1.10` is not `1.1`."""
+    """A number from a file that keeps its spelling, since as text `1.10` differs from `1.1`."""
 
     def __init__(self, text: str | float) -> None:
         self.text = str(text)
@@ -42,13 +43,13 @@ def _as_text(value: Any) -> Any:
     return str(value) if hasattr(value, "__fspath__") else value
 
 
-def _no_boolean(value: Any) -> Any:
+def _reject_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
     return value
 
 
-def _no_nul(value: str) -> str:
+def _reject_nul(value: str) -> str:
     if "\0" in value:
         raise ValueError("must not hold a NUL character")
     return value
@@ -58,16 +59,16 @@ def _path_to_text(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else value
 
 
-Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_reject_nul)]
 PathText = Annotated[Text, BeforeValidator(_path_to_text)]
 Argument = Annotated[str, BeforeValidator(_as_text)]
 """Text for a program, which may be given as a number, a boolean or a path."""
-Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
-Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_reject_boolean)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_reject_boolean)]
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is most likely a slip for."""
+    """Return the known name that `name` is most likely a typo of."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     by_folded = {candidate.casefold(): candidate for candidate in known}
     matches = difflib.get_close_matches(folded, by_folded, n=1, cutoff=cutoff)
@@ -75,11 +76,13 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def faults_of(error: ValidationError) -> list[Fault]:
+    """Convert pydantic's errors to faults with plain messages."""
     return [Fault(detail["loc"], _describe(detail)) for detail in error.errors()]
 
 
 def _describe(detail: ErrorDetails) -> str:
-    kind, value = detail["type"], detail["input"]
+    kind = detail["type"]
+    value = detail["input"]
     if kind == "missing":
         return "is required"
     if kind in ("string_too_short", "too_short"):
@@ -94,6 +97,8 @@ def _describe(detail: ErrorDetails) -> str:
 
 
 class FabricBaseModel(BaseModel):
+    """A config section. It refuses unknown keys and reports all its faults at once."""
+
     model_config = ConfigDict(
         extra="forbid",
         validate_assignment=True,
@@ -106,9 +111,10 @@ class FabricBaseModel(BaseModel):
 
     @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:
-        """Sections with a default first. Their validators are needed anyway, and this one reuses them."""
+        """Build the validators of the default subsections first, so that this one reuses them."""
         for field in cls.model_fields.values():
-            if isinstance(section := field.default_factory, type) and issubclass(section, FabricBaseModel):
+            section = field.default_factory
+            if isinstance(section, type) and issubclass(section, FabricBaseModel):
                 section.model_rebuild()
         return super().model_rebuild(**options)
 
@@ -135,12 +141,12 @@ class FabricBaseModel(BaseModel):
         return data
 
     def faults(self) -> Iterator[Fault]:
-        """What is wrong with this section's keys taken together."""
+        """Yield the violations of rules that span several keys of this section."""
         return iter(())
 
     @classmethod
     def _or_default(cls, key: str, value: Any) -> Any:
-        """None stands for "not set", as programs and generated files often write it."""
+        """Replace None by the field's default, since programs often write None for "not set"."""
         field = cls.model_fields.get(key) if value is None else None
         return field.get_default(call_default_factory=True) if field and not field.is_required() else value
 
@@ -149,7 +155,7 @@ class FabricBaseModel(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _gather_faults(
+    def _collect_faults(
         cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
         if isinstance(data, str | list):
@@ -159,7 +165,7 @@ class FabricBaseModel(BaseModel):
             return handler(data)
         data = cls.normalize(dict(data))
         fields = cls.model_fields
-        faults = [Fault((str(key),), cls._why_unknown(str(key))) for key in data if key not in fields]
+        faults = [Fault((str(key),), cls._explain_unknown_key(str(key))) for key in data if key not in fields]
         try:
             section = handler(
                 {key: cls._or_default(key, value) for key, value in data.items() if key in fields}
@@ -176,10 +182,11 @@ class FabricBaseModel(BaseModel):
         )
 
     @classmethod
-    def _why_unknown(cls, key: str) -> str:
+    def _explain_unknown_key(cls, key: str) -> str:
         if key in cls.refused:
             return cls.refused[key]
-        if suggestion := nearest(key, cls.model_fields):
+        suggestion = nearest(key, cls.model_fields)
+        if suggestion:
             return f"unknown key; did you mean {suggestion!r}?"
         return f"unknown key; the keys here are {', '.join(cls.model_fields) or 'none'}"
 

@@ -1,4 +1,4 @@
-"""Parse a file of `NAME=value` lines. No message quotes the file, as any part of it may be a key."""
+"""Parses a file of `NAME=value` lines. Error messages never quote the file, since it may hold secrets."""
 
 import io
 import re
@@ -19,7 +19,9 @@ def parse_env_file(text: str, environ: Mapping[str, str]) -> dict[str, str]:
 
     variables: dict[str, str] = {}
     for binding in parse_stream(io.StringIO(text, newline=None)):
-        source, name, value = binding.original.string, binding.key, binding.value
+        source = binding.original.string
+        name = binding.key
+        value = binding.value
         line = binding.original.line + source.removesuffix(source.lstrip()).count("\n")
         if name is None and not binding.error:
             continue

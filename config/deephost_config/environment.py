@@ -34,7 +34,7 @@ class EnvironmentConfig(FabricBaseModel):
     workspace: PathText | None = None
     """The folder that the agent may read and change. Left out, each runtime gets an empty one."""
     unprotected: list[PathText] = Field(default_factory=list)
-    """Paths in the workspace that are read-only by default, and that the agent may change after all."""
+    """Paths in the workspace that the agent may change, although they are read-only by default."""
     artifacts: PathText | None = None
     """Used when `runtime.artifacts` is not set."""
     env: dict[VariableName, Argument] = Field(default_factory=dict)

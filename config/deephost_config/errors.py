@@ -1,11 +1,11 @@
-"""The root of deephost's exceptions, here because loading a config is the first thing that can fail."""
+"""The base class of deephost's exceptions, and the error for an invalid config."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 
 class FabricError(RuntimeError):
-    """Something that deephost could not do. Programs should branch on `code`."""
+    """The base class of deephost's exceptions. Programs should branch on `code`."""
 
     def __init__(
         self,
@@ -25,13 +25,14 @@ class FabricError(RuntimeError):
 
 
 class Fault(NamedTuple):
-    """One thing wrong with a config, and where."""
+    """One problem in a config, with the path of its key."""
 
     path: tuple[str | int, ...]
     message: str
 
     @property
     def where(self) -> str:
+        """The path as text, such as `mcp.files[0]`."""
         return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).lstrip(".")
 
     def __str__(self) -> str:
@@ -43,6 +44,7 @@ class FabricConfigError(FabricError):
 
     @classmethod
     def from_faults(cls, faults: Sequence[Fault], source: str = "The config") -> Self:
+        """Build one error that lists all the faults found in `source`."""
         if len(faults) == 1:
             message = f"{source} is invalid: {faults[0]}"
         else:

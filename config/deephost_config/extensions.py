@@ -9,10 +9,11 @@ from deephost_config.base import FabricBaseModel, PathText
 
 
 def is_reference(text: str) -> bool:
+    """Whether the text has the form `module:name`."""
     return bool(re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text))
 
 
-def _no_object(value: object) -> object:
+def _reject_callable(value: object) -> object:
     if callable(value):
         raise ValueError("must be text, as 'module:name'; a function itself goes in tools= of run()")
     return value
@@ -26,7 +27,7 @@ def _check_reference(text: str) -> str:
     return text
 
 
-Reference = Annotated[str, BeforeValidator(_no_object), AfterValidator(_check_reference)]
+Reference = Annotated[str, BeforeValidator(_reject_callable), AfterValidator(_check_reference)]
 
 
 class ExtensionsConfig(FabricBaseModel):

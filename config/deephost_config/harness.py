@@ -13,12 +13,13 @@ from deephost_config.permissions import PermissionConfig
 
 DecisionType = Literal["approve", "edit", "reject", "respond"]
 MAIN_AGENT = "main"
-# A check takes milliseconds, and every `read_settings` asks for it again.
-_sound_schemas = deque[str](maxlen=64)
+# A cache: checking a schema takes milliseconds, and every `read_settings` call validates again.
+_valid_schemas = deque[str](maxlen=64)
 
 
 def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    if (text := repr(schema)) in _sound_schemas:
+    text = repr(schema)
+    if text in _valid_schemas:
         return schema
     import jsonschema  # Slow to import, and few configs hold a schema.
     from referencing import Registry
@@ -32,22 +33,27 @@ def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
     except jsonschema.SchemaError as error:
         raise ValueError(f"is not a JSON Schema: at {error.json_path}, {error.message}") from None
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    for reference in _references(schema):
+    for reference in _schema_references(schema):
         try:
             resolver.lookup(reference)
         except Unresolvable:
             raise ValueError(f"has a $ref to {reference!r}, which is not in this schema") from None
     if schema.get("type", "object") != "object":
         raise ValueError('must describe an object ("type": "object"); put other values in a property')
-    _sound_schemas.append(text)
+    _valid_schemas.append(text)
     return schema
 
 
-def _references(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
-        yield value["$ref"]
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _references(item)
+def _schema_references(value: Any) -> Iterator[str]:
+    """Yield every `$ref` in a JSON Schema."""
+    if isinstance(value, dict):
+        if isinstance(value.get("$ref"), str):
+            yield value["$ref"]
+        for item in value.values():
+            yield from _schema_references(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _schema_references(item)
 
 
 ObjectSchema = Annotated[dict[str, Any], AfterValidator(_check_schema)]
@@ -80,6 +86,7 @@ InterruptOn = dict[
 
 
 def _owned_by_host(**places: str) -> dict[str, str]:
+    """Build the error messages for Deep Agents arguments that the host sets itself."""
     return {key: f"is set by the host; {place}" for key, place in places.items()}
 
 
@@ -105,7 +112,7 @@ class SubagentConfig(FabricBaseModel):
     skills: list[PathText] | None = None
     """Skill paths to use in place of the main agent's."""
     interrupt_on: InterruptOn = Field(default_factory=dict)
-    """Laid over the main agent's `interrupt_on`."""
+    """Adds to the main agent's `interrupt_on`, and overrides it."""
     permissions: list[PermissionConfig] = Field(default_factory=list)
     """Narrows the main agent's `permissions`."""
     response_format: ObjectSchema | None = None
@@ -172,6 +179,7 @@ class DeepAgentsSettings(FabricBaseModel):
 
     @property
     def holds_schema(self) -> bool:
+        """Whether any agent has a JSON Schema, for its answer or for an approval."""
         agents: list[DeepAgentsSettings | SubagentConfig] = [self, *self.subagents]
         schemas = [agent.response_format for agent in agents]
         schemas += [rule.args_schema for agent in agents for rule in agent.interrupt_on.values() if rule]
@@ -209,5 +217,5 @@ class HarnessConfig(FabricBaseModel):
     """Settings by harness."""
 
     def read_settings(self) -> DeepAgentsSettings:
-        """A typed copy of `settings["deepagents"]`. Editing it changes nothing."""
+        """Return a typed copy of `settings["deepagents"]`. Editing it changes nothing."""
         return HarnessSettings.model_validate(self.settings).deepagents

@@ -1,4 +1,4 @@
-"""Parse JSON, with comments and trailing commas, and say exactly what is wrong when it is not JSON."""
+"""Parses JSON with comments and trailing commas, and explains syntax errors."""
 
 import json
 import re
@@ -25,7 +25,10 @@ class _Object(dict[str, Any]):
 
 
 def parse_json(text: str) -> Any:
-    """Raises `ValueError` with the line and the cause. `duplicate_keys` tells of the keys that were repeated."""
+    """Parse the text. Raises `ValueError` with the line and the cause.
+
+    Pass the result to `duplicate_keys` to find repeated keys.
+    """
     try:
         return json.loads(_plain_json(text), object_pairs_hook=_Object)
     except json.JSONDecodeError as error:
@@ -33,14 +36,14 @@ def parse_json(text: str) -> Any:
 
 
 def first_character(text: str) -> str:
-    """The first that is no blank and in no comment. Empty if there is none."""
+    """Return the first character outside whitespace and comments, or an empty string."""
     skipped = _BLANKS_AND_COMMENTS.match(text)
     assert skipped
     return text[skipped.end() : skipped.end() + 1]
 
 
 def _plain_json(text: str) -> str:
-    """Blanks take the place of what goes, so that an error's line and column stay true."""
+    """Replace comments and trailing commas with spaces, which keeps error positions correct."""
     for pattern in (_COMMENT, _TRAILING_COMMA):
         text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     return text
@@ -53,7 +56,9 @@ def _explain(error: json.JSONDecodeError) -> str:
 
 
 def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
-    text, at = error.doc, error.pos
+    """Return the position of a syntax error and its most likely cause."""
+    text = error.doc
+    at = error.pos
     rest = text[at:]
     if not text.strip():
         return 0, "it is empty; write a JSON object"
@@ -84,6 +89,7 @@ def _cause(error: json.JSONDecodeError) -> tuple[int, str]:
 
 
 def duplicate_keys(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Fault]:
+    """Yield a fault for each repeated key in a value from `parse_json`."""
     if isinstance(value, _Object):
         yield from (Fault((*path, key), "duplicate key; keep one of them") for key in value.repeated)
         for key, item in value.items():

@@ -13,8 +13,12 @@ TOO_DEEP = Fault((), f"it is nested beyond the limit of {MAX_DEPTH} levels")
 
 
 def check_limits(config: Any) -> None:
-    """Walk level by level, so that a cycle or a deep nest cannot exhaust the stack."""
-    size, level = 0, [config]
+    """Raise `FabricConfigError` if a config is too large or too deeply nested.
+
+    It walks level by level, so that a cycle or deep nesting cannot exhaust the stack.
+    """
+    size = 0
+    level = [config]
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
         for value in level:
@@ -42,9 +46,13 @@ def _size(text: str) -> int:
 
 
 def depth_of(value: Any) -> int:
-    """How deep a value is nested, counting no further than just past `MAX_DEPTH`."""
-    depth, level = 0, [value]
-    while depth <= MAX_DEPTH and (level := [item for item in level if isinstance(item, Mapping | list)]):
-        level = [inner for item in level for inner in (item.values() if isinstance(item, Mapping) else item)]
-        depth += 1
-    return depth
+    """Return how deeply a value is nested, counting no further than `MAX_DEPTH + 1`."""
+    level = [value]
+    for depth in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, Mapping | list)]
+        if not containers:
+            return depth
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, Mapping) else container
+    return MAX_DEPTH + 1

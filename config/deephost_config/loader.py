@@ -1,4 +1,4 @@
-"""Turn whatever a caller passes as `config` into a checked copy and a base folder."""
+"""Loads a config from a file, a mapping or a `FabricConfig`, and finds its base folder."""
 
 import copy
 import os
@@ -19,7 +19,7 @@ ConfigSource = FabricConfig | Mapping[str, Any] | PathLike
 
 
 def load_config(source: ConfigSource) -> FabricConfig:
-    """A checked copy that holds plain JSON values, so that later edits of `source` change nothing."""
+    """Return a validated copy of plain JSON values, which later edits of `source` do not affect."""
     if isinstance(source, str | os.PathLike):
         return FabricConfig.from_file(source)
     config = source if isinstance(source, FabricConfig) else FabricConfig.from_mapping(source)
@@ -31,6 +31,7 @@ def load_config(source: ConfigSource) -> FabricConfig:
 
 
 def find_base_dir(source: ConfigSource, base_dir: PathLike | None) -> Path:
+    """Return the folder that relative paths start at: `base_dir`, the file's, or the current one."""
     if base_dir is None and isinstance(source, str | os.PathLike):
         base_dir = Path(source).parent
     elif base_dir is None and isinstance(source, FabricConfig):
@@ -45,7 +46,7 @@ def find_base_dir(source: ConfigSource, base_dir: PathLike | None) -> Path:
 
 
 def salvage_config(source: ConfigSource) -> FabricConfig | None:
-    """What is left of an invalid config without its faulty parts, so that the rest can still be checked."""
+    """Return an invalid config without its faulty parts, so that the rest can still be checked."""
     try:
         if isinstance(source, str | os.PathLike):
             data = read_config_file(Path(source))[0]
@@ -54,10 +55,10 @@ def salvage_config(source: ConfigSource) -> FabricConfig | None:
         check_limits(data)
     except (FabricConfigError, TypeError, ValueError, RecursionError):
         return None
-    stand_in = {"default": {"provider": "scripted", "model": "none", "settings": {"script": [""]}}}
+    placeholder_models = {"default": {"provider": "scripted", "model": "none", "settings": {"script": [""]}}}
     while isinstance(data, dict):
         try:
-            return FabricConfig.model_validate({**data, "models": data.get("models") or stand_in})
+            return FabricConfig.model_validate({**data, "models": data.get("models") or placeholder_models})
         except ValidationError as error:
             if not _drop(data, faults_of(error)[0].path):
                 break

@@ -14,7 +14,7 @@ _TRANSPORTS = {
     "sse": "sse",
     **dict.fromkeys(("streamable-http", "streamable_http", "streamableHttp", "http"), "streamable-http"),
 }
-# An editor's spelling of a key, and ours.
+# Maps an editor's name for a key to deephost's.
 EDITOR_KEYS = {
     "type": "transport",
     "transportType": "transport",
@@ -30,14 +30,14 @@ EDITOR_KEYS = {
 }
 APPROVAL_KEYS = ("autoApprove", "alwaysAllow", "trust")
 _SIGN_IN_KEYS = ("oauth", "auth", "headersHelper")
-_NOTES = ("description", "gallery", "version", "dev", "alwaysLoad")
+_DESCRIPTIVE_KEYS = ("description", "gallery", "version", "dev", "alwaysLoad")
 STDIO_KEYS = ("args", "env", "cwd", "env_file")
 _LONGEST_CLINE_TIMEOUT = 3600
 _CLINE_KEYS = {"autoApprove", "alwaysAllow", "transportType"}
 
 
 def _timeout_in_seconds(entry: Mapping[str, Any]) -> Any:
-    """Read an editor's `timeout` where no file's name tells its unit.
+    """Convert an editor's `timeout` to seconds, inferring the unit from the entry.
 
     Cline counts seconds, up to an hour. Claude Code, Copilot and Gemini CLI count milliseconds.
     """
@@ -102,27 +102,28 @@ class McpServerConfig(FabricBaseModel):
             data.setdefault("allowed_tools", None if "*" in tools else tools)
         if not data.get("sandboxEnabled"):
             data.pop("sandboxEnabled", None)
-        for key in _NOTES:
+        for key in _DESCRIPTIVE_KEYS:
             data.pop(key, None)
-        if ignored := [key for key in (*APPROVAL_KEYS, *_SIGN_IN_KEYS) if data.pop(key, None)]:
+        ignored = [key for key in (*APPROVAL_KEYS, *_SIGN_IN_KEYS) if data.pop(key, None)]
+        if ignored:
             data["ignored_keys"] = ignored
         for theirs, ours in EDITOR_KEYS.items():
             if theirs in data and (ours not in data or data[ours] == data[theirs]):
                 data[ours] = data.pop(theirs)
-        url, transport = data.get("url"), data.get("transport")
-        if transport is None and isinstance(url, str) and url.startswith(("http://", "https://")):
+        url = data.get("url")
+        if data.get("transport") is None and isinstance(url, str) and url.startswith(("http://", "https://")):
             data["transport"] = "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "http"
         if isinstance(data.get("transport"), str):
             data["transport"] = _TRANSPORTS.get(data["transport"], data["transport"])
         return data
 
     def offers(self, tool: str) -> bool:
-        return not any_matches(self.blocked_tools, [tool]) and (
-            self.allowed_tools is None or any_matches(self.allowed_tools, [tool])
-        )
+        """Whether `allowed_tools` and `blocked_tools` let the agent use this tool of the server."""
+        allowed = self.allowed_tools is None or any_matches(self.allowed_tools, [tool])
+        return allowed and not any_matches(self.blocked_tools, [tool])
 
     def entry_faults(self) -> Iterator[Fault]:
-        """Why this entry cannot work."""
+        """Yield the reason why this entry cannot work, even if it is optional or disabled."""
         if self.transport not in _TRANSPORTS:
             yield Fault(
                 ("transport",), f"unknown transport {self.transport!r}; use stdio, streamable-http or sse"
@@ -134,8 +135,10 @@ class McpServerConfig(FabricBaseModel):
                 yield Fault(("custom_headers",), "do not apply to a stdio server; use env")
         elif not self.url.startswith(("http://", "https://", "$")):
             yield Fault(("url",), f"must start with http:// or https:// for transport {self.transport!r}")
-        elif misplaced := [key for key in STDIO_KEYS if getattr(self, key)]:
-            yield Fault((misplaced[0],), "applies to a stdio server only")
+        else:
+            misplaced = [key for key in STDIO_KEYS if getattr(self, key)]
+            if misplaced:
+                yield Fault((misplaced[0],), "applies to a stdio server only")
 
     def faults(self) -> Iterator[Fault]:
         return iter(()) if self.optional or self.disabled else self.entry_faults()

@@ -38,7 +38,7 @@ VariableName = Annotated[str, AfterValidator(_check_variable_name)]
 
 
 class PriceConfig(FabricBaseModel):
-    """What a model costs. A cost that the provider reports wins over this."""
+    """What a model costs. A cost that the provider reports takes precedence."""
 
     input: float = Field(ge=0, allow_inf_nan=False)
     """USD per million input tokens."""
@@ -88,27 +88,31 @@ class ModelConfig(FabricBaseModel):
 
     @property
     def traits(self) -> Provider:
+        """The description of this model's provider."""
         return provider_named(self.provider)
 
     @property
     def key_variable(self) -> str | None:
+        """The environment variable that holds the key, or None if no key is needed."""
         if self.auth == "none" or not self.traits.real:
             return None
         return self.api_key_env or self.traits.key_variable
 
     @property
     def endpoint(self) -> str | None:
+        """The base URL: the configured one, or else the provider's default."""
         return self.base_url or self.traits.base_url
 
     def expanded(self, environ: Mapping[str, str]) -> Self:
-        """A copy with its variables filled in. It may hold secrets, so it is not to be stored."""
+        """Return a copy with its variables expanded. It may hold secrets, so never store it."""
         if not self.traits.real:
             return self
         written = {"base_url": self.base_url, "settings": self.settings}
         return self.model_copy(update=expand_values(written, environ))
 
     def faults(self) -> Iterator[Fault]:
-        if self.provider not in PROVIDERS and (meant := nearest(self.provider, PROVIDERS, 0.8)):
+        meant = None if self.provider in PROVIDERS else nearest(self.provider, PROVIDERS, 0.8)
+        if meant:
             yield Fault(("provider",), f"unknown provider {self.provider!r}; did you mean {meant!r}?")
             return
         if self.traits.needs_base_url and not self.base_url:
@@ -122,11 +126,13 @@ class ModelConfig(FabricBaseModel):
                 'or set "auth": "none" if it needs none',
             )
         if self.auth != "none" and self.auth not in self.traits.credentials:
-            takers = (name for name, provider in PROVIDERS.items() if self.auth in provider.credentials)
-            yield Fault(("auth",), f"{self.auth!r} applies to provider {', '.join(map(repr, takers))} only")
+            supported = (name for name, provider in PROVIDERS.items() if self.auth in provider.credentials)
+            yield Fault(
+                ("auth",), f"{self.auth!r} applies to provider {', '.join(map(repr, supported))} only"
+            )
         if self.api and not self.traits.has_apis:
-            takers = (name for name, provider in PROVIDERS.items() if provider.has_apis)
-            yield Fault(("api",), f"applies only to the providers {', '.join(takers)}")
+            supported = (name for name, provider in PROVIDERS.items() if provider.has_apis)
+            yield Fault(("api",), f"applies only to the providers {', '.join(supported)}")
         if self.auth == "password" and "user" not in self.settings:
             yield Fault(("settings", "user"), 'is required with "auth": "password"')
         for key in self.settings:

@@ -24,16 +24,16 @@ _EXPECTED = (
 
 @dataclass(frozen=True)
 class HostPattern:
-    """An entry of the list. One with a port and no `*` also describes where a connection goes."""
+    """A host and port in an allow list. One with a port and no `*` can also be a destination."""
 
     host: str
     """An address, or a name in lower case that may start with `*.`."""
     port: int | None = None
-    """None stands for any."""
+    """None matches any port."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises `ValueError`."""
+        """Parse `host` or `host:port`. Raises `ValueError` if the text is neither."""
         match = _HOST_AND_PORT.fullmatch(text.lower()) if text.isascii() else None
         if match is None:
             raise ValueError(_EXPECTED)
@@ -51,7 +51,7 @@ class HostPattern:
 
     @property
     def address(self) -> Address | None:
-        """None for a name."""
+        """The host as an IP address, or None if it is a name."""
         return parse_address(self.host)
 
     def matches(self, destination: "HostPattern") -> bool:
@@ -67,7 +67,7 @@ class HostPattern:
 
 
 def parse_address(text: str) -> Address | None:
-    """An IPv4 address that is written as IPv6 comes back as IPv4."""
+    """Parse an IP address, or return None. An IPv4-mapped IPv6 address is returned as IPv4."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
@@ -78,7 +78,7 @@ def parse_address(text: str) -> Address | None:
 
 
 def check_entry(text: str) -> str:
-    """Raises `ValueError` if an allow list cannot hold it."""
+    """Validate an entry of an allow list. Raises `ValueError` if it is invalid."""
     pattern = HostPattern.parse(text)
     if pattern.address and pattern.address.is_loopback and pattern.port is None:
         raise ValueError('must have a port, as in "127.0.0.1:8080", since it names this machine')
@@ -93,7 +93,7 @@ class NetworkConfig(FabricBaseModel):
 
 
 def _switch_or_list(value: Any, _: ValidatorFunctionWrapHandler) -> bool | NetworkConfig:
-    """Chooses by type, since pydantic would report a fault once for each side of the union."""
+    """Validate a boolean or an allow list. A plain union would report each fault twice."""
     if isinstance(value, bool):
         return value
     if isinstance(value, dict | NetworkConfig):

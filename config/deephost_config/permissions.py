@@ -8,7 +8,7 @@ from deephost_config.base import FabricBaseModel, Text
 
 Operation = Literal["read", "write"]
 PermissionMode = Literal["allow", "interrupt", "deny"]
-"""From the mildest to the strictest."""
+"""Ordered from the least to the most strict."""
 
 
 def _check_pattern(pattern: str) -> str:

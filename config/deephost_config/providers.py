@@ -1,7 +1,7 @@
-"""What differs between model providers and between their endpoints. Other code asks this, and tests no name.
+"""The table of differences between model providers and between their endpoints.
 
-LangChain may know more providers. Those work too, but a missing package is then found at start and not by
-the checks.
+Other code reads this table, and never compares provider names. Further providers that LangChain knows work
+too, but a missing package is then found only at start.
 """
 
 import re
@@ -16,7 +16,7 @@ IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PDF = "application/pdf"
 _OFFICE = ("application/msword", "application/vnd.ms-*", "application/vnd.openxmlformats-officedocument.*")
 
-# What stands in for the reasoning or the signature of a reply that another model wrote.
+# Placeholders for the reasoning or the signature of a reply that another model wrote.
 BLANK_REASONING = {"reasoning_content": " "}
 NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -25,12 +25,12 @@ CACHE_CONTROL = {"type": "ephemeral"}
 
 @dataclass(frozen=True)
 class RequestFormat:
-    """The form of request that an endpoint takes."""
+    """The request format that an endpoint accepts."""
 
     media: tuple[str, ...] = IMAGES
-    """Patterns of the media types that it can be shown."""
+    """Patterns of the media types that it accepts."""
     media_in_results: bool = False
-    """If not, a tool's media follows the results in a user message."""
+    """Whether a tool result may hold media. If not, the media follows in a user message."""
     forced_choice: bool = True
     """Whether the model can be made to call a tool."""
     strict_order: bool = False
@@ -38,13 +38,13 @@ class RequestFormat:
     single_calls: bool = False
     """A reply may hold only one tool call."""
     plain_schemas: bool = False
-    """Each argument of a tool has one type, and only texts can be listed as its values."""
+    """Each argument of a tool has one type, and an enum may hold only strings."""
     max_tools: int | None = None
     max_tokens_field: str = "max_tokens"
     without: tuple[str, ...] = ()
     """Fields of the request that are left out."""
     extra_fields: bool = True
-    """Whether the fields that it added to a reply, or to a call, go back to it."""
+    """Whether the fields that it added to a reply, or to a call, are sent back to it."""
     reply_needs: Mapping[str, Any] = field(default_factory=dict)
     """Fields that every earlier reply must have, with the value for a reply that has none."""
     call_needs: Mapping[str, Any] = field(default_factory=dict)
@@ -61,17 +61,19 @@ _GEMINI = RequestFormat(media=("image/*", "audio/*", "video/*", _PDF))
 
 @dataclass(frozen=True)
 class Provider:
+    """What deephost needs to know about a model provider."""
+
     modules: tuple[str, ...] = ()
-    """What must be installed. The first holds the model class."""
+    """The modules that must be installed. The first holds the model class."""
     extra: str | None = None
-    """The extra of deephost that installs them, if that is the way."""
+    """The extra of deephost that installs them, if there is one."""
     python: str | None = None
     """The oldest Python that they run on, if it is newer than deephost's."""
     client: Literal["langchain", "openai", "azure", "gemini", "ollama", "gigachat", "scripted"] = "langchain"
     """How the adapter builds the model."""
     form: RequestFormat = RequestFormat()
     has_apis: bool = False
-    """Whether `api` chooses between OpenAI's two."""
+    """Whether `api` chooses between OpenAI's two APIs."""
     base_url: str | None = None
     needs_base_url: bool = False
     key_variable: str | None = None
@@ -95,6 +97,7 @@ class Provider:
 
     @property
     def real(self) -> bool:
+        """False for the scripted provider, which calls no model."""
         return self.client != "scripted"
 
     @property
@@ -103,7 +106,7 @@ class Provider:
 
 
 _KEYLESS = {"auth": "none"}
-_OPENAI_KIND = Provider(
+_OPENAI_COMPATIBLE = Provider(
     ("langchain_openai",),
     client="openai",
     form=_CHAT,
@@ -120,15 +123,15 @@ _LITELLM_CACHE_POINTS = [{"location": "message", "role": "system"}, {"location":
 PROVIDERS: dict[str, Provider] = {
     **{name: Provider((f"langchain_{name}",)) for name in _NAMED_AFTER_PROVIDER.split()},
     "scripted": Provider(client="scripted", default_role={}),
-    "openai": replace(_OPENAI_KIND, key_variable="OPENAI_API_KEY", name_prefix="openai/"),
-    "openai-compatible": replace(_OPENAI_KIND, needs_base_url=True, default_role=_KEYLESS),
+    "openai": replace(_OPENAI_COMPATIBLE, key_variable="OPENAI_API_KEY", name_prefix="openai/"),
+    "openai-compatible": replace(_OPENAI_COMPATIBLE, needs_base_url=True, default_role=_KEYLESS),
     "nvidia": replace(
-        _OPENAI_KIND,
+        _OPENAI_COMPATIBLE,
         needs_base_url=True,
         default_role={"base_url": "https://integrate.api.nvidia.com/v1", "api_key_env": "NVIDIA_API_KEY"},
     ),
-    "b3os": replace(_OPENAI_KIND, base_url="https://beta-api.b3os.org/v1/infer"),
-    "azure_openai": replace(_OPENAI_KIND, client="azure"),
+    "b3os": replace(_OPENAI_COMPATIBLE, base_url="https://beta-api.b3os.org/v1/infer"),
+    "azure_openai": replace(_OPENAI_COMPATIBLE, client="azure"),
     "anthropic": Provider(("langchain_anthropic",), form=_CLAUDE, signals_end=True),
     "anthropic_bedrock": _AWS,
     "bedrock": _AWS,
@@ -174,8 +177,8 @@ PROVIDERS: dict[str, Provider] = {
 
 _OPENAI_HOST = "api.openai.com"
 
-# Each pattern is searched for in "HOST MODEL". But for caching, these rows only spare a refused request: an
-# endpoint that has none is found out by what it refuses.
+# Each pattern is searched for in "HOST MODEL". Except for caching, a row only saves one refused request: the
+# format of an endpoint without a row is learned from its refusals.
 _ENDPOINTS: dict[str, dict[str, Any]] = {
     r"^(api\.openai\.com|\S+\.azure\.com) ": {"max_tokens_field": "max_completion_tokens"},
     r"^api\.deepseek\.com ": {"reply_needs": BLANK_REASONING, "forced_choice": False},
@@ -193,18 +196,19 @@ def provider_named(name: str) -> Provider:
 
 
 def _host(provider: Provider, url: str | None) -> str:
-    """Without a URL, OpenAI's client calls OpenAI."""
+    """Return the endpoint's host name. Without a URL, OpenAI's client calls OpenAI."""
     if url:
         return urlsplit(url).hostname or ""
     return _OPENAI_HOST if provider.client == "openai" else ""
 
 
 def default_api(provider: Provider, url: str | None) -> Api | None:
-    """OpenAI's current models call tools only through Responses. Few other servers have it."""
+    """Return `responses` for OpenAI itself, whose current models need it for tools, and else None."""
     return "responses" if provider.has_apis and _host(provider, url) == _OPENAI_HOST else None
 
 
 def request_format_for(provider: Provider, url: str | None, model: str, api: Api | None) -> RequestFormat:
+    """Return the provider's request format, adjusted for known hosts and models."""
     form = _RESPONSES if api == "responses" else provider.form
     for pattern, changes in _ENDPOINTS.items():
         if re.search(pattern, f"{_host(provider, url)} {model}", re.IGNORECASE):

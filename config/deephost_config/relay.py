@@ -9,31 +9,33 @@ from pydantic import AfterValidator, Field, ValidationError
 from deephost_config.base import WHOLE, Count, FabricBaseModel, PathText, Text, faults_of
 from deephost_config.errors import Fault
 
-Reaction = Literal["ignore", "warn", "error"]
+PolicyAction = Literal["ignore", "warn", "error"]
 
 
 def _url(*schemes: str) -> AfterValidator:
+    """Return a validator for a URL with one of these schemes."""
+
     def check(value: str) -> str:
         try:
             url = urlsplit(value)
-            sound = url.scheme in schemes and url.hostname and url.port != 0
+            is_valid = url.scheme in schemes and url.hostname and url.port != 0
         except ValueError:
-            sound = False
-        if not sound:
+            is_valid = False
+        if not is_valid:
             raise ValueError(f"must be a URL that starts with {' or '.join(f'{s}://' for s in schemes)}")
         return value
 
     return AfterValidator(check)
 
 
-def _no_folder(value: str) -> str:
+def _check_file_name(value: str) -> str:
     if "/" in value or value in (".", ".."):
         raise ValueError("must be a file's name; put its folder in output_directory")
     return value
 
 
 HttpUrl = Annotated[Text, _url("http", "https")]
-FileName = Annotated[Text, AfterValidator(_no_folder)]
+FileName = Annotated[Text, AfterValidator(_check_file_name)]
 
 
 class _Destination(FabricBaseModel):
@@ -48,11 +50,11 @@ class _Destination(FabricBaseModel):
 class RelayConfigPolicy(FabricBaseModel):
     """What Relay does with a component's config that it does not understand."""
 
-    unknown_component: Reaction = "warn"
+    unknown_component: PolicyAction = "warn"
     """For a component of an unknown kind."""
-    unknown_field: Reaction = "warn"
+    unknown_field: PolicyAction = "warn"
     """For an unknown key."""
-    unsupported_value: Reaction = "error"
+    unsupported_value: PolicyAction = "error"
     """For a value that it cannot use."""
 
 
@@ -262,7 +264,7 @@ class RelayConfig(FabricBaseModel):
 
     @property
     def recording(self) -> RelayObservabilityConfig:
-        """The observability settings in force, whichever way they were given."""
+        """The observability settings in effect, from a component or from `observability`."""
         for component in self.components:
             if component.kind == "observability":
                 return RelayObservabilityConfig.model_validate(component.config if component.enabled else {})
@@ -272,5 +274,6 @@ class RelayConfig(FabricBaseModel):
 
     def faults(self) -> Iterator[Fault]:
         found = [index for index, part in enumerate(self.components) if part.kind == "observability"]
-        for index in found[0 if self.observability else 1 :]:
+        duplicates = found if self.observability else found[1:]
+        for index in duplicates:
             yield Fault(("components", index), "observability is configured twice; Relay takes one")

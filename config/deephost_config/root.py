@@ -22,7 +22,7 @@ from deephost_config.sandboxes import SandboxProvider, provider_named
 from deephost_config.telemetry import TelemetryConfig
 
 _DEEPAGENTS = ("harness", "settings", "deepagents")
-_SHELL_GETS_AROUND = (
+_SHELL_BYPASSES_PERMISSIONS = (
     "bind only the file tools, and this environment.provider has a shell that would get around them; "
     "remove them, or use provider 'local'"
 )
@@ -107,6 +107,7 @@ class FabricConfig(FabricBaseModel):
 
     @property
     def main_role(self) -> str:
+        """The role of the model that the main agent uses."""
         return "default" if "default" in self.models else next(iter(self.models))
 
     @property
@@ -116,11 +117,11 @@ class FabricConfig(FabricBaseModel):
 
     @property
     def sandbox_provider(self) -> SandboxProvider:
-        """What that provider is like."""
+        """The description of `environment_provider`."""
         return provider_named(self.environment_provider)
 
     def model_for(self, name: str | None) -> ModelConfig | None:
-        """The model that a subagent's `model` names: a role, or `provider:name` on a role's credentials."""
+        """Resolve a subagent's `model`: a role, or `provider:name` with a role's credentials."""
         main = self.models[self.main_role]
         if name is None or name in self.models:
             return self.models[name] if name else main
@@ -131,8 +132,11 @@ class FabricConfig(FabricBaseModel):
         return None
 
     def models_in_use(self) -> dict[str, ModelConfig]:
-        names = [self.main_role, *(sub.model for sub in self.harness.read_settings().subagents if sub.model)]
-        return {name: model for name in names if (model := self.model_for(name))}
+        """Return the models of the main agent and the subagents, by the name that each is given as."""
+        subagents = self.harness.read_settings().subagents
+        names = [self.main_role, *(subagent.model for subagent in subagents if subagent.model)]
+        models = {name: self.model_for(name) for name in names}
+        return {name: model for name, model in models.items() if model}
 
     def faults(self) -> Iterator[Fault]:
         if len(self.models) > 1 and "default" not in self.models:
@@ -142,7 +146,7 @@ class FabricConfig(FabricBaseModel):
         if settings.backend and named.has_shell and named.confined:
             yield Fault((*_DEEPAGENTS, "backend"), "contradicts environment.provider; remove it")
         if settings.permissions and self.sandbox_provider.has_shell:
-            yield Fault((*_DEEPAGENTS, "permissions"), _SHELL_GETS_AROUND)
+            yield Fault((*_DEEPAGENTS, "permissions"), _SHELL_BYPASSES_PERMISSIONS)
         for index, subagent in enumerate(settings.subagents):
             for key, message in self._subagent_faults(subagent):
                 yield Fault((*_DEEPAGENTS, "subagents", index, key), message)
@@ -151,7 +155,7 @@ class FabricConfig(FabricBaseModel):
         if self.model_for(subagent.model) is None:
             yield "model", f"{subagent.model!r} is no role; add it to models, or use {', '.join(self.models)}"
         if subagent.permissions and self.sandbox_provider.has_shell:
-            yield "permissions", _SHELL_GETS_AROUND
+            yield "permissions", _SHELL_BYPASSES_PERMISSIONS
         if subagent.graph_id and self.tools.restricts:
             yield (
                 "graph_id",

@@ -15,7 +15,7 @@ class LoopDetectionConfig(FabricBaseModel):
     enabled: bool = True
     """Turn this off for an agent that polls."""
     warn_after: int = Field(default=3, ge=2)
-    """The agent is told after this many alike in a row."""
+    """The agent is warned after this many identical calls in a row."""
     stop_after: int = Field(default=6, ge=2)
     """The turn fails with `loop_detected` after this many."""
 

@@ -7,13 +7,15 @@ from deephost_config.sandboxes import SKILLS
 
 
 def workspace_root(config: FabricConfig, workspace: Path) -> str:
-    # A runtime's own empty workspace lies among its state, whose path the agent is not shown.
+    """Return the path at which the agent sees its workspace."""
+    # A default workspace is inside the runtime's state folder, whose path is hidden from the agent.
     real = config.environment.workspace and _setting(config, "real_path")
     root = config.sandbox_provider.root
     return str(workspace) if real or not root else _in_sandbox(config, root)
 
 
 def skills_root(config: FabricConfig) -> str:
+    """Return the path at which the agent sees its skills."""
     return _in_sandbox(config, SKILLS)
 
 
@@ -22,6 +24,6 @@ def _in_sandbox(config: FabricConfig, path: str) -> str:
 
 
 def _setting(config: FabricConfig, key: str) -> object:
-    """None unless the provider has this setting, as a user's own function may take keys of any name."""
+    """Return a setting if the provider defines it. A user's provider may use any key for itself."""
     accepted = config.sandbox_provider.settings
     return config.environment.settings.get(key) if accepted and key in accepted.model_fields else None

@@ -1,4 +1,4 @@
-"""The values of `environment.provider`. Other code asks these descriptions, and tests no provider's name."""
+"""The sandbox providers and their settings. Other code reads this table, and never compares names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ SKILLS = "/skills"
 _CANNOT_LIMIT_NETWORK = "this provider cannot limit the network; only bubblewrap can"
 
 
-def _own_folder(path: str) -> str:
+def _check_absolute_path(path: str) -> str:
     parts = PurePosixPath(path).parts
     if len(parts) < 2 or parts[0] != "/" or ".." in parts:
         raise ValueError("must be an absolute path below /")
@@ -43,14 +43,14 @@ class BubblewrapSettings(ShellSettings):
     """Further files and folders that commands may read, each at its own path."""
     writable_paths: list[PathText] = Field(default_factory=list)
     """Further files and folders that commands may change, each at its own path, such as a package cache."""
-    scratch_paths: list[Annotated[Text, AfterValidator(_own_folder)]] = Field(default_factory=list)
+    scratch_paths: list[Annotated[Text, AfterValidator(_check_absolute_path)]] = Field(default_factory=list)
     """Empty, writable folders that exist only in the sandbox and in memory, as `/tmp` does."""
     real_path: bool = False
     """Show the workspace at its own path, not at `/workspace`, so that a virtual environment in it works."""
     memory_mb: Count | None = Field(default=None, ge=32, le=1 << 30)
     """The most memory, in MiB, that one process may allocate. Also the size of `/tmp`."""
     max_processes: Count | None = Field(default=None, ge=8, le=1 << 22)
-    """The most processes and threads at once. Refused for root, whom Linux does not hold to it."""
+    """The most processes and threads at once. Refused for root, since Linux does not limit root."""
 
 
 class B3OSSettings(ShellSettings):
@@ -61,7 +61,7 @@ class B3OSSettings(ShellSettings):
     lifetime_seconds: Count = 3600
     """B3OS ends the sandbox this long after it was made, even if the host was killed."""
     user: Text = "root"
-    """Who commands run as."""
+    """The user that commands run as."""
 
 
 class FactorySettings(ShellSettings):
@@ -82,6 +82,8 @@ class FactorySettings(ShellSettings):
 
 @dataclass(frozen=True)
 class SandboxProvider:
+    """What deephost needs to know about a value of `environment.provider`."""
+
     module: str
     """The adapter's module whose `open_environment` makes it."""
     settings: type[ShellSettings] | None = ShellSettings
@@ -95,7 +97,7 @@ class SandboxProvider:
     key_variable: str | None = None
     """The variable with the service's key, which is a secret and never reaches a command."""
     checks: str | None = None
-    """A module whose `check_sandbox(plan)` finds what else would keep it from starting."""
+    """A module whose `check_sandbox(plan)` reports other problems that would prevent a start."""
 
     @property
     def has_shell(self) -> bool:
@@ -130,5 +132,5 @@ def provider_named(name: str) -> SandboxProvider:
 
 
 def is_confined(provider: str) -> bool:
-    """For a name from a stored runtime. One that this release does not know counts as a sandbox."""
+    """Whether a stored runtime's provider is a sandbox. An unknown name counts as one."""
     return provider not in SANDBOX_PROVIDERS or SANDBOX_PROVIDERS[provider].confined

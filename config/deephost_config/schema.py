@@ -19,10 +19,13 @@ def _subclasses(parent: type[FabricBaseModel]) -> Iterator[type[FabricBaseModel]
 
 
 def _descriptions(section: type) -> dict[str, str]:
-    """The string under each field. pydantic can read these too, but would do so at every import."""
+    """Return the docstring under each field. pydantic can read these too, but would do so at every import."""
     found = {}
-    for base in reversed(section.__mro__[: section.__mro__.index(FabricBaseModel)]):
-        for field, below in pairwise(ast.parse(inspect.getsource(base)).body[0].body):  # type: ignore[attr-defined]
+    bases = section.__mro__[: section.__mro__.index(FabricBaseModel)]
+    for base in reversed(bases):
+        definition = ast.parse(inspect.getsource(base)).body[0]
+        assert isinstance(definition, ast.ClassDef)
+        for field, below in pairwise(definition.body):
             if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
                 found[ast.unparse(field.target)] = inspect.cleandoc(ast.literal_eval(below.value))
     return found
@@ -34,7 +37,9 @@ def config_schema() -> dict[str, Any]:
     sections = {"FabricConfig": schema, **schema["$defs"]}
     for section in _subclasses(FabricBaseModel):
         properties = sections.get(section.__name__, {}).get("properties", {})
-        for key, description in _descriptions(section).items() if properties else ():
+        if not properties:
+            continue
+        for key, description in _descriptions(section).items():
             properties.get(key, {}).setdefault("description", description)
     schema["properties"]["$schema"] = {
         "type": "string",

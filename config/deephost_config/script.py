@@ -12,11 +12,15 @@ from deephost_config.models import ModelConfig
 
 
 class ScriptedCall(FabricBaseModel):
+    """A tool call in a scripted reply."""
+
     name: Text
     args: dict[str, Any] = Field(default_factory=dict)
 
 
 class ScriptedStep(FabricBaseModel):
+    """One scripted reply."""
+
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ScriptedCall] = Field(default_factory=list)
@@ -29,13 +33,15 @@ Step = Annotated[
 
 
 class Script(FabricBaseModel):
+    """The replies of the main agent and of each subagent."""
+
     steps: list[Step] = Field(min_length=1)
     subagents: dict[str, list[Step]] = Field(default_factory=dict)
     repeat: bool = False
 
 
 def load_script(model: ModelConfig, base_dir: Path) -> Script:
-    """The script in `settings.script`, or else in the file that `model` names."""
+    """Load the script from `settings.script`, or else from the file that `model` names."""
     data = model.settings.get("script")
     if data is None:
         path = base_dir / model.model

@@ -1,4 +1,4 @@
-"""How an entry of a tools list, or a key of `interrupt_on`, names tools."""
+"""Matches tool names against the entries of a tools list or the keys of `interrupt_on`."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -8,40 +8,41 @@ MCP_PREFIX = "mcp__"
 
 
 def is_optional(entry: str) -> bool:
-    """A final `?` says that the tool may be absent when the runtime starts."""
+    """Whether the entry ends in `?`, which allows its tool to be absent at start."""
     return entry.endswith("?")
 
 
 def is_pattern(entry: str) -> bool:
-    return "*" in _spelled_out(entry)
+    return "*" in _as_pattern(entry)
 
 
 def matches(entry: str, name: str) -> bool:
-    """Only `*` is special, as a server may give a tool any name."""
+    """Whether an entry matches a tool's name. Only `*` is special, since a tool may have any name."""
     if not is_pattern(entry):
         return name in (entry, entry.removesuffix("?"))
-    return entry == name or fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", _spelled_out(entry)))
+    return entry == name or fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", _as_pattern(entry)))
 
 
 def any_matches(entries: Iterable[str], names: Collection[str]) -> bool:
-    """Whether any entry stands for the one tool that goes by these names."""
+    """Whether any entry matches a tool. `names` are all the names of that one tool."""
     return any(matches(entry, name) for entry in entries for name in names)
 
 
 def closest_entries(entries: Iterable[str], names: Collection[str]) -> list[str]:
-    """The entries that decide for that tool: its exact names, or else the patterns that hold no narrower one."""
+    """Return the most specific entries for a tool: exact names, or else the narrowest patterns."""
     found = [entry for entry in entries if any_matches([entry], names)]
-    if exact := [entry for entry in found if entry.removesuffix("?") in names]:
+    exact = [entry for entry in found if entry.removesuffix("?") in names]
+    if exact:
         return sorted(exact)
     return [entry for entry in found if not any(_is_wider(entry, other) for other in found)]
 
 
 def _is_wider(pattern: str, other: str) -> bool:
-    return matches(pattern, _spelled_out(other)) and not matches(other, _spelled_out(pattern))
+    return matches(pattern, _as_pattern(other)) and not matches(other, _as_pattern(pattern))
 
 
-def _spelled_out(entry: str) -> str:
-    """`mcp__SERVER` stands for all of that server's tools."""
+def _as_pattern(entry: str) -> str:
+    """Remove a final `?`, and expand `mcp__SERVER` to a pattern for all of that server's tools."""
     entry = entry.removesuffix("?")
     whole_server = entry.startswith(MCP_PREFIX) and entry.count("__") == 1 and "*" not in entry
     return f"{entry}__*" if whole_server else entry

@@ -1,4 +1,4 @@
-"""`${NAME}` in a config's values. It means the same in every value that may hold a secret."""
+"""Expands `${NAME}` in config values, the same way in every value that may hold a secret."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,17 +10,17 @@ _VARIABLE = re.compile(
     # Without braces, only a name in capitals that starts a word, so that "pa$$word" and "a$B" stay as they are.
     r"|(?<![A-Za-z0-9$])\$(?P<bare>[A-Z_][A-Z0-9_]*)\b"
 )
-# Only as far as a name goes: what follows may be a default, and so a secret.
+# Matches only up to the end of the name: what follows may be a default, and so a secret.
 _OTHER_FORM = re.compile(r"\$\{+ *[\w.]*(?::[A-Za-z][\w.-]*)?(?: *\}+)?|\{env:\w+\}")
 # Of those, the ones that no shell understands either.
 _NOT_SHELL_SYNTAX = re.compile(r"\$\{(\{|\w+\.)|\{env:")
 # Only as a word or the start of a path, so that percent-encoding and SQL's '%TEXT%' stay as they are.
 _WINDOWS_FORM = re.compile(r"(?<![^\s=])%[A-Z_][A-Z0-9_]{2,}%(?![^\s/\\])")
-_ASKS_THE_EDITOR = re.compile(r"\$\{(input|command|config|workspaceFolder):[^-{}][^{}]*\}")
+_EDITOR_VARIABLE = re.compile(r"\$\{(input|command|config|workspaceFolder):[^-{}][^{}]*\}")
 
 
 def variables_in(text: str, *, bare: bool = True) -> list[str]:
-    """The names that `text` needs: those that have no default."""
+    """Return the names of the variables that `text` requires, which are those without a default."""
     names = []
     for match in _VARIABLE.finditer(text):
         name = match["braced"] or (match["bare"] if bare else None)
@@ -30,13 +30,14 @@ def variables_in(text: str, *, bare: bool = True) -> list[str]:
 
 
 def all_variables_in(text: str) -> list[str]:
-    """Every name in `text`, also those that have a default and those within one."""
-    return [
-        name
-        for match in _VARIABLE.finditer(text)
-        for name in (match["braced"] or match["bare"], *all_variables_in(match["default"] or ""))
-        if name
-    ]
+    """Return every variable's name in `text`, including those with a default and those inside one."""
+    names = []
+    for match in _VARIABLE.finditer(text):
+        name = match["braced"] or match["bare"]
+        if name:
+            names.append(name)
+        names += all_variables_in(match["default"] or "")
+    return names
 
 
 def with_braces(text: str) -> str:
@@ -78,9 +79,9 @@ def variable_fault(text: str, environ: Mapping[str, str], *, in_script: bool = F
 
     With `in_script`, it may be a shell script, to which `$NAME`, an unknown `${name}` and `${x%y}` are left.
     """
-    asked = _ASKS_THE_EDITOR.search(text)
-    if asked:
-        return f"only an editor can fill in {asked[0]}; write ${{env:NAME}} and set that variable"
+    editor_variable = _EDITOR_VARIABLE.search(text)
+    if editor_variable:
+        return f"only an editor can fill in {editor_variable[0]}; write ${{env:NAME}} and set that variable"
     windows_form = _WINDOWS_FORM.search(text)
     if windows_form:
         return f"the form {windows_form[0]:.60} is not understood; write ${{NAME}}"
@@ -102,6 +103,6 @@ def variable_fault(text: str, environ: Mapping[str, str], *, in_script: bool = F
 
 
 def _other_forms(text: str) -> Iterator[str]:
-    """What looks like a variable in some other program's syntax."""
+    """Yield the parts of `text` that look like variables in another program's syntax."""
     for match in _OTHER_FORM.finditer(_VARIABLE.sub(" ", text)):
         yield match[0].rstrip()

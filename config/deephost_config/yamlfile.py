@@ -12,7 +12,7 @@ import yaml
 from deephost_config.base import WrittenFloat
 
 MAX_VALUES = 100_000
-"""With aliases written out. A few lines of them can stand for billions."""
+"""Counted with aliases expanded, since a few lines of aliases can expand to billions of values."""
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_SCALARS = {
@@ -33,7 +33,10 @@ for _kind, _pattern in _PLAIN_SCALARS.items():
 
 
 def parse_yaml(text: str) -> Any:
-    """Raises `ValueError` with the line and the cause. No message quotes the line, which may hold a key."""
+    """Parse the text. Raises `ValueError` with the line number and the cause.
+
+    Messages never quote the line, since it may hold a secret.
+    """
     try:
         root = yaml.compose(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -52,18 +55,20 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     if text.lstrip().startswith("```"):
         return "a Markdown code fence; remove the lines of backticks"
     if text.startswith("\t", mark.index):
-        return f"{_place(mark)}: a tab; YAML takes only spaces here"
+        return f"{_position(mark)}: a tab; YAML takes only spaces here"
     if error.context and error.context_mark:
-        return f"{_place(mark)}: {error.problem} ({error.context}, from line {error.context_mark.line + 1})"
-    return f"{_place(mark)}: {error.problem}; check the indentation, and quote a value that holds ': '"
+        return (
+            f"{_position(mark)}: {error.problem} ({error.context}, from line {error.context_mark.line + 1})"
+        )
+    return f"{_position(mark)}: {error.problem}; check the indentation, and quote a value that holds ': '"
 
 
-def _place(mark: Any) -> str:
+def _position(mark: Any) -> str:
     return f"line {mark.line + 1}, column {mark.column + 1}"
 
 
 def _fault(node: yaml.Node, message: str) -> ValueError:
-    return ValueError(f"{_place(node.start_mark)}: {message}")
+    return ValueError(f"{_position(node.start_mark)}: {message}")
 
 
 class _Converter:
@@ -108,7 +113,7 @@ class _Converter:
         return inherited | own
 
     def _merged(self, node: yaml.Node) -> dict[str, Any]:
-        """What `<<` brings in. Of several mappings, the earlier wins."""
+        """Return the keys that `<<` merges in. Of several mappings, the earlier one wins."""
         value = self.convert(node)
         merged: dict[str, Any] = {}
         for source in reversed(value) if isinstance(value, list) else [value]:

@@ -14,7 +14,7 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from deephost_adapter.models.errors import RefusedRequest
-from deephost_adapter.models.requests.recovery import Attempt, Refusal, Search
+from deephost_adapter.models.requests.recovery import Attempt, Recovery, Refusal
 from deephost_adapter.models.requests.render import render
 from deephost_config.providers import RequestFormat
 from tests.support.configs import deepagents
@@ -300,7 +300,7 @@ async def test_an_endpoint_that_fails_at_random_gets_no_content_withheld():
     answered = []
     for _ in range(5000):
         with suppress(RefusedRequest):
-            attempt, _ = await Search(original, prepare, send).run(may_probe=True)
+            attempt, _ = await Recovery(original, prepare, send).run(may_probe=True)
             answered.append(attempt)
     assert len(answered) > 2000
     assert not any("withheld" in attempt.remedies for attempt in answered)

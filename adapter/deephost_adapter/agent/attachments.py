@@ -11,7 +11,7 @@ from deephost.types.errors import StorageError
 from deephost_adapter.agent.failures import ModelFailure
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.models.build import Model
-from deephost_adapter.models.requests.content import takes
+from deephost_adapter.models.requests.content import matches_type
 from deephost_adapter.models.requests.edits import unanswered
 
 
@@ -38,7 +38,7 @@ def check_attachments(messages: Sequence[AnyMessage], model: Model) -> None:
         [message for message in unanswered(messages) if message.id == given.id]
     ):
         kept = [block for block in message.content if isinstance(block, dict) and "base64" in block]
-        refused = [file for file in media if not takes(model.endpoint.form.media, file.media_type)]
+        refused = [file for file in media if not matches_type(model.endpoint.form.media, file.media_type)]
         if not refused and len(kept) < len(media):
             refused = media
         if refused:

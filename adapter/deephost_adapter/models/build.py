@@ -12,7 +12,8 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 
 from deephost.types.errors import error_for, root_cause
-from deephost_adapter.models.clients.builders import BUILDERS, NO_KEY
+from deephost_adapter.models.clients.arguments import NO_KEY
+from deephost_adapter.models.clients.builders import BUILDERS
 from deephost_adapter.models.clients.scripted import ScriptedModel
 from deephost_adapter.models.profiles import Profile, profile_for
 from deephost_adapter.models.requests.endpoint import Endpoint
@@ -20,35 +21,37 @@ from deephost_config.models import ModelConfig
 from deephost_config.providers import Api
 from deephost_config.script import load_script
 
-_SHORTEST_REPLY_LIMIT = 1024
+_MIN_REPLY_TOKENS = 1024
 
 
 @dataclass
 class Model:
+    """A role's chat model, with its config, harness profile and endpoint."""
+
     role: str
     config: ModelConfig
     chat: BaseChatModel
     profile: Profile
     endpoint: Endpoint
     fitted_middleware: Callable[[bool], Sequence[AgentMiddleware[Any, Any, Any]]] = lambda can_execute: ()
-    """What replaces parts of the profile, for an agent that can run commands or one that cannot."""
+    """Returns middleware that replaces parts of the profile, given whether the agent can run commands."""
     prompt_tokens: dict[str, int] = field(default_factory=dict)
     """By agent, the estimated size of the system prompt and the tools in its last request."""
 
     def fit_profile(self, workspace: Path, root: str) -> None:
-        """The agent finds the folder `workspace` at `root`."""
+        """Adapt the harness profile to a workspace, which the agent sees at the path `root`."""
         if self.config.traits.client == "gigachat" and self.profile.key:
             from deephost_adapter.compat.gigachat import GigaChatProfile
 
             self.fitted_middleware = GigaChatProfile(workspace, root).middleware
 
     def is_same_model(self, chat: Any) -> bool:
-        """False for another model that a middleware has put in this one's place."""
+        """Whether `chat` is this model, and not another that a middleware has swapped in."""
         bare = getattr(chat, "bound", chat)
         return bare is self.chat or (type(bare) is type(self.chat) and _name_of(bare) == _name_of(self.chat))
 
     def or_substitute(self, chat: Any) -> "Model":
-        """Another model has this one's timeout and retries, but its own name."""
+        """Return this model, or for a swapped-in one a copy with its name and the same retries."""
         return (
             self
             if self.is_same_model(chat)
@@ -57,6 +60,7 @@ class Model:
 
     @property
     def window(self) -> int | None:
+        """The context window in tokens, if it is known."""
         return (self.chat.profile or {}).get("max_input_tokens")
 
     @window.setter
@@ -70,15 +74,18 @@ def _name_of(chat: Any) -> str:
 
 
 def config_for_model(config: ModelConfig, name: str) -> ModelConfig:
-    """For a model that the user's code made. If it is not the role's, its price and address are unknown."""
+    """Return the config for a model that user code made. Only the role's has a price and URL."""
     if name in (config.model, config.model.partition("/")[2]):
         return config
     return config.model_copy(update={"model": name, "price": None, "base_url": None})
 
 
 async def open_model(role: str, config: ModelConfig, base_dir: Path, stack: AsyncExitStack) -> Model:
+    """Build a role's model. `stack` closes its HTTP clients."""
     config = config.expanded(os.environ)
-    key = (os.environ.get(config.key_variable, "").strip() or NO_KEY) if config.key_variable else None
+    key = None
+    if config.key_variable:
+        key = os.environ.get(config.key_variable, "").strip() or NO_KEY
     try:
         if not config.traits.real:
             chat: BaseChatModel = ScriptedModel(script=load_script(config, base_dir))
@@ -93,7 +100,8 @@ async def open_model(role: str, config: ModelConfig, base_dir: Path, stack: Asyn
     except (TypeError, ValueError) as error:
         raise error_for("config_invalid", f"models.{role} cannot be built: {root_cause(error)}") from None
     model = Model(role, config, chat, profile_for(chat), Endpoint(role, config, chat, _api_of(chat, config)))
-    if window := config.context_window or model.window or config.traits.window:
+    window = config.context_window or model.window or config.traits.window
+    if window:
         model.window = window
     _fit_default_reply_limit(model)
     return model
@@ -109,14 +117,16 @@ def _api_of(chat: BaseChatModel, config: ModelConfig) -> Api | None:
 
 
 def _fit_default_reply_limit(model: Model) -> None:
-    """Claude's client asks for the longest reply by default, and Deep Agents keeps that much of the window free.
+    """Lower a client's default `max_tokens` to a tenth of the window.
 
-    Within a tenth of the window, a reply leaves room to summarize at 85%.
+    Claude's client defaults to the longest possible reply, and that much of the window is kept free. A tenth
+    leaves room to summarize at 85%.
     """
-    config, default = model.config, getattr(model.chat, "max_tokens", None)
+    config = model.config
+    default = getattr(model.chat, "max_tokens", None)
     chosen = config.max_tokens or any(re.match(r"max_\w*tokens", key) for key in config.settings)
     if model.window and default and not chosen:
         # It must exceed a budget for thinking, which counts towards it.
         thinking = (getattr(model.chat, "thinking", None) or {}).get("budget_tokens", 0)
-        fitted = min(default, max(model.window // 10, thinking + _SHORTEST_REPLY_LIMIT))
+        fitted = min(default, max(model.window // 10, thinking + _MIN_REPLY_TOKENS))
         setattr(model.chat, "max_tokens", fitted)  # noqa: B010

@@ -1,4 +1,4 @@
-"""What a client library's exception says: the HTTP status, whether it may pass, and how long to wait."""
+"""Reads a client library's exception: its HTTP status, whether it is transient, and the wait."""
 
 import math
 import re
@@ -42,28 +42,37 @@ _WAIT_IN_BODY = re.compile(r"(?:retryDelay\W+|try again in )(\d+(?:\.\d+)?)(ms|s
 
 
 def status_of(error: Exception) -> int | None:
+    """Return the HTTP status of an error, or the one that its type or name implies."""
     for cause in _causes(error):
-        response, body = getattr(cause, "response", None), getattr(cause, "body", None)
+        response = getattr(cause, "response", None)
+        body = getattr(cause, "body", None)
         found = (
             getattr(cause, "status_code", None),
             getattr(response, "status_code", None),
-            _at(response, "ResponseMetadata", "HTTPStatusCode"),
+            _get_nested(response, "ResponseMetadata", "HTTPStatusCode"),
             getattr(cause, "code", None),
-            _at(body, "code"),
-            _at(body, "status"),
+            _get_nested(body, "code"),
+            _get_nested(body, "status"),
             401 if _is_one_of(cause, _NO_CREDENTIALS) else None,
         )
         for status in map(str, found):
             if re.fullmatch(r"[45]\d\d", status):
                 return int(status)
-    words = f"{error} {getattr(error, 'body', '')}"
-    typed = (status for kind, status in _STATUS_OF_TYPE.items() if isinstance(error, kind))
-    named = (status for status, names in _NAMES_OF_STATUS.items() if re.search(rf"\b({names})\b", words))
-    return next(typed, None) or next(named, None)
+    for kind, implied in _STATUS_OF_TYPE.items():
+        if isinstance(error, kind):
+            return implied
+    text = f"{error} {getattr(error, 'body', '')}"
+    for implied, names in _NAMES_OF_STATUS.items():
+        if re.search(rf"\b({names})\b", text):
+            return implied
+    return None
 
 
 def is_transient(error: Exception) -> bool:
-    """For an error with no status. One that has a body was sent by a server that had accepted the request."""
+    """Whether an error without a status is worth a retry.
+
+    An error with a body counts, since it came from a server that had accepted the request.
+    """
     return any(
         getattr(cause, "is_retryable", False)
         or getattr(cause, "body", None)
@@ -74,26 +83,30 @@ def is_transient(error: Exception) -> bool:
 
 
 def retry_after(error: Exception) -> float | None:
-    """The seconds that the provider asked us to wait."""
+    """Return the seconds that the provider asked to wait before a retry."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         headers = (
             getattr(response, "headers", None)
             or getattr(cause, "headers", None)
-            or _at(response, "ResponseMetadata", "HTTPHeaders")
+            or _get_nested(response, "ResponseMetadata", "HTTPHeaders")
         )
-        if headers and (seconds := _wait_in_headers(headers)) is not None:
+        seconds = _wait_in_headers(headers) if headers else None
+        if seconds is not None:
             return seconds
-    if wait := _WAIT_IN_BODY.search(str(error)):
+    wait = _WAIT_IN_BODY.search(str(error))
+    if wait:
         return float(wait[1]) / (1000 if wait[2] == "ms" else 1)
     return None
 
 
 def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     try:
-        if milliseconds := headers.get("retry-after-ms"):
+        milliseconds = headers.get("retry-after-ms")
+        value = headers.get("retry-after", "").strip()
+        if milliseconds:
             seconds = float(milliseconds) / 1000
-        elif re.fullmatch(r"[\d.]+", value := headers.get("retry-after", "").strip()):
+        elif re.fullmatch(r"[\d.]+", value):
             seconds = float(value)
         else:
             seconds = (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
@@ -103,19 +116,19 @@ def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """LangChain's packages often wrap the client's error in one that says less."""
-    for _ in range(8):  # A chain can be a ring.
+    """Yield an error and its causes, since LangChain often wraps a client's error in a vaguer one."""
+    for _ in range(8):  # The chain may have a cycle.
         if error:
             yield error
             error = error.__cause__
 
 
 def _is_one_of(error: BaseException, types: tuple[tuple[str, str], ...]) -> bool:
-    """A library that was never imported has raised nothing, and need not be installed."""
+    """Check an error against (module, class) names, without importing optional libraries."""
     return any(isinstance(error, getattr(sys.modules.get(module), name, ())) for module, name in types)
 
 
-def _at(value: Any, *keys: str) -> Any:
+def _get_nested(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, Mapping) else None
     return value

@@ -1,4 +1,4 @@
-"""Give each provider's failures one of deephost's codes."""
+"""Maps each provider's errors to deephost's error codes."""
 
 import re
 from typing import Any
@@ -14,7 +14,7 @@ from deephost_config.models import ModelConfig
 
 OVERFLOW_ADVICE = "Send less, or put it in a file of the workspace. The conversation can go on."
 
-# Providers have no status of their own for these four, so only the body tells.
+# These errors have no HTTP status of their own, so they are recognized by their text.
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window|limit)[_ ](has been )?exceeded|exceed_context_size|context_too_long"
     r"|maximum (context|model|prompt) length|max_model_len|(prompt|input) is too long|exceeded model token limit"
@@ -49,7 +49,8 @@ class RefusedRequest(Exception):
 
     def __init__(self, error: Exception, fault: Fault | None) -> None:
         super().__init__(str(error))
-        self.error, self.fault = error, fault
+        self.error = error
+        self.fault = fault
         self.__cause__ = error
 
 
@@ -60,16 +61,17 @@ class Overflow(ModelFailure, ContextOverflowError):
 
 
 class _Rejected(ModelFailure, ModelInvalidRequestError):
-    """For a model that a middleware swapped in: Deep Agents takes out any new file and tries again."""
+    """A rejection by a model that a middleware swapped in. Deep Agents retries without new files."""
 
 
 def describe_model(config: ModelConfig) -> str:
+    """Name the model and its endpoint, as the subject of an error message."""
     where = f" at {without_credentials(config.endpoint)}" if config.endpoint else ""
     return f"The {config.provider} model {config.model!r}{where}"
 
 
 def error_text(error: Exception) -> str:
-    """A router such as OpenRouter says only that its provider failed, and gives that one's words apart."""
+    """Return an error's message, with the upstream provider's text if a router sent that separately."""
     body = getattr(error, "body", None)
     match body:
         case {"metadata": {"raw": raw}} if raw and "'raw'" not in str(error):
@@ -78,17 +80,18 @@ def error_text(error: Exception) -> str:
 
 
 def is_bad_call(error: Exception) -> bool:
-    """Whether the fault is in what the model wrote, and not in the request or the server."""
+    """Whether the server failed to parse a tool call that the model wrote."""
     return bool(_BAD_CALL.search(f"{error} {getattr(error, 'body', '')}"))
 
 
 def classify(error: Exception, role: str, config: ModelConfig, redactor: Redactor) -> ModelFailure:
+    """Convert a client's error to a `ModelFailure` with a code, a redacted message and advice."""
     refused = error if isinstance(error, RefusedRequest) else None
     error = refused.error if refused else error
     status = status_of(error)
     # Redacted before it is cut, or half a key could stay.
-    said = redactor.text(error_text(error))
-    code = _code_for(error, status, f"{said} {getattr(error, 'body', '')}")
+    text = redactor.text(error_text(error))
+    code = _code_for(error, status, f"{text} {getattr(error, 'body', '')}")
     if refused and refused.fault == "size":
         code = "context_overflow"
     key_advice = (
@@ -106,7 +109,7 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
         "model_unavailable": ("is unavailable", "Check that it is up, and try again."),
         "model_output_invalid": ("gave no readable reply", f"Check models.{role}."),
     }[code]
-    message = f"{describe_model(config)} {what} ({said[:1000]}). {advice}"
+    message = f"{describe_model(config)} {what} ({text[:1000]}). {advice}"
     if code == "context_overflow":
         return Overflow(code, message, status_code=status, role=role)
     kind = _Rejected if code == "model_rejected" and not refused else ModelFailure
@@ -115,16 +118,16 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
     return failure
 
 
-def _code_for(error: Exception, status: int | None, said: str) -> str:
-    if status == 402 or _QUOTA.search(said):
+def _code_for(error: Exception, status: int | None, text: str) -> str:
+    if status == 402 or _QUOTA.search(text):
         return "model_quota"
-    if status == 413 or _OVER_RATE_LIMIT.search(said):
+    if status == 413 or _OVER_RATE_LIMIT.search(text):
         return "context_overflow"
-    if status not in (401, 403, 429) and (isinstance(error, ContextOverflowError) or _OVERFLOW.search(said)):
+    if status not in (401, 403, 429) and (isinstance(error, ContextOverflowError) or _OVERFLOW.search(text)):
         return "context_overflow"
-    if status in (None, 400, 403) and _FILTERED.search(said):
+    if status in (None, 400, 403) and _FILTERED.search(text):
         return "model_refused"
-    if status in (401, 403) or (status == 400 and _BAD_KEY.search(said)):
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(text)):
         return "model_auth"
     if status == 429:
         return "model_rate_limited"

@@ -11,6 +11,8 @@ from deephost_adapter.compat.profiles import harness_profile
 
 @dataclass(frozen=True)
 class Profile:
+    """The key, tools and general-purpose subagent of a Deep Agents harness profile."""
+
     key: str | None
     tool_names: list[str]
     general_purpose: GeneralPurposeSubagentProfile
@@ -27,5 +29,6 @@ def profile_for(chat: BaseChatModel) -> Profile:
 
 
 def plugins_installed() -> bool:
+    """Whether any installed package provides a harness or provider profile."""
     installed = entry_points()  # Reads a file of every package, so only once.
     return any(installed.select(group=f"deepagents.{kind}_profiles") for kind in ("harness", "provider"))

@@ -30,19 +30,24 @@ T = TypeVar("T", bound=AIMessage | ModelResponse[Any])
 
 
 async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T:
-    """Gives only a reply that the provider neither broke off nor refused."""
-    scope, config = current_scope(), model.config
-    turn, retries, tries = scope.turn, 0, 0
+    """Call the model, retrying transient failures. Returns a complete reply, or raises."""
+    scope = current_scope()
+    config = model.config
+    turn = scope.turn
+    retries = 0
+    attempts = 0
     refused: ModelFailure | None = None
     with use_scope(scope, model=config):
         while True:
             if turn.request.gated:
-                await _pass_gate(scope, refused)
+                await _wait_for_gate(scope, refused)
             turn.check_halt()
             scope.set_finish_reason(None)
             try:
-                result = await _call_in_time(call, config.timeout_seconds)
-                _check_ending(result.result[0] if isinstance(result, ModelResponse) else result, model, scope)
+                result = await _call_with_timeout(call, config.timeout_seconds)
+                _check_finish_reason(
+                    result.result[0] if isinstance(result, ModelResponse) else result, model, scope
+                )
                 return result
             except (TurnFailure, GraphBubbleUp):
                 raise
@@ -50,16 +55,16 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
                 failure = classify(error, model.role, config, turn.redactor)
                 if failure.error.code == "model_output_invalid":
                     logger.warning("A model call failed in an unknown way", exc_info=error)
-                asked = retry_after(error)
-            tries += 1
-            failure.error.metadata.update(attempts=tries, retry_after_seconds=asked)
+                requested_wait = retry_after(error)
+            attempts += 1
+            failure.error.metadata.update(attempts=attempts, retry_after_seconds=requested_wait)
             refused = failure if turn.request.gated and failure.error.code == "model_rate_limited" else None
             if refused:
                 continue
-            wait = min(0.5 * 2.0 ** min(retries, 6), 8) * random.uniform(0.75, 1) if asked is None else asked
+            wait = _backoff_seconds(retries) if requested_wait is None else requested_wait
             in_time = wait < turn.sink.seconds_left
-            may_pass = failure.error.retryable or failure.fault == "endpoint"
-            if not (may_pass and retries < config.max_retries and in_time):
+            is_retryable = failure.error.retryable or failure.fault == "endpoint"
+            if not (is_retryable and retries < config.max_retries and in_time):
                 scope.set_finish_reason(
                     "content_filter" if failure.error.code == "model_refused" else "error"
                 )
@@ -70,7 +75,12 @@ async def call_with_retries(model: Model, call: Callable[[], Awaitable[T]]) -> T
             retries += 1
 
 
-async def _pass_gate(scope: Scope, refused: ModelFailure | None) -> None:
+def _backoff_seconds(retries: int) -> float:
+    return min(0.5 * 2.0 ** min(retries, 6), 8) * random.uniform(0.75, 1)
+
+
+async def _wait_for_gate(scope: Scope, refused: ModelFailure | None) -> None:
+    """Wait for the caller's gate to admit a call. `refused` is the previous try's rate limit."""
     turn = scope.turn
     verdict = await turn.sink.admit(refused.error if refused else None)
     if verdict and refused and verdict.code == refused.error.code:
@@ -82,7 +92,7 @@ async def _pass_gate(scope: Scope, refused: ModelFailure | None) -> None:
         turn.warn(f"A model call failed with {refused.error.code}, and was tried again.", scope.agent)
 
 
-async def _call_in_time(call: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def _call_with_timeout(call: Callable[[], Awaitable[T]], seconds: float) -> T:
     try:
         async with asyncio.timeout(seconds) as limit:
             return await cancellable(call(), retry_seconds=0.02)
@@ -92,27 +102,31 @@ async def _call_in_time(call: Callable[[], Awaitable[T]], seconds: float) -> T:
         raise TimeoutError(f"no answer within its timeout_seconds of {seconds:g}") from None
 
 
-def _check_ending(reply: object, model: Model, scope: Scope) -> None:
+def _check_finish_reason(reply: object, model: Model, scope: Scope) -> None:
+    """Raise if the provider aborted the reply, or if the model or a filter refused."""
     if not isinstance(reply, AIMessage):
         return
-    ending = finish_reason_of(reply)
-    if ending == "error":
+    finish_reason = finish_reason_of(reply)
+    if finish_reason == "error":
         raise ErrorInBody(f"the reply ended with {raw_finish_reason(reply)!r}")
-    if ending not in REFUSED:
+    if finish_reason not in REFUSED:
         return
     redactor = scope.turn.redactor.conversation.text
     refusal = redactor(refusal_of(reply) or "")
-    said = redactor(str(reply.text)) + refusal
-    scope.set_finish_reason(ending)
+    text = redactor(str(reply.text)) + refusal
+    scope.set_finish_reason(finish_reason)
     if refusal and not scope.side_call:
         scope.emit(TextEvent, message_id=scope.message_id, text=refusal)
     if scope.is_main_agent_call:
-        scope.turn.streamed[:], scope.turn.streamed_id = [said], scope.message_id
-    what = "refused to answer" if ending == "refusal" else "was stopped by its provider's content filter"
-    detail = (refusal or said)[:1000] or raw_finish_reason(reply) or ending
+        scope.turn.streamed[:] = [text]
+        scope.turn.streamed_id = scope.message_id
+    what = (
+        "refused to answer" if finish_reason == "refusal" else "was stopped by its provider's content filter"
+    )
+    detail = (refusal or text)[:1000] or raw_finish_reason(reply) or finish_reason
     raise ModelFailure(
         "model_refused",
         f"{describe_model(model.config)} {what} ({detail}). Ask in another way.",
-        finish_reason=ending,
+        finish_reason=finish_reason,
         role=model.role,
     )

@@ -1,4 +1,4 @@
-"""What the host process asks of an agent framework."""
+"""The interface between the host process and an agent framework."""
 
 import asyncio
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ Halt = asyncio.Future[HaltReason]
 
 
 def halted(reason: HaltReason, timeout_seconds: float) -> Done:
+    """Return the outcome of a turn that was cancelled or timed out."""
     if reason == "cancelled":
         return Done(status="cancelled")
     message = (
@@ -39,42 +40,44 @@ def halted(reason: HaltReason, timeout_seconds: float) -> Done:
 
 
 class Sink(Protocol):
-    """The way to the caller. Only its async methods wait."""
+    """The agent's connection to the caller. Only its async methods wait."""
 
     @property
     def seconds_left(self) -> float:
-        """Until the running turn's deadline."""
+        """The time until the running turn's deadline."""
 
     def event(self, event: StreamEvent) -> None: ...
 
     def history(self, keep: int, messages: list[Message]) -> None:
-        """The conversation is now its first `keep` messages, then `messages`."""
+        """Replace the caller's history by its first `keep` messages followed by `messages`."""
 
     async def admit(self, refused: ErrorInfo | None) -> ErrorInfo | None:
-        """Ask the caller's `ModelGate`. Only in a turn that is `gated`."""
+        """Ask the caller's `ModelGate` for permission to call the model. Only for a `gated` turn."""
 
     async def save(self, *, workspace_changed: bool) -> None:
-        """Returns once all so far is stored, and the runtime is still the caller's. Raises `StorageError`."""
+        """Wait until the caller has stored the state and still holds its lease. Raises `StorageError`."""
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
-        """Run one of the caller's functions. A cancel is passed on."""
+        """Run one of the caller's functions. Cancellation is forwarded to it."""
 
     async def ask(self, kind: QuestionKind, content: Any) -> Any:
-        """Ask the user, with the turn's clock stopped. None if nobody can answer. A cancel withdraws it."""
+        """Ask the user, with the turn's deadline paused. Returns None if nobody can answer."""
 
 
 class Agent(Protocol):
+    """An open agent, which runs one turn or command at a time."""
+
     tools: dict[str, str]
     """The main agent's tools, with what each does."""
 
     def take_warnings(self) -> list[str]:
-        """What starting or closing had to say since the last call."""
+        """Return and clear the warnings from starting or closing."""
 
     async def run(self, turn: Turn, halt: Halt) -> Done:
         """Run one turn. It is on disk by the time this returns."""
 
     async def execute(self, request: Execute) -> Executed | Failed:
-        """Run a command where the agent's own run. Cancelling this kills it."""
+        """Run a command in the agent's sandbox. Cancelling this kills the command."""
 
     async def close_calls(self, *, unapproved: bool = False) -> Cursor | None:
         """Give each open tool call a result, without running it, and report the history.
@@ -83,7 +86,7 @@ class Agent(Protocol):
         """
 
     async def restore(self) -> Cursor | None:
-        """Report the history as it stands, open tool calls and all."""
+        """Report the stored history unchanged, including its open tool calls."""
 
 
 class Adapter(Protocol):

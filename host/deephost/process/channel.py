@@ -1,4 +1,4 @@
-"""Lines over a socket, tied to no event loop, so that a runtime outlives one `asyncio.run`."""
+"""A line-based channel over a socket."""
 
 import asyncio
 import socket
@@ -9,6 +9,8 @@ _MAX_LINE = 1024**3
 
 
 class Channel:
+    """Sends and receives lines. It is bound to no event loop, so a runtime can outlive `asyncio.run`."""
+
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self._socket = sock
@@ -19,11 +21,11 @@ class Channel:
 
     @property
     def backlog(self) -> int:
-        """Bytes that the other side has not taken yet."""
+        """The number of bytes that are still waiting to be sent."""
         return len(self._outgoing)
 
     def send(self, line: bytes) -> None:
-        """Never waits and never raises: a peer that is gone shows in `receive`."""
+        """Queue a line, without blocking or raising. A closed peer is reported by `receive`."""
         self._outgoing += line + b"\n"
         self._flush()
 
@@ -52,7 +54,7 @@ class Channel:
         """
         while (end := self._incoming.find(b"\n", self._searched)) < 0:
             self._searched = len(self._incoming)
-            await self._readable(timeout)
+            await self._wait_until_readable(timeout)
             try:
                 data = self._socket.recv(_READ_SIZE)
             except BlockingIOError:
@@ -67,8 +69,9 @@ class Channel:
         self._searched = 0
         return line
 
-    async def _readable(self, timeout: float | None) -> None:
-        loop, descriptor = asyncio.get_running_loop(), self._socket.fileno()
+    async def _wait_until_readable(self, timeout: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        descriptor = self._socket.fileno()
         if descriptor < 0:
             raise EOFError
         ready = asyncio.Event()

@@ -1,4 +1,4 @@
-"""A new Python process of ours, set up like its caller."""
+"""Starts a deephost Python process with the caller's interpreter settings."""
 
 import json
 import os
@@ -18,7 +18,8 @@ _BOOT = (
     "import gc; gc.disable(); import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
     "from deephost.process.entrypoint import main; main()"
 )
-# What the interpreter or a library reads once and for all. A host gets everything else after the fork.
+# Prefixes of the variables that the interpreter or a library reads only at startup. A host gets all other
+# variables after the fork.
 _BOOT_VARIABLES = (
     "PYTHON",
     "LD_",
@@ -50,11 +51,11 @@ class Interpreter:
     path: tuple[str, ...]
     environ: tuple[tuple[str, str], ...]
     inheritance: tuple[str, ...]
-    """What a child inherits and cannot be told. A service may give up root after its first run."""
+    """The process attributes that a child inherits. They can change, as when a service drops root."""
 
     @classmethod
     def like_caller(cls, workspace: Path | None) -> "Interpreter":
-        """The caller's import path, less the folders whose files could shadow a module."""
+        """Describe this process, omitting import paths whose files could shadow a module."""
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         unsafe = {os.path.realpath(current_folder()), str(workspace)}
         if script and getattr(sys.modules["__main__"], "__spec__", None) is None:
@@ -81,20 +82,21 @@ def _inheritance() -> tuple[str, ...]:
 
 @cache
 def _needed_folders() -> tuple[str, ...]:
-    """Where the standard library and deephost are, which may be the current folder (`pip install -t .`)."""
+    """Return the folders of the standard library and deephost, which may be the current one."""
     return os.path.dirname(os.path.realpath(os.__file__)), str(Path(__file__).resolve().parents[2])
 
 
 def current_folder() -> str:
-    """The root if it is gone, or if this user may not enter it, as happens after `sudo -u`."""
+    """Return the working directory, or `/` if it is deleted or inaccessible (as after `sudo -u`)."""
     try:
-        return folder if os.access(folder := os.getcwd(), os.X_OK) else "/"
+        folder = os.getcwd()
+        return folder if os.access(folder, os.X_OK) else "/"
     except OSError:
         return "/"
 
 
 class Child:
-    """A Python process of ours, with what it printed before it had a log."""
+    """A deephost subprocess. Its output is captured, to explain a failure that precedes the log."""
 
     def __init__(
         self, interpreter: Interpreter, arguments: Sequence[str], descriptors: Sequence[int]
@@ -121,13 +123,14 @@ class Child:
         )
 
     def output(self) -> str:
+        """Return the end of what the process has printed."""
         if self._output.closed:
             return ""
         size = os.fstat(self._output.fileno()).st_size
         return os.pread(self._output.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
 
     def release(self) -> None:
-        """One host has no more need of this process, which is ending by itself."""
+        """Reap a process that is exiting by itself, without blocking."""
         self._output.close()
         try:
             self.process.wait(0.005)

@@ -5,32 +5,35 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_HELD_POLL_SECONDS = 0.05
+_PAUSED_POLL_SECONDS = 0.05
 
 
 class Countdown:
+    """A deadline that can be paused."""
+
     def __init__(self, seconds: float) -> None:
         self._ends_at = time.monotonic() + seconds
-        self._holds = 0
-        self._held_since = 0.0
+        self._pauses = 0
+        self._paused_at = 0.0
 
     @property
     def left(self) -> float:
-        return self._ends_at - (self._held_since if self._holds else time.monotonic())
+        """The seconds that remain."""
+        return self._ends_at - (self._paused_at if self._pauses else time.monotonic())
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """It stands still while anyone holds it."""
-        if not self._holds:
-            self._held_since = time.monotonic()
-        self._holds += 1
+        """Pause the countdown for the duration of the block. Pauses may overlap."""
+        if not self._pauses:
+            self._paused_at = time.monotonic()
+        self._pauses += 1
         try:
             yield
         finally:
-            self._holds -= 1
-            if not self._holds:
-                self._ends_at += time.monotonic() - self._held_since
+            self._pauses -= 1
+            if not self._pauses:
+                self._ends_at += time.monotonic() - self._paused_at
 
     async def wait_until_expired(self) -> None:
         while (left := self.left) > 0:
-            await asyncio.sleep(max(left, _HELD_POLL_SECONDS) if self._holds else left)
+            await asyncio.sleep(max(left, _PAUSED_POLL_SECONDS) if self._pauses else left)

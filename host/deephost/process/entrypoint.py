@@ -1,6 +1,6 @@
-"""Where the launcher's processes begin.
+"""The entry point of the processes that the launcher starts.
 
-A template is told only which features to load. Config, environment and secrets go straight to each keeper.
+A template receives only the features to load. Config, environment and secrets go directly to each keeper.
 """
 
 import gc
@@ -10,25 +10,26 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from deephost.process.keeper import keep, run_and_exit
+from deephost.process.keeper import run_and_exit, run_keeper
 from deephost.process.templates.forker import REQUEST_SIZE, Forker
 from deephost.process.templates.peer_auth import peer_pid
-from deephost.process.templates.resident_server import reside
+from deephost.process.templates.resident_server import run_resident
 
 
 def main() -> None:
-    """The collector is off until a keeper begins: imports make no garbage worth looking for."""
+    """Run as a keeper or a template. Garbage collection is off until a keeper starts, for faster imports."""
     match sys.argv[1:]:
         case ["spawn", lifeline, channel]:
             gc.enable()
-            run_and_exit(partial(keep, int(lifeline), int(channel)))
+            run_and_exit(partial(run_keeper, int(lifeline), int(channel)))
         case ["resident", name, began_ns, folder]:
-            reside(int(folder), name, int(began_ns))
+            run_resident(int(folder), name, int(began_ns))
         case ["template", control]:
             _serve_caller(socket.socket(fileno=int(control)))
 
 
 def _serve_caller(control: socket.socket) -> NoReturn:
+    """Fork a keeper for each request, until the caller closes the socket."""
     forker = Forker(caller=peer_pid(control))
     while True:
         request, sockets, _, _ = socket.recv_fds(control, REQUEST_SIZE, 2)

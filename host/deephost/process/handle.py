@@ -1,4 +1,4 @@
-"""The caller's hold on one host process."""
+"""The caller's handle on a host process."""
 
 import asyncio
 import json
@@ -27,6 +27,8 @@ _EXIT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Exit:
+    """A host's exit status and the end of its log."""
+
     status: int | None = None
     log: str = ""
 
@@ -37,16 +39,17 @@ class Exit:
             how = f"killed by {signal.Signals(-self.status).name}, exit status {self.status}"
         else:
             how = f"exit status {self.status}"
-        return (
-            f"({how}). Its log ends:\n{self.log.strip()}"
-            if self.log.strip()
-            else f"({how}). Its log is empty."
-        )
+        log = self.log.strip()
+        return f"({how}). Its log ends:\n{log}" if log else f"({how}). Its log is empty."
 
 
 class HostProcess:
+    """A running host. The channel leads to the host, and the lifeline to its keeper."""
+
     def __init__(self, lifeline: socket.socket, channel: socket.socket, child: Child | None) -> None:
-        self._lifeline, self._channel, self._child = Channel(lifeline), Channel(channel), child
+        self._lifeline = Channel(lifeline)
+        self._channel = Channel(channel)
+        self._child = child
         self._exit: Exit | None = None
         self.pid = 0
         self.redactor = Redactor()
@@ -67,9 +70,10 @@ class HostProcess:
             "declared_secrets": plan.config.environment.secrets,
             "not_secrets": plan.config.environment.not_secrets,
         }
-        # A template that dies takes its waiting requests with it, and a second try gets a new one.
-        # A resident one ends when it finds its code stale. If the next refuses too, the caller starts its own.
-        for may_share in (True, True, False, False) if start_method() == "resident" else (False, False):
+        # Each kind of template gets two tries: one that dies or has stale code drops the request, and is then
+        # replaced. After the resident template, the caller falls back to a private one.
+        tries = (True, True, False, False) if start_method() == "resident" else (False, False)
+        for may_share in tries:
             try:
                 host = await asyncio.to_thread(cls._connect, plan.workspace, features, may_share)
             except OSError as error:
@@ -78,9 +82,8 @@ class HostProcess:
                 ) from None
             try:
                 host._lifeline.send(json.dumps(launch).encode())
-                wire.decode_reply(
-                    wire.encode(wire.Alive())
-                )  # Compiles the decoder while we must wait anyway.
+                # Compile the decoder now, while the host starts.
+                wire.decode_reply(wire.encode(wire.Alive()))
                 report = json.loads(await host._lifeline.receive(BOOT_SECONDS))
             except (EOFError, TimeoutError):
                 report = {"log": host._child.output() if host._child else ""}
@@ -113,7 +116,7 @@ class HostProcess:
         self._channel.send(wire.encode(request))
 
     async def receive(self, timeout: float) -> wire.Reply:
-        """Raises `EOFError` if the host is gone, and `TimeoutError` if it is silent."""
+        """Return the next reply. Raises `EOFError` if the host has exited, or `TimeoutError`."""
         return wire.decode_reply(await self._channel.receive(timeout))
 
     async def stop(self, seconds: float) -> list[str]:
@@ -122,8 +125,9 @@ class HostProcess:
         try:
             with suppress(EOFError, TimeoutError):
                 async with asyncio.timeout(seconds):
-                    while not isinstance(reply := await self.receive(seconds), wire.Stopped):
-                        pass
+                    reply = await self.receive(seconds)
+                    while not isinstance(reply, wire.Stopped):
+                        reply = await self.receive(seconds)
                     await self._await_exit()
                     return reply.warnings
             return []
@@ -131,7 +135,7 @@ class HostProcess:
             await self.kill()
 
     async def kill(self, grace_seconds: float = 0) -> Exit:
-        """Returns once the host, and all that it started, is gone."""
+        """Kill the host and all its descendants, and wait until they have exited."""
         try:
             with suppress(EOFError, TimeoutError):
                 if grace_seconds:
@@ -149,7 +153,7 @@ class HostProcess:
             self._exit = Exit(**json.loads(await self._lifeline.receive(seconds)))
 
     def abandon(self) -> None:
-        """Let go without waiting. The keeper ends the host as it would for a dead caller."""
+        """Close the sockets without waiting. The keeper then ends the host."""
         self._channel.close()
         self._lifeline.close()
         if self._child:

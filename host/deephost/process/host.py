@@ -35,6 +35,7 @@ def load_adapter() -> Adapter:
 
 
 def serve(sock: socket.socket, redactor: Redactor) -> None:
+    """Run the host on a socket until the caller stops it, and then exit the process."""
     set_up_logging(redactor)
 
     async def main() -> None:
@@ -42,13 +43,13 @@ def serve(sock: socket.socket, redactor: Redactor) -> None:
         await Host(channel, redactor).serve()
         channel.close(flush_seconds=1)
         sys.stdout.flush()
-        os._exit(0)  # All is closed and on disk. An orderly exit would wait for stray threads.
+        os._exit(0)  # Everything is closed and saved. A normal exit would wait for stray threads.
 
     asyncio.run(main())
 
 
 class Outbox:
-    """Sends events and history to the caller, in bounded memory however slowly it reads."""
+    """The host's `Sink`. It drops events when the caller reads too slowly, to bound memory."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -56,7 +57,7 @@ class Outbox:
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self.countdown = Countdown(0)
-        """Of the running turn."""
+        """The running turn's deadline."""
         self.lease_seconds: float | None = None
         self.question_kinds: list[wire.QuestionKind] = []
 
@@ -81,7 +82,7 @@ class Outbox:
 
     async def admit(self, refused: ErrorInfo | None) -> ErrorInfo | None:
         with self.countdown.paused():
-            verdict: wire.Verdict = await self._ask(
+            verdict: wire.Verdict = await self._request(
                 wire.GateRequest(number=next(self._numbers), refused=refused)
             )
         return verdict.error
@@ -89,19 +90,20 @@ class Outbox:
     async def save(self, *, workspace_changed: bool) -> None:
         while self.lease_seconds:
             asked_at = lease_clock()
-            saving = wire.SaveRequest(number=next(self._numbers), workspace_changed=workspace_changed)
-            if error := (await self._ask(saving)).error:
-                raise StorageError(error.message)
-            # An old answer proves nothing: the caller may have been paused with it in hand.
+            request = wire.SaveRequest(number=next(self._numbers), workspace_changed=workspace_changed)
+            verdict: wire.Verdict = await self._request(request)
+            if verdict.error:
+                raise StorageError(verdict.error.message)
+            # A slow answer does not prove that the lease is still held: the caller may have been suspended.
             if lease_clock() - asked_at < self.lease_seconds / 2:
                 return
             workspace_changed = False
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
-        calling = wire.FunctionCall(
+        request = wire.FunctionCall(
             number=next(self._numbers), name=name, arguments=arguments, call_id=call_id
         )
-        returned: wire.FunctionResult = await self._ask_or_abandon(calling)
+        returned: wire.FunctionResult = await self._request_or_abandon(request)
         return returned.answer
 
     async def ask(self, kind: wire.QuestionKind, content: Any) -> Any:
@@ -109,19 +111,20 @@ class Outbox:
             return None
         question = wire.Question(number=next(self._numbers), kind=kind, content=content)
         with self.countdown.paused():
-            answer: wire.Answer = await self._ask_or_abandon(question)
+            answer: wire.Answer = await self._request_or_abandon(question)
         return answer.content
 
-    async def _ask_or_abandon(self, question: wire.FunctionCall | wire.Question) -> Any:
+    async def _request_or_abandon(self, question: wire.FunctionCall | wire.Question) -> Any:
         try:
-            return await self._ask(question)
+            return await self._request(question)
         except asyncio.CancelledError:
             self.send(wire.Abandoned(number=question.number))
             raise
 
-    async def _ask(
+    async def _request(
         self, question: wire.GateRequest | wire.SaveRequest | wire.FunctionCall | wire.Question
     ) -> Any:
+        """Send a request to the caller and wait for its answer."""
         self.send(question)
         self._waiting[question.number] = asyncio.get_running_loop().create_future()
         try:
@@ -129,12 +132,16 @@ class Outbox:
         finally:
             del self._waiting[question.number]
 
-    def take(self, answer: wire.Verdict | wire.FunctionResult | wire.Answer) -> None:
-        if (waiting := self._waiting.get(answer.number)) and not waiting.done():
+    def deliver(self, answer: wire.Verdict | wire.FunctionResult | wire.Answer) -> None:
+        """Pass the caller's answer to the task that waits for it."""
+        waiting = self._waiting.get(answer.number)
+        if waiting and not waiting.done():
             waiting.set_result(answer)
 
 
 class Host:
+    """Reads the caller's requests in one task, and runs the agent in another."""
+
     def __init__(self, channel: Channel, redactor: Redactor) -> None:
         self._channel = channel
         self._outbox = Outbox(channel)
@@ -145,34 +152,37 @@ class Host:
         self._turn: wire.Turn | None = None
 
     async def serve(self) -> None:
-        working = asyncio.create_task(self._work_through())
-        listening = asyncio.create_task(self._listen())
-        await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
+        worker = asyncio.create_task(self._run_agent())
+        listener = asyncio.create_task(self._listen())
+        await asyncio.wait([worker, listener], return_when=asyncio.FIRST_COMPLETED)
         self._end_turn("cancelled")
         self._work.put_nowait((wire.Command(type="stop"), self._halt))
         if self._starting:
-            working.cancel()
-        await asyncio.wait([working])
-        listening.cancel()
-        await asyncio.wait([listening])
-        for task in (working, listening):
+            worker.cancel()
+        await asyncio.wait([worker])
+        listener.cancel()
+        await asyncio.wait([listener])
+        for task in (worker, listener):
             if not task.cancelled():
                 task.result()
 
     async def _listen(self) -> None:
-        """Returns when the caller asks for a stop or is gone."""
+        """Dispatch requests until the caller asks for a stop or disconnects."""
         with suppress(EOFError):
-            while (request := wire.decode_request(await self._channel.receive())).type != "stop":
+            while True:
+                request = wire.decode_request(await self._channel.receive())
+                if request.type == "stop":
+                    return
                 if request.type == "ping":
                     self._outbox.send(wire.Alive())
                 elif isinstance(request, wire.Verdict | wire.FunctionResult | wire.Answer):
-                    self._outbox.take(request)
+                    self._outbox.deliver(request)
                 elif isinstance(request, wire.Steer):
                     self._steer(request.message)
                 elif request.type == "cancel":
                     self._end_turn("cancelled")
                 else:
-                    # Made here, so that a cancel right behind the request finds it.
+                    # Created here, so that a cancel that directly follows the request applies to it.
                     self._halt = asyncio.get_running_loop().create_future()
                     self._turn = request if isinstance(request, wire.Turn) else None
                     self._work.put_nowait((request, self._halt))
@@ -186,7 +196,8 @@ class Host:
         if not self._halt.done():
             self._halt.set_result(reason)
 
-    async def _work_through(self) -> None:
+    async def _run_agent(self) -> None:
+        """Open the agent, handle requests until a stop, and close the agent."""
         request, _ = await self._work.get()
         async with AsyncExitStack() as stack:
             try:
@@ -211,12 +222,13 @@ class Host:
                 return
             self._starting = False
             self._outbox.question_kinds = request.question_kinds  # The caller takes none during a start.
-            warnings, tools = self._redactor(agent.take_warnings()), self._redactor(agent.tools)
+            warnings = self._redactor(agent.take_warnings())
+            tools = self._redactor(agent.tools)
             self._outbox.send(wire.Ready(cursor=cursor, warnings=warnings, tools=tools))
-            await self._take_turns(agent, request.plan.config.runtime.timeout_seconds)
+            await self._handle_requests(agent, request.plan.config.runtime.timeout_seconds)
         self._outbox.send(wire.Stopped(warnings=self._redactor(agent.take_warnings())))
 
-    async def _take_turns(self, agent: Agent, timeout_seconds: float) -> None:
+    async def _handle_requests(self, agent: Agent, timeout_seconds: float) -> None:
         while True:
             request, halt = await self._work.get()
             if isinstance(request, wire.Turn):
@@ -230,15 +242,15 @@ class Host:
 
     async def _run(self, agent: Agent, turn: wire.Turn, halt: Halt, timeout_seconds: float) -> wire.Done:
         self._outbox.countdown = Countdown(timeout_seconds)
-        deadline = asyncio.create_task(self._halt_when_due(self._outbox.countdown))
-        heartbeat = asyncio.create_task(self._beat_after(halt))
+        deadline = asyncio.create_task(self._enforce_deadline(self._outbox.countdown))
+        heartbeat = asyncio.create_task(self._send_heartbeats(halt))
         try:
             return await agent.run(turn, halt)
         finally:
             deadline.cancel()
             heartbeat.cancel()
 
-    async def _halt_when_due(self, countdown: Countdown) -> None:
+    async def _enforce_deadline(self, countdown: Countdown) -> None:
         await countdown.wait_until_expired()
         self._end_turn("timeout")
 
@@ -250,8 +262,8 @@ class Host:
             return wire.Executed(result=wire.INTERRUPTED)
         return running.result()
 
-    async def _beat_after(self, halt: Halt) -> None:
-        """Tell the caller that a halted turn is being wound up, lest it kill this host as hung."""
+    async def _send_heartbeats(self, halt: Halt) -> None:
+        """Send heartbeats while a halted turn finishes, so that the host is not killed as hung."""
         await asyncio.shield(halt)
         while True:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -262,6 +274,5 @@ class Host:
             logger.error("The start failed", exc_info=error)
             code = "dependency_missing" if isinstance(error, ImportError) else "host_start_failed"
             error = error_for(code, f"The agent could not be built: {root_cause(error)}", retryable=False)
-        return wire.Failed(
-            error=ErrorInfo.from_mapping(self._redactor(ErrorInfo.from_exception(error).to_mapping()))
-        )
+        redacted = self._redactor(ErrorInfo.from_exception(error).to_mapping())
+        return wire.Failed(error=ErrorInfo.from_mapping(redacted))

@@ -15,7 +15,10 @@ _LOCK_SECONDS = 10
 
 
 def set_up_logging(redactor: Redactor) -> None:
-    """Send the host's own records to its log. They are redacted here too, as only the host knows a turn's context."""
+    """Send the host's log records to stderr, redacted.
+
+    The keeper redacts too, but only the host knows the secrets in a turn's context.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_RedactingFormatter(redactor))
     logging.basicConfig(handlers=[handler], force=True)
@@ -33,6 +36,8 @@ class _RedactingFormatter(logging.Formatter):
 
 
 class HostLog:
+    """The keeper's writer for `host.log`. It redacts, limits the file's size, and keeps the tail."""
+
     def __init__(self, path: str | None, redactor: Redactor) -> None:
         self._redactor = redactor
         self._stream = RedactedStream(redactor)
@@ -43,7 +48,7 @@ class HostLog:
             self._wait_for_earlier_host()
 
     def _wait_for_earlier_host(self) -> None:
-        """The host of a caller that has just died may still be writing to the store."""
+        """Lock the log, since the host of a dead caller may still be writing to the store."""
         if not try_lock(self.descriptor, _LOCK_SECONDS):
             raise TimeoutError("an earlier host of this runtime is still running")
 

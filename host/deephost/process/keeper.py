@@ -27,12 +27,13 @@ from deephost.resolve.redaction.env_files import WorkspaceSecrets
 from deephost.resolve.redaction.redactor import Redactor, Secret
 
 _GRACE_SECONDS = 1.0
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Launch(TypedDict):
-    """The first line on the lifeline. It goes straight to the keeper, so the template never sees it."""
+    """The host's launch settings, sent as the first line on the lifeline. The template never sees them."""
 
     environ: dict[str, str]
     cwd: str
@@ -44,7 +45,7 @@ class Launch(TypedDict):
 
 
 def run_and_exit(function: Callable[[], object]) -> NoReturn:
-    """A forked child must never return into its parent's code."""
+    """Run a function in a forked child and exit, so that it never returns into the parent's code."""
     try:
         function()
         os._exit(0)
@@ -54,8 +55,10 @@ def run_and_exit(function: Callable[[], object]) -> NoReturn:
         os._exit(1)
 
 
-def keep(lifeline_fd: int, channel_fd: int) -> None:
-    lifeline, channel = socket.socket(fileno=lifeline_fd), socket.socket(fileno=channel_fd)
+def run_keeper(lifeline_fd: int, channel_fd: int) -> None:
+    """Fork the host, report its pid, supervise it, and report how it ended."""
+    lifeline = socket.socket(fileno=lifeline_fd)
+    channel = socket.socket(fileno=channel_fd)
     channel.set_inheritable(False)
     with lifeline.makefile("rb") as reader:
         line = reader.readline()
@@ -113,8 +116,13 @@ def _become_host(launch: Launch, channel: socket.socket, output: int, redactor: 
 
 
 class Keeper:
+    """Supervises one host: copies its output to the log, and kills its process tree at the end."""
+
     def __init__(self, host: int, lifeline: socket.socket, output: int, log: HostLog) -> None:
-        self._host, self._lifeline, self._output, self._log = host, lifeline, output, log
+        self._host = host
+        self._lifeline = lifeline
+        self._output = output
+        self._log = log
         self._status: int | None = None
         self._descendants: set[psutil.Process] = set()
 
@@ -132,7 +140,7 @@ class Keeper:
         deadline = float("inf")
         while self._reap() and self._status is None and time.monotonic() < deadline:
             if not _prctl:
-                self._note_descendants()  # Orphans do not come back to us here, so note them in time.
+                self._track_descendants()  # Without a subreaper, orphans would be lost.
             idle = _prctl and deadline == float("inf")
             for key, _ in selector.select(None if idle else 0.1):
                 data = _read(key.fd)
@@ -141,7 +149,7 @@ class Keeper:
                 if key.fd == self._output:
                     self._log.write(data)
                 elif key.fd != wakeups:
-                    # A word from the caller means "now". If it has died, the host gets to close its sandbox.
+                    # Any data means "kill now". If the caller has died, the host gets time to close its sandbox.
                     deadline = time.monotonic() + (0 if data else _GRACE_SECONDS)
                 elif signal.SIGTERM in data:
                     deadline = 0
@@ -151,22 +159,24 @@ class Keeper:
         return self._status
 
     def _reap(self) -> bool:
-        """Collect ended children. True if any is still running."""
+        """Reap the children that have exited. Returns whether any is still running."""
         with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self._host:
-                    self._status = os.waitstatus_to_exitcode(child[1])
-            return True
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                if pid == self._host:
+                    self._status = os.waitstatus_to_exitcode(status)
         return False
 
-    def _note_descendants(self) -> None:
+    def _track_descendants(self) -> None:
         known = {process for process in self._descendants if process.is_running()}
         self._descendants = known | set(psutil.Process().children(recursive=True))
 
     def _kill_all(self) -> None:
         deadline = time.monotonic() + 3
         while (self._reap() or self._descendants) and time.monotonic() < deadline:
-            self._note_descendants()
+            self._track_descendants()
             while self._descendants:
                 with suppress(psutil.Error):
                     self._descendants.pop().kill()

@@ -34,6 +34,8 @@ class WireModel(BaseModel):
 
 
 class Start(WireModel):
+    """Opens the agent. Answered by `Ready` or `Failed`."""
+
     type: Literal["start"] = "start"
     version: int = WIRE_VERSION
     plan: RunPlan
@@ -41,23 +43,25 @@ class Start(WireModel):
     runtime_id: str
     thread_id: str
     cursor: Cursor | None = None
-    """What the store must hold at least. None for a runtime with no stored turn."""
+    """The checkpoint that the store must have reached. None for a runtime with no stored turn."""
     history: list[Message] = Field(default_factory=list)
     """What the conversation starts with, if the store holds nothing yet."""
     call_ids: list[str] = Field(default_factory=list)
-    """Those that the conversation has used. The host does not load its summarized part."""
+    """The tool call ids that the conversation has used. The host does not load its summarized part."""
     awaiting_approval: bool = False
     dropped_approvals: bool = False
     """The calls that are open waited for approval, so they are known not to have run."""
     functions: list[ToolSpec] = Field(default_factory=list)
     """The tools that run in the caller."""
     question_kinds: list[QuestionKind] = Field(default_factory=list)
-    """Those that the caller can answer."""
+    """The kinds of question that the caller can answer."""
     lease_seconds: float | None = None
     """Set if `folder` is only a working copy. Each model call and tool then waits for a `SaveRequest`."""
 
 
 class Inspect(WireModel):
+    """Checks a config without opening a runtime. Answered by `Inspected` or `Failed`."""
+
     type: Literal["inspect"] = "inspect"
     version: int = WIRE_VERSION
     plan: RunPlan
@@ -66,40 +70,46 @@ class Inspect(WireModel):
 
 
 class Decision(WireModel):
+    """The user's decision on a tool call that waits for approval."""
+
     type: DecisionType
     args: dict[str, Any] | None = None
     message: str | None = None
 
 
 class Turn(WireModel):
+    """Runs one turn. Answered by `Done`."""
+
     type: Literal["turn"] = "turn"
     number: int = 0
     invocation_id: str
     request_id: str
     message: UserMessage = Field(default_factory=UserMessage)
     compact: bool = False
+    """Summarize the conversation, in place of taking an input."""
     drops_approvals: bool = False
     """The calls that are open waited for approval, and get a result that says they did not run."""
-    """Summarize the conversation, in place of taking an input."""
     unread: list[UserMessage] = Field(default_factory=list)
     """Steering that an earlier turn accepted, and could not put in the conversation."""
     steering: list[UserMessage] = Field(default_factory=list)
-    """Filled in the host: what it has accepted, and the model has not seen yet."""
+    """Set by the host: the steering that it has accepted and the model has not seen yet."""
     takes_steering: bool = True
     decisions: dict[str, Decision] | None = None
     """Given in place of an input, by approval id."""
     stream: bool = False
     gated: bool = False
-    """Each model request must ask first."""
+    """Whether each model request must first pass the caller's gate."""
     spent: RunUsage = Field(default_factory=RunUsage)
     """What earlier turns have used of the budgets."""
     context: dict[str, Any] | None = None
-    """The caller's, for the host's extensions. It is never stored."""
+    """The caller's data for the host's extensions. It is never stored."""
     trace_context: dict[str, str] = Field(default_factory=dict)
     relay_session_root: str | None = None
 
 
 class Steer(WireModel):
+    """Adds a user message to the running turn."""
+
     type: Literal["steer"] = "steer"
     message: UserMessage
 
@@ -136,6 +146,8 @@ class SaveRequest(WireModel):
 
 
 class Verdict(WireModel):
+    """Answers a `GateRequest` or a `SaveRequest`. No error means that the host may continue."""
+
     type: Literal["verdict"] = "verdict"
     number: int
     error: ErrorInfo | None
@@ -167,7 +179,7 @@ class Answer(WireModel):
 
 
 class Abandoned(WireModel):
-    """That call or question waits no longer."""
+    """Cancels a `FunctionCall` or a `Question`."""
 
     type: Literal["abandoned"] = "abandoned"
     number: int
@@ -184,10 +196,14 @@ class Command(WireModel):
 
 
 class Alive(WireModel):
+    """A heartbeat, or the answer to a ping."""
+
     type: Literal["alive"] = "alive"
 
 
 class Ready(WireModel):
+    """The agent is open and can take a turn."""
+
     type: Literal["ready"] = "ready"
     cursor: Cursor | None
     warnings: list[str] = Field(default_factory=list)
@@ -200,7 +216,7 @@ class Failed(WireModel):
 
 
 class History(WireModel):
-    """The conversation is now its first `keep` messages, then `messages`."""
+    """Replaces the caller's history by its first `keep` messages followed by `messages`."""
 
     type: Literal["history"] = "history"
     keep: int
@@ -213,6 +229,8 @@ class Emitted(WireModel):
 
 
 class Done(TurnOutcome):
+    """The outcome of a turn."""
+
     type: Literal["done"] = "done"
     steps: list[dict[str, Any]] = Field(default_factory=list)
     artifacts: list[ArtifactRef] = Field(default_factory=list)
@@ -286,7 +304,7 @@ def _replies() -> TypeAdapter[Reply]:
 
 
 def shared_length(old: list[Any], new: list[Any]) -> int:
-    """How many leading items two lists have in common."""
+    """Return the length of the common prefix of two lists."""
     length = min(len(old), len(new))
     if old[:length] == new[:length]:  # Quick, as the same object needs no comparing.
         return length

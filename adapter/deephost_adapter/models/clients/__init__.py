@@ -1,0 +1,1 @@
+"""Builds the LangChain chat model for each provider."""

@@ -18,7 +18,7 @@ class _DatedAzureChat(RequestBuilderMixin, ReplyParserMixin, AzureChatOpenAI):
 
 
 def azure_chat(arguments: dict[str, Any]) -> BaseChatOpenAI:
-    """`base_url` may be the resource's address, or that of its API."""
+    """Build the Azure chat model. `base_url` may be the address of the resource or of its API."""
     arguments = {"stream_usage": True, **arguments}
     url = arguments.pop("base_url", "").rstrip("/")
     dated = {"api_version", "openai_api_version"} & arguments.keys() or os.environ.get("OPENAI_API_VERSION")

@@ -13,7 +13,7 @@ from langchain_openai import ChatOpenAI
 from deephost_adapter.compat.openai_replies import ReplyParserMixin
 from deephost_adapter.compat.openai_requests import RequestBuilderMixin
 from deephost_adapter.compat.profiles import has_profile
-from deephost_adapter.models.clients.builders import common_arguments
+from deephost_adapter.models.clients.arguments import NO_KEY, common_arguments
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, default_api
 
@@ -23,6 +23,7 @@ class OpenAIStyleChat(RequestBuilderMixin, ReplyParserMixin, ChatOpenAI):
 
 
 def choose_api(chat: RequestBuilderMixin, config: ModelConfig) -> Api:
+    """Set the chat model to Responses or Chat Completions, and return which."""
     if config.api or chat.use_responses_api is None:
         wanted = config.api or default_api(config.traits, config.endpoint)
         chat.use_responses_api = wanted == "responses" if wanted else None
@@ -37,11 +38,12 @@ def choose_api(chat: RequestBuilderMixin, config: ModelConfig) -> Api:
 
 @cache
 def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """Loading certificates takes longer than the rest of a start, so the template does it for every host."""
+    """Return a cached TLS context. Certificates are slow to load, so the template loads them once."""
     return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder)
 
 
 async def open_chat(config: ModelConfig, key: str | None, stack: AsyncExitStack) -> OpenAIStyleChat:
+    """Build the chat model and its HTTP clients, which `stack` closes."""
     arguments = common_arguments(config)
     options: dict[str, Any] = {
         "verify": _tls_context(
@@ -51,22 +53,23 @@ async def open_chat(config: ModelConfig, key: str | None, stack: AsyncExitStack)
     }
 
     def drop_placeholder(request: Any) -> None:
-        if key is None and request.headers.get("Authorization") == "Bearer none":
+        if key is None and request.headers.get("Authorization") == f"Bearer {NO_KEY}":
             del request.headers["Authorization"]
 
     async def drop_placeholder_async(request: Any) -> None:
         drop_placeholder(request)
 
     async def api_key() -> str:
-        return key or "none"
+        return key or NO_KEY
 
     client = openai.DefaultAsyncHttpxClient(**options, event_hooks={"request": [drop_placeholder_async]})
     stack.push_async_callback(client.aclose)
     # Given an async key, LangChain builds no blocking client. Only a profile's middleware could want one.
     arguments.update(http_async_client=client, api_key=api_key, openai_proxy=None)
     profiled = (name for name in (config.provider, "openai") if has_profile(f"{name}:{arguments['model']}"))
-    if provider := next(profiled, None):
+    provider = next(profiled, None)
+    if provider:
         blocking = openai.DefaultHttpxClient(**options, event_hooks={"request": [drop_placeholder]})
         stack.callback(blocking.close)
-        arguments.update(profile_provider=provider, http_client=blocking, api_key=key or "none")
+        arguments.update(profile_provider=provider, http_client=blocking, api_key=key or NO_KEY)
     return OpenAIStyleChat(**{"stream_usage": True, **arguments})

@@ -1,4 +1,4 @@
-"""The `scripted` provider: no real model, only a script replayed step by step. See docs/models.md."""
+"""The `scripted` provider, which replays a script in place of a real model."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(r"\{(?P<escaped>\{(?:input|tool_result)\})\}|\{(?P<nam
 
 
 class ScriptedModel(BaseChatModel):
-    """Its place in the script is the number of replies in the conversation, so it survives a restart."""
+    """Replays a script. The next step is found by counting replies, so it survives a restart."""
 
     script: Script
     model_name: str = "scripted"
@@ -83,6 +83,7 @@ class ScriptedModel(BaseChatModel):
 
 
 def _reply(step: ScriptedStep, messages: list[BaseMessage]) -> AIMessage:
+    """Build a step's reply, with its placeholders filled in and its usage estimated."""
     latest = {
         name: next((str(message.text) for message in reversed(messages) if isinstance(message, kind)), "")
         for name, kind in (("input", HumanMessage), ("tool_result", ToolMessage))
@@ -106,6 +107,7 @@ def _reply(step: ScriptedStep, messages: list[BaseMessage]) -> AIMessage:
         additional_kwargs={"reasoning_content": step.reasoning} if step.reasoning else {},
         response_metadata={"model_name": "scripted"},
     )
-    sent, received = count_tokens_approximately(messages), count_tokens_approximately([reply])
+    sent = count_tokens_approximately(messages)
+    received = count_tokens_approximately([reply])
     reply.usage_metadata = {"input_tokens": sent, "output_tokens": received, "total_tokens": sent + received}
     return reply

@@ -1,0 +1,1 @@
+"""Keeps a conversation within a model's context window."""

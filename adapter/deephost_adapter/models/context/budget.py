@@ -13,17 +13,17 @@ from deephost_adapter.models.errors import OVERFLOW_ADVICE
 
 _ASSUMED_WINDOW = 200_000
 _USABLE_SHARE = 0.95
-_TOKENS_PER_MEDIUM = 500
+_TOKENS_PER_FILE = 500
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _PROMPT_ADVICE = "Shorten the instructions or the memory, offer fewer tools, or use a larger window."
 
 
 def estimate_tokens(messages: Sequence[AnyMessage]) -> int:
-    return count_tokens_approximately(map(_without_bytes, messages), tokens_per_image=_TOKENS_PER_MEDIUM)
+    return count_tokens_approximately(map(_without_bytes, messages), tokens_per_image=_TOKENS_PER_FILE)
 
 
 def _without_bytes(message: AnyMessage) -> AnyMessage:
-    """Makes each file count as an image, as the length of its bytes says nothing of its tokens."""
+    """Make each file count as an image, since its size in bytes does not predict its tokens."""
     if isinstance(message.content, str):
         return message
     content = [
@@ -51,28 +51,30 @@ class Budget:
 
     @classmethod
     def of(cls, model: Model, prompt: int, scale: float = 1) -> "Budget":
+        """Return the budget of a model whose system prompt and tools take `prompt` estimated tokens."""
         limits = (getattr(model.chat, name, None) for name in _REPLY_LIMITS)
         reply = max((limit for limit in limits if isinstance(limit, int)), default=0) if model.window else 0
         return cls(model.window or _ASSUMED_WINDOW, int(prompt * scale), reply, scale)
 
     def unscaled(self) -> "Budget":
-        """The budget by the estimates alone, which seldom count too much."""
+        """Return the budget without the endpoint's correction. Raw estimates are rarely too high."""
         return Budget(self.window, round(self.prompt / self.scale), self.reply)
 
     @property
     def room(self) -> int:
-        """What is left for the conversation."""
+        """The tokens that are left for the conversation."""
         return max(0, int(self.window * _USABLE_SHARE) - self.prompt - self.reply)
 
     @property
     def is_cramped(self) -> bool:
+        """Whether less than a quarter of the window is left for the conversation."""
         return self.room < self.window / 4
 
     def tokens(self, messages: Sequence[AnyMessage]) -> int:
         return int(estimate_tokens(messages) * self.scale)
 
     def shrunk_to(self, messages: Sequence[AnyMessage]) -> "Budget":
-        """The budget that a refusal of these messages shows, whatever the window was thought to be."""
+        """Return the budget with its window reduced to the size of a request that was refused."""
         refused = self.prompt + self.reply + self.tokens(messages)
         return Budget(min(self.window, int(refused / _USABLE_SHARE)), self.prompt, self.reply, self.scale)
 
@@ -89,7 +91,7 @@ class Budget:
 
 
 def reported_scale(prompt: int, messages: Sequence[AnyMessage]) -> float:
-    """Compares the estimate with the count that the endpoint gave for its last reply to these messages."""
+    """Return the ratio of the endpoint's last reported token count to the estimate, at least 1."""
     for index in reversed(range(len(messages))):
         reply = messages[index]
         if isinstance(reply, AIMessage) and reply.usage_metadata:

@@ -12,25 +12,28 @@ from deephost_adapter.models.build import Model
 from deephost_adapter.models.replies.finish_reasons import finish_reason_of
 from deephost_adapter.models.retries import call_with_retries
 
-_SHORTEST_PART = 2000
-_MOST_PARTS_OF_A_MESSAGE = 64
-_FEWEST_WORDS = 50
-_TRIES_FOR_TEXT = 3
+_MIN_PART_LENGTH = 2000
+_MAX_PARTS_PER_MESSAGE = 64
+_MIN_WORDS = 50
+_MAX_ATTEMPTS = 3
 
 
 async def summarize(model: Model, messages: Sequence[AnyMessage], words: int) -> str:
     """Returns a summary of about `words` words at most."""
     texts = [get_buffer_string([message], format="xml") for message in model.endpoint.edited(messages)]
-    shortest = max(_SHORTEST_PART, max(map(len, texts)) // _MOST_PARTS_OF_A_MESSAGE)
+    shortest = max(_MIN_PART_LENGTH, max(map(len, texts)) // _MAX_PARTS_PER_MESSAGE)
     with use_scope(current_scope(), side_call="summary"):
         return await _summarize(model, texts, words, shortest)
 
 
 async def _summarize(model: Model, texts: list[str], words: int, shortest: int) -> str:
-    """Halves what is refused. Only a piece of one message, which is shown to be at fault, is ever left out."""
+    """Summarize the texts, in halves if they are refused.
+
+    Only a piece of one message is ever left out, and only if its content is shown to be the cause.
+    """
     can_halve = len(texts) > 1 or len(texts[0]) > shortest
     prompt = DEEPAGENTS_DEFAULT_SUMMARY_PROMPT.format(messages="\n".join(texts))
-    prompt += f"\n\nUse at most {max(words, _FEWEST_WORDS)} words."
+    prompt += f"\n\nUse at most {max(words, _MIN_WORDS)} words."
     try:
         return await _ask_for_text(model, prompt, may_probe=not can_halve)
     except ModelFailure as failure:
@@ -56,11 +59,11 @@ def _halves(texts: list[str]) -> tuple[list[str], list[str]]:
 
 
 async def _ask_for_text(model: Model, prompt: str, may_probe: bool) -> str:
-    """A reply may be all reasoning, and must not take the place of the history then."""
+    """Ask until a reply has text, since one that holds only reasoning cannot replace the history."""
     scope = current_scope()
     warn = partial(scope.turn.warn, agent=scope.agent)
     ask = partial(model.endpoint.ask, prompt, warn, scope.turn.redactor, may_probe)
-    for _ in range(_TRIES_FOR_TEXT):
+    for _ in range(_MAX_ATTEMPTS):
         reply = await call_with_retries(model, ask)
         text = reply.text.strip()
         if text:
@@ -69,6 +72,6 @@ async def _ask_for_text(model: Model, prompt: str, may_probe: bool) -> str:
             return scope.turn.redactor.conversation.text(text)
     raise ModelFailure(
         "model_output_invalid",
-        f"{model.config.model} gave no summary of the history in {_TRIES_FOR_TEXT} tries, so it was left as it is. "
+        f"{model.config.model} gave no summary of the history in {_MAX_ATTEMPTS} tries, so it was left as it is. "
         "Raise max_tokens, or have the model reason less.",
     )

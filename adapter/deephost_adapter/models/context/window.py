@@ -9,8 +9,8 @@ from deephost_adapter.models.build import Model
 
 logger = logging.getLogger(__name__)
 
-_SECONDS = 3
-_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length")
+_TIMEOUT_SECONDS = 3
+_WINDOW_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length")
 
 
 def can_ask_endpoint(model: Model) -> bool:
@@ -18,22 +18,22 @@ def can_ask_endpoint(model: Model) -> bool:
 
 
 async def ask_endpoint_for_window(model: Model) -> None:
-    """Only if it is not known. No answer is no fault: many servers list no windows, or no models."""
+    """Set an unknown window from the endpoint's `/models` list, if that gives one."""
     if model.window or not can_ask_endpoint(model):
         return
     chat: Any = model.chat
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             listing = await chat.root_async_client.get("/models", cast_to=object)
         entries = listing["data"] if isinstance(listing, dict) else listing
         named = [entry for entry in entries if entry.get("id") == chat.model_name]
-        windows = [entry.get(key) for entry in named for key in _KEYS]
+        windows = [entry.get(key) for entry in named for key in _WINDOW_KEYS]
         # llama.cpp answers with its one model, whatever name is asked for.
-        windows += [
-            (entry.get("meta") or {}).get("n_ctx") for entry in (entries if len(entries) == 1 else named)
-        ]
+        candidates = entries if len(entries) == 1 else named
+        windows += [(entry.get("meta") or {}).get("n_ctx") for entry in candidates]
     except Exception as error:
         logger.info("The endpoint of models.%s lists no models: %s", model.role, root_cause(error))
         return
-    if window := next((window for window in windows if type(window) is int and window > 0), None):
-        model.window = window
+    valid = [window for window in windows if type(window) is int and window > 0]
+    if valid:
+        model.window = valid[0]

@@ -1,0 +1,1 @@
+"""Reads every provider's replies into one form."""

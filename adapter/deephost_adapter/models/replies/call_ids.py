@@ -1,6 +1,6 @@
-"""An id for each tool call that no other call of the conversation has.
+"""Gives each tool call an id that is unique in its conversation.
 
-Some servers count from `call_0` in every reply. Approvals, events and the files of large results go by the id.
+Some servers count from `call_0` in every reply, but approvals, events and result files are keyed by the id.
 """
 
 from typing import Any
@@ -11,20 +11,22 @@ from deephost.types.results import new_id
 
 
 def make_call_ids_unique(reply: AIMessage, results: list[BaseMessage], taken: set[str]) -> None:
-    """Changes `reply`, and any `results` of its calls, in place."""
+    """Replace missing and `taken` ids in `reply` and in its `results`, in place."""
     renamed: dict[str, str] = {}
     for call in reply.tool_calls:
         given = call["id"] or ""
-        call["id"] = unique = given if given and given not in taken else new_id("call")
+        unique = given if given and given not in taken else new_id("call")
+        call["id"] = unique
         taken.add(unique)
         renamed.setdefault(given, unique)
     if all(given == unique for given, unique in renamed.items()):
         return
     # A provider's own blocks and signatures name the calls too.
     reply.additional_kwargs = _renamed_within(reply.additional_kwargs, renamed)
-    for block in reply.content if isinstance(reply.content, list) else ():
-        if isinstance(block, dict):
-            block.update(_renamed_fields(block, renamed))
+    if isinstance(reply.content, list):
+        for block in reply.content:
+            if isinstance(block, dict):
+                block.update(_renamed_fields(block, renamed))
     for result in results:
         if isinstance(result, ToolMessage):
             result.tool_call_id = renamed.get(result.tool_call_id or "", result.tool_call_id)

@@ -1,4 +1,4 @@
-"""One Chat Completions reply, read the same way whether it came whole or in chunks."""
+"""Assembles a Chat Completions reply, whether it arrives whole or in chunks."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -10,7 +10,7 @@ from deephost_adapter.models.replies.tool_calls import ChatCall, ChatCalls
 from deephost_adapter.models.replies.usage import amount_of
 
 TOKEN_FIELDS = ("token_ids", "prompt_token_ids", "generation_token_ids", "generation_log_probs")
-"""What servers for training add to a reply, at any level."""
+"""The token data that servers for training add to a reply, at any level."""
 
 _STANDARD_FIELDS = {
     *("role", "name", "index", "content", "refusal", "tool_calls", "function_call", "annotations", "audio"),
@@ -21,6 +21,8 @@ _TEXT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", 
 
 
 class ChatReply:
+    """Accumulates the chunks of one reply."""
+
     def __init__(self) -> None:
         self._calls = ChatCalls()
         self.tokens: dict[str, list[Any]] = {}
@@ -33,11 +35,12 @@ class ChatReply:
         self._extras: list[dict[str, Any]] = []
 
     def add(self, body: dict[str, Any]) -> tuple[str, str]:
-        """Takes a chunk or a whole reply. Gives the text and the reasoning that it adds."""
+        """Add a chunk or a whole reply. Returns the new text and the new reasoning."""
         choice: dict[str, Any] = next(
             (choice for choice in body.get("choices") or () if not choice.get("index")), {}
         )
-        if error := body.get("error") or choice.get("error"):
+        error = body.get("error") or choice.get("error")
+        if error:
             raise ErrorInBody(error)
         part = choice.get("delta") or choice.get("message") or {}
         self._head |= {key: body[key] for key in _HEAD_FIELDS if body.get(key)}
@@ -48,11 +51,11 @@ class ChatReply:
         self._add_tokens(body, choice, part)
         for position, call in enumerate(part.get("tool_calls") or ()):
             self._calls.add(call if choice.get("delta") else {**call, "index": position})
-        if extras := {
-            key: part[key] for key in part if key not in _STANDARD_FIELDS and part[key] is not None
-        }:
+        extras = {key: part[key] for key in part if key not in _STANDARD_FIELDS and part[key] is not None}
+        if extras:
             self._extras.append(extras)
-        text, reasoning = _text_of(part.get("content")), _reasoning_of(part)
+        text = _text_of(part.get("content"))
+        reasoning = _reasoning_of(part)
         for key, added in (("content", text), ("reasoning", reasoning), ("refusal", part.get("refusal"))):
             self._texts[key].append(added or "")
         return text, reasoning
@@ -61,7 +64,8 @@ class ChatReply:
         for key, entries in (choice.get("logprobs") or {}).items():
             self._logprobs[key] += entries or ()
         for key in TOKEN_FIELDS:
-            if entries := choice.get(key) or part.get(key) or body.get(key):
+            entries = choice.get(key) or part.get(key) or body.get(key)
+            if entries:
                 if key == "prompt_token_ids":
                     self.tokens[key] = entries
                 else:
@@ -76,9 +80,10 @@ class ChatReply:
         return "".join(self._texts[field])
 
     def opaque(self) -> dict[str, Any]:
-        """The fields that OpenAI's format lacks, which the server may want back."""
+        """Return the non-standard fields, which the server may require in later requests."""
         calls = {call.id: call.extras for call in self.calls if call.extras}
-        return {key: value for key, value in (("message", _joined(self._extras)), ("calls", calls)) if value}
+        fields = {"message": _merge_chunks(self._extras), "calls": calls}
+        return {key: value for key, value in fields.items() if value}
 
     def completion(self) -> dict[str, Any]:
         """The reply as OpenAI would have sent it unstreamed."""
@@ -102,9 +107,10 @@ def _text_of(content: Any) -> str:
 
 
 def _reasoning_of(part: dict[str, Any]) -> str:
-    """A server may give the same text in several of these places."""
+    """Return a chunk's reasoning from the first field that has it. Servers may repeat it in several."""
     for key in ("reasoning_content", "reasoning", "reasoning_text"):
-        if text := _text_of(part.get(key)):
+        text = _text_of(part.get(key))
+        if text:
             return text
     blocks = part.get("reasoning_details") or part.get("content")
     return "".join(
@@ -114,8 +120,8 @@ def _reasoning_of(part: dict[str, Any]) -> str:
     )
 
 
-def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    """Texts and lists run on from chunk to chunk. Of anything else, the last value holds."""
+def _merge_chunks(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Merge the fields of chunks. Texts and lists are concatenated, and otherwise the last value wins."""
     joined: dict[str, Any] = {}
     for key in dict.fromkeys(key for part in parts for key in part):
         given = [part[key] for part in parts if key in part]
@@ -126,40 +132,40 @@ def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
         elif kinds == {str} and key in _TEXT_FIELDS:
             joined[key] = "".join(values)
         elif kinds == {dict}:
-            joined[key] = _joined(values)
+            joined[key] = _merge_chunks(values)
         elif kinds == {list}:
-            joined[key] = _joined_blocks([item for value in values for item in value])
+            joined[key] = _merge_blocks([item for value in values for item in value])
         else:
             joined[key] = values[-1]
     return joined
 
 
-def _joined_blocks(items: list[Any]) -> list[Any]:
-    """A block of reasoning comes in pieces, and its signature last. An encrypted one comes whole."""
+def _merge_blocks(items: list[Any]) -> list[Any]:
+    """Merge the consecutive pieces of each reasoning block. Encrypted blocks arrive whole."""
 
     def block_of(item: Any) -> object:
         is_piece = isinstance(item, dict) and any(key in item for key in (*_TEXT_FIELDS, "signature"))
         return (item.get("type"), item.get("index")) if is_piece else object()
 
     runs = (list(run) for _, run in groupby(items, block_of))
-    return [run[0] if len(run) == 1 else _joined(run) for run in runs]
+    return [run[0] if len(run) == 1 else _merge_chunks(run) for run in runs]
 
 
 def _standard_usage(usage: dict[str, Any]) -> dict[str, Any] | None:
-    """With the counts where OpenAI puts them, and each a whole number."""
+    """Convert a server's usage to OpenAI's format, with integer counts."""
     if not usage:
         return None
     details = usage.get("prompt_tokens_details") or {}
-    sent, received, total = (
-        _count(usage.get(f"{kind}_tokens")) for kind in ("prompt", "completion", "total")
-    )
+    sent = _first_count(usage.get("prompt_tokens"))
+    received = _first_count(usage.get("completion_tokens"))
+    total = _first_count(usage.get("total_tokens"))
     # Some servers count reasoning, which is paid for as output, only in the total.
     if sent:
         received = max(received, total - sent)
-    read = _count(
+    read = _first_count(
         details.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("cached_tokens")
     )
-    written = _count(
+    written = _first_count(
         details.get("cache_write_tokens"),
         details.get("cache_creation_input_tokens"),
         usage.get("cache_creation_input_tokens"),
@@ -175,11 +181,11 @@ def _standard_usage(usage: dict[str, Any]) -> dict[str, Any] | None:
     return {**usage, **counts}
 
 
-def _count(*places: object) -> int:
+def _first_count(*places: object) -> int:
     """The first of these that holds a count."""
     return int(next(filter(None, map(amount_of, places)), 0))
 
 
 def without_tokens(metadata: dict[str, Any]) -> dict[str, Any]:
-    """For a reply from which a secret was taken, as its tokens would spell that out."""
+    """Remove token ids and log probabilities, which would reveal a secret that was redacted."""
     return {key: value for key, value in metadata.items() if key not in ("logprobs", *TOKEN_FIELDS)}

@@ -1,16 +1,16 @@
-"""Why a reply ended, in one set of words for every provider."""
+"""Normalizes the providers' finish reasons."""
 
 from langchain_core.messages import AIMessage
 
 CLOSED_EARLY = "closed_early"
-"""Stands in for the provider's word when a stream ends without one."""
+"""The raw finish reason given to a stream that ends without one."""
 
 BAD_CALL = "malformed_tool_use"
-"""Stands in for it when the provider answers a call that it cannot read with an error."""
+"""The raw finish reason given when the provider fails to parse a tool call."""
 
 REFUSED = ("refusal", "content_filter")
 
-_PROVIDERS_WORDS = {
+_RAW_REASONS = {
     "stop": "stop end_turn stop_sequence eos eos_token complete completed tool_calls tool_call tool_use function_call",
     "length": "length max_tokens model_length model_context_window_exceeded context_exceeded incomplete",
     "refusal": "refusal",
@@ -19,27 +19,28 @@ _PROVIDERS_WORDS = {
     "malformed_tool_use malformed_model_output",
     "error": f"error failed cancelled abort network_error insufficient_system_resource {CLOSED_EARLY}",
 }
-_ENDING_OF_WORD = {word: ending for ending, words in _PROVIDERS_WORDS.items() for word in words.split()}
+_NORMALIZED = {raw: reason for reason, names in _RAW_REASONS.items() for raw in names.split()}
 
 
 def raw_finish_reason(reply: AIMessage) -> str:
+    """Return the provider's own finish reason, or an empty string."""
     keys = ("finish_reason", "stop_reason", "stopReason", "done_reason")
     return str(next(filter(None, map(reply.response_metadata.get, keys)), ""))
 
 
 def finish_reason_of(reply: AIMessage) -> str:
-    """A value of `output.finish_reason`, or `malformed` for a reply that the provider itself could not parse."""
-    word = raw_finish_reason(reply).lower() or "stop"
-    langchains = _ENDING_OF_WORD.get(reply.response_metadata.get("normalized_finish_reason", ""))
-    if langchains in REFUSED:
-        return langchains
+    """Return a value of `output.finish_reason`, or `malformed` if the provider failed to parse."""
+    raw = raw_finish_reason(reply).lower() or "stop"
+    from_langchain = _NORMALIZED.get(reply.response_metadata.get("normalized_finish_reason", ""))
+    if from_langchain in REFUSED:
+        return from_langchain
     if refusal_of(reply) is not None:
         return "refusal"
-    ending = _ENDING_OF_WORD.get(word) or langchains or "other"
-    return "tool_calls" if ending == "stop" and reply.tool_calls else ending
+    reason = _NORMALIZED.get(raw) or from_langchain or "other"
+    return "tool_calls" if reason == "stop" and reply.tool_calls else reason
 
 
 def refusal_of(reply: AIMessage) -> str | None:
-    """What the model said in refusing, which may be nothing."""
+    """Return the text of the model's refusal, which may be empty, or None if it did not refuse."""
     refusals = [block["refusal"] for block in reply.content_blocks if block["type"] == "refusal"]
     return "".join(refusals) if refusals else None

@@ -1,4 +1,4 @@
-"""What has to be read from a streamed reply while its pieces are still apart."""
+"""Follows a streamed reply chunk by chunk, before LangChain merges the chunks."""
 
 import json
 
@@ -10,16 +10,19 @@ from deephost_adapter.models.replies.reasoning import ThinkTags, reasoning_of
 
 
 class StreamedReply:
+    """Separates a stream's reasoning from its text, and detects truncation."""
+
     def __init__(self) -> None:
         self._tags = ThinkTags()
         self._calls: list[tuple[str, list[str]]] = []
         self._open: dict[int | None, tuple[str | None, list[str]]] = {}
 
     def add(self, chunk: AIMessageChunk) -> tuple[str, str]:
-        """Gives the reasoning and the text to show for `chunk`."""
+        """Add a chunk. Returns the reasoning and the text to show for it."""
         for piece in chunk.tool_call_chunks:
-            index, call_id = piece["index"], piece["id"]
-            # As LangChain joins them: by index, unless the id is another.
+            index = piece["index"]
+            call_id = piece["id"]
+            # Group them as LangChain does: by index, unless the id differs.
             if (
                 index is None
                 or index not in self._open
@@ -34,16 +37,19 @@ class StreamedReply:
         return reasoning_of(chunk) + reasoning, text
 
     def mark_truncated(self, reply: AIMessage, *, signals_end: bool) -> None:
-        """LangChain closes a call's JSON if it was cut off, which would run half a command or file."""
+        """Mark truncated tool calls as invalid, and a stream that ended early as failed.
+
+        LangChain completes truncated JSON, which would run half a command or write half a file.
+        """
         texts = ((name, "".join(pieces)) for name, pieces in self._calls)
         reply.invalid_tool_calls += [
-            invalid_tool_call(name=name, args=text) for name, text in texts if _is_cut(text)
+            invalid_tool_call(name=name, args=text) for name, text in texts if _is_truncated(text)
         ]
         if signals_end and not raw_finish_reason(reply):
             reply.response_metadata["finish_reason"] = CLOSED_EARLY
 
 
-def _is_cut(text: str) -> bool:
+def _is_truncated(text: str) -> bool:
     try:
         json.loads(text.strip() or "{}", strict=False)
     except (ValueError, RecursionError):

@@ -14,7 +14,7 @@ _COST_KEYS = ("cost", "cost_usd", "total_cost", "response_cost")
 
 
 def amount_of(value: object) -> float:
-    """A count or a cost that a provider gave, perhaps as text. 0 for anything that cannot be one."""
+    """Parse a count or a cost from a provider, which may be text. Returns 0 if it is invalid."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return 0
     try:
@@ -25,7 +25,7 @@ def amount_of(value: object) -> float:
 
 
 def has_token_counts(reply: AIMessage) -> bool:
-    """No request is empty, so a count of 0 means that the provider did not count."""
+    """Whether the provider counted the tokens. No request is empty, so 0 means that it did not."""
     sent, received = _reported_tokens(reply)
     return bool(sent and (received or not (reply.text or reply.tool_calls)))
 
@@ -35,7 +35,7 @@ def usage_of(
     price: PriceConfig | None,
     request: tuple[Sequence[BaseMessage], list[Any]] | None = None,
 ) -> RunUsage:
-    """Given the `request`'s messages and tools, it estimates the counts that the provider left out."""
+    """Return a reply's usage. Missing counts are estimated from `request`: its messages and tools."""
     sent, received = _reported_tokens(reply)
     if request and not has_token_counts(reply):
         messages, tools = request
@@ -48,12 +48,11 @@ def usage_of(
     written = _count(details, "cache_creation") or _count(details, "_input_tokens")
     by_price = None
     if price and sent:
-        by_price = (
-            max(sent - read - written, 0) * price.input
-            + read * (price.input if price.cached_input is None else price.cached_input)
-            + written * (price.input if price.cache_write is None else price.cache_write)
-            + received * price.output
-        ) / 1e6
+        read_price = price.input if price.cached_input is None else price.cached_input
+        write_price = price.input if price.cache_write is None else price.cache_write
+        uncached = max(sent - read - written, 0)
+        input_cost = uncached * price.input + read * read_price + written * write_price
+        by_price = (input_cost + received * price.output) / 1e6
     return RunUsage(
         input_tokens=sent,
         cached_input_tokens=read,
@@ -83,7 +82,7 @@ def _upstream_cost(details: object) -> float:
 
 
 def _cost(metadata: dict[str, Any], by_price: float | None) -> float | None:
-    """The reported cost, or else `by_price`. A reported 0 is none: gateways give it for what they do not bill."""
+    """Return the reported cost, or else `by_price`. Gateways report 0 for what they do not bill."""
     for usage in (metadata.get("token_usage"), metadata.get("usage"), metadata):
         if not isinstance(usage, dict):
             continue

@@ -1,1 +1,1 @@
-"""What is stored is not what is sent: each request is rendered from the history for the endpoint at hand."""
+"""Renders each request from the stored history for its endpoint, and recovers from refusals."""

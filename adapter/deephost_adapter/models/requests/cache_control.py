@@ -6,6 +6,7 @@ from deephost_config.providers import CACHE_CONTROL
 
 
 def add_cache_marks(payload: dict[str, Any]) -> None:
+    """Add `cache_control` to a request's payload, in place."""
     extra_body = payload.get("extra_body") or {}
     # Writing to the cache costs extra, and a request without tools, such as a summary's, is not continued.
     if not payload.get("tools") or "cache_control" in extra_body:
@@ -28,7 +29,7 @@ def add_cache_marks(payload: dict[str, Any]) -> None:
 
 
 def _marked(message: dict[str, Any]) -> dict[str, Any]:
-    """A copy with the mark on its last text. An empty text cannot take one."""
+    """Return a copy of the message with `cache_control` on its last non-empty text."""
     content = message.get("content") or ""
     parts: list[dict[str, Any]] = (
         [{"type": "text", "text": content}] if isinstance(content, str) else [*content]

@@ -1,4 +1,4 @@
-"""The content of an input or of a tool's result, as text and media that an endpoint can take."""
+"""Converts the content of an input or a tool result to text and media that an endpoint accepts."""
 
 import base64
 import binascii
@@ -17,15 +17,17 @@ Block = dict[str, Any]
 
 MEDIA_KINDS = ("image", "audio", "video", "file")
 _TEXT_TYPES = ("text/*", "application/json", "application/xml", "application/yaml", "*+json", "*+xml")
-_USUAL_TYPE = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3": "audio/mpeg"}
+_CANONICAL_TYPES = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3": "audio/mpeg"}
 
 
 @dataclass
 class Content:
+    """A message's content, converted for one endpoint."""
+
     blocks: list[Block] = field(default_factory=list)
     """Text and media, in their order."""
     unseen: list[str] = field(default_factory=list)
-    """The media that became a note."""
+    """The names of the media that were replaced by notes."""
 
     @property
     def media(self) -> list[Block]:
@@ -37,7 +39,7 @@ class Content:
 
     @property
     def value(self) -> str | list[str | Block]:
-        """Every server takes a string, and not every one a list."""
+        """The content for a message: a string if possible, since not every server accepts a list."""
         return list(self.blocks) if self.media else self.text
 
     def add_text(self, text: str) -> None:
@@ -48,7 +50,7 @@ class Content:
 def content_of(
     message: AnyMessage, accepted: Sequence[str], why: str = "as this model cannot take it"
 ) -> Content:
-    """`accepted` holds the patterns of the media types that may stay. Others become a note that says `why`."""
+    """Convert a message's content. Media that match no `accepted` pattern become a note with `why`."""
     content = Content()
     if isinstance(message.content, str):
         content.add_text(message.content)
@@ -65,7 +67,7 @@ def content_of(
 
 def _add_data(content: Content, block: Block, message: AnyMessage, accepted: Sequence[str], why: str) -> None:
     media_type = str(block.get("mime_type") or "").partition(";")[0].strip().lower()
-    media_type = _USUAL_TYPE.get(media_type, media_type)
+    media_type = _CANONICAL_TYPES.get(media_type, media_type)
     name = (
         block.get("filename")
         or block.get("title")
@@ -73,29 +75,34 @@ def _add_data(content: Content, block: Block, message: AnyMessage, accepted: Seq
         or message.additional_kwargs.get("read_file_path")
     )
     label = f"{name or 'a file'} ({media_type or block['type']})"
-    if (text := _text_in(block, media_type)) is not None:
+    text = _text_in(block, media_type)
+    url = block.get("url")
+    if text is not None:
         content.add_text(f"[Content of {label}]\n{text}")
-    elif block.get("base64") and takes(accepted, media_type):
+    elif block.get("base64") and matches_type(accepted, media_type):
         content.blocks.append(_media_block(block["base64"], media_type, name))
-    elif not (url := block.get("url")):
+    elif not url:
         content.unseen.append(label)
         content.add_text(f"[Not shown, {why}: {label}]")
-    elif _is_fetchable_image(block, message) and takes(accepted, media_type or "image/png"):
+    elif _is_fetchable_image(block, message) and matches_type(accepted, media_type or "image/png"):
         content.blocks.append({"type": "image", "url": url})
     else:
         content.add_text(f"[Link to {label}: {url}]")
 
 
 def _is_fetchable_image(block: Block, message: AnyMessage) -> bool:
-    """A link that a tool gave may lead where the provider cannot go."""
+    """Whether the block is a user's image URL. A tool's URL may be out of the provider's reach."""
     by_user = isinstance(message, HumanMessage)
     return by_user and block["type"] == "image" and str(block["url"]).startswith(("https://", "http://"))
 
 
 def _text_in(block: Block, media_type: str) -> str | None:
-    if isinstance(text := block.get("text"), str):
+    text = block.get("text")
+    if isinstance(text, str):
         return text
-    if not block.get("base64") or not (block["type"] == "text-plain" or takes(_TEXT_TYPES, media_type)):
+    if not block.get("base64") or not (
+        block["type"] == "text-plain" or matches_type(_TEXT_TYPES, media_type)
+    ):
         return None
     try:
         return decode_text(base64.b64decode(block["base64"]))
@@ -104,12 +111,13 @@ def _text_in(block: Block, media_type: str) -> str | None:
 
 
 def _media_block(data: str, media_type: str, name: str | None) -> Block:
-    if (kind := media_type.partition("/")[0]) in MEDIA_KINDS:
+    kind = media_type.partition("/")[0]
+    if kind in MEDIA_KINDS:
         return {"type": kind, "base64": data, "mime_type": media_type}
     # OpenAI wants a file to have a name.
     filename = (name or f"file{mimetypes.guess_extension(media_type) or ''}").rpartition("/")[2]
     return {"type": "file", "base64": data, "mime_type": media_type, "filename": filename}
 
 
-def takes(patterns: Sequence[str], media_type: str) -> bool:
+def matches_type(patterns: Sequence[str], media_type: str) -> bool:
     return any(fnmatchcase(media_type, pattern) for pattern in patterns)

@@ -1,6 +1,6 @@
-"""Changes to single messages that an endpoint cannot take, and the messages that each is tried on.
+"""Edits of single messages that an endpoint refuses, and the selection of messages to edit.
 
-An edit holds only for the messages that it was needed for, so one bad image costs no later one.
+An edit applies only to the messages that needed it, so one bad image does not affect later ones.
 """
 
 import json
@@ -29,7 +29,9 @@ class Edit:
     loses_content: bool = True
 
 
-def _keeping(media: Sequence[str], why: str) -> Callable[[AnyMessage], AnyMessage]:
+def _keep_only_media(media: Sequence[str], why: str) -> Callable[[AnyMessage], AnyMessage]:
+    """Return an edit function that replaces all other media types with a note that says `why`."""
+
     def change(message: AnyMessage) -> AnyMessage:
         if isinstance(message.content, str) or not isinstance(message, HumanMessage | ToolMessage):
             return message
@@ -40,7 +42,7 @@ def _keeping(media: Sequence[str], why: str) -> Callable[[AnyMessage], AnyMessag
 
 
 def _without_mark(message: AnyMessage) -> AnyMessage:
-    """Without its mark, a reply is rendered as another endpoint's: text and calls alone."""
+    """Remove a reply's origin, so that only its text and tool calls are sent."""
     if MARK not in message.additional_kwargs:
         return message
     return message.model_copy(update={"additional_kwargs": {}})
@@ -60,7 +62,7 @@ def _as_text(message: AnyMessage) -> AnyMessage:
     return message
 
 
-def _withheld(message: AnyMessage) -> AnyMessage:
+def _withhold(message: AnyMessage) -> AnyMessage:
     return message.model_copy(update={"content": "[Left out, as the model's provider refused it.]"})
 
 
@@ -70,10 +72,14 @@ NO_REASONING = Edit(
     "no_reasoning", "without the model's earlier reasoning", _without_mark, loses_content=False
 )
 CALLS_AS_TEXT = Edit("calls_as_text", "with earlier tool calls as text", _as_text, loses_content=False)
-OLD_MEDIA = Edit("old_media", "with notes in place of the oldest media", _keeping((), "to make room"))
-REFUSED_FILES = Edit("refused_files", "with notes in place of the refused files", _keeping(IMAGES, _REFUSED))
-REFUSED_MEDIA = Edit("refused_media", "with notes in place of the refused media", _keeping((), _REFUSED))
-WITHHELD = Edit("withheld", "without the tool result or earlier input that it refuses", _withheld)
+OLD_MEDIA = Edit("old_media", "with notes in place of the oldest media", _keep_only_media((), "to make room"))
+REFUSED_FILES = Edit(
+    "refused_files", "with notes in place of the refused files", _keep_only_media(IMAGES, _REFUSED)
+)
+REFUSED_MEDIA = Edit(
+    "refused_media", "with notes in place of the refused media", _keep_only_media((), _REFUSED)
+)
+WITHHELD = Edit("withheld", "without the tool result or earlier input that it refuses", _withhold)
 
 EDITS = (NO_REASONING, CALLS_AS_TEXT, OLD_MEDIA, REFUSED_FILES, REFUSED_MEDIA, WITHHELD)
 

@@ -18,8 +18,8 @@ from deephost_adapter.models.errors import RefusedRequest, classify, error_text,
 from deephost_adapter.models.replies.finish_reasons import BAD_CALL, REFUSED, finish_reason_of
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import MARK, Mark, key_of, mark_of
-from deephost_adapter.models.requests.recovery import Attempt, Outcome, Refusal, Search
-from deephost_adapter.models.requests.remedies import BY_NAME, Reform
+from deephost_adapter.models.requests.recovery import Attempt, Outcome, Recovery, Refusal
+from deephost_adapter.models.requests.remedies import BY_NAME, FormatChange
 from deephost_adapter.models.requests.render import render
 from deephost_config.models import ModelConfig
 from deephost_config.providers import Api, RequestFormat, request_format_for
@@ -37,17 +37,24 @@ Call = Callable[[Attempt], Awaitable[ModelResponse[Any]]]
 
 
 class Endpoint:
+    """Sends requests to one model at one address, and remembers the remedies that it needs."""
+
     def __init__(self, role: str, config: ModelConfig, chat: BaseChatModel, api: Api | None) -> None:
-        self._role, self._config, self._chat, self._api = role, config, chat, api
+        self._role = role
+        self._config = config
+        self._chat = chat
+        self._api = api
         address = f"{config.provider} {config.endpoint} {api} {config.model}"
         self.origin = hashlib.sha256(address.encode()).hexdigest()[:12]
-        self.form = _within_profile(
+        self.form = _limit_to_profile(
             request_format_for(config.traits, config.endpoint, config.model, api), chat
         )
         self._server_errors = 0  # Calls in a row that ended with HTTP 500.
-        self._known: set[str] = set()
+        self._known_remedies: set[str] = set()
         self._edits: dict[str, list[Edit]] = {}
-        self._unstored: list[dict[str, list[str]]] = []  # Learned from replies that are in no history yet.
+        self._unsaved_remedies: list[
+            dict[str, list[str]]
+        ] = []  # Learned from replies that are in no history yet.
 
     async def send(
         self,
@@ -60,13 +67,13 @@ class Endpoint:
     ) -> ModelResponse[Any]:
         """Sends a request, and marks the reply as this endpoint's. Raises if no form of the request is taken."""
         history = self.edited(history)
-        prepare = partial(self._attempt, wants_call)
+        prepare = partial(self._prepare, wants_call)
         # Some servers answer HTTP 500 to a request that is too long. That is checked once retries have not helped.
         may_be_overflow = self._server_errors >= self._config.max_retries and _is_long(history)
-        send = partial(self._outcome, call, redactor, may_be_overflow)
-        search = Search(prepare(history, self.form), prepare, send)
+        send = partial(self._send_once, call, redactor, may_be_overflow)
+        recovery = Recovery(prepare(history, self.form), prepare, send)
         try:
-            attempt, response = await search.run(may_probe)
+            attempt, response = await recovery.run(may_probe)
         except RefusedRequest as refused:
             if status_of(refused.error) == 500:
                 self._server_errors += 1
@@ -74,7 +81,7 @@ class Endpoint:
         self._server_errors = 0
         reply = cast(AIMessage, response.result[0])
         if finish_reason_of(reply) not in REFUSED:
-            self._accept(attempt, search.first_words, reply, warn)
+            self._accept(attempt, recovery.first_error, reply, warn)
         return response
 
     async def ask(
@@ -89,7 +96,8 @@ class Endpoint:
         return cast(AIMessage, response.result[0])
 
     def tool_limit_warning(self, count: int) -> str | None:
-        if not (most := self.form.max_tools) or count <= most:
+        most = self.form.max_tools
+        if not most or count <= most:
             return None
         return (
             f"The model is offered {count} tools, and OpenAI and many servers like it take at most {most}. "
@@ -97,11 +105,15 @@ class Endpoint:
         )
 
     def edited(self, history: History) -> list[AnyMessage]:
-        """The history without what this endpoint has refused, in this process or an earlier one."""
+        """Return the history without what this endpoint has refused, in this process or an earlier one."""
         for message in history:
-            if (mark := mark_of(message, self.origin)) and "remedies" in mark:
-                self._learn(stored := mark["remedies"])
-                self._unstored = [learned for learned in self._unstored if not _within(learned, stored)]
+            mark = mark_of(message, self.origin)
+            if mark and "remedies" in mark:
+                stored = mark["remedies"]
+                self._learn(stored)
+                self._unsaved_remedies = [
+                    learned for learned in self._unsaved_remedies if not _is_subset(learned, stored)
+                ]
         return [self._with_edits(message) for message in history] if self._edits else list(history)
 
     def _with_edits(self, message: AnyMessage) -> AnyMessage:
@@ -112,15 +124,16 @@ class Endpoint:
     def _learn(self, remedies: dict[str, list[str]]) -> None:
         for name, keys in remedies.items():
             remedy = BY_NAME.get(name)
-            if isinstance(remedy, Reform) and name not in self._known:
+            if isinstance(remedy, FormatChange) and name not in self._known_remedies:
                 self.form = remedy.change(self.form)
             elif isinstance(remedy, Edit):
                 for key in keys:
-                    if remedy not in (edits := self._edits.setdefault(key, [])):
+                    edits = self._edits.setdefault(key, [])
+                    if remedy not in edits:
                         edits.append(remedy)
-            self._known.add(name)
+            self._known_remedies.add(name)
 
-    def _attempt(self, wants_call: bool, history: History, form: RequestFormat) -> Attempt:
+    def _prepare(self, wants_call: bool, history: History, form: RequestFormat) -> Attempt:
         settings: dict[str, Any] = dict(self._config.traits.cache_arguments) if form.cache_marks else {}
         if self._api:
             settings["fields"] = dict.fromkeys(form.without)
@@ -130,48 +143,54 @@ class Endpoint:
             render(history, form, self.origin), wants_call and form.forced_choice, settings, form, history
         )
 
-    async def _outcome(
+    async def _send_once(
         self, call: Call, redactor: Redactor, may_be_overflow: bool, attempt: Attempt
     ) -> Outcome:
-        """Makes one request. Raises an error that no other form of it could mend, such as a rate limit."""
+        """Make one request. Raises errors that no change to it could fix, such as a rate limit."""
         try:
             return await call(attempt)
         except (TurnFailure, GraphBubbleUp):
             raise
         except Exception as error:
-            words = redactor.text(error_text(error))
+            text = redactor.text(error_text(error))
             if is_bad_call(error):  # The fault is in the reply, so the request was taken.
-                ending = {"finish_reason": BAD_CALL, "finish_message": words}
+                ending = {"finish_reason": BAD_CALL, "finish_message": text}
                 return ModelResponse([AIMessage("", response_metadata=ending)])
             failure = classify(error, self._role, self._config, redactor).error
             status = failure.metadata.get("status_code")
             if failure.code == "context_overflow":
-                return Refusal(error, words[:2000], "size")
+                return Refusal(error, text[:2000], "size")
             if failure.code == "model_refused":
-                return Refusal(error, words[:2000], "content")
+                return Refusal(error, text[:2000], "content")
             if failure.code == "model_rejected" and status in (None, 400, 415, 422):
-                return Refusal(error, words[:2000], "unknown")
+                return Refusal(error, text[:2000], "unknown")
             if status == 500 and may_be_overflow:
-                return Refusal(error, words[:2000], "unknown", is_server_error=True)
+                return Refusal(error, text[:2000], "unknown", is_server_error=True)
             if failure.code == "model_rejected" or status == 500:
-                return Refusal(error, words[:2000], "unrelated")
+                return Refusal(error, text[:2000], "unrelated")
             raise
 
     def _accept(
         self, attempt: Attempt, refused_with: str, reply: AIMessage, warn: Callable[[str], None]
     ) -> None:
+        """Remember the remedies that worked, record them on the reply, and warn about them."""
         model = f"The model {self._config.model!r}"
-        mark = reply.additional_kwargs[MARK] = Mark(origin=self.origin)
-        if remedies := [BY_NAME[name] for name in attempt.remedies]:
-            if any(r.name not in self._known or (isinstance(r, Edit) and r.loses_content) for r in remedies):
+        mark = Mark(origin=self.origin)
+        reply.additional_kwargs[MARK] = mark
+        remedies = [BY_NAME[name] for name in attempt.remedies]
+        if remedies:
+            is_new = any(remedy.name not in self._known_remedies for remedy in remedies)
+            loses_content = any(isinstance(remedy, Edit) and remedy.loses_content for remedy in remedies)
+            if is_new or loses_content:
                 how = ", and ".join(remedy.how for remedy in remedies)
                 warn(f"{model} refused a request ({refused_with:.200}). It was sent again {how}.")
             self._learn(attempt.remedies)
-            self._unstored.append(attempt.remedies)
-        for unstored in self._unstored:  # The reply that it was learned from may have been discarded.
+            self._unsaved_remedies.append(attempt.remedies)
+        for unstored in self._unsaved_remedies:  # The reply that it was learned from may have been discarded.
             for name, keys in unstored.items():
                 mark.setdefault("remedies", {}).setdefault(name, []).extend(keys)
-        if unseen := attempt.rendered.unseen:
+        unseen = attempt.rendered.unseen
+        if unseen:
             warn(f"{model} cannot take {', '.join(dict.fromkeys(unseen)):.300}, and got a note instead.")
 
 
@@ -181,12 +200,12 @@ def _is_long(history: History) -> bool:
     return size >= _MIN_CHARACTERS_FOR_OVERFLOW
 
 
-def _within(some: dict[str, list[str]], others: dict[str, list[str]]) -> bool:
+def _is_subset(some: dict[str, list[str]], others: dict[str, list[str]]) -> bool:
     return all(name in others and set(keys) <= set(others[name]) for name, keys in some.items())
 
 
-def _within_profile(form: RequestFormat, chat: BaseChatModel) -> RequestFormat:
-    """Less what LangChain knows that the model cannot do."""
+def _limit_to_profile(form: RequestFormat, chat: BaseChatModel) -> RequestFormat:
+    """Remove from a format what LangChain's profile says that the model cannot do."""
     profile: dict[str, Any] = dict(chat.profile or {})
     barred = tuple(prefix for prefix, flag in _PROFILE_FLAGS.items() if profile.get(flag) is False)
     return replace(

@@ -1,4 +1,4 @@
-"""What is noted on a stored reply: which endpoint gave it, and what it took to be answered."""
+"""The metadata on a stored reply: which endpoint gave it, and which remedies its request needed."""
 
 import hashlib
 from typing import NotRequired, TypedDict
@@ -17,11 +17,11 @@ class Mark(TypedDict):
 
 
 def mark_of(message: AnyMessage, origin: str) -> Mark | None:
-    """None unless the message is a reply of that endpoint."""
+    """Return the message's mark if it is a reply from the endpoint `origin`, and else None."""
     mark: Mark | None = message.additional_kwargs.get(MARK)
     return mark if mark and mark["origin"] == origin else None
 
 
 def key_of(message: AnyMessage) -> str:
-    """A summary has no id."""
+    """Identify a message by its id, or by a hash for a summary, which has none."""
     return message.id or hashlib.sha256(str(message.content).encode()).hexdigest()[:16]

@@ -10,24 +10,24 @@ _OUTLINE_LENGTH = 100
 
 
 def empty(history: History) -> History:
-    """No conversation at all. If this is refused, the conversation is not at fault."""
+    """Build a probe without the conversation. If it is refused, the conversation is not the cause."""
     return [*_instructions(history), HumanMessage(QUESTION)]
 
 
 def outline(history: History) -> History:
-    """Every message, with only the start of its text. If this is taken, the request's form is not at fault."""
+    """Build a probe with every text shortened. If it is accepted, the format is not the cause."""
     *earlier, last = history
     return [*map(_shortened, earlier), last.model_copy(update={"content": QUESTION})]
 
 
 def only(history: History, messages: History) -> History:
-    """The content of some messages alone. If this is taken, that content is not at fault."""
+    """Build a probe with only these messages. If it is accepted, their content is not the cause."""
     blocks = [block for message in messages for block in content_of(message, ["*"]).blocks]
     return [*_instructions(history), HumanMessage([*blocks, {"type": "text", "text": QUESTION}])]
 
 
 def filler(history: History, message: AnyMessage) -> History:
-    """Harmless text of a message's size. If this is refused, that is too large whatever it says."""
+    """Build a probe with harmless text of a message's size. If it is refused, size is the cause."""
     size = len(content_of(message, ["*"]).text.encode())
     text = "0 " * (size // 2)  # Digits take more tokens than real text of that size.
     return [*_instructions(history), HumanMessage(f"{text}\n{QUESTION}")]

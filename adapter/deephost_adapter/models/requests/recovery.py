@@ -1,4 +1,4 @@
-"""Sends a request, and if it is refused, finds out why by experiment. docs/models.md describes the steps."""
+"""Sends a request and, if it is refused, finds the cause by experiment and works around it."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
@@ -14,7 +14,7 @@ from deephost_adapter.models.replies.finish_reasons import REFUSED, finish_reaso
 from deephost_adapter.models.requests import edits, probes
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import key_of
-from deephost_adapter.models.requests.remedies import GUESSES, Reform, Remedy, hinted_at, mentions_media
+from deephost_adapter.models.requests.remedies import GUESSES, FormatChange, Remedy, hinted_at, mentions_media
 from deephost_adapter.models.requests.render import Rendered
 from deephost_config.providers import RequestFormat
 
@@ -40,8 +40,10 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Refusal:
+    """An endpoint's rejection of one attempt."""
+
     error: Exception
-    words: str
+    text: str
     reason: Literal["size", "content", "unknown", "unrelated"]
     """What its status and text say. `unrelated` is a status such as 404, which seldom means a refusal."""
     is_server_error: bool = False
@@ -50,8 +52,8 @@ class Refusal:
 Outcome = ModelResponse[Any] | Refusal
 
 
-class Search:
-    """The search for a form in which an endpoint takes one request."""
+class Recovery:
+    """Searches for a version of one request that the endpoint accepts."""
 
     def __init__(
         self,
@@ -59,12 +61,14 @@ class Search:
         prepare: Callable[[History, RequestFormat], Attempt],
         send: Callable[[Attempt], Awaitable[Outcome]],
     ) -> None:
-        self._original, self._prepare, self._send = original, prepare, send
+        self._original = original
+        self._prepare = prepare
+        self._send = send
         self._refusal: Refusal
         """The latest refusal of the original."""
         self._is_flaky = False
         """Whether the endpoint has both refused and accepted the same probe. Its refusals then prove nothing."""
-        self.first_words = ""
+        self.first_error = ""
 
     async def run(self, may_probe: bool) -> tuple[Attempt, ModelResponse[Any]]:
         """Returns the attempt that was answered, and the answer. Raises `RefusedRequest` if there is none."""
@@ -74,8 +78,9 @@ class Search:
                 if not isinstance(outcome, Refusal):
                     return await self._without_declined_input(sent, outcome)
                 if attempt is self._original:
-                    self._original, self._refusal = sent, outcome
-        raise self._blame("size" if self._refusal.reason == "size" else "history")
+                    self._original = sent
+                    self._refusal = outcome
+        raise self._failure("size" if self._refusal.reason == "size" else "history")
 
     async def _attempts(self, may_probe: bool) -> AsyncGenerator[Attempt]:
         """Yields what to send next. It is resumed only if that was refused."""
@@ -83,86 +88,93 @@ class Search:
         if self._refusal.reason == "unknown":
             yield self._original
         if not may_probe and not self._refusal.is_server_error:
-            raise self._blame(None)
+            raise self._failure(None)
         history = self._original.history
 
         # A gateway may refuse anything for a while, so the request must fail while another works.
         for _ in range(_ROUNDS):
-            if self._may_be_chance:
-                if not await self._takes(probes.empty(history)):
-                    raise self._blame("endpoint")
+            if self._may_be_transient:
+                if not await self._accepts(probes.empty(history)):
+                    raise self._failure("endpoint")
                 for _ in range(_TRIES_PER_ROUND):
                     yield self._original
         self._raise_if_flaky()
         if not may_probe:
-            raise self._blame("size")  # The server fails on this request only, so the caller shortens it.
+            raise self._failure("size")  # The server fails on this request only, so the caller shortens it.
 
         if self._refusal.reason == "unknown":
             guesses = self._distinct(self._remedied(self._original, guess) for guess in GUESSES)
-            if guesses and (self._original.forced or not await self._takes(probes.outline(history))):
+            if guesses and (self._original.forced or not await self._accepts(probes.outline(history))):
                 for attempt in guesses:
                     yield attempt
 
         if self._refusal.reason != "size":
-            mended = await self._without_refused_content()
+            edited = await self._without_refused_content()
             self._raise_if_flaky()
-            if mended is not self._original:
-                self._original = mended
+            if edited is not self._original:
+                self._original = edited
                 yield self._original
 
         new = edits.unanswered(self._original.history)
-        for attempt in self._making_room(spared=new):
+        for attempt in self._with_fewer_media(spared=new):
             yield attempt
-        if edits.with_media(new) and not await self._takes(probes.only(history, new)):
-            for attempt in self._making_room(spared=[]):
+        if edits.with_media(new) and not await self._accepts(probes.only(history, new)):
+            for attempt in self._with_fewer_media(spared=[]):
                 yield attempt
 
     @property
-    def _may_be_chance(self) -> bool:
+    def _may_be_transient(self) -> bool:
         """Whether the refusal names nothing in the request."""
-        return self._refusal.reason == "unknown" and not mentions_media(self._refusal.words)
+        return self._refusal.reason == "unknown" and not mentions_media(self._refusal.text)
 
     def _raise_if_flaky(self) -> None:
         if self._is_flaky:
-            raise self._blame("endpoint")
+            raise self._failure("endpoint")
 
     async def _without_refused_content(self) -> Attempt:
         """Returns the original, with the least edit of each new message that is refused on its own."""
-        attempt, history = self._original, self._original.history
+        attempt = self._original
+        history = attempt.history
         new = edits.unanswered(history)
-        if len(new) > 1 and await self._takes(probes.only(history, new)):
+        if len(new) > 1 and await self._accepts(probes.only(history, new)):
             return attempt
         for message in reversed(new):  # If the current input is refused, the others need no probe.
             if await self._is_refused_alone(message):
-                attempt = self._edited(attempt, await self._least_edit(message), [message])
+                attempt = self._edited(attempt, await self._smallest_edit(message), [message])
         return attempt
 
     async def _is_refused_alone(self, message: AnyMessage) -> bool:
         """Whether the message is refused for what it holds. Raises if filler of its size is refused too."""
         history = self._original.history
-        alone, filler = probes.only(history, [message]), probes.filler(history, message)
-        if await self._takes(alone):
+        alone = probes.only(history, [message])
+        filler = probes.filler(history, message)
+        if await self._accepts(alone):
             return False
-        for _ in range(_ROUNDS if self._refusal.reason == "unknown" else 0):
-            if not await self._takes(filler):
-                is_up = await self._takes(probes.empty(history))
-                raise self._blame("size" if is_up and not await self._takes(filler) else "endpoint")
-            if await self._takes(alone):
+        if self._refusal.reason != "unknown":
+            return True
+        for _ in range(_ROUNDS):
+            if not await self._accepts(filler):
+                is_up = await self._accepts(probes.empty(history))
+                raise self._failure("size" if is_up and not await self._accepts(filler) else "endpoint")
+            if await self._accepts(alone):
                 return False
         return True
 
-    async def _least_edit(self, message: AnyMessage) -> Edit:
-        """Raises for the text of the input that is to be answered, which is never withheld."""
+    async def _smallest_edit(self, message: AnyMessage) -> Edit:
+        """Return the smallest edit that gets a message accepted.
+
+        Raises if the text of the current input is refused, since that is never withheld.
+        """
         history = self._original.history
         if edits.with_media([message]):
             for edit in (edits.REFUSED_FILES, edits.REFUSED_MEDIA):
-                if await self._takes(probes.only(history, [edit.change(message)])):
+                if await self._accepts(probes.only(history, [edit.change(message)])):
                     return edit
         if isinstance(message, HumanMessage) and message is history[-1]:
-            raise self._blame("content")
+            raise self._failure("content")
         return edits.WITHHELD
 
-    async def _takes(self, probe: History) -> bool:
+    async def _accepts(self, probe: History) -> bool:
         """Whether the endpoint takes the probe in one of two tries."""
         attempt = self._prepare(probe, self._original.form)
         attempt = replace(attempt, forced=False, is_probe=True)
@@ -179,12 +191,12 @@ class Search:
             outcome = await self._send(attempt)
             if not isinstance(outcome, Refusal):
                 return attempt, outcome
-            self.first_words = self.first_words or outcome.words
-            hints = () if outcome.reason == "size" else hinted_at(outcome.words)
+            self.first_error = self.first_error or outcome.text
+            hints = () if outcome.reason == "size" else hinted_at(outcome.text)
             remedied = (self._remedied(attempt, [remedy]) for remedy in hints)
-            plainer = next((each for each in remedied if each is not attempt), None)
-            if plainer:
-                attempt = plainer
+            retry = next((each for each in remedied if each is not attempt), None)
+            if retry:
+                attempt = retry
             elif outcome.reason == "unrelated":
                 raise RefusedRequest(outcome.error, None)
             else:
@@ -193,17 +205,20 @@ class Search:
     async def _without_declined_input(
         self, attempt: Attempt, response: ModelResponse[Any]
     ) -> tuple[Attempt, ModelResponse[Any]]:
-        """Asks once more if the model declined, as it goes on declining while it sees an input that it did."""
+        """Retry a declined reply without the earlier inputs that the model declined.
+
+        A model keeps declining as long as such an input is in the conversation.
+        """
         if finish_reason_of(cast(AIMessage, response.result[0])) not in REFUSED:
             return attempt, response
         shorter = self._edited(attempt, edits.WITHHELD, edits.failed_inputs(attempt.history))
         if shorter is attempt:
             return attempt, response
-        self.first_words = self.first_words or "it declined to answer"
+        self.first_error = self.first_error or "it declined to answer"
         outcome = await self._send(shorter)
         return (attempt, response) if isinstance(outcome, Refusal) else (shorter, outcome)
 
-    def _making_room(self, spared: History) -> list[Attempt]:
+    def _with_fewer_media(self, spared: History) -> list[Attempt]:
         """Attempts with fewer and fewer media. Those of the latest input always stay."""
         history = self._original.history
         inputs = [message for message in history if isinstance(message, HumanMessage)]
@@ -224,7 +239,7 @@ class Search:
         for remedy in remedies:
             if remedy.name in attempt.remedies:
                 continue
-            if isinstance(remedy, Reform):
+            if isinstance(remedy, FormatChange):
                 attempt = self._changed(attempt, attempt.history, remedy.change(attempt.form), remedy, [])
             else:
                 attempt = self._edited(attempt, remedy, attempt.history)
@@ -248,5 +263,5 @@ class Search:
         keys = [*attempt.remedies.get(remedy.name, ()), *keys]
         return replace(changed, remedies={**attempt.remedies, remedy.name: keys})
 
-    def _blame(self, fault: Fault | None) -> RefusedRequest:
+    def _failure(self, fault: Fault | None) -> RefusedRequest:
         return RefusedRequest(self._refusal.error, fault)

@@ -1,4 +1,4 @@
-"""The ways to change the form of a request without losing anything that was said, and the words that call for each."""
+"""Lossless changes to a request's format, and the error texts that call for each."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from deephost_config.providers import BLANK_REASONING, NO_SIGNATURE, RequestForm
 
 
 @dataclass(frozen=True)
-class Reform:
+class FormatChange:
     """A change to the form of all later requests to an endpoint."""
 
     name: str
@@ -21,7 +21,7 @@ class Reform:
     change: Callable[[RequestFormat], RequestFormat]
 
 
-Remedy = Reform | Edit
+Remedy = FormatChange | Edit
 
 
 def _other_max_tokens_field(form: RequestFormat) -> RequestFormat:
@@ -29,73 +29,76 @@ def _other_max_tokens_field(form: RequestFormat) -> RequestFormat:
     return replace(form, max_tokens_field=other)
 
 
-def _without(field: str, hint: str) -> Reform:
-    return Reform(
+def _omit_field(field: str, hint: str) -> FormatChange:
+    return FormatChange(
         f"no_{field}", f"without `{field}`", hint, lambda form: replace(form, without=(*form.without, field))
     )
 
 
-def _unwanted(field: str) -> str:
+def _unsupported_pattern(field: str) -> str:
+    """Return a pattern for an error that names the field as unsupported."""
     refused = r"unsupported|not (supported|permitted|allowed)|extra_forbidden|unknown|unrecognized|unexpected"
     return rf"^(?=.*({field}))(?=.*({refused}))"
 
 
-UNFORCED = Reform(
+UNFORCED = FormatChange(
     "unforced",
     "without forcing a tool call",
     r"tool[_ ]choice|forced tool",
     lambda form: replace(form, forced_choice=False),
 )
-STRICT_ORDER = Reform(
+STRICT_ORDER = FormatChange(
     "strict_order",
     "with the roles taking turns and short call ids",
     r"after role|must alternate|tool call id|roles? (must|should)|successive user",
     lambda form: replace(form, strict_order=True),
 )
-NO_EXTRA_FIELDS = Reform(
+NO_EXTRA_FIELDS = FormatChange(
     "no_extra_fields",
     "without the fields that it had added to its replies",
-    _unwanted("reasoning_content|reasoning_details|extra_content|.reasoning."),
+    _unsupported_pattern("reasoning_content|reasoning_details|extra_content|.reasoning."),
     lambda form: replace(form, extra_fields=False),
 )
-NO_CACHE_MARKS = Reform(
+NO_CACHE_MARKS = FormatChange(
     "no_cache_marks",
     "without asking for prompt caching",
     r"cache_control|prompt caching",
     lambda form: replace(form, cache_marks=False),
 )
 
-_REFORMS = (
-    Reform(
+_FORMAT_CHANGES = (
+    FormatChange(
         "max_tokens_field",
         "with the other name for max_tokens",
-        _unwanted(r"\bmax_(completion_)?tokens"),
+        _unsupported_pattern(r"\bmax_(completion_)?tokens"),
         _other_max_tokens_field,
     ),
-    _without("stream_options", "stream_options"),
-    _without("include", r"encrypted content is not supported|" + _unwanted(r"['\"`]include['\"`]")),
+    _omit_field("stream_options", "stream_options"),
+    _omit_field(
+        "include", r"encrypted content is not supported|" + _unsupported_pattern(r"['\"`]include['\"`]")
+    ),
     UNFORCED,
     STRICT_ORDER,
-    Reform(
+    FormatChange(
         "single_calls",
         "with one tool call in each reply",
         r"only supports single tool.calls",
         lambda form: replace(form, single_calls=True),
     ),
-    Reform(
+    FormatChange(
         "blank_reasoning",
         "with blank reasoning on the replies that have none",
         r"reasoning_content.{0,40}(passed back|missing)|missing.{0,10}reasoning_content",
         lambda form: replace(form, reply_needs=BLANK_REASONING),
     ),
-    Reform(
+    FormatChange(
         "no_signature",
         "with the stand-in signature on the calls that have none",
         r"missing.{0,10}thought_signature",
         lambda form: replace(form, call_needs=NO_SIGNATURE),
     ),
     NO_EXTRA_FIELDS,
-    Reform(
+    FormatChange(
         "text_only",
         "with notes in place of media, as it takes only text",
         r"(not|n't) support (image input|images|vision|multi-?modal)|that support image input|not a multimodal"
@@ -111,7 +114,7 @@ _MEDIA_HINT = (
     r"|file|input_file|file_data|pdf|document|audio|input_audio|video)\b"
 )
 
-BY_NAME: dict[str, Remedy] = {remedy.name: remedy for remedy in _REFORMS}
+BY_NAME: dict[str, Remedy] = {remedy.name: remedy for remedy in _FORMAT_CHANGES}
 BY_NAME.update((edit.name, edit) for edit in EDITS)
 
 GUESSES: tuple[tuple[Remedy, ...], ...] = (
@@ -126,16 +129,16 @@ GUESSES: tuple[tuple[Remedy, ...], ...] = (
 """For a refusal that hints at nothing. Each is tried on its own first, so that only what is needed is kept."""
 
 
-def hinted_at(words: str) -> Iterator[Remedy]:
-    """The remedies that the words of a refusal call for, best first."""
-    yield from (reform for reform in _REFORMS if _mentions(words, reform.hint))
-    if _mentions(words, _REASONING_HINT):
+def hinted_at(text: str) -> Iterator[Remedy]:
+    """Yield the remedies that an error's text calls for, best first."""
+    yield from (change for change in _FORMAT_CHANGES if _mentions(text, change.hint))
+    if _mentions(text, _REASONING_HINT):
         yield NO_REASONING
 
 
-def mentions_media(words: str) -> bool:
-    return _mentions(words, _MEDIA_HINT)
+def mentions_media(text: str) -> bool:
+    return _mentions(text, _MEDIA_HINT)
 
 
-def _mentions(words: str, pattern: str) -> bool:
-    return bool(re.search(pattern, words, re.IGNORECASE | re.DOTALL))
+def _mentions(text: str, pattern: str) -> bool:
+    return bool(re.search(pattern, text, re.IGNORECASE | re.DOTALL))

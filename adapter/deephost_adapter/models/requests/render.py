@@ -12,19 +12,22 @@ from deephost_adapter.models.requests.content import Block, Content, content_of
 from deephost_adapter.models.requests.marks import MARK, OPAQUE, mark_of
 from deephost_config.providers import RequestFormat
 
-_ID_FOR_ALL = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_INVALID_NAME_CHARACTER = re.compile(r"[^A-Za-z0-9_-]")
 _CALL_BLOCKS = ("function_call", "tool_call", "invalid_tool_call")
 
 
 @dataclass
 class Rendered:
+    """The messages of one request."""
+
     messages: list[AnyMessage] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list, compare=False)
-    """The media that became a note, of those that this endpoint has not answered yet."""
+    """The media that were replaced by notes since this endpoint's last reply."""
 
 
 def render(history: Sequence[AnyMessage], form: RequestFormat, origin: str) -> Rendered:
+    """Convert a history to the format of the endpoint `origin`."""
     renderer = _Renderer(form, origin)
     for message in _with_single_calls(history) if form.single_calls else history:
         renderer.add(message)
@@ -32,7 +35,7 @@ def render(history: Sequence[AnyMessage], form: RequestFormat, origin: str) -> R
 
 
 def _with_single_calls(history: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
-    """Each further call of a reply becomes a reply of its own, just before its result."""
+    """Split replies with several tool calls, so that each call directly precedes its result."""
     later: dict[str | None, ToolCall] = {}
     for index, message in enumerate(history):
         if isinstance(message, AIMessage) and message.tool_calls[1:]:
@@ -42,14 +45,17 @@ def _with_single_calls(history: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
             continue
         if not isinstance(message, ToolMessage):
             later = {}
-        elif call := later.pop(message.tool_call_id, None):
-            yield AIMessage("", tool_calls=[call])
+        elif message.tool_call_id in later:
+            yield AIMessage("", tool_calls=[later.pop(message.tool_call_id)])
         yield message
 
 
 class _Renderer:
+    """Builds a request message by message, and keeps tool calls paired with their results."""
+
     def __init__(self, form: RequestFormat, origin: str) -> None:
-        self._form, self._origin = form, origin
+        self._form = form
+        self._origin = origin
         self._out = Rendered()
         self._used_ids: set[str] = set()
         self._open_calls: dict[str | None, ToolCall] = {}
@@ -81,12 +87,14 @@ class _Renderer:
     def _add_instructions(self, message: SystemMessage) -> None:
         earlier = self._out.messages.pop() if self._out.messages else SystemMessage([])
         blocks = [block for block in _blocks(message) if block.get("text", "?").strip()]
-        if blocks := [*_blocks(earlier), *blocks]:
+        blocks = [*_blocks(earlier), *blocks]
+        if blocks:
             plain = all(block.keys() == {"type", "text"} for block in blocks)  # Others mark what to cache.
             self._out.messages.append(SystemMessage(_joined(blocks) if plain else list(blocks)))
 
     def _add_reply(self, reply: AIMessage) -> None:
-        if own := mark_of(reply, self._origin) is not None:
+        own = mark_of(reply, self._origin) is not None
+        if own:
             self._out.unseen.clear()
         text = str(reply.text)
         if not text.strip() and not reply.tool_calls:
@@ -106,12 +114,17 @@ class _Renderer:
                 update["content"] = list(self._own_blocks(reply))
         else:
             update["response_metadata"] = {}
-        if opaque := self._opaque(reply, own):
+        opaque = self._opaque(reply, own)
+        if opaque:
             update["additional_kwargs"][OPAQUE] = opaque
         self._append(reply.model_copy(update=update))
 
     def _own_blocks(self, reply: AIMessage) -> Iterator[Block]:
-        """Calls are sent from `tool_calls`, which has their edits. Claude's blocks for them only keep the order."""
+        """Yield the content blocks of this endpoint's own reply that are sent back.
+
+        Calls are sent from `tool_calls`, which has their edits. Claude's `tool_use` blocks stay to keep the
+        order.
+        """
         ids = {call["id"] for call in self._open_calls.values()}
         for block in _blocks(reply):
             kind = block.get("type")
@@ -120,29 +133,32 @@ class _Renderer:
                 yield block
 
     def _opaque(self, reply: AIMessage, own: bool) -> dict[str, Any]:
+        """Return the non-standard fields to send with a reply and with its calls."""
         kept = reply.additional_kwargs.get(OPAQUE, {}) if own and self._form.extra_fields else {}
         of_message = {**self._form.reply_needs, **kept.get("message", {})}
         of_calls = {}
         for index, (stored_id, call) in enumerate(self._open_calls.items()):
             needs = self._form.call_needs if index == 0 else {}
-            if fields := {**needs, **kept.get("calls", {}).get(stored_id, {})}:
+            fields = {**needs, **kept.get("calls", {}).get(stored_id, {})}
+            if fields:
                 of_calls[call["id"]] = fields
         return {"message": of_message, "calls": of_calls} if of_message or of_calls else {}
 
     def _sendable(self, call: ToolCall, own: bool) -> ToolCall:
-        """An id must be unique in the request, and one that another server made may be too long or too odd."""
+        """Return the call with a valid name, and an id that is unique and valid for the endpoint."""
         call_id = call["id"] or ""
         if self._form.strict_order:
             fits = len(call_id) == 9 and call_id.isalnum()
         else:
-            fits = bool(call_id if own else _ID_FOR_ALL.fullmatch(call_id))
+            fits = bool(call_id if own else _PORTABLE_ID.fullmatch(call_id))
         if not fits or call_id in self._used_ids:
             call_id = hashlib.sha256(f"{len(self._used_ids)} {call_id}".encode()).hexdigest()[:9]
         self._used_ids.add(call_id)
-        return {**call, "id": call_id, "name": _NOT_IN_NAMES.sub("_", call["name"])[:64] or "_"}
+        return {**call, "id": call_id, "name": _INVALID_NAME_CHARACTER.sub("_", call["name"])[:64] or "_"}
 
     def _add_result(self, result: ToolMessage) -> None:
-        if (call := self._open_calls.pop(result.tool_call_id, None)) is None:
+        call = self._open_calls.pop(result.tool_call_id, None)
+        if call is None:
             return
         if _is_plain_text(result) and (result.tool_call_id, result.name) == (call["id"], call["name"]):
             self._append(result)
@@ -177,12 +193,13 @@ class _Renderer:
         messages.append(message)
 
     def _add_bridge(self) -> None:
+        """Add a filler reply, for an endpoint that refuses a user message after a tool result."""
         needs = {OPAQUE: {"message": dict(self._form.reply_needs), "calls": {}}}
         self._out.messages.append(AIMessage("Noted.", additional_kwargs=needs))
 
 
 def _is_plain_text(message: AnyMessage) -> bool:
-    """Most messages are, and need no copy."""
+    """Whether the content is a non-blank string, which can be sent without a copy."""
     return isinstance(message.content, str) and bool(message.content.strip())
 
 
@@ -192,6 +209,6 @@ def _blocks(message: AnyMessage) -> list[Block]:
 
 
 def _joined(blocks: Sequence[Block]) -> str:
-    return (
-        "\n\n".join(block["text"].strip("\n") for block in blocks) if blocks[1:] else str(blocks[0]["text"])
-    )
+    if len(blocks) == 1:
+        return str(blocks[0]["text"])
+    return "\n\n".join(block["text"].strip("\n") for block in blocks)

@@ -1,4 +1,4 @@
-"""A tool's schema for an endpoint that knows one type for each argument, and no choices between schemas."""
+"""Simplifies tool schemas for endpoints that support neither unions nor non-string enums."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ _CHOICES = ("allOf", "anyOf", "oneOf")
 
 
 def with_plain_schema(tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
-    """The tool itself still checks its arguments."""
+    """Return the tool with a simplified schema. The tool itself still validates its arguments."""
     if isinstance(tool, BaseTool) and isinstance(tool.args_schema, dict):
         return tool.model_copy(update={"args_schema": _plain(tool.args_schema)})
     return tool
@@ -23,12 +23,12 @@ def _plain(schema: Any) -> Any:
     plain = {key: value for key, value in schema.items() if key not in _CHOICES}
     if first:
         return _plain(first | plain)
-    if isinstance(kinds := plain.get("type"), list):
+    kinds = plain.get("type")
+    if isinstance(kinds, list):
         plain["type"] = next((kind for kind in kinds if kind != "null"), "string")
     if not all(isinstance(value, str) for value in plain.get("enum", ())):
-        plain["description"] = (
-            f"{plain.get('description', '')} One of {json.dumps(plain.pop('enum'))}.".strip()
-        )
+        choices = json.dumps(plain.pop("enum"))
+        plain["description"] = f"{plain.get('description', '')} One of {choices}.".strip()
     if "properties" in schema:
         plain["properties"] = {name: _plain(value) for name, value in schema["properties"].items()}
     if "items" in schema:

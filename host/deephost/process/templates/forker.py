@@ -10,29 +10,32 @@ from contextlib import suppress
 from functools import partial
 
 from deephost.process.host import load_adapter
-from deephost.process.keeper import keep, run_and_exit
+from deephost.process.keeper import run_and_exit, run_keeper
 
 REQUEST_SIZE = 4096
 
 
 class Forker:
+    """Loads the libraries in a template process, and forks keepers from it."""
+
     def __init__(self, caller: int | None) -> None:
         """`caller` is the parent process, if this one must not outlive it."""
         self._caller = caller
         self.loaded: set[str] = set()
 
     def load(self, features: Sequence[str]) -> None:
-        if not (missing := [feature for feature in features if feature not in self.loaded]):
+        missing = [feature for feature in features if feature not in self.loaded]
+        if not missing:
             return
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # An import may run a command and wait for it.
         if self._caller is not None:
-            # Loading takes seconds, in which nothing reads the socket that would tell of the caller's death.
-            signal.signal(signal.SIGALRM, lambda *_: os.getppid() == self._caller or os._exit(0))
+            # Nothing reads the caller's socket during the seconds of loading, so poll for its death.
+            signal.signal(signal.SIGALRM, self._exit_if_orphaned)
             signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
         try:
             load_adapter().warm_up(missing)
         except Exception:
-            traceback.print_exc()  # The host meets the same fault, and reports it to its caller.
+            traceback.print_exc()  # The host hits the same error, and reports it to its caller.
         self.loaded.update(missing)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -44,14 +47,18 @@ class Forker:
         # A collection in a host would write to every shared object, and so copy its page.
         gc.freeze()
 
-    def fork(self, sockets: Sequence[int], let_go: Callable[[], None]) -> None:
-        """`let_go` closes, in the child, what is the template's alone."""
+    def _exit_if_orphaned(self, *_: object) -> None:
+        if os.getppid() != self._caller:
+            os._exit(0)
+
+    def fork(self, sockets: Sequence[int], close_inherited: Callable[[], None]) -> None:
+        """Fork a keeper. The child first calls `close_inherited`, to close the template's descriptors."""
         try:
             child = os.fork()
         except OSError:
             traceback.print_exc()  # Closing its sockets tells the caller.
             return
         if child == 0:
-            let_go()
+            close_inherited()
             gc.enable()
-            run_and_exit(partial(keep, *sockets))
+            run_and_exit(partial(run_keeper, *sockets))

@@ -1,4 +1,4 @@
-"""Whether the code that this process has loaded is still what a new process would load."""
+"""Detects when the code that a resident template has loaded changes on disk."""
 
 import os
 import ssl
@@ -15,36 +15,40 @@ _Stamp = tuple[int, int, int] | None
 
 
 class LoadedCode:
-    def __init__(self, began_ns: int) -> None:
-        """`began_ns` is a time before this process read its first module."""
+    """Tracks the loaded files and the installed packages of this process."""
+
+    def __init__(self, started_ns: int) -> None:
+        """`started_ns` is a time before this process read its first module."""
         self._packages = _packages()
         self._stamps: dict[bytes, _Stamp] = {}
-        self._changed_meanwhile = False
-        self._note_files(began_ns)
+        self._changed_while_loading = False
+        self._record_files(started_ns)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        began_ns = time.time_ns()
+        """Record the files that the block imports."""
+        started_ns = time.time_ns()
         yield
-        self._note_files(began_ns)
+        self._record_files(started_ns)
 
     def is_stale(self) -> bool:
         return (
-            self._changed_meanwhile
+            self._changed_while_loading
             or self._packages != _packages()
             or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
         )
 
-    def _note_files(self, began_ns: int) -> None:
+    def _record_files(self, started_ns: int) -> None:
         for path in _files_in_use() - self._stamps.keys():
-            self._stamps[path] = stamp = _stamp(path)
-            # There is no telling whether such a file was read before its change or after.
-            if stamp and began_ns - _CLOCK_TICK_NS <= stamp[0] <= time.time_ns():
-                self._changed_meanwhile = True
+            stamp = _stamp(path)
+            self._stamps[path] = stamp
+            # A file that changed during loading may have been read before or after the change.
+            if stamp and started_ns - _CLOCK_TICK_NS <= stamp[0] <= time.time_ns():
+                self._changed_while_loading = True
 
 
 def _files_in_use() -> set[bytes]:
-    # Not `module.__file__`, which would set off a module that loads lazily.
+    # Not `module.__file__`, which would trigger a lazy import.
     paths = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     paths += [sys.executable, ssl.get_default_verify_paths().cafile, *filter(os.path.isfile, sys.path)]
     files = [path for path in paths if isinstance(path, str)]
@@ -53,7 +57,7 @@ def _files_in_use() -> set[bytes]:
 
 
 def _data_files(package: str) -> Iterator[str]:
-    """Such as certifi's certificates, which a package may have read as it loaded."""
+    """Yield a package's data files, such as certifi's certificates, which it may read on import."""
     with suppress(OSError), os.scandir(package) as entries:
         for entry in entries:
             if entry.is_file() and not entry.name.endswith((".py", ".pyi", "py.typed")):
@@ -61,7 +65,7 @@ def _data_files(package: str) -> Iterator[str]:
 
 
 def _stamp(path: bytes) -> _Stamp:
-    """The change time moves with every write, and unlike the modification time cannot be set back."""
+    """Identify a file's version. It uses ctime, which unlike mtime cannot be set back."""
     try:
         stat = os.stat(path)
     except OSError:
@@ -70,7 +74,7 @@ def _stamp(path: bytes) -> _Stamp:
 
 
 def _packages() -> set[tuple[str, str]]:
-    """A new package counts too: libraries look once for optional ones and for plugins."""
+    """List what is importable. A new package matters, since libraries look for plugins only once."""
     return {
         (folder, name)
         for folder in sys.path

@@ -1,6 +1,6 @@
-"""What a process hands down to its children and cannot tell them later: its rights, namespaces and limits.
+"""Reads the attributes that a child process inherits: privileges, namespaces and limits.
 
-Linux only. A template may fork a caller's host only if both would hand down the same.
+Linux only. A template may fork a caller's host only if both have the same attributes.
 """
 
 import os
@@ -24,34 +24,34 @@ _FILES = (
     "sessionid",
 )
 _STAT_FIELDS = {"nice": 19, "real-time priority": 40, "scheduling policy": 41}  # As numbered in proc(5).
-_PRCTL_QUESTIONS = {"securebits": 27, "timer slack": 30, "write-execute memory": 66}
+_PRCTL_GETTERS = {"securebits": 27, "timer slack": 30, "write-execute memory": 66}
 _KEYCTL_IOPRIO_MEMPOLICY = {"x86_64": (250, 252, 239), "aarch64": (219, 31, 236)}
 
 
 def inheritance(process: int | str = THIS_THREAD) -> tuple[str, ...]:
-    """As the kernel tells it. Raises `OSError` if the process is gone, or this one may not inspect it.
+    """Read a process's inheritable attributes. Raises `OSError` if it has exited or is inaccessible.
 
-    Landlock shows nowhere in /proc, but it bars a process from inspecting any that is less confined than
-    itself. So two processes that can each call this on the other are in one Landlock domain.
+    Landlock does not appear in /proc, but it prevents a process from inspecting a less confined one. So two
+    processes that can each call this on the other are in the same Landlock domain.
     """
-    home = f"/proc/{process}"
-    stat = _read(f"{home}/stat").rpartition(")")[2].split()
+    proc = f"/proc/{process}"
+    stat = _read(f"{proc}/stat").rpartition(")")[2].split()
     found = [
-        _root_folder(home),
-        *_STATUS.findall(_read(f"{home}/status")),
+        _root_folder(proc),
+        *_STATUS.findall(_read(f"{proc}/status")),
         *(f"{name}: {stat[number - 3]}" for name, number in _STAT_FIELDS.items()),
     ]
-    for name in sorted(os.listdir(f"{home}/ns")):
+    for name in sorted(os.listdir(f"{proc}/ns")):
         with suppress(FileNotFoundError):  # A new PID namespace has no name until it has a process.
-            found.append(f"{name}: {os.readlink(f'{home}/ns/{name}')}")
+            found.append(f"{name}: {os.readlink(f'{proc}/ns/{name}')}")
     for name in _FILES:
         with suppress(OSError):  # A kernel may lack the feature.
-            found.append(f"{name}: {_read(f'{home}/{name}')}")
+            found.append(f"{name}: {_read(f'{proc}/{name}')}")
     return tuple(found)
 
 
 def can_be_compared() -> bool:
-    """Whether `inheritance` and `private_settings` tell all that confines this thread."""
+    """Whether `inheritance` and `private_settings` cover everything that confines this thread."""
     if os.readlink("/proc/self") != str(os.getpid()):
         return False  # This /proc numbers the processes of another namespace.
     if os.uname().machine not in _KEYCTL_IOPRIO_MEMPOLICY or _status(THIS_THREAD, "TracerPid") != "0":
@@ -64,7 +64,7 @@ def can_be_compared() -> bool:
 
 
 def private_settings() -> tuple[str, ...]:
-    """The rest of this thread's inheritance, which the kernel tells only to the thread itself."""
+    """Read the inheritable attributes that the kernel reports only to the thread itself."""
     import ctypes
 
     libc = ctypes.CDLL(None)
@@ -76,7 +76,7 @@ def private_settings() -> tuple[str, ...]:
     policy = (ctypes.c_ulong * 17)()  # The mode, and then a mask of 1,024 nodes.
     call("syscall", get_mempolicy, ctypes.addressof(policy), ctypes.addressof(policy) + 8, 1024, 0, 0)
     return (
-        *(f"{name}: {call('prctl', number, 0, 0, 0, 0)}" for name, number in _PRCTL_QUESTIONS.items()),
+        *(f"{name}: {call('prctl', number, 0, 0, 0, 0)}" for name, number in _PRCTL_GETTERS.items()),
         f"session keyring: {call('syscall', keyctl, 0, -3, 0)}",
         f"disk priority: {call('syscall', ioprio_get, 1, 0)}",
         f"memory policy: {list(policy)}",
@@ -88,9 +88,9 @@ def is_stopped(pid: int) -> bool:
     return (_status(pid, "State") or "").startswith(("T", "t"))
 
 
-def _root_folder(home: str) -> str:
-    """With its mount, since a read-only view of a folder has the folder's own device and inode."""
-    root = os.open(f"{home}/root", os.O_PATH)
+def _root_folder(proc: str) -> str:
+    """Identify a process's root by mount and inode, since a read-only bind mount has the same inode."""
+    root = os.open(f"{proc}/root", os.O_PATH)
     try:
         mount = re.findall(r"mnt_id:\s*(\d+)", _read(f"/proc/{THIS_THREAD}/fdinfo/{root}"))
         return f"root: {mount} {os.fstat(root).st_ino}"

@@ -1,4 +1,4 @@
-"""Start a keeper, by a fork of a template or as a new interpreter. All of this blocks."""
+"""Starts a keeper, by forking a template or as a new interpreter. All calls here block."""
 
 import atexit
 import os
@@ -16,6 +16,8 @@ from deephost.types.errors import error_for
 
 
 class Template(Child):
+    """A template process that belongs to this caller."""
+
     def __init__(self, interpreter: Interpreter) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         close_after_fork(self._control)
@@ -26,11 +28,11 @@ class Template(Child):
         socket.send_fds(self._control, [" ".join(features).encode()], [sock.fileno() for sock in sockets])
 
     def retire(self) -> None:
-        """It ends once it has forked what was asked of it."""
+        """Let the template exit once it has served its pending requests."""
         self._control.close()
 
     def release(self) -> None:
-        """A template outlives its hosts."""
+        """Do nothing, since a template outlives its hosts."""
 
     def close(self) -> None:
         self.retire()
@@ -38,14 +40,14 @@ class Template(Child):
 
 
 class Templates:
-    """This process's template. It is replaced when it dies or no longer matches the caller."""
+    """Manages this process's template, and replaces it when it dies or no longer matches the caller."""
 
     def __init__(self) -> None:
-        self._forget()
+        self._reset()
         atexit.register(self._close)
-        os.register_at_fork(after_in_child=self._forget)
+        os.register_at_fork(after_in_child=self._reset)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._interpreter: Interpreter | None = None
         self._templates: list[Template] = []
@@ -79,25 +81,26 @@ class Templates:
 
 
 _templates = cache(Templates)
-_first_use = threading.Lock()
+_templates_lock = threading.Lock()
 
 
 def start_keeper(
     workspace: Path | None, features: Sequence[str], sockets: Sequence[socket.socket], *, may_share: bool
 ) -> Child | None:
-    """Returns the process that is the keeper or the template that forks it, unless that is a resident one."""
+    """Start a keeper. Returns its process or its template's, or None for a resident template."""
     method = start_method()
     interpreter = Interpreter.like_caller(workspace)
     if method == "spawn":
         return Child(interpreter, ["spawn"], [sock.fileno() for sock in sockets])
     if method == "resident" and may_share and fork_from_resident(interpreter, features, sockets):
         return None
-    with _first_use:
+    with _templates_lock:
         templates = _templates()
     return templates.fork(interpreter, features, sockets)
 
 
 def start_method() -> str:
+    """Return the validated value of `DEEPHOST_START_METHOD`, or the platform's default."""
     methods = ("fork", "resident", "spawn") if sys.platform == "linux" else ("spawn",)
     method = os.environ.get("DEEPHOST_START_METHOD") or methods[0]
     if method not in methods:

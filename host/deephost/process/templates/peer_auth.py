@@ -1,4 +1,4 @@
-"""Where callers and resident templates find each other, and how each knows who the other is."""
+"""The sockets of resident templates, and the authentication of the process at the other end."""
 
 import os
 import select
@@ -17,7 +17,7 @@ _SO_PEERPIDFD = 77
 
 @contextmanager
 def socket_folder(*, create: bool) -> Iterator[int]:
-    """A descriptor of the folder. Raises `OSError` unless it is this user's alone."""
+    """Open the folder of the sockets. Raises `OSError` unless it is private to this user."""
     user = os.geteuid()
     base = os.environ.get("XDG_RUNTIME_DIR", "")
     if not (os.path.isabs(base) and os.access(base, os.W_OK) and os.stat(base).st_uid == user):
@@ -37,12 +37,12 @@ def socket_folder(*, create: bool) -> Iterator[int]:
 
 
 def address(folder: int, name: str) -> str:
-    """Through the descriptor: the folder that was checked, however long its path."""
+    """Return a socket's path through the folder's descriptor, which is short and cannot be swapped."""
     return f"/proc/self/fd/{folder}/{name}"
 
 
 def connect(folder: int, name: str) -> socket.socket | None:
-    """None if nothing listens there."""
+    """Connect to a template's socket. Returns None if nothing listens there."""
     connection = close_after_fork(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
     with ExitStack() as on_failure, suppress(FileNotFoundError, ConnectionRefusedError):
         on_failure.enter_context(connection)
@@ -54,13 +54,13 @@ def connect(folder: int, name: str) -> socket.socket | None:
 
 
 def peer_pid(connection: socket.socket) -> int:
-    """0 if the peer is outside this PID namespace."""
+    """Return the peer's process id, or 0 if it is outside this PID namespace."""
     return int(struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))[0])
 
 
 @contextmanager
 def peer_handle(connection: socket.socket) -> Iterator[int]:
-    """A pidfd, which stays with the peer even if another process gets its id."""
+    """Open a pidfd for the peer, which stays valid even if its process id is reused."""
     try:
         handle = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
     except OSError:  # Before Linux 6.5.
@@ -78,7 +78,7 @@ def has_ended(handle: int, within_seconds: float = 0) -> bool:
 
 
 def is_equal(connection: socket.socket) -> bool:
-    """Whether the peer has just the rights, namespaces and limits of this thread. Both ends must ask."""
+    """Whether the peer has exactly this thread's privileges, namespaces and limits. Both ends check."""
     try:
         with peer_handle(connection) as handle:
             return inheritance(peer_pid(connection)) == inheritance() and not has_ended(handle)

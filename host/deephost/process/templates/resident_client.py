@@ -1,4 +1,4 @@
-"""The caller's side of resident templates: use one, start one, list them and stop them. All of this blocks."""
+"""Uses, starts, lists and stops resident templates. All calls here block."""
 
 import hashlib
 import math
@@ -25,7 +25,7 @@ _START_SECONDS = 30
 def fork_from_resident(
     interpreter: Interpreter, features: Sequence[str], sockets: Sequence[socket.socket]
 ) -> bool:
-    """Ask this caller's resident template for a keeper. False if it can have none."""
+    """Ask this caller's resident template for a keeper. Returns False if none can be used."""
     request = " ".join([str(_idle_seconds()), *features]).encode()
     with suppress(OSError, subprocess.TimeoutExpired):
         if not (interpreter.inheritance and can_be_compared()):
@@ -52,17 +52,20 @@ def _idle_seconds() -> float:
 
 
 def _start(interpreter: Interpreter, folder: int, name: str) -> socket.socket:
+    """Start a resident template, unless another caller just did, and connect to it."""
     with _locked(folder):
-        if connection := peer_auth.connect(folder, name):
+        connection = peer_auth.connect(folder, name)
+        if connection:
             return connection
         starter = Child(interpreter, ["resident", name, str(time.time_ns())], [folder])
         try:
             starter.process.wait(_START_SECONDS)
         finally:
             starter.close()
-        if connection := peer_auth.connect(folder, name):
+        connection = peer_auth.connect(folder, name)
+        if connection:
             return connection
-    raise ConnectionRefusedError  # The caller's own template will meet the same fault, and report it.
+    raise ConnectionRefusedError  # The caller's own template will hit the same error, and report it.
 
 
 def _locked(folder: int) -> AbstractContextManager[None]:
@@ -82,13 +85,14 @@ class ResidentTemplate:
     _name: str = field(repr=False)
 
     def stop(self) -> None:
-        """Returns once it has ended. The hosts that it forked go on."""
+        """Stop the template and wait for it to exit. The hosts that it forked keep running."""
         with (
             suppress(FileNotFoundError, ProcessLookupError),
             peer_auth.socket_folder(create=False) as folder,
             _locked(folder),
         ):
-            if connection := peer_auth.connect(folder, self._name):
+            connection = peer_auth.connect(folder, self._name)
+            if connection:
                 with connection, peer_auth.peer_handle(connection) as handle:
                     if peer_auth.peer_pid(connection) == self.pid:
                         os.unlink(self._name, dir_fd=folder)
@@ -97,16 +101,18 @@ class ResidentTemplate:
 
 
 def resident_templates() -> list[ResidentTemplate]:
-    """This user's resident templates, the oldest first. Looking does not count as using them."""
+    """List this user's resident templates, oldest first, without resetting their idle timers."""
     import psutil
 
     found = []
     with suppress(FileNotFoundError), peer_auth.socket_folder(create=False) as folder:
         for name in os.listdir(folder):
             with suppress(OSError, psutil.Error):
-                if connection := peer_auth.connect(folder, name):
+                connection = peer_auth.connect(folder, name)
+                if connection:
                     with connection:
                         process = psutil.Process(peer_auth.peer_pid(connection))
-                    python, memory = "".join(process.cmdline()[:1]), process.memory_info().rss
+                    python = "".join(process.cmdline()[:1])
+                    memory = process.memory_info().rss
                     found.append(ResidentTemplate(process.pid, python, process.create_time(), memory, name))
     return sorted(found, key=lambda template: template.started_at)

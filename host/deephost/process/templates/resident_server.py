@@ -1,4 +1,4 @@
-"""The resident template's own side: a template that outlives the caller that started it.
+"""The resident template: a template that outlives the caller that started it.
 
 A request is one packet, `SECONDS FEATURE...`, with a keeper's two sockets. There is no reply: a request that
 is not served has its sockets closed, and the caller tries again.
@@ -18,39 +18,42 @@ _FIRST_REQUEST_SECONDS = 60.0
 _LONGEST_WAIT_SECONDS = 3600.0
 
 
-def reside(folder: int, name: str, began_ns: int) -> NoReturn:
-    """The first process exits once the socket listens, which is what its starter waits for."""
-    listening, tell = os.pipe()
+def run_resident(folder: int, name: str, started_ns: int) -> NoReturn:
+    """Daemonize and serve. The parent exits once the socket listens, which signals the starter."""
+    ready_read, ready_write = os.pipe()
     if os.fork():
-        os.close(tell)
-        os._exit(0 if os.read(listening, 1) else 1)
-    resident = Resident(folder, name, began_ns)
-    os.write(tell, b".")
-    os.close(tell)
-    os.close(listening)
+        os.close(ready_write)
+        os._exit(0 if os.read(ready_read, 1) else 1)
+    resident = ResidentServer(folder, name, started_ns)
+    os.write(ready_write, b".")
+    os.close(ready_write)
+    os.close(ready_read)
     try:
         resident.serve()
     finally:
-        resident.leave()
+        resident.remove_socket()
     os._exit(0)
 
 
-class Resident:
-    def __init__(self, folder: int, name: str, began_ns: int) -> None:
-        self._folder, self._address = folder, peer_auth.address(folder, name)
-        self._code = LoadedCode(began_ns)
+class ResidentServer:
+    """Accepts requests on a Unix socket, and forks a keeper for each."""
+
+    def __init__(self, folder: int, name: str, started_ns: int) -> None:
+        self._folder = folder
+        self._address = peer_auth.address(folder, name)
+        self._code = LoadedCode(started_ns)
         self._forker = Forker(caller=None)
         self._deadline = time.monotonic() + _FIRST_REQUEST_SECONDS
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with suppress(FileNotFoundError):
-            os.unlink(self._address)  # A dead template's. The starter holds the lock, and has looked.
+            os.unlink(self._address)  # The starter holds the lock, and found nothing listening here.
         self._listener.bind(self._address)
         os.chmod(self._address, 0o600)
         self._inode = os.stat(self._address).st_ino
         self._listener.listen(socket.SOMAXCONN)
 
     def serve(self) -> None:
-        """Returns when it has been idle for long enough, or its code is stale."""
+        """Serve requests until the idle time has passed or the loaded code is stale."""
         while (left := self._deadline - time.monotonic()) > 0:
             self._listener.settimeout(min(left, _LONGEST_WAIT_SECONDS))
             try:
@@ -83,7 +86,8 @@ class Resident:
         self._listener.close()
         os.close(self._folder)
 
-    def leave(self) -> None:
+    def remove_socket(self) -> None:
+        """Remove the socket file, unless a newer template has replaced it."""
         with suppress(OSError):
             if os.stat(self._address).st_ino == self._inode:
                 os.unlink(self._address)
