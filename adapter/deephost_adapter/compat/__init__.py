@@ -1,4 +1,4 @@
-"""Every reliance on a library's non-public name or order, and nothing else.
+"""Holds every use of a library's private names or internal order, and nothing else.
 
-Each one has a test in `tests/compat` that fails when the library changes it.
+Each has a test that fails when the library changes it. Most are in `tests/compat`.
 """

@@ -1,7 +1,7 @@
-"""Where langchain-google-genai turns tools into Gemini's declarations.
+"""Sends tool schemas to Gemini as plain JSON Schema.
 
-It squeezes each schema into Gemini's older dialect: a free object or a `oneOf` becomes a string, a nested optional
-field becomes required, and an enum of numbers fails the whole request. Gemini also takes JSON Schema as it is.
+langchain-google-genai converts them to Gemini's older dialect, in which a free object or a `oneOf` becomes a
+string, a nested optional field becomes required, and an enum of numbers fails the whole request.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from langchain_google_genai import ChatGoogleGenerativeAI
 
 class GeminiChat(ChatGoogleGenerativeAI):
     def _format_tools(self, tools: Sequence[Any] | None = None, functions: Any = None) -> list[Any] | None:
-        return super()._format_tools([_declared(tool) for tool in tools or ()], functions)
+        return super()._format_tools([_as_declaration(tool) for tool in tools or ()], functions)
 
 
-def _declared(tool: Any) -> Any:
+def _as_declaration(tool: Any) -> Any:
     match tool:
         case {"type": "function", "function": {"name": name, "parameters": schema} as function}:
             return FunctionDeclaration(

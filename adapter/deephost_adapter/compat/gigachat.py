@@ -1,7 +1,7 @@
-"""Fits GigaChat's harness profile to an environment.
+"""Adapts GigaChat's harness profile to an environment.
 
-The profile takes `/` for the workspace, and a shell for granted. Each middleware here has the name of one of
-the profile's, and so takes its place.
+The profile assumes that the workspace is `/`, and that there is a shell. Each middleware here has the name of
+one of the profile's, and so replaces it.
 """
 
 import re
@@ -19,8 +19,10 @@ from langchain_core.messages import ToolMessage
 
 
 class GigaChatProfile:
+    """Builds the replacement middleware for one workspace."""
+
     def __init__(self, workspace: Path, root: str) -> None:
-        """The agent finds the folder `workspace` at `root`."""
+        """`root` is the path at which the agent sees the folder `workspace`."""
         set_workspace_path(workspace)
         self._root = root.rstrip("/") + "/"
 
@@ -33,6 +35,8 @@ class GigaChatProfile:
 
 
 class _RelativePaths(AgentMiddleware[Any, Any, Any]):
+    """Makes the paths in the results of `glob` and `grep` relative to the workspace."""
+
     name = "PathNormalizerMiddleware"
 
     def __init__(self, root: str) -> None:
@@ -51,6 +55,8 @@ class _RelativePaths(AgentMiddleware[Any, Any, Any]):
 
 
 class _ComputedOutputs(DeterministicOutputMiddleware):  # type: ignore[misc, unused-ignore]
+    """The profile's check that outputs are computed, with paths relative to the workspace."""
+
     name = DeterministicOutputMiddleware.name
     workspace: Path | None
 
@@ -63,6 +69,8 @@ class _ComputedOutputs(DeterministicOutputMiddleware):  # type: ignore[misc, unu
 
 
 class _Audit(SpecificationAuditMiddleware):  # type: ignore[misc, unused-ignore]
+    """The profile's specification audit, with paths relative to the workspace."""
+
     name = SpecificationAuditMiddleware.name
 
     def __init__(self, root: str) -> None:

@@ -1,8 +1,8 @@
-"""Keep a template from loading the parts of its libraries that a run seldom uses.
+"""Speeds up a start by not loading the parts of libraries that a run seldom uses.
 
-Each of `PACKAGES` has an `__init__` that imports dozens or hundreds of classes, of which a run uses a few. They are
-loaded name by name. This relies on it holding nothing but `from module import Name`; one that holds more than that,
-a docstring and `__all__` is loaded as usual.
+Each of `PACKAGES` has an `__init__` that imports dozens or hundreds of classes. An import hook loads those on
+first access. A package whose `__init__` holds anything but `from module import Name`, a docstring and
+`__all__` is loaded as usual.
 """
 
 import ast
@@ -29,31 +29,33 @@ _PART_IN_USE = {"langchain_openai": "langchain_openai.chat_models"}
 
 
 def load_types_lazily() -> None:
+    """Install the import hook, block httpx's command line, and defer the building of LangSmith's models."""
     sys.meta_path.insert(0, _Finder())
     # httpx loads its command line, with rich and click, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    _import_unbuilt("langsmith.schemas")
+    _import_with_deferred_models("langsmith.schemas")
 
 
-def _import_unbuilt(name: str) -> None:
-    """Each of the module's pydantic models then compiles its validator when it is first used."""
-    usual = BaseModel.model_config
-    BaseModel.model_config = {**usual, "defer_build": True}
+def _import_with_deferred_models(name: str) -> None:
+    """Import a module so that each of its pydantic models compiles its validator on first use."""
+    original_config = BaseModel.model_config
+    BaseModel.model_config = {**original_config, "defer_build": True}
     try:
         import_module(name)
     finally:
-        BaseModel.model_config = usual
+        BaseModel.model_config = original_config
 
 
 def load_feature(name: str) -> None:
-    """Import any module. Of a lazy package, load all that a host may need."""
+    """Import a module. If it is a lazy package, also load all of it that a host may need."""
     module = import_module(_PART_IN_USE.get(name, name))
-    for export in dir(module) if module.__name__ in PACKAGES else ():
-        getattr(module, export)
+    if module.__name__ in PACKAGES:
+        for export in dir(module):
+            getattr(module, export)
 
 
 def exports_of(source: ast.Module) -> dict[str, tuple[str, str]] | None:
-    """For each name, its module and its name there. None if the source does anything else."""
+    """Map each name that `source` imports to its module and original name. None if it does anything else."""
     exports = {}
     for statement in source.body:
         match statement:
@@ -62,14 +64,16 @@ def exports_of(source: ast.Module) -> dict[str, tuple[str, str]] | None:
             case ast.Assign(targets=[ast.Name(id="__all__")], value=ast.List()):
                 pass
             case ast.ImportFrom(module=str(module), level=0 | 1 as dots, names=names) if names[0].name != "*":
-                home = "." * dots + module
-                exports.update({name.asname or name.name: (home, name.name) for name in names})
+                source_module = "." * dots + module
+                exports.update({name.asname or name.name: (source_module, name.name) for name in names})
             case _:
                 return None
     return exports
 
 
 class _Finder:
+    """Has `_Loader` load the packages in `PACKAGES`."""
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -80,15 +84,18 @@ class _Finder:
 
 
 class _Loader(SourceFileLoader):
+    """Runs a package's `__init__` with its imports replaced by a module `__getattr__`."""
+
     def exec_module(self, module: ModuleType) -> None:
         source = ast.parse(self.get_data(self.path))
-        if (exports := exports_of(source)) is None:
+        exports = exports_of(source)
+        if exports is None:
             return super().exec_module(module)
 
         def load(name: str) -> Any:
             if name in exports:
-                home, original = exports[name]
-                vars(module)[name] = getattr(import_module(home, self.name), original)
+                source_module, original = exports[name]
+                vars(module)[name] = getattr(import_module(source_module, self.name), original)
             elif PathFinder.find_spec(name, module.__path__):
                 import_module(f"{self.name}.{name}")
             else:

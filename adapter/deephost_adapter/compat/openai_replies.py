@@ -1,6 +1,6 @@
-"""Where langchain-openai turns a Chat Completions reply into a message.
+"""Overrides how langchain-openai turns a Chat Completions reply into a message.
 
-It drops the fields that OpenAI lacks, and trusts each chunk to be as OpenAI would send it.
+The library drops the fields that OpenAI lacks, and assumes that each chunk is as OpenAI would send it.
 """
 
 from collections.abc import AsyncIterator
@@ -18,7 +18,7 @@ _RAW = "raw_chunk"
 
 
 class ReplyParserMixin(BaseChatOpenAI):
-    """Goes before `ChatOpenAI` or `AzureChatOpenAI` among a class's bases."""
+    """Parses the replies of OpenAI-compatible servers. List it before `ChatOpenAI` or `AzureChatOpenAI`."""
 
     def __init__(self, **arguments: Any) -> None:
         # By default it gives up on a stream after two quiet minutes, whatever the role allows.
@@ -31,10 +31,10 @@ class ReplyParserMixin(BaseChatOpenAI):
             raise ValueError(f"this is no chat completion: {body!r}")
         reply = ChatReply()
         reply.add(body)
-        return self._result_of(reply, generation_info)
+        return self._build_result(reply, generation_info)
 
-    def _result_of(self, reply: ChatReply, generation_info: dict[str, Any] | None = None) -> ChatResult:
-        # Past Azure's, which turns a filtered reply into a plain ValueError.
+    def _build_result(self, reply: ChatReply, generation_info: dict[str, Any] | None = None) -> ChatResult:
+        # Skip Azure's override, which turns a filtered reply into a plain ValueError.
         result = BaseChatOpenAI._create_chat_result(self, reply.completion(), generation_info)
         message = result.generations[0].message
         kept = {"reasoning_content": reply.text("reasoning"), "opaque": reply.opaque()}
@@ -45,7 +45,7 @@ class ReplyParserMixin(BaseChatOpenAI):
     def _convert_chunk_to_generation_chunk(
         self, chunk: dict[str, Any], default_chunk_class: type, base_generation_info: dict[str, Any] | None
     ) -> ChatGenerationChunk:
-        """Only carries the chunk to `_astream`, which knows those that came before it."""
+        """Pass the raw chunk on to `_astream`, which parses it together with the earlier ones."""
         return ChatGenerationChunk(
             message=AIMessageChunk(content=""),
             generation_info={**(base_generation_info or {}), _RAW: chunk.get("chunk", chunk)},
@@ -57,7 +57,8 @@ class ReplyParserMixin(BaseChatOpenAI):
         chunk: ChatGenerationChunk | None = None
         async for chunk in super()._astream(*args, **kwargs):
             info |= chunk.generation_info or {}
-            if (raw := info.pop(_RAW, None)) is not None:
+            raw = info.pop(_RAW, None)
+            if raw is not None:
                 reply = reply or ChatReply()
                 text, reasoning = reply.add(raw)
                 if text or reasoning:
@@ -65,7 +66,7 @@ class ReplyParserMixin(BaseChatOpenAI):
                     yield ChatGenerationChunk(message=AIMessageChunk(content=text, additional_kwargs=thought))
             elif reply is None:  # From the Responses API.
                 yield chunk
-        if chunk is None:  # The client passes over a body that is not events, such as an error with HTTP 200.
+        if chunk is None:  # The client ignores a body that is not events, such as an error with HTTP 200.
             raise IncompleteStreamError(
                 "its stream was empty; for a server that cannot stream, set settings.disable_streaming"
             )
@@ -73,10 +74,10 @@ class ReplyParserMixin(BaseChatOpenAI):
             yield self._last_chunk(reply, info)
 
     def _last_chunk(self, reply: ChatReply, info: dict[str, Any]) -> ChatGenerationChunk:
-        """All but the text and the reasoning, which have been streamed."""
+        """Build the final chunk, with everything but the text and the reasoning, which have been streamed."""
         if not reply.ended:
             raise IncompleteStreamError("the stream ended before the reply did")
-        result = self._result_of(reply, info)
+        result = self._build_result(reply, info)
         message = result.generations[0].message
         assert isinstance(message, AIMessage)
         message.additional_kwargs.pop("reasoning_content", None)

@@ -1,4 +1,4 @@
-"""Where langchain-openai turns messages into a request."""
+"""Overrides how langchain-openai turns messages into a request."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,22 +17,24 @@ from deephost_config.providers import Api
 
 
 class RequestBuilderMixin(BaseChatOpenAI):
-    """Goes before `ChatOpenAI` or `AzureChatOpenAI` among a class's bases."""
+    """Builds requests for OpenAI-compatible servers. List it before `ChatOpenAI` or `AzureChatOpenAI`."""
 
     profile_provider: str | None = None
     """The provider that Deep Agents looks up a harness profile for, if not LangChain's name for it."""
 
     def pin_api(self) -> Api:
-        """Unless told, LangChain chooses for each request, by the model's name, the settings and the tools."""
+        """Choose the API once, and return it. LangChain would choose for each request, by model, settings and
+        tools.
+        """
         self.use_responses_api = self._use_responses_api(
             {**self.model_kwargs, "tools": [{"type": "function"}]}
         )
         return "responses" if self.use_responses_api else "chat"
 
     def bind_tools(self, tools: Sequence[Any], **settings: Any) -> Any:
-        """LangChain converts every tool's schema anew for each request, which the built-in ones can be spared."""
+        """Bind tools, with cached schemas for the built-in ones. LangChain converts every schema for each request."""
         if settings.get("strict") is None and not settings.get("response_format"):
-            tools = [_converted(tool) for tool in tools]
+            tools = [_cached_schema(tool) for tool in tools]
         return super().bind_tools(tools, **settings)
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
@@ -47,26 +49,26 @@ class RequestBuilderMixin(BaseChatOpenAI):
         cache_marks: bool = False,
         **kwargs: Any,
     ) -> dict[str, Any]:
-        """`fields` renames fields of the request, or with None leaves them out."""
+        """Build the request body. `fields` maps a field to its new name, or to None to leave it out."""
         payload = super()._get_request_payload(input_, **kwargs)
         for name, new_name in (fields or {}).items():
-            if (value := payload.pop(name, None)) is not None and new_name:
+            value = payload.pop(name, None)
+            if value is not None and new_name:
                 payload[new_name] = value
         if "input" in payload:
-            payload["input"] = [_as_specified(item) for item in payload["input"]]
+            payload["input"] = [_complete_responses_item(item) for item in payload["input"]]
         else:
             messages = self._convert_input(input_).to_messages()
             for message, sent in zip(messages, payload["messages"], strict=True):
-                _complete(sent, message.additional_kwargs.get(OPAQUE, {}))
+                _complete_chat_message(sent, message.additional_kwargs.get(OPAQUE, {}))
         if cache_marks:
             add_cache_marks(payload)
-        return _with_bulk_unwalked(payload, "input" if "input" in payload else "messages")
+        return _move_to_extra_body(payload, "input" if "input" in payload else "messages")
 
 
-def _converted(tool: Any) -> Any:
-    if key := built_in_key(tool):
-        return json.loads(_as_json(*key))
-    return tool
+def _cached_schema(tool: Any) -> Any:
+    key = built_in_key(tool)
+    return json.loads(_as_json(*key)) if key else tool
 
 
 @cache
@@ -76,31 +78,36 @@ def _as_json(name: str, description: str, schema: Any) -> str:
     )
 
 
-def _complete(message: dict[str, Any], opaque: Mapping[str, Any]) -> None:
+def _parts(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else []
+
+
+def _complete_chat_message(message: dict[str, Any], opaque: Mapping[str, Any]) -> None:
+    """Restore the provider's own fields to a Chat Completions message, and correct the name of the MP3 format."""
     message.update(opaque.get("message", {}))
     for call in message.get("tool_calls", ()):
         call.update(opaque.get("calls", {}).get(call["id"], {}))
-    for part in message["content"] if isinstance(message["content"], list) else ():
+    for part in _parts(message["content"]):
         if part["type"] == "input_audio" and part["input_audio"]["format"] == "mpeg":
             part["input_audio"]["format"] = "mp3"
 
 
-def _as_specified(item: dict[str, Any]) -> dict[str, Any]:
-    """OpenAI forgives what LangChain leaves out of an item. Other servers check it against OpenAI's types."""
+def _complete_responses_item(item: dict[str, Any]) -> dict[str, Any]:
+    """Make a Responses API item match OpenAI's published types, which other servers enforce."""
     if item.get("role") == "assistant" and "id" not in item:
         return {
             **item,
             "content": "".join(part.get("text") or part.get("refusal", "") for part in item["content"]),
         }
     for key in ("content", "output"):
-        for part in item[key] if isinstance(item.get(key), list) else ():
+        for part in _parts(item.get(key)):
             if part.get("type") == "input_image":
                 part.setdefault("detail", "auto")
     return item
 
 
-def _with_bulk_unwalked(payload: dict[str, Any], history: str) -> dict[str, Any]:
-    """The OpenAI client walks every message by its type hints, to no effect, but sends `extra_body` as it is."""
+def _move_to_extra_body(payload: dict[str, Any], history: str) -> dict[str, Any]:
+    """Move the messages and tools to `extra_body`, which the OpenAI client sends without a slow transformation."""
     if not {"response_format", "text_format"} & payload.keys():
         bulk = {key: payload.pop(key) for key in (history, "tools") if key in payload}
         payload.update({history: [], "extra_body": {**bulk, **(payload.get("extra_body") or {})}})

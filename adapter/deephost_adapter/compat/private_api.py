@@ -1,4 +1,4 @@
-"""Fail by name when a library no longer has what deephost relies on."""
+"""Looks up a library's private names, with a clear error when one is gone."""
 
 from importlib import import_module
 from importlib.metadata import version
@@ -9,6 +9,7 @@ from deephost_config.errors import FabricError
 
 
 def incompatible(what: str) -> FabricError:
+    """Build the `dependency_incompatible` error, with the installed versions."""
     versions = ", ".join(f"{name} {version(name)}" for name in ("deepagents", "langchain", "langgraph"))
     return error_for(
         "dependency_incompatible",
@@ -18,7 +19,7 @@ def incompatible(what: str) -> FabricError:
 
 
 def private_attribute(module: str, name: str) -> Any:
-    """Looked up when it is needed, so that its absence fails a start and not an import."""
+    """Return `module.name`. It is looked up on use, so that a missing name fails a start and not an import."""
     try:
         return getattr(import_module(module), name)
     except (ImportError, AttributeError):

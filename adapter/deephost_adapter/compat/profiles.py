@@ -1,4 +1,4 @@
-"""Which harness profile Deep Agents will apply to a model. It has no public way to ask."""
+"""Finds the harness profile that Deep Agents will apply to a model. It has no public way to ask."""
 
 from deepagents import HarnessProfile
 from langchain_core.language_models import BaseChatModel
@@ -10,7 +10,7 @@ _PROFILES = "deepagents.profiles.harness.harness_profiles"
 
 
 def harness_profile(chat: BaseChatModel) -> tuple[str | None, HarnessProfile]:
-    """The key that it is registered under, if any, and the profile."""
+    """Return the key that the model's profile is registered under, if any, and the profile."""
     profile = private_attribute(_PROFILES, "_harness_profile_for_model")(chat, None)
     provider = private_attribute(_MODELS, "get_model_provider")(chat)
     name = private_attribute(_MODELS, "get_model_identifier")(chat) or ""

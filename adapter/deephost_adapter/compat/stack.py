@@ -1,7 +1,8 @@
 """The names and the order of Deep Agents' middleware.
 
-A middleware that has the name of one of Deep Agents' own takes its place. Any other goes after the summarizer,
-and so before those of a harness profile. What came of that can be read only from the compiled graph's closures.
+A middleware that has the name of one of Deep Agents' own replaces it. Any other goes after the summarizer,
+and so before those of a harness profile. The resulting order can be read only from the compiled graph's
+closures.
 """
 
 import inspect
@@ -17,7 +18,7 @@ from deephost_adapter.compat.private_api import incompatible
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Middleware = AgentMiddleware[Any, Any, Any]
 
-# The places that deephost takes, outermost first.
+# The middleware that deephost replaces, outermost first.
 SUBAGENTS = "SubAgentMiddleware"
 PARENT_NOTIFIER = "_ParentNotifierMiddleware"
 SUMMARIZER = "SummarizationMiddleware"
@@ -29,7 +30,7 @@ CONTENT_FILTER = "UnsupportedContentMiddleware"
 
 # The graph node that calls the model.
 MODEL_NODE = "model"
-# Where `hook_config` notes on a hook the steps that it may jump to.
+# The attribute in which `hook_config` stores the nodes that a hook may jump to.
 JUMPS = "__can_jump_to__"
 # The mark by which tracers tell a subagent from a top-level agent.
 SUBAGENT_METADATA = {"ls_integration": "langchain_create_agent"}
@@ -40,12 +41,12 @@ _TOOL_EXCLUSION = "deepagents.middleware._tool_exclusion"
 
 
 def tool_wrappers(graph: Graph) -> list[Middleware]:
-    """What a tool call passes, outermost first."""
-    return _unchain(_tool_node(graph)._awrap_tool_call)
+    """Return the middleware that a tool call passes, outermost first."""
+    return _flatten_wrappers(_tool_node(graph)._awrap_tool_call)
 
 
 def compiled_tools(graph: Graph) -> dict[str, BaseTool]:
-    """With those that middleware brings, and before any is hidden from the model."""
+    """Return the graph's tools by name, including those that middleware adds and those hidden from the model."""
     return dict(_tool_node(graph).tools_by_name)
 
 
@@ -58,12 +59,13 @@ def _closure(function: Callable[..., Any]) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, cells, strict=True))
 
 
-def _unchain(wrapper: Callable[..., Any]) -> list[Middleware]:
+def _flatten_wrappers(wrapper: Callable[..., Any]) -> list[Middleware]:
     wrapper = inspect.unwrap(wrapper)
-    if isinstance(owner := getattr(wrapper, "__self__", None), AgentMiddleware):
+    owner = getattr(wrapper, "__self__", None)
+    if isinstance(owner, AgentMiddleware):
         return [owner]
     pair = _closure(wrapper)
-    return [*_unchain(pair["outer"]), *_unchain(pair["inner"])]
+    return [*_flatten_wrappers(pair["outer"]), *_flatten_wrappers(pair["inner"])]
 
 
 def _subagent_names(graph: Graph) -> set[str]:
@@ -74,21 +76,24 @@ def _subagent_names(graph: Graph) -> set[str]:
 def check_guards(
     graph: Graph, guards: Sequence[Middleware], last: Middleware, subagents: Collection[str]
 ) -> None:
-    """Raises unless every tool call passes `guards` in order, and no stranger can change it after that.
+    """Raise unless every tool call passes `guards` in order, and no third-party middleware runs after them.
 
-    `last` is the innermost guard. It may be missing if nothing is there for it to guard against.
+    `last` is the innermost guard. It may be missing if there is nothing for it to guard against.
     """
     try:
-        chain, strangers = tool_wrappers(graph), _subagent_names(graph).difference(subagents)
+        chain = tool_wrappers(graph)
+        unguarded = _subagent_names(graph).difference(subagents)
     except (AttributeError, KeyError, TypeError) as error:
         raise incompatible(f"the order of the middleware cannot be read ({error!r})") from None
-    if strangers:
-        raise incompatible(f"the subagent {min(strangers)!r} would not obey the tools policy")
+    if unguarded:
+        raise incompatible(f"the subagent {min(unguarded)!r} would not obey the tools policy")
     found = [wrapper for wrapper in chain if wrapper in guards]
     if found != list(guards):
-        expected, actual = (" > ".join(wrapper.name for wrapper in each) for each in (guards, chain))
+        expected = " > ".join(wrapper.name for wrapper in guards)
+        actual = " > ".join(wrapper.name for wrapper in chain)
         raise incompatible(f"a tool call must pass {expected}, but would pass {actual}")
-    for wrapper in chain[chain.index(last if last in chain else guards[0]) :]:
+    start = chain.index(last if last in chain else guards[0])
+    for wrapper in chain[start:]:
         module = type(wrapper).__module__
         if not module.startswith("deephost_adapter.") and module != _TOOL_EXCLUSION:
             raise incompatible(

@@ -1,4 +1,4 @@
-"""What deephost knows of the way that Deep Agents and LangGraph keep a thread."""
+"""Reads and updates the parts of a thread's state that belong to Deep Agents and LangGraph."""
 
 import posixpath
 import uuid
@@ -12,36 +12,36 @@ from langgraph.types import Interrupt
 
 
 def messages_reducer() -> Any:
-    """Deep Agents' own, which only its state's annotation shows."""
+    """Return Deep Agents' reducer for messages, which is reachable only through its state's annotation."""
     annotated = get_args(get_type_hints(DeepAgentState, include_extras=True)["messages"])[0]
     return get_args(annotated)[1].reducer
 
 
 def summarized_count(state: Mapping[str, Any]) -> int:
-    """How many of the state's first messages its summary stands for."""
+    """Return how many of the state's first messages its summary replaces."""
     event = state.get(SUMMARIZATION_EVENT_KEY)
     return min(event["cutoff_index"], len(state["messages"])) if event else 0
 
 
 def summary_without(state: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """The update that keeps the summary in its place when the first `count` messages go."""
+    """Return the update that keeps the summary in place when the first `count` messages are removed."""
     event = state[SUMMARIZATION_EVENT_KEY]
     moved = {key: event[key] - count for key in ("cutoff_index", "created_at_index") if key in event}
     return {SUMMARIZATION_EVENT_KEY: {**event, **moved}}
 
 
 def archive_of(state: Mapping[str, Any]) -> str | None:
-    """The file to which the last summary added the messages that it stands for."""
+    """Return the path of the file in which the last summary archived its messages."""
     path: str | None = state[SUMMARIZATION_EVENT_KEY]["file_path"]
     return path
 
 
 def new_archive_beside(path: str) -> tuple[str, dict[str, Any]]:
-    """Its path, and the update that has later summaries add to it."""
+    """Return the path of a new archive in the same folder, and the update that makes later summaries use it."""
     session = f"session_{uuid.uuid4().hex}"
     return f"{posixpath.dirname(path)}/{session}.md", {SUMMARIZATION_SESSION_ID_KEY: session}
 
 
 def interrupt_id(request: ToolCallRequest) -> str:
-    """The id that this call's first `interrupt` will get. LangGraph tells it only after the pause."""
+    """Return the id that this call's first `interrupt` will get. LangGraph reveals it only after the pause."""
     return Interrupt.from_ns(None, request.runtime.config["configurable"]["checkpoint_ns"]).id

@@ -1,4 +1,4 @@
-"""The non-public parts of Deep Agents' summarization that deephost uses: its record of a summary, and its archive.
+"""Wraps the private methods of Deep Agents' summarization that record a summary and archive the messages.
 
 deephost decides itself when to summarize, as Deep Agents does not know the size of the whole prompt.
 """
@@ -20,6 +20,8 @@ Event = dict[str, Any]
 
 
 class SummarizationBase(SummarizationMiddleware):
+    """Deep Agents' summarization middleware, with public names for the private methods that deephost uses."""
+
     name = stack.SUMMARIZER
 
     def visible(self, messages: list[AnyMessage], event: Any) -> list[AnyMessage]:

@@ -1,1 +1,1 @@
-"""The user's own tools and middleware."""
+"""Loads and runs the user's own tools and middleware."""

@@ -1,4 +1,4 @@
-"""Gather a runtime's own tools and middleware: the caller's functions, and what `extensions` names."""
+"""Loads the user's tools and middleware: the caller's functions, and the code that `extensions` names."""
 
 import inspect
 import logging
@@ -27,23 +27,29 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Extensions:
+    """The user's loaded tools and middleware, and the problems found while loading them."""
+
     tools: list[BaseTool] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
-    """Of those tools, and of the ones that the middleware brings."""
+    """The names of `tools`, and of the tools that the middleware adds."""
     middleware: list[Middleware] = field(default_factory=list)
     problems: list[DoctorCheck] = field(default_factory=list)
 
     def stack(self, environment: Environment) -> list[Middleware]:
-        """For one agent."""
-        wrapped = [wrap_middleware(own, number, environment) for number, own in enumerate(self.middleware, 1)]
-        return [*wrapped, *([ExtensionToolContext(self.names)] if self.names else ())]
+        """Return the wrapped middleware for one agent."""
+        wrapped = [
+            wrap_middleware(each, number, environment) for number, each in enumerate(self.middleware, 1)
+        ]
+        if self.names:
+            wrapped.append(ExtensionToolContext(self.names))
+        return wrapped
 
 
 def load_extensions(plan: RunPlan, functions: Sequence[ToolSpec], taken: Collection[str]) -> Extensions:
-    """Faults are gathered, so that `doctor` can tell of them all."""
+    """Load all extensions. Problems are collected and not raised, so that `doctor` can report them all."""
     loader = _Loader(plan, taken)
     for spec in functions:
-        loader.take("tools", spec.name, spec, loader.add_tool)
+        loader.register("tools", spec.name, spec, loader.add_tool)
     for reference in dict.fromkeys(plan.config.extensions.tools):
         loader.load("extensions.tools", reference, loader.add_tool)
     for reference in plan.config.extensions.middleware:
@@ -53,10 +59,12 @@ def load_extensions(plan: RunPlan, functions: Sequence[ToolSpec], taken: Collect
 
 class _Loader:
     def __init__(self, plan: RunPlan, taken: Collection[str]) -> None:
-        self._plan, self._taken = plan, taken
+        self._plan = plan
+        self._taken = taken
         self.found = Extensions()
 
     def load(self, key: str, reference: str, add: Callable[[Any], None]) -> None:
+        """Import `reference`, and register its value, or each item if it is a list."""
         if (check := check_code(self._plan, key, reference)).status == "fail":
             self.found.problems.append(check)
             return
@@ -65,16 +73,18 @@ class _Loader:
         except (Exception, SystemExit) as error:
             logger.error("%s could not be imported", reference, exc_info=error)
             code = "config_invalid" if isinstance(error, RewritableCode) else "extension_failed"
-            code = error.code or code if isinstance(error, FabricError) else code
+            if isinstance(error, FabricError) and error.code:
+                code = error.code
             self._fail(key, code, f"{reference} could not be imported: {describe_fault(error)}")
             return
         if not isinstance(value, list | tuple):
-            self.take(key, reference, value, add)
+            self.register(key, reference, value, add)
             return
         for index, item in enumerate(value):
-            self.take(key, f"{reference}[{index}]", item, add)
+            self.register(key, f"{reference}[{index}]", item, add)
 
-    def take(self, key: str, label: str, value: Any, add: Callable[[Any], None]) -> None:
+    def register(self, key: str, label: str, value: Any, add: Callable[[Any], None]) -> None:
+        """Call `add` on the value, and record a failure as a problem under the config key `key`."""
         try:
             add(value)
         except _InvalidExtension as error:
@@ -96,12 +106,12 @@ class _Loader:
         self.found.tools.append(tool)
 
     def add_middleware(self, value: Any) -> None:
-        own = value() if inspect.isclass(value) and issubclass(value, AgentMiddleware) else value
-        if not isinstance(own, AgentMiddleware):
-            raise _InvalidExtension(f"it is a {type(own).__name__}, not a LangChain AgentMiddleware")
-        for tool in getattr(own, "tools", ()):
+        middleware = value() if inspect.isclass(value) and issubclass(value, AgentMiddleware) else value
+        if not isinstance(middleware, AgentMiddleware):
+            raise _InvalidExtension(f"it is a {type(middleware).__name__}, not a LangChain AgentMiddleware")
+        for tool in getattr(middleware, "tools", ()):
             self._reserve(tool.name)
-        self.found.middleware.append(own)
+        self.found.middleware.append(middleware)
 
     def _reserve(self, name: str) -> None:
         if name in self._taken or name in self.found.names:
@@ -113,4 +123,4 @@ class _Loader:
 
 
 class _InvalidExtension(Exception):
-    """The object is not what its key takes."""
+    """The object is not valid for its config key."""

@@ -1,4 +1,4 @@
-"""Run a middleware's sync `wrap_` hook in an async graph, which LangChain would refuse."""
+"""Runs a middleware's sync `wrap_` hook in an async graph, which LangChain would refuse."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,8 +11,9 @@ from deephost.system.event_loop import call_on, in_own_thread
 async def wrap_in_thread(
     hook: Callable[[Any, Callable[[Any], Any]], Any], request: Any, handler: Callable[[Any], Awaitable[Any]]
 ) -> Any:
-    """The hook runs in a thread, and its calls of the handler run in this task, so a cancel reaches them."""
-    loop, abandoned = asyncio.get_running_loop(), Future[None]()
+    """Run `hook` in a thread. Its calls of `handler` run in this task, so that a cancel reaches them."""
+    loop = asyncio.get_running_loop()
+    abandoned = Future[None]()
     calls = asyncio.Queue[tuple[Any, Future[Any]] | None]()
 
     def blocking_handler(request: Any) -> Any:
@@ -27,10 +28,11 @@ async def wrap_in_thread(
     running.add_done_callback(lambda _: calls.put_nowait(None))
     try:
         while call := await calls.get():
+            inner_request, outcome = call
             try:
-                call[1].set_result(await handler(call[0]))
+                outcome.set_result(await handler(inner_request))
             except Exception as error:
-                call[1].set_exception(error)
+                outcome.set_exception(error)
         return running.result()
     finally:
         running.cancel()

@@ -1,4 +1,4 @@
-"""Plain functions as the model's tools, whether they run here or in the caller."""
+"""Turns plain functions into tools, whether they run in the host or in the caller."""
 
 import logging
 from collections.abc import Awaitable, Callable, Collection
@@ -27,25 +27,29 @@ _request = ContextVar[ToolCallRequest]("request")
 
 
 class FunctionTool(BaseTool):
+    """A LangChain tool that calls a user's function."""
+
     run_function: Run = Field(repr=False)
     renamed: dict[str, str]
-    """The function's own names of the arguments that the model knows by others."""
+    """The function's name for each argument that was renamed for the model."""
 
     def _run(self, /, **arguments: Any) -> Any:
         raise NotImplementedError("A function is called only from the host's event loop.")
 
     async def _arun(self, /, **arguments: Any) -> ToolMessage:
-        """LangChain fills in the parameters that it knows by name, so this has none."""
+        """Call the function. This takes no named parameters, since LangChain would fill in those that it knows."""
         request = _request.get()
         arguments = {self.renamed.get(name, name): value for name, value in arguments.items()}
         current_scope().turn.check_halt()
-        given = await self.run_function(arguments, request)
-        if given.traceback:
-            logger.warning("The tool %s failed\n%s", self.name, given.traceback)
-        return answer(request, given.text, "error" if given.failed else "success")
+        result = await self.run_function(arguments, request)
+        if result.traceback:
+            logger.warning("The tool %s failed\n%s", self.name, result.traceback)
+        return answer(request, result.text, "error" if result.failed else "success")
 
 
 def host_tool(function: Function) -> FunctionTool:
+    """Make a tool of a function that runs in the host."""
+
     def run(arguments: dict[str, Any], request: ToolCallRequest) -> Awaitable[ToolAnswer]:
         return function.call(arguments, request.runtime, lambda work: work())
 
@@ -53,6 +57,8 @@ def host_tool(function: Function) -> FunctionTool:
 
 
 def caller_tool(spec: ToolSpec) -> FunctionTool:
+    """Make a tool of a function that runs in the caller's process."""
+
     def run(arguments: dict[str, Any], request: ToolCallRequest) -> Awaitable[ToolAnswer]:
         return current_scope().turn.sink.call(spec.name, arguments, request.tool_call["id"] or "")
 
@@ -67,7 +73,7 @@ def _tool(spec: ToolSpec, run: Run) -> FunctionTool:
 
 
 class ExtensionToolContext(AgentMiddleware[Any, Any, Any]):
-    """Tells a function which call it serves, and keeps a tool from pausing a turn that nobody could resume."""
+    """Gives a `FunctionTool` the running call, and turns a user tool's `interrupt()` into an error result."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = names

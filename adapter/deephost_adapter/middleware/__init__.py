@@ -1,1 +1,1 @@
-"""What deephost adds around each model call and tool call of every agent."""
+"""The middleware that deephost adds around every agent's model calls and tool calls."""

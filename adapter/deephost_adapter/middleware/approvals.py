@@ -1,10 +1,10 @@
 """Pauses a tool call until the caller decides on it.
 
-Each call is a task of its own in the graph, so a pause repeats neither the calls beside it nor those before.
+Each call is a task of its own in the graph, so a pause repeats neither parallel calls nor earlier ones.
 
-LangChain's `HumanInTheLoopMiddleware` pauses each call in the same way, but cannot take this one's place. A
-thread keeps the decision on a `task` call until its subagent ends, and LangChain refuses an edit in the form
-that stored threads hold. It also fails on a tool whose JSON Schema has a `$ref`.
+LangChain's `HumanInTheLoopMiddleware` cannot replace this. It runs a rejected call if the rule that paused it
+no longer applies on resume, and it fails on a tool whose JSON Schema has a `$ref`.
+`tests/compat/test_approvals.py` shows both.
 """
 
 import json
@@ -33,34 +33,40 @@ _approved_tool = ContextVar[str | None]("approved_tool", default=None)
 
 
 class Approvals(AgentMiddleware[Any, Any, Any]):
+    """Asks for approval of the calls that `interrupt_on` or a path rule selects, and applies the decision."""
+
     def __init__(
         self,
         interrupt_on: Mapping[str, ApprovalConfig | None],
         names_of: Callable[[str], set[str]],
         paths: PathRules | None,
     ) -> None:
-        self._interrupt_on, self._names_of, self._paths = interrupt_on, names_of, paths
+        self._interrupt_on = interrupt_on
+        self._names_of = names_of
+        self._paths = paths
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        decision = await self._decision(request)
+        decision = await self._get_decision(request)
         token = _approved_tool.set(request.tool_call["name"] if decision else None)
         try:
-            return await self._carry_out(decision, request, handler)
+            return await self._apply_decision(decision, request, handler)
         finally:
             _approved_tool.reset(token)
 
     async def is_unapproved(self, call: ToolCall) -> bool:
-        """Whether the running call has become, on its way, one that should have waited."""
+        """Whether `call` needs an approval that the running call did not get, as after a middleware changed it."""
         return _approved_tool.get() != call["name"] and await self._rule(call) is not None
 
     async def _rule(self, call: ToolCall) -> ApprovalConfig | None:
         entries = closest_entries(self._interrupt_on, self._names_of(call["name"]))
-        if rule := next(filter(None, map(self._interrupt_on.get, entries)), None):
-            return rule
+        for entry in entries:
+            rule = self._interrupt_on.get(entry)
+            if rule:
+                return rule
         return _ANY_DECISION if self._paths and await self._paths.asks(call) else None
 
     @staticmethod
-    async def _carry_out(
+    async def _apply_decision(
         decision: Decision | None, request: ToolCallRequest, handler: ToolHandler
     ) -> ToolResult:
         if decision is None or decision.type == "approve":
@@ -83,9 +89,12 @@ class Approvals(AgentMiddleware[Any, Any, Any]):
             )
         return result
 
-    async def _decision(self, request: ToolCallRequest) -> Decision | None:
-        scope, call = current_scope(), request.tool_call
-        approval_id, rule = interrupt_id(request), await self._rule(call)
+    async def _get_decision(self, request: ToolCallRequest) -> Decision | None:
+        """Return the caller's decision, or None if none is needed. Pauses the graph if it is not yet made."""
+        scope = current_scope()
+        call = request.tool_call
+        approval_id = interrupt_id(request)
+        rule = await self._rule(call)
         # A rejection holds even if the runtime was resumed with a config that no longer asks.
         if rule is None and approval_id not in (scope.turn.request.decisions or ()):
             return None

@@ -1,6 +1,6 @@
-"""Runs the tool calls of one reply in their order, wherever one could see or undo what another does.
+"""Runs the tool calls of one reply in order, wherever one could see or undo what another does.
 
-LangGraph starts them all at once. Reads still run side by side, as do subagents and other tools.
+LangGraph starts them all at once. Reads still run in parallel, as do subagents and other tools.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ _MAX_OPEN_REPLIES = 256
 
 @dataclass
 class _Progress:
-    """Of one call, in one turn."""
+    """The progress of one call in one turn."""
 
     started: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -40,19 +40,20 @@ _Calls = defaultdict[str | None, _Progress]
 
 
 class CallTracker(AgentMiddleware[Any, Any, Any]):
-    """Notes when each call starts and ends. It goes outside the guards, which may answer or pause a call."""
+    """Records when each call starts and ends. It goes outside the guards, which may answer or pause a call."""
 
     def __init__(self) -> None:
         self._calls: Callable[[str, str | None], _Calls] = lru_cache(_MAX_OPEN_REPLIES)(
             lambda _turn, _reply: defaultdict(_Progress)
         )
 
-    def calls_beside(self, request: ToolCallRequest) -> _Calls:
+    def sibling_calls(self, request: ToolCallRequest) -> _Calls:
+        """Return the progress of the calls in the same reply as `request`, by call id."""
         reply, _ = since_last_reply(request.state["messages"])
         return self._calls(current_scope().turn.request.invocation_id, reply.id if reply else None)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        progress = self.calls_beside(request)[request.tool_call["id"]]
+        progress = self.sibling_calls(request)[request.tool_call["id"]]
         progress.started.set()
         try:
             return await handler(request)
@@ -64,13 +65,16 @@ class CallTracker(AgentMiddleware[Any, Any, Any]):
 
 
 class CallOrder(AgentMiddleware[Any, Any, Any]):
-    """Holds a call back. It goes inside the guards, so that a reply's approvals are all asked for at once."""
+    """Delays a call until the earlier calls that it must follow have ended.
+
+    It goes inside the guards, so that all of a reply's approvals are requested at once.
+    """
 
     def __init__(self, tracker: CallTracker) -> None:
         self._tracker = tracker
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        calls = self._tracker.calls_beside(request)
+        calls = self._tracker.sibling_calls(request)
         start_by = asyncio.get_running_loop().time() + _START_SECONDS
         for earlier in _calls_before(request):
             if not _must_follow(request.tool_call["name"], earlier["name"]):
@@ -81,13 +85,14 @@ class CallOrder(AgentMiddleware[Any, Any, Any]):
                     await progress.started.wait()
             if progress.started.is_set():
                 await progress.ended.wait()
-            if progress.is_paused and _may_need(request.tool_call, earlier):
-                # A pause that asks nothing: the graph runs this call again when the other is decided.
+            if progress.is_paused and _may_depend_on(request.tool_call, earlier):
+                # Pause without asking for an approval: the graph runs this call again when the other is decided.
                 raise GraphInterrupt()
         return await handler(request)
 
 
 def _calls_before(request: ToolCallRequest) -> list[ToolCall]:
+    """Return the calls that precede this one in its reply, and have no result yet."""
     reply, tail = since_last_reply(request.state["messages"])
     calls = reply.tool_calls if reply else []
     ids = [call["id"] for call in calls]
@@ -104,7 +109,7 @@ def _must_follow(tool: str, earlier: str) -> bool:
     return tool in _READS and earlier not in _READS
 
 
-def _may_need(call: ToolCall, paused: ToolCall) -> bool:
+def _may_depend_on(call: ToolCall, paused: ToolCall) -> bool:
     """Whether `call` could depend on a change that `paused` has yet to make."""
     if paused["name"] not in _CHANGES:
         return False
@@ -112,5 +117,6 @@ def _may_need(call: ToolCall, paused: ToolCall) -> bool:
     if not all(isinstance(path, str) for path in paths):
         return True
     # Compared by parts, as one path may be relative and the other absolute.
-    inner, outer = (posixpath.normpath(str(path)).split("/") for path in paths)
-    return inner[-1] in outer or outer[-1] in inner
+    call_parts = posixpath.normpath(str(paths[0])).split("/")
+    paused_parts = posixpath.normpath(str(paths[1])).split("/")
+    return call_parts[-1] in paused_parts or paused_parts[-1] in call_parts

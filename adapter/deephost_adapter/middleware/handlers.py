@@ -1,4 +1,4 @@
-"""The types of what a middleware wraps."""
+"""Type aliases for the handlers that a middleware wraps."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""What MCP servers add to each model call: their tools as they are now, and their instructions."""
+"""Adds the MCP servers' current tools and their instructions to each model call."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, Tool
 
 
 class CurrentServerTools(AgentMiddleware[Any, Any, Any]):
-    """A graph knows only the tools that it was compiled with. This goes outside the policy and approvals."""
+    """Replaces the MCP tools that the graph was compiled with by those that the servers offer now.
+
+    It goes outside the policy and the approvals, so that they apply to new tools too.
+    """
 
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry
@@ -31,7 +34,10 @@ class CurrentServerTools(AgentMiddleware[Any, Any, Any]):
 
 
 class ServerInstructions(AgentMiddleware[Any, Any, Any]):
-    """This goes inside the policy, so that an agent is told nothing of a server that it may not use."""
+    """Appends the servers' instructions to the system prompt.
+
+    It goes inside the policy, so that an agent gets no instructions from a server that it may not use.
+    """
 
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry

@@ -1,6 +1,6 @@
-"""Memory files in the prompt: whole, read anew for each turn, and with the files that they import.
+"""Puts the memory files, and the files that they import, into the prompt. They are read again for each turn.
 
-Deep Agents' own middleware keeps for ever what a thread first saw, and removes all that looks like an HTML
+Deep Agents' own middleware keeps what a thread first saw, and removes anything that looks like an HTML
 comment, even from code.
 """
 
@@ -36,10 +36,10 @@ _MAX_IMPORT_DEPTH = 5
 _MENTION = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\\])+)")
 
 
-class _File(NamedTuple):
+class _MemoryFile(NamedTuple):
     path: str
     in_workspace: bool
-    """If so, `path` is the agent's name for it. Otherwise it is a path of this machine."""
+    """If true, `path` is the path that the agent sees. Otherwise it is a path of this machine."""
 
     @property
     def heading(self) -> str:
@@ -47,6 +47,8 @@ class _File(NamedTuple):
 
 
 class ReloadingMemory(MemoryMiddleware):
+    """Loads the memory files before each turn, and appends them to the system prompt."""
+
     name = stack.MEMORY
 
     def __init__(
@@ -54,9 +56,11 @@ class ReloadingMemory(MemoryMiddleware):
     ) -> None:
         """`can_read` tells whether the agent's `read_file` gets a file without an approval."""
         super().__init__(backend=environment.backend, sources=[], add_cache_control=True, system_prompt=None)
-        self._plan, self._environment, self._can_read = plan, environment, can_read
-        named = map(self._named, plan.config.harness.read_settings().memory)
-        self._files = sorted(named, key=lambda file: file.in_workspace)
+        self._plan = plan
+        self._environment = environment
+        self._can_read = can_read
+        configured = map(self._configured_file, plan.config.harness.read_settings().memory)
+        self._files = sorted(configured, key=lambda file: file.in_workspace)
 
     async def abefore_agent(self, state: Any, runtime: Any, config: Any) -> Any:  # type: ignore[override]
         turn = current_scope().turn
@@ -75,14 +79,16 @@ class ReloadingMemory(MemoryMiddleware):
         system = SystemMessage(content_blocks=[*earlier, {"type": "text", "text": f"\n\n{memory}"}])
         return super().modify_request(request.override(system_message=system))
 
-    def _named(self, path: str) -> _File:
+    def _configured_file(self, path: str) -> _MemoryFile:
         inside = memory_path(self._plan, path)
         if inside is None:
-            return _File(str(as_written(self._plan, path)), in_workspace=False)
-        return _File(self._environment.workspace_path(inside), in_workspace=True)
+            return _MemoryFile(str(as_written(self._plan, path)), in_workspace=False)
+        return _MemoryFile(self._environment.workspace_path(inside), in_workspace=True)
 
-    async def _load(self, file: _File, contents: dict[str, str], importers: tuple[_File, ...]) -> None:
-        """Adds the file to `contents`, and after it those that it imports."""
+    async def _load(
+        self, file: _MemoryFile, contents: dict[str, str], importers: tuple[_MemoryFile, ...]
+    ) -> None:
+        """Add the file to `contents`, followed by the files that it imports."""
         if file.heading in contents or (importers and file in self._files):
             return
         try:
@@ -99,13 +105,14 @@ class ReloadingMemory(MemoryMiddleware):
             return
         contents[file.heading] = text
         for mention in await asyncio.to_thread(_mentions_in, text):
-            if imported := self._locate(mention, file):
+            imported = self._resolve_import(mention, file)
+            if imported:
                 await self._load(imported, contents, (*importers, file))
             elif mention.endswith(".md"):
                 _warn(f"{file.path} cannot import {mention}, which is outside the workspace.")
 
-    async def _read(self, file: _File) -> str:
-        """Raises `FileNotFoundError`, or `ValueError` with any other cause."""
+    async def _read(self, file: _MemoryFile) -> str:
+        """Return the file's text. Raises `FileNotFoundError`, or `ValueError` for any other failure."""
         if not file.in_workspace:
             path = resolve_unlinked(self._plan, file.path)
             if file not in self._files and not os.path.isfile(path):
@@ -121,8 +128,8 @@ class ReloadingMemory(MemoryMiddleware):
             raise FileNotFoundError
         raise ValueError(f"{file.path} cannot be read: {download.error}.")
 
-    def _size_in_workspace(self, file: _File) -> int:
-        """By this machine's copy of the workspace, or 0. A backend can only download a file whole."""
+    def _size_in_workspace(self, file: _MemoryFile) -> int:
+        """Return the size of the local copy of the file, or 0. A backend can only download a file whole."""
         workspace = self._plan.workspace
         if workspace:
             with suppress(OSError, ValueError):
@@ -132,7 +139,8 @@ class ReloadingMemory(MemoryMiddleware):
                     return path.stat().st_size
         return 0
 
-    async def _check_import(self, file: _File, text: str, contents: dict[str, str], depth: int) -> None:
+    async def _check_import(self, file: _MemoryFile, text: str, contents: dict[str, str], depth: int) -> None:
+        """Raise `ValueError` if the import is not permitted, too deep or too large."""
         if file.in_workspace and not await self._can_read(file.path):
             raise ValueError(f"{file.path} is imported, but the agent's read_file may not read it freely.")
         if depth > _MAX_IMPORT_DEPTH:
@@ -140,21 +148,25 @@ class ReloadingMemory(MemoryMiddleware):
         if len(text) + sum(map(len, contents.values())) > MAX_BYTES:
             raise ValueError(f"Importing {file.path} would take the memory past {MAX_BYTES >> 20} MiB.")
 
-    def _locate(self, mention: str, importer: _File) -> _File | None:
-        """None if the agent could have written the mention, and it leads out of the workspace."""
+    def _resolve_import(self, mention: str, importer: _MemoryFile) -> _MemoryFile | None:
+        """Return the file that an `@path` mention names.
+
+        Returns None if the path leads out of the workspace and the agent could have written the mention.
+        """
         if importer.in_workspace:
             path = posixpath.normpath(posixpath.join(posixpath.dirname(importer.path), mention))
             is_inside = PurePosixPath(path).is_relative_to(self._environment.workspace_path(""))
-            return _File(path, in_workspace=True) if is_inside and not mention.startswith("~") else None
+            return _MemoryFile(path, in_workspace=True) if is_inside and not mention.startswith("~") else None
         real_importer = Path(os.path.realpath(importer.path))
         target = Path(os.path.normpath(real_importer.parent / os.path.expanduser(mention)))
-        real_target, workspace = Path(os.path.realpath(target)), self._plan.workspace
+        real_target = Path(os.path.realpath(target))
+        workspace = self._plan.workspace
         if workspace and real_target.is_relative_to(workspace):
             relative = real_target.relative_to(workspace).as_posix()
-            return _File(self._environment.workspace_path(relative), in_workspace=True)
+            return _MemoryFile(self._environment.workspace_path(relative), in_workspace=True)
         if any(map(real_importer.is_relative_to, writable_folders(self._plan))):
             return None
-        return _File(str(target), in_workspace=False)
+        return _MemoryFile(str(target), in_workspace=False)
 
 
 def _warn(cause: str) -> None:
@@ -163,7 +175,7 @@ def _warn(cause: str) -> None:
 
 @lru_cache(maxsize=64)
 def _mentions_in(text: str) -> list[str]:
-    """Each `@path` of a Markdown text, except those in code."""
+    """Return each `@path` of a Markdown text, except those in code."""
     if not _MENTION.search(text):
         return []
     from markdown_it import MarkdownIt  # Slow to import, and most memory files import nothing.

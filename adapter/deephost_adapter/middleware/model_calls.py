@@ -15,15 +15,19 @@ from deephost_adapter.middleware.replies import UnusableReply, check_reply
 from deephost_adapter.models.build import Model
 from deephost_adapter.models.retries import call_with_retries
 
-_TRIES_FOR_A_USABLE_REPLY = 3
+_MAX_ATTEMPTS = 3
 
 
 class ModelCallRunner(AgentMiddleware[Any, Any, Any]):
+    """Runs a model call with retries, and checks the reply before it enters the history."""
+
     def __init__(self, model: Model, response_format: dict[str, Any] | None) -> None:
-        self._model, self._response_format = model, response_format
+        self._model = model
+        self._response_format = response_format
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
-        scope, earlier = current_scope(), request.state["messages"]
+        scope = current_scope()
+        earlier = request.state["messages"]
         steering = {message.id for message in scope.turn.request.steering}
         steered = sum(message.id in steering for message in request.messages) if steering else 0
         # Steering enters the state only with the reply.
@@ -38,24 +42,27 @@ class ModelCallRunner(AgentMiddleware[Any, Any, Any]):
         return response
 
     async def _usable_reply(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
+        """Call the model until a reply passes `check_reply`, telling it each time what was wrong."""
         scope = current_scope()
-        attempt, model = request, self._model.or_substitute(request.model)
-        for _ in range(_TRIES_FOR_A_USABLE_REPLY):
+        attempt = request
+        model = self._model.or_substitute(request.model)
+        for _ in range(_MAX_ATTEMPTS):
             response = await call_with_retries(model, partial(handler, attempt))
             try:
                 return check_reply(response, self._response_format, scope)
             except UnusableReply as unusable:
-                fault = scope.turn.redactor.text(str(unusable))
-            if isinstance(reply := response.result[0], AIMessage):
-                scope.notes.record_discarded(reply, fault, scope.turn.redactor.conversation)
-            # The bad reply stays out of the history, where some providers would refuse it for ever after.
-            scope.turn.warn(f"A reply of the model was discarded: {fault}.", scope.agent)
+                reason = scope.turn.redactor.text(str(unusable))
+            reply = response.result[0]
+            if isinstance(reply, AIMessage):
+                scope.notes.record_discarded(reply, reason, scope.turn.redactor.conversation)
+            # The bad reply stays out of the history, where some providers would reject every later request.
+            scope.turn.warn(f"A reply of the model was discarded: {reason}.", scope.agent)
             feedback: list[AnyMessage] = [
                 AIMessage("(discarded)"),
-                HumanMessage(f"Your reply was discarded: {fault}. Try again."),
+                HumanMessage(f"Your reply was discarded: {reason}. Try again."),
             ]
             attempt = request.override(messages=[*attempt.messages, *feedback])
-        message = f"{model.config.model} gave no usable reply in {_TRIES_FOR_A_USABLE_REPLY} tries: {fault}."
+        message = f"{model.config.model} gave no usable reply in {_MAX_ATTEMPTS} tries: {reason}."
         raise ModelFailure(
             "model_output_invalid", f"{message} Try again, raise max_tokens, or use a stronger model."
         )

@@ -1,6 +1,6 @@
-"""Cheaper stand-ins for parts of Deep Agents' default stack, which a middleware replaces by taking its name.
+"""Cheaper replacements for parts of Deep Agents' default middleware. Each replaces one by taking its name.
 
-Should a name change, the default stays beside its stand-in: slower, and still right.
+If a name changes, the default runs next to its replacement, which is slower but still correct.
 """
 
 from collections.abc import Iterable
@@ -14,48 +14,51 @@ from deephost_adapter.compat import stack
 from deephost_adapter.compat.built_in_tools import built_in_key
 from deephost_adapter.middleware.handlers import ModelHandler
 
-_described: dict[tuple[str, str, type], BaseTool] = {}
+_tool_copies: dict[tuple[str, str, type], BaseTool] = {}
 
 
 class NoHistoryRewrite(AgentMiddleware[Any, Any, Any]):
-    """The default spends a graph step on answering open tool calls, which `history.closing_messages` has done."""
+    """Does nothing, in place of a graph step that answers open tool calls. `closing_messages` does that job."""
 
     name = stack.OPEN_CALL_PATCHER
 
 
 class CachedToolSchemas(AgentMiddleware[Any, Any, Any]):
-    """Describes tools by copies whose schemas are already built, most of them in the template.
+    """Replaces the built-in tools of a request by copies whose schemas are already built.
 
-    The default in this place spends a graph step on reporting to a parent server, and a host has none.
+    It takes the place of a graph step that reports to a parent server, which a host does not have.
     """
 
     name = stack.PARENT_NOTIFIER
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
-        return await handler(request.override(tools=[_description_of(tool) for tool in request.tools]))
+        return await handler(request.override(tools=[_cached_copy(tool) for tool in request.tools]))
 
 
-def _description_of(tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
-    if not (key := built_in_key(tool)):
+def _cached_copy(tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
+    key = built_in_key(tool)
+    if not key:
         return tool
-    if key not in _described:
-        _described[key] = StructuredTool(name=key[0], description=key[1], args_schema=key[2])
-    return _described[key]
+    if key not in _tool_copies:
+        name, description, schema = key
+        _tool_copies[key] = StructuredTool(name=name, description=description, args_schema=schema)
+    return _tool_copies[key]
 
 
 def drop_shared_state(middleware: Iterable[AgentMiddleware[Any, Any, Any]]) -> None:
-    """Leave in each state schema only what it adds to the agent's.
+    """Reduce each library middleware's state schema to the fields that it adds to the agent's.
 
-    Deep Agents evaluates every schema's annotations at each start, and the same few for each middleware
-    come to a seventh of it.
+    Deep Agents evaluates every schema's annotations at each start, and the repeated ones take a seventh of
+    the start's time.
     """
     for each in middleware:
         if each.state_schema.__module__.startswith(("langchain.", "deepagents.")):
-            each.state_schema = _added_by(cast(Any, each.state_schema))
+            each.state_schema = _own_fields(cast(Any, each.state_schema))
 
 
 @cache
-def _added_by(schema: Any) -> Any:
-    hints, shared = (get_type_hints(each, include_extras=True) for each in (schema, AgentState))
+def _own_fields(schema: Any) -> Any:
+    hints = get_type_hints(schema, include_extras=True)
+    shared = get_type_hints(AgentState, include_extras=True)
     added = {name: hint for name, hint in hints.items() if name not in shared or hint != shared[name]}
     return cast(Any, TypedDict)(schema.__name__, added)

@@ -1,4 +1,4 @@
-"""The tools policy: a barred tool is hidden from the model, and refused if it is called anyway."""
+"""Enforces the tool policy: a blocked tool is hidden from the model, and refused if it is called anyway."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -16,36 +16,40 @@ from deephost_config.agent import ToolsConfig
 
 
 class ToolPolicy(AgentMiddleware[Any, Any, Any]):
+    """Allows only the tools that all of the given policies allow."""
+
     def __init__(self, policies: Sequence[ToolsConfig], names_of: Callable[[str], set[str]]) -> None:
-        self._policies, self._names_of = policies, names_of
+        self._policies = policies
+        self._names_of = names_of
 
     def allows(self, tool: str) -> bool:
         return all(policy.allows(*self._names_of(tool)) for policy in self._policies)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
         return await handler(
-            request.override(tools=[tool for tool in request.tools if self.allows(_name(tool))])
+            request.override(tools=[tool for tool in request.tools if self.allows(_tool_name(tool))])
         )
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         name = request.tool_call["name"]
         if not self.allows(name):
             return skip_tool_call(request, _not_allowed(name))
-        # The graph answers a call of an unknown tool with a list of all tools, barred ones too.
-        return await handler(request) if request.tool else _without_tool_list(await handler(request), name)
+        result = await handler(request)
+        return result if request.tool else _without_tool_list(result, name)
 
 
 class FinalGuard(AgentMiddleware[Any, Any, Any]):
-    """The policy and the approvals once more, behind other people's middleware, which may add or swap tools.
+    """Checks the policy and the approvals again, after third-party middleware that may add or swap tools.
 
-    Deep Agents puts a middleware that far in only in place of one of its own. This takes the place of prompt
-    caching for Anthropic, and so does that job too.
+    Deep Agents puts a middleware that far inside only in place of one of its own. This one replaces Anthropic
+    prompt caching, and so does that job too.
     """
 
     name = stack.PROMPT_CACHING
 
     def __init__(self, policy: ToolPolicy, approvals: Approvals) -> None:
-        self._policy, self._approvals = policy, approvals
+        self._policy = policy
+        self._approvals = approvals
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
         if "langchain_anthropic" not in sys.modules:
@@ -74,12 +78,13 @@ def _not_allowed(name: str) -> str:
 
 
 def _without_tool_list(result: ToolResult, name: str) -> ToolResult:
+    """Replace the graph's answer to an unknown tool, which lists all tools, including blocked ones."""
     if isinstance(result, ToolMessage) and result.status == "error" and stack.UNKNOWN_TOOL in result.text:
         return result.model_copy(update={"content": f"Error: there is no tool {name!r}."})
     return result
 
 
-def _name(tool: BaseTool | dict[str, Any]) -> str:
+def _tool_name(tool: BaseTool | dict[str, Any]) -> str:
     if isinstance(tool, BaseTool):
         return tool.name
     return str(tool.get("function", tool).get("name") or tool.get("type"))

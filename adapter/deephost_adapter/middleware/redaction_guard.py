@@ -1,4 +1,4 @@
-"""Keeps the marker for a secret from being written, or run, in place of the text that it hides."""
+"""Keeps the redaction marker from being written or run in place of the secret that it hides."""
 
 import posixpath
 from typing import Any
@@ -27,7 +27,7 @@ _OVERWRITE_REFUSAL = (
 class RedactionGuard(AgentMiddleware[Any, Any, Any]):
     """Refuses a call that would write the marker in place of a secret, or overwrite a file that holds one.
 
-    Until something has been hidden, the marker is a word like any other.
+    Until something has been redacted, the marker is ordinary text.
     """
 
     def __init__(self, files: BackendProtocol) -> None:
@@ -49,6 +49,7 @@ class RedactionGuard(AgentMiddleware[Any, Any, Any]):
         return await handler(request)
 
     async def _refusal(self, tool: str, args: dict[str, Any], redactor: Redactor) -> str | None:
+        """Return the message that refuses the call, or None if it may run."""
         if tool not in ("write_file", "edit_file"):
             return _MARKER_REFUSAL if redactor.has_hidden else None
         (file,) = await self._files.adownload_files([posixpath.join("/", str(args.get("file_path")))])
@@ -57,9 +58,11 @@ class RedactionGuard(AgentMiddleware[Any, Any, Any]):
         if tool == "write_file":
             if holds_secret:
                 return _OVERWRITE_REFUSAL
-            old, new = text, str(args.get("content"))
+            old = text
+            new = str(args.get("content"))
         else:
-            old, new = str(args.get("old_string")), str(args.get("new_string"))
+            old = str(args.get("old_string"))
+            new = str(args.get("new_string"))
             if REDACTED in old and old not in text:
                 return _MARKER_REFUSAL if holds_secret else None  # It would fail anyway, and this says why.
         adds_marker = new.count(REDACTED) > old.count(REDACTED)

@@ -1,4 +1,4 @@
-"""What a model's reply must be before it enters the history."""
+"""Checks and redacts a model's reply before it enters the history."""
 
 import json
 import re
@@ -21,11 +21,11 @@ ANSWER_TOOL = "final_answer"
 
 
 class UnusableReply(Exception):
-    """Says why, in words fit for the model."""
+    """A reply that must be discarded. The message is sent to the model."""
 
 
 def response_strategy(schema: dict[str, Any] | None) -> ToolStrategy[Any] | None:
-    """A tool whose arguments are the answer, as that works with every model that can call tools."""
+    """Ask for structured output through a tool call, which works with every model that can call tools."""
     if schema is None:
         return None
     title = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or ANSWER_TOOL))[:64]
@@ -36,14 +36,16 @@ def response_strategy(schema: dict[str, Any] | None) -> ToolStrategy[Any] | None
 def check_reply(
     response: ModelResponse[Any], schema: dict[str, Any] | None, scope: Scope
 ) -> ModelResponse[Any]:
+    """Return the response with secrets redacted and unique ids. Raises `UnusableReply` if it cannot be used."""
     reply, *others = response.result
     if not isinstance(reply, AIMessage):
         return response
-    redactor, ending = scope.turn.redactor.conversation, finish_reason_of(reply)
+    redactor = scope.turn.redactor.conversation
+    ending = finish_reason_of(reply)
     scope.set_finish_reason("error" if ending == "malformed" else ending)
     if ending == "malformed":
-        why = redactor.text(str(reply.response_metadata.get("finish_message") or raw_finish_reason(reply)))
-        raise UnusableReply(f"the provider could not read its tool call ({why:.400})")
+        cause = redactor.text(str(reply.response_metadata.get("finish_message") or raw_finish_reason(reply)))
+        raise UnusableReply(f"the provider could not read its tool call ({cause:.400})")
     if ending == "length":
         scope.turn.warn("A reply was cut off at the model's output limit. Raise max_tokens.", scope.agent)
     elif ending == "other":
@@ -51,7 +53,7 @@ def check_reply(
             f"A reply ended with {raw_finish_reason(reply)!r}, and may not be whole.", scope.agent
         )
     _check_tool_calls(reply, redactor)
-    # Some providers close the arguments of a call that they cut off, so whole JSON proves nothing.
+    # Some providers close the arguments of a call that they cut off, so valid JSON proves nothing.
     if ending == "length" and reply.tool_calls:
         name = reply.tool_calls[-1]["name"]
         raise UnusableReply(f"it reached the output limit in a call of {name}; make smaller calls")
@@ -74,14 +76,15 @@ def _redacted(reply: AIMessage, redactor: Redactor) -> AIMessage:
 
 
 def _check_tool_calls(reply: AIMessage, redactor: Redactor) -> None:
-    for invalid in reply.invalid_tool_calls:
+    if reply.invalid_tool_calls:
+        invalid = reply.invalid_tool_calls[0]
         raise UnusableReply(
             f"the arguments of {invalid['name']} are not a JSON object: {invalid['args']!r:.200}"
         )
     for call in reply.tool_calls:
         if depth_of(call["args"]) > MAX_DEPTH:
             raise UnusableReply(f"the arguments of {call['name']} are nested beyond {MAX_DEPTH} levels")
-        # It could not be stored as it is, and must not run as anything else.
+        # A secret cannot be stored, and the call must not run with the marker in its place.
         if str(redactor(call["args"])).count(REDACTED) > str(call["args"]).count(REDACTED):
             raise UnusableReply(
                 f"the arguments of {call['name']} hold a secret; use its variable's name instead"
@@ -89,9 +92,10 @@ def _check_tool_calls(reply: AIMessage, redactor: Redactor) -> None:
 
 
 def _check_answer(reply: AIMessage, answer: Any, schema: dict[str, Any]) -> Any:
+    """Return the structured answer, parsed from the text if no tool call gave it, after validating it."""
     import jsonschema  # Slow to import, and few configs hold a schema.
 
-    answer = _answer_in(str(reply.text)) if answer is None else answer
+    answer = _parse_answer(str(reply.text)) if answer is None else answer
     try:
         jsonschema.validate(answer, {"type": "object", **schema})
     except jsonschema.ValidationError as error:
@@ -101,7 +105,7 @@ def _check_answer(reply: AIMessage, answer: Any, schema: dict[str, Any]) -> Any:
     return answer
 
 
-def _answer_in(text: str) -> Any:
+def _parse_answer(text: str) -> Any:
     # Where the prompt's template opens the reasoning, only the closing tag is in the reply.
     for candidate in (text, text.partition(CLOSING)[2]):
         with suppress(ValueError, RecursionError):

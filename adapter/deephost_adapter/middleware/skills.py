@@ -1,4 +1,4 @@
-"""Skills as they are today. Deep Agents' own middleware keeps for ever what a thread first saw."""
+"""Offers the skills found at this start. Deep Agents' own middleware keeps those that a thread first saw."""
 
 import re
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ from deephost_adapter.compat import stack
 from deephost_adapter.environments.base import Environment
 
 _TOOL = re.compile(r"[^\s,(]+(?:\([^()]*\))?")
-"""One of `Read, Bash(git status:*)`."""
+"""Matches one entry of an `allowed-tools` list such as `Read, Bash(git status:*)`."""
 
 
 class PreloadedSkills(SkillsMiddleware):
-    """Offers the skills that the preflight found."""
+    """Lists in the prompt the skills that the preflight found."""
 
     name = stack.SKILLS
 

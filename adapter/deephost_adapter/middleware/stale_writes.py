@@ -1,4 +1,4 @@
-"""Keeps track of what an agent has seen in each file, so that the file tools can refuse a stale write."""
+"""Tracks which version of each file an agent has seen, so that the file tools can refuse a stale write."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
@@ -28,6 +28,8 @@ _MAX_OPEN_REPLIES = 256
 
 
 class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
+    """Gives each file tool the versions seen so far, and stores the new ones in its result's metadata."""
+
     def __init__(
         self, environment: Environment, needs_approval: Callable[[ToolCall], Awaitable[bool]]
     ) -> None:
@@ -43,7 +45,7 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
         response = await handler(request)
         for reply in response.result:
             if isinstance(reply, AIMessage):
-                await self._note_targets(reply, request.state)
+                await self._record_approval_targets(reply, request.state)
         return response
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
@@ -52,7 +54,7 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
             return await handler(request)
         reply, _ = since_last_reply(request.state["messages"])
         in_this_reply = self._learned_in(reply.id) if reply else {}
-        seen = SeenFiles(self._files, self._known(request.state) | in_this_reply)
+        seen = SeenFiles(self._files, self._known_versions(request.state) | in_this_reply)
         with track_seen(seen):
             if tool == "execute" and seen.known:
                 result = await self._run_command(request, handler, seen)
@@ -67,8 +69,8 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
                 message.response_metadata[FILE_VERSIONS] = seen.learned
         return result
 
-    def _known(self, state: Mapping[str, Any]) -> Versions:
-        """A subagent starts from what its parent had seen at the `task` call."""
+    def _known_versions(self, state: Mapping[str, Any]) -> Versions:
+        """Return the versions that this agent has seen. A subagent starts from its parent's, as of the `task` call."""
         parent = current_seen(self._files)
         earlier = parent.known if parent else pruned_history(state).get("file_versions", {})
         return versions_after(earlier, state["messages"])
@@ -76,7 +78,7 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
     async def _run_command(
         self, request: ToolCallRequest, handler: ToolHandler, seen: SeenFiles
     ) -> ToolResult:
-        """Counts what changes meanwhile as the agent's own work, except in files that were stale already."""
+        """Run a command, and count the changes made meanwhile as the agent's, except in files already stale."""
         before = await self._files.aversions(list(seen.known))
         fresh = [path for path, version in seen.known.items() if before.get(path) == version]
         result = await handler(request)
@@ -85,8 +87,11 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
                 seen.learned[path] = version
         return result
 
-    async def _note_targets(self, reply: AIMessage, state: Mapping[str, Any]) -> None:
-        """Notes the files that will wait for approval, so that a save meanwhile counts even if none was read."""
+    async def _record_approval_targets(self, reply: AIMessage, state: Mapping[str, Any]) -> None:
+        """Record the versions of the files whose overwrite will wait for approval.
+
+        A change during the wait is then detected even if the agent never read the file.
+        """
         paths = []
         for call in reply.tool_calls:
             path = call["args"].get("file_path")
@@ -97,6 +102,6 @@ class FileVersionTracker(AgentMiddleware[Any, Any, Any]):
                 await self._environment.before_tool("read_file", path)
         if not paths:
             return
-        known = self._known(state)
+        known = self._known_versions(state)
         now = await self._files.aversions(paths)
         reply.response_metadata[FILE_VERSIONS] = {path: now[path] for path in now if path not in known}

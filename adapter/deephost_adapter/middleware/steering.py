@@ -1,4 +1,4 @@
-"""Hands the main agent's next model call what the user has said since the turn began."""
+"""Passes the messages that the user sends during a turn to the main agent's next model call."""
 
 from typing import Any
 
@@ -9,12 +9,16 @@ from deephost_adapter.middleware.handlers import ModelHandler
 
 
 class Steering(AgentMiddleware[Any, Any, Any]):
-    """It wraps the call, as a hook before it would add a graph step and a checkpoint to every one."""
+    """Appends the user's new messages to a model request, and stores them with the reply.
+
+    It wraps the call because a `before_model` hook would add a graph step and a checkpoint to every call.
+    """
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelResponse[Any]:
         turn = current_scope().turn
-        if not (said := turn.as_messages(turn.request.steering)):
+        steering = turn.as_messages(turn.request.steering)
+        if not steering:
             return await handler(request)
-        response = await handler(request.override(messages=[*request.messages, *said]))
-        del turn.request.steering[: len(said)]
-        return ModelResponse([*said, *response.result], response.structured_response)
+        response = await handler(request.override(messages=[*request.messages, *steering]))
+        del turn.request.steering[: len(steering)]
+        return ModelResponse([*steering, *response.result], response.structured_response)

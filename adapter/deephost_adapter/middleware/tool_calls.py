@@ -9,7 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from deephost.resolve.redaction.redactor import REDACTED
+from deephost.resolve.redaction.redactor import REDACTED, Redactor
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.events import ToolEndEvent, ToolStartEvent
 from deephost.types.results import Call, ErrorInfo
@@ -28,17 +28,22 @@ _CLEAN_UP_SECONDS = 0.5
 
 
 class _CallReport:
-    """The start and end events of one call, and its place in the result."""
+    """Emits the start and end events of one call, and adds the call to the turn's result."""
 
     def __init__(self, request: ToolCallRequest) -> None:
-        self._scope, self._args, self._started_at = current_scope(), request.tool_call["args"], time.time()
-        self._id, self._tool = request.tool_call["id"] or "", request.tool_call["name"]
+        self._scope = current_scope()
+        self._args = request.tool_call["args"]
+        self._started_at = time.time()
+        self._id = request.tool_call["id"] or ""
+        self._tool = request.tool_call["name"]
         self._scope.emit(ToolStartEvent, id=self._id, tool=self._tool, args=self._args)
         self.error: ErrorInfo | None = None
         self.replaced = Replaced(is_wanted=self._tool == "write_file" and self._scope.turn.request.stream)
 
     def end(self, status: Literal["succeeded", "failed", "cancelled"], output: str) -> None:
-        scope, seconds, output = self._scope, time.time() - self._started_at, preview(output)
+        scope = self._scope
+        seconds = time.time() - self._started_at
+        output = preview(output)
         common: dict[str, Any] = {
             "id": self._id,
             "status": status,
@@ -61,6 +66,7 @@ class _CallReport:
 
 
 def answer(request: ToolCallRequest, text: str, status: Literal["success", "error"] = "error") -> ToolMessage:
+    """Build the tool message that answers `request`."""
     return ToolMessage(
         text, tool_call_id=request.tool_call["id"], name=request.tool_call["name"], status=status
     )
@@ -69,11 +75,13 @@ def answer(request: ToolCallRequest, text: str, status: Literal["success", "erro
 def skip_tool_call(
     request: ToolCallRequest, text: str, status: Literal["success", "error"] = "error"
 ) -> ToolMessage:
+    """Answer a call without running it, and report it like any other."""
     _CallReport(request).end("failed" if status == "error" else "succeeded", text)
     return answer(request, text, status)
 
 
 def tool_messages(result: ToolResult) -> list[ToolMessage]:
+    """Return the tool messages of a result, which may be inside a `Command`."""
     if isinstance(result, ToolMessage):
         return [result]
     update = result.update if isinstance(result.update, dict) else {}
@@ -85,7 +93,16 @@ def _has_failed(message: ToolMessage) -> bool:
     return message.status == "error" or bool(exit_code)
 
 
+def _redact(message: ToolMessage, redactor: Redactor) -> None:
+    message.content = redactor(message.content)
+    message.artifact = redactor(message.artifact)
+    if redactor.has_hidden and REDACTED in message.text:
+        message.response_metadata[REDACTED_FLAG] = True
+
+
 class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
+    """Runs a tool call in its own scope, with events, redaction and error handling."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
 
@@ -102,7 +119,8 @@ class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
             raise
         except Exception as error:
             text = turn.redactor.text(str(error) if isinstance(error, TurnFailure) else root_cause(error))
-            if isinstance(error, TurnFailure | StorageError) and not isinstance(error, ModelFailure):
+            ends_turn = isinstance(error, TurnFailure | StorageError) and not isinstance(error, ModelFailure)
+            if ends_turn:
                 report.end("failed", text)
                 raise
             if isinstance(error, ModelFailure):
@@ -116,12 +134,8 @@ class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
         messages = tool_messages(result)
         await asyncio.to_thread(turn.redactor.refresh, "\n".join(message.text for message in messages))
         for message in messages:
-            message.content, message.artifact = turn.redactor.conversation(
-                (message.content, message.artifact)
-            )
             message.name = message.name or request.tool_call["name"]
-            if turn.redactor.conversation.has_hidden and REDACTED in message.text:
-                message.response_metadata[REDACTED_FLAG] = True
+            _redact(message, turn.redactor.conversation)
         turn.warn_about_redactions()
         report.error = report.error or remote_outage(request.tool_call["name"], result, messages)
         failed = report.error is not None or any(map(_has_failed, messages))
@@ -129,7 +143,8 @@ class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
         return result
 
     async def _run(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
-        call, scope = request.tool_call, current_scope()
+        call = request.tool_call
+        scope = current_scope()
         async with self._environment.tool_call(call["name"], call["args"].get("file_path")):
             await scope.turn.save()
             scope.turn.check_halt()
