@@ -36,7 +36,7 @@ async def test_a_path_that_holds_no_skill_is_an_error(fabric, config, workspace,
         await fabric.start_runtime({**config, "skills": {"paths": [str(workspace)]}})
 
 
-async def test_a_resumed_runtime_has_todays_skills(fabric, config, model, tmp_path):
+async def test_a_resumed_runtime_has_the_current_skills(fabric, config, model, tmp_path):
     old, new = write_skill(tmp_path / "old", "The old way."), write_skill(tmp_path / "new", "The new way.")
     (new / "SKILL.md").write_bytes((new / "SKILL.md").read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     first = await fabric.run({**config, "skills": {"paths": [str(old)]}}, input="one")
@@ -107,7 +107,7 @@ async def test_a_subagents_typed_report_is_not_the_turns_answer(fabric, config, 
     assert (tool_results(result), result.output.structured) == (['{"score": 3}'], None)
 
 
-async def test_a_looping_agent_is_told_and_then_stopped(fabric, config, model):
+async def test_a_looping_agent_is_warned_and_then_stopped(fabric, config, model):
     model.otherwise = call("ls", path="/")
     async with fabric.start_runtime(config) as runtime:
         result = await runtime.invoke(input="go")
@@ -149,7 +149,7 @@ async def test_waiting_for_ever_is_a_loop(fabric, config, model):
     assert "wait longer" in model.requests[40].last
 
 
-async def test_the_parent_is_told_of_a_report_that_was_cut_off(fabric, config, model):
+async def test_a_report_that_was_cut_off_is_marked_for_the_parent(fabric, config, model):
     task = call("task", description="Look.", subagent_type="general-purpose")
     model.will(task, Reply("The causes: one,", finish_reason="length"))
     model.will(task, Reply("Let me look.", [call("ls", path="/")]), Reply(finish_reason="length"))

@@ -64,7 +64,7 @@ def test_a_name_beats_a_pattern_and_a_pattern_beats_one_that_holds_it(entries, d
         ("web_*", None),
     ],
 )
-def test_a_slip_fails_and_any_other_stranger_is_a_warning(entry, meant):
+def test_a_typo_fails_and_any_other_unknown_name_is_a_warning(entry, meant):
     known = {*BUILT_IN_TOOLS, "mcp__github__record"}
     (check,) = check_names("tools.enabled", [entry], known, is_guard=False)
     assert check.status == ("fail" if meant else "warn")

@@ -94,7 +94,7 @@ async def test_an_interrupt_rule_asks_and_a_wider_search_leaves_its_files_out(
 
 
 @pytest.mark.parametrize("provider", ["shell", "bubblewrap", "b3os"])
-def test_they_are_refused_where_a_shell_would_get_around_them(config, provider):
+def test_permissions_are_refused_where_a_shell_would_bypass_them(config, provider):
     config["environment"]["provider"] = provider
     rules = {"permissions": [rule("deny", "read", "/a")]}
     for settings in (rules, {"subagents": [subagent("helper", **rules)]}):

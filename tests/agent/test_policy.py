@@ -24,7 +24,7 @@ async def test_the_model_sees_only_allowed_tools(fabric, config, model, tools, o
 
 
 @pytest.mark.parametrize("name", ["general-purpose", "helper"])
-async def test_a_barred_tool_is_hidden_and_refused_in_every_agent(fabric, config, model, workspace, name):
+async def test_a_blocked_tool_is_hidden_and_refused_in_every_agent(fabric, config, model, workspace, name):
     config.update(tools={"blocked": ["write_file"]}, harness=deepagents(subagents=[subagent("helper")]))
     model.will(
         WRITE, call("task", description="Write.", subagent_type=name), WRITE, "could not", call("nope")
@@ -71,7 +71,7 @@ async def test_an_enabled_name_like_no_tool_is_a_warning(fabric, config):
     assert "'web_search', which matches no tool" in result.warnings[0]
 
 
-async def test_the_last_check_does_the_prompt_caching_whose_place_it_takes(fabric, config, model):
+async def test_the_final_guard_does_the_prompt_caching_that_it_replaces(fabric, config, model):
     aim(config, model, "claude")
     await fabric.run({**config, "tools": {"blocked": ["delete"]}}, input="go")
     assert "cache_control" in str(model.requests[0].body)

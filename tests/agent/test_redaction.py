@@ -224,7 +224,7 @@ def test_a_typed_key_is_known_by_its_form():
     assert Redactor(secrets_typed_in(typed)).text(typed) == shown
 
 
-async def test_a_large_result_is_set_aside_without_secrets(fabric, config, model, workspace, tmp_path):
+async def test_a_large_result_is_offloaded_without_secrets(fabric, config, model, workspace, tmp_path):
     config["environment"]["provider"] = "shell"
     (workspace / ".env").write_text(f"API_KEY={TOKEN}\n")
     model.will(call("execute", command="seq 12000; cat .env; seq 12000"))
@@ -308,7 +308,7 @@ async def test_a_scorers_exception_is_redacted(fabric, config, monkeypatch, tmp_
     assert stored_files_with("opensesame", tmp_path) == []
 
 
-async def test_a_variable_that_is_not_handed_on_is_hidden_too(fabric, config, model, monkeypatch, workspace):
+async def test_a_variable_that_is_not_passed_on_is_hidden_too(fabric, config, model, monkeypatch, workspace):
     monkeypatch.setenv("BILLING_TOKEN", TOKEN)
     (workspace / "notes").write_text(f"Use {TOKEN}.")
     model.will(call("read_file", file_path="/notes"))

@@ -47,7 +47,7 @@ def ways_to_hand_on(text):
 
 
 @pytest.mark.parametrize("form", STRINGS)
-def test_a_password_in_a_connection_string_is_hidden_however_it_is_handed_on(form):
+def test_a_password_in_a_connection_string_is_hidden_however_it_is_passed(form):
     for redactor in ways_to_hand_on(form.format(PASSWORD)):
         assert redactor.text(f"login with {PASSWORD} failed") == "login with [redacted] failed"
         assert redactor.text("app on db, shop") == "app on db, shop"

@@ -6,7 +6,7 @@ from mcp import ClientSession
 from deephost_adapter.compat.mcp import next_request_id
 
 
-async def test_the_next_request_has_the_id_that_was_foretold():
+async def test_the_next_request_has_the_predicted_id():
     to_client, incoming = anyio.create_memory_object_stream()
     outgoing, sent = anyio.create_memory_object_stream()
     with to_client, incoming, outgoing, sent:

@@ -26,7 +26,7 @@ from tests.support.configs import deepagents as harness
 from tests.support.configs import write_skill
 
 
-class Stranger(AgentMiddleware):
+class ThirdParty(AgentMiddleware):
     async def awrap_tool_call(self, request, handler):
         return await handler(request)
 
@@ -106,17 +106,17 @@ def in_order(names, middleware):
 
 @pytest.mark.parametrize("subagent", [False, True])
 async def test_the_compiled_order(compile_agent, stacks, monkeypatch, subagent):
-    with_profile(monkeypatch, extra_middleware=[Stranger()])
+    with_profile(monkeypatch, extra_middleware=[ThirdParty()])
     graph = await compile_agent()
     graph = general_purpose(graph) if subagent else graph
-    calls = ["FilesystemMiddleware", "ToolPolicy", "Approvals", "ToolCallRunner", "Stranger", "FinalGuard"]
+    calls = ["FilesystemMiddleware", "ToolPolicy", "Approvals", "ToolCallRunner", "ThirdParty", "FinalGuard"]
     assert in_order(calls, stack.tool_wrappers(graph))
     assert stack.tool_wrappers(graph) == [each for each in stacks[-1] if each in stack.tool_wrappers(graph)]
     asks = [
         "ToolPolicy",
         "LoopDetector",
         "ModelCallRunner",
-        "Stranger",
+        "ThirdParty",
         "PreloadedSkills",
         "FinalGuard",
         "RequestRenderer",
@@ -129,7 +129,7 @@ async def test_the_compiled_order(compile_agent, stacks, monkeypatch, subagent):
     assert ("task" in graph.nodes["tools"].bound.tools_by_name) != subagent
 
 
-def test_each_place_that_is_taken_by_name_exists(stacks):
+def test_each_middleware_that_is_replaced_by_name_exists(stacks):
     create_deep_agent(calling("ls"), skills=["/skills/"], memory=["/AGENTS.md"])
     places = [
         *(stack.SUBAGENTS, stack.PARENT_NOTIFIER, stack.SUMMARIZER, stack.OPEN_CALL_PATCHER, stack.SKILLS),
@@ -141,22 +141,22 @@ def test_each_place_that_is_taken_by_name_exists(stacks):
 UPGRADES = {
     "ToolPolicy > Approvals, but": lambda all: [each for each in all if each.name != "ToolPolicy"],
     "would pass .*Approvals > ToolPolicy": lambda all: all[::-1],
-    "Stranger could change a tool call": lambda all: [*all, Stranger()],
+    "ThirdParty could change a tool call": lambda all: [*all, ThirdParty()],
 }
 
 
-@pytest.mark.parametrize("told", UPGRADES)
-async def test_a_broken_order_fails_the_start_by_name(compile_agent, monkeypatch, told):
-    upgrade(monkeypatch, UPGRADES[told])
-    with pytest.raises(FabricError, match=f"deepagents .*{told}") as caught:
+@pytest.mark.parametrize("message", UPGRADES)
+async def test_a_broken_order_fails_the_start_by_name(compile_agent, monkeypatch, message):
+    upgrade(monkeypatch, UPGRADES[message])
+    with pytest.raises(FabricError, match=f"deepagents .*{message}") as caught:
         await compile_agent()
     assert caught.value.code == "dependency_incompatible"
 
 
 async def test_a_subagent_with_a_broken_order_is_not_run(compile_agent, monkeypatch):
     graph = await compile_agent()
-    upgrade(monkeypatch, lambda all: [*all, Stranger()])
-    with pytest.raises(FabricError, match="Stranger could change"):
+    upgrade(monkeypatch, lambda all: [*all, ThirdParty()])
+    with pytest.raises(FabricError, match="ThirdParty could change"):
         general_purpose(graph)
 
 
@@ -167,9 +167,9 @@ async def test_a_built_in_subagent_without_the_policy_fails_the_start(compile_ag
         await compile_agent()
 
 
-async def test_a_profile_cannot_take_the_last_check_away(compile_agent, monkeypatch):
-    with_profile(monkeypatch, extra_middleware=[Stranger()], excluded_middleware={stack.PROMPT_CACHING})
-    with pytest.raises(FabricError, match="Stranger could change"):
+async def test_a_profile_cannot_remove_the_final_guard(compile_agent, monkeypatch):
+    with_profile(monkeypatch, extra_middleware=[ThirdParty()], excluded_middleware={stack.PROMPT_CACHING})
+    with pytest.raises(FabricError, match="ThirdParty could change"):
         await compile_agent()
 
 
@@ -231,7 +231,7 @@ async def test_an_interrupts_id_is_known_before_the_pause():
 
 
 async def test_the_answer_to_an_unknown_tool_and_a_subagents_mark():
-    agent = create_agent(calling("nope"), middleware=[Stranger()])
+    agent = create_agent(calling("nope"), middleware=[ThirdParty()])
     assert stack.UNKNOWN_TOOL in (await agent.ainvoke({"messages": "go"}))["messages"][2].text
     assert stack.SUBAGENT_METADATA.items() <= agent.config["metadata"].items()
 

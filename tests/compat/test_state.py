@@ -1,4 +1,4 @@
-"""What shedding assumes of the way that Deep Agents notes a summary in the state."""
+"""What pruning assumes of the way that Deep Agents notes a summary in the state."""
 
 from deepagents.backends import FilesystemBackend
 from deepagents.middleware.summarization import SummarizationMiddleware

@@ -52,7 +52,7 @@ async def test_each_runtime_loads_its_own_code(fabric, config, model, code):
     assert "versioned" not in sys.modules
 
 
-async def test_a_fault_in_middleware_is_its_own_and_others_stay_theirs(start, model):
+async def test_only_a_middlewares_own_errors_are_attributed_to_it(start, model):
     async with start("Faulty") as runtime:
         for hook in ("before_agent", "wrap_model_call", "after_model", "wrap_tool_call"):
             model.otherwise = lambda _: LS
@@ -89,7 +89,7 @@ async def test_what_middleware_adds_holds_no_secret(start, model):
     assert KEY not in str([request.body for request in model.requests])
 
 
-async def test_middleware_gets_no_barred_or_unapproved_tool_run(start, model):
+async def test_middleware_cannot_run_a_blocked_or_unapproved_tool(start, model):
     for settings, refusal in [
         ({"tools": {"blocked": ["broken"]}}, "is not allowed"),
         ({"harness": deepagents(interrupt_on={"broken": True})}, "needs an approval"),

@@ -67,7 +67,9 @@ def test_code_that_the_agent_could_rewrite_is_refused_by_name(fabric, config, co
     assert "lies in the writable path" in refusals(tools=["planted:tool"])[0]
 
 
-async def test_so_is_what_it_imports_at_the_start_or_later(fabric, config, model, workspace, tmp_path):
+async def test_a_rewritable_import_is_refused_at_the_start_or_later(
+    fabric, config, model, workspace, tmp_path
+):
     (workspace / "planted.py").write_text(PLANTED)
     (tmp_path / "eager.py").write_text("from workspace.planted import tool")
     (tmp_path / "lazy.py").write_text(

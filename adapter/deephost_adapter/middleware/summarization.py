@@ -24,12 +24,12 @@ from deephost_adapter.models.errors import OVERFLOW_ADVICE, Overflow
 from deephost_adapter.models.requests.edits import unanswered
 
 _FULL_SHARE = 0.85
-"""Of the window. A conversation that passes it is summarized."""
+"""A conversation that fills more than this share of the window is summarized."""
 _KEPT_SHARE = 0.1
-"""Of the room. The latest messages that fit in it stay as they are."""
-_MOST_WORDS = 4000
-_MOST_IN_A_ROW = 3
-_LONGEST_EXCERPT = 4000
+"""The latest messages that fit in this share of the room for messages are kept word for word."""
+_MAX_SUMMARY_WORDS = 4000
+_MAX_SUMMARIES_IN_A_ROW = 3
+_MAX_EXCERPT_LENGTH = 4000
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _Conversation:
 
     @property
     def start(self) -> int:
-        """The index of the first message that no summary stands for."""
+        """The index of the first message that the summary does not replace."""
         return int(self.event.get("cutoff_index", 0))
 
     @property
@@ -67,7 +67,7 @@ class Summarization(SummarizationBase):
 
     def __init__(self, model: Model, backend: BackendProtocol) -> None:
         super().__init__(model.chat, backend=backend)
-        self._role = model
+        self._agent_model = model
         self._full_share = float(os.environ.get(model.config.traits.trigger_variable or "") or _FULL_SHARE)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> Any:
@@ -96,58 +96,64 @@ class Summarization(SummarizationBase):
         """Summarizes all but the last reply. Returns the state's update, which is empty if there is too little."""
         conversation = _Conversation(list(state.get("messages", ())), state)
         if len(self._visible(conversation)) > 2:
-            budget = Budget.of(self._role, self._role.prompt_tokens.get(current_scope().agent, 0))
+            budget = Budget.of(
+                self._agent_model, self._agent_model.prompt_tokens.get(current_scope().agent, 0)
+            )
             await self._replace_older(conversation, _cutoff(conversation, budget, 0), budget, inputs=[])
         return conversation.update
 
     def _visible(self, conversation: _Conversation) -> list[AnyMessage]:
+        """Return the messages as the model will see them, with text attachments inlined."""
         return with_attached_text(self.visible(conversation.messages, conversation.event or None))
 
     def _budget(
         self, request: ModelRequest[Any], conversation: _Conversation, visible: list[AnyMessage]
     ) -> Budget:
         # Later middleware adds to the prompt, so its true size is known only from an earlier call.
-        prompt = self._role.prompt_tokens.get(current_scope().agent) or estimate_prompt(request)
+        prompt = self._agent_model.prompt_tokens.get(current_scope().agent) or estimate_prompt(request)
         if not any(isinstance(message, AIMessage) for message in conversation.since_summary):
-            return Budget.of(self._role, prompt)  # Any count is of a request from before the summary.
-        return Budget.of(self._role, prompt, reported_scale(prompt, self._role.endpoint.edited(visible)))
+            return Budget.of(self._agent_model, prompt)  # Any count is of a request from before the summary.
+        return Budget.of(
+            self._agent_model, prompt, reported_scale(prompt, self._agent_model.endpoint.edited(visible))
+        )
 
     def _is_full(self, conversation: _Conversation, budget: Budget, visible: list[AnyMessage]) -> bool:
         """Whether the window is nearly full, and a summary would free enough of it to be worth a call."""
         share = self._full_share
         trigger = min(budget.room, max(share * budget.window - budget.prompt, share * budget.room))
-        if not budget.room or budget.tokens(self._role.endpoint.edited(visible)) < trigger:
+        if not budget.room or budget.tokens(self._agent_model.endpoint.edited(visible)) < trigger:
             return False
         cutoff = _cutoff(conversation, budget, budget.room * _KEPT_SHARE)
         older = conversation.messages[conversation.start : cutoff]
-        inputs = _running_inputs(
+        inputs = _current_inputs(
             conversation.messages, cutoff
         )  # A summary repeats these, so they free nothing.
         freed = budget.tokens(with_attached_text([message for message in older if message not in inputs]))
         return freed >= trigger / 4 and budget.tokens(unanswered(visible)) < budget.room
 
     async def _make_room(self, conversation: _Conversation, budget: Budget, shrunk: Budget) -> bool:
-        """Takes the next step after a refusal. False if no step is left that could help."""
+        """Summarize or shorten results after the request was refused. Returns False if neither can help."""
         latest = unanswered(self._visible(conversation))
         if budget.tokens(latest) > budget.room and await self._shorten_results(conversation, shrunk):
             return True
-        if self._role.window and estimate_tokens(latest[-1:]) > budget.unscaled().room:
+        if self._agent_model.window and estimate_tokens(latest[-1:]) > budget.unscaled().room:
             return False  # No summary would help.
         return await self._summarize(conversation, budget, shrunk) or await self._shorten_results(
             conversation, shrunk
         )
 
     async def _summarize(self, conversation: _Conversation, budget: Budget, shrunk: Budget) -> bool:
-        """Summarizes all but the latest messages, or the second time all but the last. False if none is left."""
+        """Summarize all but the latest messages, or the second time all but the last. False if none are left."""
         is_first = SUMMARIZATION_EVENT_KEY not in conversation.update
         cutoff = _cutoff(conversation, budget, shrunk.room * _KEPT_SHARE if is_first else 0)
         if cutoff <= conversation.start:
             return False
-        scope, in_a_row = current_scope(), conversation.summaries_in_a_row + 1
-        inputs = self._role.endpoint.edited(_running_inputs(conversation.messages, cutoff))
+        scope = current_scope()
+        in_a_row = conversation.summaries_in_a_row + 1
+        inputs = self._agent_model.endpoint.edited(_current_inputs(conversation.messages, cutoff))
         input_tokens = budget.tokens(with_attached_text(inputs))
         beside_inputs = replace(shrunk, prompt=shrunk.prompt + input_tokens)
-        if in_a_row >= _MOST_IN_A_ROW and beside_inputs.is_cramped:
+        if in_a_row >= _MAX_SUMMARIES_IN_A_ROW and beside_inputs.is_cramped:
             stopped = f"The turn was stopped, as {in_a_row} model calls in a row needed a summary."
             sizes = (
                 f"{shrunk.describe()} The input, which is kept word for word, takes about {input_tokens:,}."
@@ -155,7 +161,7 @@ class Summarization(SummarizationBase):
             raise Overflow("context_overflow", f"{stopped} {sizes} {shrunk.advice}")
         if budget.is_cramped:
             scope.turn.warn(f"The history must be summarized often. {budget.describe()}", scope.agent)
-        elif in_a_row >= _MOST_IN_A_ROW:
+        elif in_a_row >= _MAX_SUMMARIES_IN_A_ROW:
             scope.turn.warn(
                 "Several model calls in a row needed a summary. Use a larger window.", scope.agent
             )
@@ -166,13 +172,13 @@ class Summarization(SummarizationBase):
     async def _replace_older(
         self, conversation: _Conversation, cutoff: int, budget: Budget, inputs: list[AnyMessage]
     ) -> None:
-        """Puts a summary in place of the messages before `cutoff`. It repeats `inputs` and the plan."""
+        """Replace the messages before `cutoff` with a summary that repeats `inputs` and the plan."""
         kept = len(conversation.messages) - cutoff
         older = await self.save_media(self._visible(conversation)[:-kept])
-        summary = await summarize(self._role, older, min(budget.room // 8, _MOST_WORDS))
+        summary = await summarize(self._agent_model, older, min(budget.room // 8, _MAX_SUMMARY_WORDS))
         conversation.update |= await self.archive(older, summary, conversation.state | conversation.update)
         event = conversation.event
-        event["summary_message"] = _extended(
+        event["summary_message"] = _with_inputs_and_plan(
             event["summary_message"], inputs, conversation.state.get("todos")
         )
         event["cutoff_index"] = cutoff
@@ -187,7 +193,7 @@ class Summarization(SummarizationBase):
         ]
         shortened = {}
         for result in results:
-            length = max(200, min(_LONGEST_EXCERPT, budget.room // len(results)))
+            length = max(200, min(_MAX_EXCERPT_LENGTH, budget.room // len(results)))
             if len(result.text) > 2 * length:
                 path = await self.save_result(new_id("result"), result.text)
                 if path:
@@ -204,19 +210,20 @@ class Summarization(SummarizationBase):
         latest = budget.tokens(unanswered(visible))
         room = budget.shrunk_to(visible).room
         sizes = f"The latest input or tool results take about {latest:,} tokens"
-        if self._role.window:
+        if self._agent_model.window:
             sizes += f". {budget.describe()}"
         else:
             sizes += f", and the system prompt and the tools {budget.prompt:,}."
-        said = failure.error.message.removesuffix(OVERFLOW_ADVICE)
+        cause = failure.error.message.removesuffix(OVERFLOW_ADVICE)
         metadata = {**failure.error.metadata, "input_too_large": 0 < room < 2 * latest}
-        return Overflow("context_overflow", f"{said}{sizes} {budget.advice}", **metadata)
+        return Overflow("context_overflow", f"{cause}{sizes} {budget.advice}", **metadata)
 
 
 def _cutoff(conversation: _Conversation, budget: Budget, kept_tokens: float) -> int:
-    """The index of the first message to keep. The last one always stays, and a result stays with its call."""
+    """Return the index of the first message to keep. The last one always stays, and a result stays with its call."""
     messages = conversation.messages
-    cutoff, tokens = len(messages), 0
+    cutoff = len(messages)
+    tokens = 0
     for index in reversed(range(conversation.start + 1, len(messages))):
         tokens += budget.tokens(with_attached_text([messages[index]]))
         if tokens > kept_tokens and cutoff < len(messages):
@@ -226,23 +233,24 @@ def _cutoff(conversation: _Conversation, budget: Budget, kept_tokens: float) -> 
     return cutoff if cutoff < len(messages) else conversation.start
 
 
-def _running_inputs(messages: list[AnyMessage], cutoff: int) -> list[AnyMessage]:
-    """The running turn's input and steering, or a subagent's task, of the messages before `cutoff`."""
-    given = current_scope().turn.request.message.id
+def _current_inputs(messages: list[AnyMessage], cutoff: int) -> list[AnyMessage]:
+    """Return this turn's input and steering, or a subagent's task, from the messages before `cutoff`."""
+    input_id = current_scope().turn.request.message.id
     inputs: list[AnyMessage] = []
     for index in reversed(range(len(messages))):
         message = messages[index]
         if isinstance(message, HumanMessage) and index < cutoff:
             inputs.append(message)
         is_final_reply = isinstance(message, AIMessage) and not message.tool_calls
-        if message.id == given or is_final_reply:
+        if message.id == input_id or is_final_reply:
             break
     return inputs[::-1]
 
 
-def _extended(summary: AnyMessage, inputs: list[AnyMessage], todos: Any) -> AnyMessage:
+def _with_inputs_and_plan(summary: AnyMessage, inputs: list[AnyMessage], todos: Any) -> AnyMessage:
     """Adds the inputs and the plan to a summary, word for word."""
-    text, files = str(summary.text), []
+    text = str(summary.text)
+    files = []
     for message in inputs:
         text += f"\n\nThe user's input at the time of this summary:\n<input>\n{message.text}\n</input>"
         files += [file.to_mapping() for file in attachments_in(message.content)]
@@ -253,6 +261,7 @@ def _extended(summary: AnyMessage, inputs: list[AnyMessage], todos: Any) -> AnyM
 
 
 def _excerpt(result: ToolMessage, length: int, path: str) -> AnyMessage:
+    """Return the result with its middle replaced by a note that names the file with the full text."""
     whole = result.text
     note = f"[The middle does not fit the context window. All {len(whole):,} characters are in {path}]"
     text = f"{whole[: length // 2]}\n{note}\n{whole[-length // 2 :]}"
