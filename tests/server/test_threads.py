@@ -93,7 +93,7 @@ async def test_a_web_page_cannot_drive_a_server_without_a_key(http, headers, sta
     )
 
 
-async def test_bad_requests_are_told_what_is_wrong(http, thread):
+async def test_a_bad_request_gets_an_error_that_names_the_cause(http, thread):
     async def endless():
         for _ in range(33):
             yield b" " * 2**20

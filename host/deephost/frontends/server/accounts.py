@@ -1,4 +1,4 @@
-"""Whether a connection over loopback comes from the account that runs this server."""
+"""Checks whether a loopback connection comes from the OS account that runs this server."""
 
 import os
 import socket
@@ -23,7 +23,7 @@ _REPLY = struct.Struct("=4x4s44x12xII")  # Of inet_diag_msg: the two ports, the 
 
 
 def is_own_connection(client: Endpoint, server: Endpoint) -> bool:
-    """It blocks, though on Linux only for microseconds."""
+    """Whether this account owns the client's socket. It blocks, though on Linux only for microseconds."""
     if _has_socket_diagnostics():
         return _owner_of(client, server) == os.geteuid()
     return _is_held_by_own_process(client, server)
@@ -31,7 +31,10 @@ def is_own_connection(client: Endpoint, server: Endpoint) -> bool:
 
 @cache
 def _has_socket_diagnostics() -> bool:
-    """A kernel without them gives the same error as for a socket that is gone, so try a known one."""
+    """Whether the kernel has sock_diag.
+
+    Probes a known socket, since a kernel without it gives the same error as for a socket that is gone.
+    """
     if not hasattr(socket, "AF_NETLINK"):
         return False
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -39,8 +42,9 @@ def _has_socket_diagnostics() -> bool:
 
 
 def _owner_of(client: Endpoint, server: Endpoint) -> int | None:
-    """The user id of the client's socket, as Linux tells it. None if it does not."""
-    source, target = ip_address(client[0]), ip_address(server[0])
+    """Ask Linux for the user id of the client's socket. Returns None if it does not know."""
+    source = ip_address(client[0])
+    target = ip_address(server[0])
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     ports = struct.pack("!HH", client[1], server[1])
     ends = ports + struct.pack("16s16s", source.packed, target.packed)
@@ -60,7 +64,7 @@ def _owner_of(client: Endpoint, server: Endpoint) -> int | None:
 
 
 def _is_held_by_own_process(client: Endpoint, server: Endpoint) -> bool:
-    """Slow, but it works on other systems too."""
+    """Search this account's processes for the connection. Slow, but portable."""
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.uids().effective == os.geteuid():

@@ -1,4 +1,4 @@
-"""The agents that a server offers, and the checks that they must pass first."""
+"""The agents that a server offers, and the checks on them at startup."""
 
 import asyncio
 import time
@@ -21,13 +21,18 @@ WAIT_FOR_RUNTIME_SECONDS = 20
 
 
 class Agent:
+    """One served config, with the operations on its threads' runtimes."""
+
     def __init__(self, config: FabricConfig, settings: Settings) -> None:
         plan = fabric.plan(config)
-        self.name, self.description = plan.agent_name, config.metadata.description
-        self.base_dir, self.artifacts, self.workspace = plan.base_dir, plan.artifacts, plan.workspace
+        self.name = plan.agent_name
+        self.description = config.metadata.description
+        self.base_dir = plan.base_dir
+        self.artifacts = plan.artifacts
+        self.workspace = plan.workspace
         self.database = database_for(plan)
         self.env_files = server_env_files(plan, settings)
-        """Also those of the server's other agents, once all are loaded."""
+        """Env files that no thread may get. Once all agents are loaded, it includes those of the others."""
         self.idle_seconds = config.runtime.idle_seconds or settings.limits.idle_seconds
         self.shares_workspace = bool(settings.shared_workspace and plan.workspace)
         rules = config.harness.read_settings().permissions
@@ -53,7 +58,7 @@ class Agent:
         )
 
     async def read(self, thread: Thread) -> Transcript | None:
-        """None before the thread's first turn."""
+        """Read a thread's stored conversation. Returns None before its first turn."""
         try:
             return await fabric.read_runtime(self.config, name=thread.runtime_name, measure=False)
         except FabricError as error:
@@ -65,7 +70,7 @@ class Agent:
         return await fabric.read_attachment(self.config, name=thread.runtime_name, key=key)
 
     async def remove(self, thread: Thread) -> None:
-        """Waits for another replica to close it."""
+        """Delete a thread's runtime, waiting for another replica to close it if need be."""
         deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
         while True:
             try:
@@ -80,11 +85,12 @@ class Agent:
 
 @lru_cache(maxsize=256)
 def _screen(agent: Agent, env: tuple[tuple[str, str], ...]) -> InputScreen:
-    """Finding an agent's secrets takes longer than a run should wait."""
+    """Build an agent's `InputScreen`. It is cached, as finding the secrets would slow every run."""
     return InputScreen(agent.config, dict(env))
 
 
 def _check_store(agents: Sequence[Agent], settings: Settings) -> None:
+    """Require that all agents use one store."""
     first = agents[0]
     for other in agents:
         if other.database is not first.database:
@@ -97,7 +103,7 @@ def _check_store(agents: Sequence[Agent], settings: Settings) -> None:
 
 
 def _withhold_env_files(agents: Sequence[Agent]) -> None:
-    """A thread's copy of the workspace leaves them out. A shared workspace must not hold one."""
+    """Exclude every agent's env files from all threads, and refuse a shared workspace that holds one."""
     files = {file for agent in agents for file in agent.env_files}
     for agent in agents:
         agent.env_files = files
@@ -110,6 +116,7 @@ def _withhold_env_files(agents: Sequence[Agent]) -> None:
 
 
 def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str, Agent]:
+    """Load the agents by name. Raises if one cannot start, or would be unsafe to serve."""
     agents: dict[str, Agent] = {}
     for config in configs:
         agent = Agent(config, settings)
@@ -121,17 +128,24 @@ def load_agents(configs: Sequence[FabricConfig], settings: Settings) -> dict[str
                 "every thread. Choose a sandbox in environment.provider, or pass --allow-unconfined-shell."
             )
         for check in fabric.preflight(config).checks:
-            users_may_bring_it = settings.auth and check.metadata.get("code") == "credential_missing"
-            if check.status == "fail" and not users_may_bring_it:
+            users_may_supply_key = settings.auth and check.metadata.get("code") == "credential_missing"
+            if check.status == "fail" and not users_may_supply_key:
                 raise startup_error(f"{agent.name!r} cannot start. {check}")
     _check_store(list(agents.values()), settings)
     _withhold_env_files(list(agents.values()))
-    stores = [*(agent.artifacts for agent in agents.values()), *filter(None, [settings.state])]
-    for agent in agents.values():
+    _check_storage_is_private(list(agents.values()), settings)
+    return agents
+
+
+def _check_storage_is_private(agents: Sequence[Agent], settings: Settings) -> None:
+    """Refuse a workspace that contains stored threads."""
+    stores = [agent.artifacts for agent in agents]
+    if settings.state:
+        stores.append(settings.state)
+    for agent in agents:
         for store in stores:
             in_reach = agent.workspace and store.is_relative_to(agent.workspace)
             if in_reach and not store.is_relative_to(agent.artifacts):
                 raise startup_error(
                     f"{store} holds other threads, and lies in the workspace of {agent.name!r}. Move it out."
                 )
-    return agents

@@ -1,4 +1,4 @@
-"""The ASGI application: the routes, inside the guard."""
+"""Builds the ASGI application from the routers, the error handler and the middleware."""
 
 from importlib.metadata import version
 
@@ -34,7 +34,7 @@ async def info(request: ApiRequest) -> Response:
     return json_response({"server": "deephost", "version": request.app.version, "flags": flags})
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if isinstance(error, ApiError):
         api_error = error
@@ -64,7 +64,7 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
     for router in (runs.router, threads.router, assistants.router, chat_api.router, _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):
-        api.add_exception_handler(kind, _refuse)
+        api.add_exception_handler(kind, _handle_error)
     app = GuardMiddleware(api, settings, auth, service.scheduler.track_user)
     if not settings.cors_origins:
         return app

@@ -9,13 +9,14 @@ from deephost.frontends.server.errors import unsupported
 
 
 class Body(BaseModel):
-    """A field that is not declared is refused by name, unless it is empty: clients send many such."""
+    """A request body. An undeclared field is refused by name, unless it is empty, as clients send many such."""
 
     model_config = ConfigDict(extra="forbid")
 
     advice: ClassVar[Mapping[str, str]] = {}
     """What to do instead, by the name of a refused field."""
     where: ClassVar[str] = ""
+    """The prefix of a nested body's field names in error messages."""
 
     @model_validator(mode="before")
     @classmethod

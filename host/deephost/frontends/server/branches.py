@@ -14,7 +14,7 @@ _MAX_REPORTED_PATHS = 1000
 
 
 def turns_of(transcript: Transcript | None, thread: Thread) -> Turns:
-    """The turns of all branches that a client can go to, by number, the oldest first."""
+    """Return the turns of all branches that a client can go to, by number, the oldest first."""
     if transcript is None:
         return {}
     turns = {turn.number: turn for turn in transcript.turns}
@@ -26,12 +26,12 @@ def turns_of(transcript: Transcript | None, thread: Thread) -> Turns:
 
 
 def messages_of(transcript: Transcript) -> list[Json]:
-    """The messages of the current branch."""
+    """Return the messages of the current branch."""
     return [*transcript.history, *(message for turn in transcript.turns for message in turn.messages)]
 
 
 def messages_at(transcript: Transcript, turns: Turns, number: int) -> list[Json]:
-    """The messages at the end of a turn of any branch."""
+    """Return the messages at the end of a turn of any branch."""
     branch = []
     while number:
         branch.append(turns[number])
@@ -43,7 +43,7 @@ def messages_at(transcript: Transcript, turns: Turns, number: int) -> list[Json]
 
 
 def input_position(messages: Sequence[Json]) -> int | None:
-    """Where the input is among a turn's messages, stored or shown. Results of dropped calls may come first."""
+    """Find the user's input among a turn's messages, stored or serialized. Tool results may precede it."""
     for position, message in enumerate(messages):
         role = message.get("role") or message["type"]
         if role != "tool":
@@ -52,14 +52,17 @@ def input_position(messages: Sequence[Json]) -> int | None:
 
 
 def pending_approvals_at(turns: Turns, number: int) -> Sequence[Approval]:
-    """The approvals at the end of a branch. Those that a later turn answered never count: it would run twice."""
+    """Return the approvals at the end of a branch.
+
+    Those that a later turn answered do not count, or their calls would run twice.
+    """
     if number not in turns or any(turn.previous == number for turn in turns.values()):
         return ()
     return turns[number].approvals
 
 
 def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
-    """What a client is told when its run moves the thread to another checkpoint."""
+    """Build the event for a run that moves its thread to another checkpoint."""
     limit = 0 if agent.hides_files else _MAX_REPORTED_PATHS
     return {
         "type": "rewind",

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions: each request is one run, on a thread of its own."""
+"""The routes of OpenAI's Chat Completions. Each request is one run, on a thread of its own."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
@@ -34,7 +34,7 @@ class StreamOptions(Body):
 
 
 class Sampling(Body):
-    """Chat clients send these unasked. The agent's config decides them, and a response header says so."""
+    """Fields that are accepted and ignored, as the agent's config sets them. A response header lists them."""
 
     temperature: float | None = None
     top_p: float | None = None
@@ -89,7 +89,8 @@ def _run_input(body: ChatRequest) -> RunInput:
 
 @router.post("/v1/chat/completions")
 async def complete(request: ApiRequest, body: ChatRequest) -> Response:
-    agent, run_input = request.agent(body.model, "model"), _run_input(body)
+    agent = request.agent(body.model, "model")
+    run_input = _run_input(body)
     metadata = {**body.metadata, **({"user": body.user} if body.user else {})}
     thread = Thread(owner=request.caller.id, temporary=not body.store, metadata=metadata)
     new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name)
@@ -100,7 +101,8 @@ async def complete(request: ApiRequest, body: ChatRequest) -> Response:
             await request.canceller(run)()
 
     headers = {"X-Deephost-Thread": run.thread_id} if body.store else {}
-    if ignored := sorted(body.model_fields_set & Sampling.model_fields.keys()):
+    ignored = sorted(body.model_fields_set & Sampling.model_fields.keys())
+    if ignored:
         headers["X-Deephost-Ignored"] = ", ".join(ignored)
     wanted = ("chunk", "usage") if body.stream_options.include_usage else ("chunk",)
     frames = _frames(request, run, wanted if body.stream else None, abandon)
@@ -109,11 +111,12 @@ async def complete(request: ApiRequest, body: ChatRequest) -> Response:
     async def begin() -> None:
         first.append(await anext(frames))
 
-    # A failure that comes first is told by the status.
+    # Wait for the first frame, so that an early failure gets an HTTP error status.
     if not await run_until_disconnect(request.receive, begin()):
         await abandon()
         return Response(status_code=499)
-    if (frame := first[0]) and frame.event == "error":
+    frame = first[0]
+    if frame and frame.event == "error":
         failure = Failure.model_validate_json(frame.data)
         if failure == _ENDED_EARLY and run is not new_run:
             raise already_run("Its answer is no longer kept. To run it again, use a new key.")
@@ -126,7 +129,7 @@ async def complete(request: ApiRequest, body: ChatRequest) -> Response:
 async def _frames(
     request: ApiRequest, run: Run, streamed: tuple[str, ...] | None, abandon: Callable[[], Awaitable[None]]
 ) -> AsyncGenerator[Frame | None, None]:
-    """Ends with the result or an error. For a stream, None marks a quiet time."""
+    """Yield the `streamed` kinds of frame, then the result or an error. In a stream, None is a heartbeat."""
     expected = 0
     async for batch in request.service.state.follow(run, -1):
         if streamed and not batch:
@@ -148,6 +151,7 @@ async def _frames(
 
 
 def _event(frame: Frame | None) -> bytes:
+    """Format a frame as a server-sent event."""
     if frame is None:
         return b": waiting\n\n"
     if frame.event == "error":

@@ -1,4 +1,4 @@
-"""The files that hold the server's own keys, which no thread may get."""
+"""Finds the env files that hold the server's own keys, which no thread may get."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,13 +12,13 @@ _MIN_KEY_LENGTH = 8
 
 
 def server_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
-    """Their real paths, for one of the server's agents."""
+    """Return the resolved paths of the env files that the server or this agent uses."""
     files = [*settings.env_files, *mcp_env_files(plan), *_externally_loaded(plan, settings)]
     return {file.resolve() for file in files}
 
 
 def _externally_loaded(plan: RunPlan, settings: Settings) -> Iterator[Path]:
-    """A shell, systemd or Docker may have read `.env` for the server. It then holds one of the server's keys."""
+    """Yield each `.env` that holds one of the server's keys, as a shell, systemd or Docker may load it."""
     model_keys = (plan.environ.get(model.key_variable or "") for model in plan.config.models.values())
     keys = [key for key in (settings.api_key, *model_keys) if key and len(key) >= _MIN_KEY_LENGTH]
     for file in (Path(".env"), plan.base_dir / ".env"):

@@ -1,4 +1,4 @@
-"""A refused request, and how each of the two APIs words it."""
+"""API errors, their JSON bodies in each of the two APIs, and JSON responses."""
 
 from typing import Any
 
@@ -25,13 +25,15 @@ _STATUS_OF_CODE = {
 
 
 class ErrorBody(BaseModel):
-    """The body of a refusal. Under /v1 it is OpenAI's `{"error": {"message", "code"}}` instead."""
+    """The body of an error response. Under /v1 it is OpenAI's `{"error": {"message", "code"}}` instead."""
 
     detail: str
     code: str
 
 
 class ApiError(HTTPException):
+    """An error for the client, with an HTTP status and a code from the manual's table of errors."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         busy = code in ("queue_full", "server_stopping", "storage_failed")
         super().__init__(status, message, {"Retry-After": "1"} if busy else None)
@@ -39,7 +41,7 @@ class ApiError(HTTPException):
 
     @classmethod
     def of(cls, code: str, message: str) -> "ApiError":
-        """For an error of the SDK."""
+        """Make the error for one of the SDK's error codes."""
         return cls(_STATUS_OF_CODE.get(code, 502), code, message)
 
     def response(self, path: str) -> Response:

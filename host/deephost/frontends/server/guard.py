@@ -1,4 +1,4 @@
-"""What every request passes first: the log, the checks on who may ask, and the limit on its size."""
+"""Middleware that logs each request, checks who sent it, and limits its size."""
 
 import hmac
 import ipaddress
@@ -29,6 +29,8 @@ def is_loopback(host: str) -> bool:
 
 
 class GuardMiddleware:
+    """Runs before every route but /ok, and puts the request's `User` in its scope."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -36,10 +38,15 @@ class GuardMiddleware:
         auth: AuthHook | None,
         track_user: Callable[[User], AbstractContextManager[None]],
     ) -> None:
-        self._app, self._settings, self._auth, self._track_user = app, settings, auth, track_user
+        self._app = app
+        self._settings = settings
+        self._auth = auth
+        self._track_user = track_user
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, status, visit = time.monotonic(), 0, ExitStack()
+        started = time.monotonic()
+        status = 0
+        visit = ExitStack()
 
         async def send_noting_status(message: Message) -> None:
             nonlocal status
@@ -66,8 +73,9 @@ class GuardMiddleware:
                 logger.info("%s %s %d %.0f ms", scope["method"], quote(scope["path"])[:300], status, millis)
 
     def _check_browser(self, headers: Headers) -> None:
-        """A page can make its visitor's browser call this machine, also under a name that the page owns."""
-        host, origin = headers.get("host", ""), headers.get("origin")
+        """Refuse cross-site requests and DNS rebinding, by which a web page could reach this server."""
+        host = headers.get("host", "")
+        origin = headers.get("origin")
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if not (self._settings.api_key or self._auth or is_loopback(name)):
             message = "Without DEEPHOST_API_KEY or --auth, the server answers only as localhost or 127.0.0.1."
@@ -75,15 +83,16 @@ class GuardMiddleware:
         if origin is None:
             allowed = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         else:
-            allowed = origin.partition("://")[2] == host or bool(
-                {origin, "*"} & {*self._settings.cors_origins}
-            )
+            is_same_origin = origin.partition("://")[2] == host
+            origins = self._settings.cors_origins
+            allowed = is_same_origin or origin in origins or "*" in origins
         if not allowed:
             raise ApiError(
                 403, "forbidden", "A web page may call this server only if --cors names its origin."
             )
 
     def _check_account(self, scope: Scope) -> None:
+        """Without a key or `--auth`, refuse other OS accounts on this machine."""
         if self._settings.api_key or self._auth:
             return
         if not (scope["client"] and is_own_connection(scope["client"], scope["server"])):
@@ -93,7 +102,8 @@ class GuardMiddleware:
             raise ApiError(403, "forbidden", message)
 
     def _check_key(self, headers: Headers) -> None:
-        if key := self._settings.api_key:
+        key = self._settings.api_key
+        if key:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             # Either will do, as LangGraph's clients send any LangSmith key that they find as x-api-key.
             offered = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
@@ -116,7 +126,8 @@ class GuardMiddleware:
         return user
 
     def _limit_body(self, headers: Headers, receive: Receive) -> Receive:
-        limit, received = self._settings.limits.body_bytes, 0
+        limit = self._settings.limits.body_bytes
+        received = 0
 
         def check(size: int) -> None:
             if size > limit:
@@ -125,7 +136,8 @@ class GuardMiddleware:
         async def counting() -> Message:
             nonlocal received
             message = await receive()
-            check(received := received + len(message.get("body", b"")))
+            received += len(message.get("body", b""))
+            check(received)
             return message
 
         check(int(headers.get("content-length", 0)))

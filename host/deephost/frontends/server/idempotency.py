@@ -15,7 +15,7 @@ _ONLY_DELIVERY = {"stream", "stream_options"}
 
 
 def has_idempotency_key(request: ApiRequest) -> bool:
-    """If so, the run should outlast its client's connection, as a retry will come for the answer."""
+    """Whether the request has a key. Its run then outlasts a disconnect, as a retry will want the answer."""
     return bool(request.headers.get(_KEY))
 
 
@@ -53,6 +53,7 @@ def no_retry(api_error: ApiError) -> ApiError:
 
 
 def _request_key(request: ApiRequest, body: BaseModel) -> RequestKey:
+    """Identify a request by its Idempotency-Key, or else by a hash of its body."""
     fingerprint = _digest(request.url.path, body.model_dump(exclude=_ONLY_DELIVERY))
     if has_idempotency_key(request):
         key = _digest(request.caller.id, _KEY, request.headers[_KEY])

@@ -25,6 +25,8 @@ from deephost.frontends.server.workers.scheduler import Scheduler
 
 @dataclass(frozen=True)
 class Service:
+    """The parts of a running server that routes use."""
+
     agents: Mapping[str, Agent]
     state: ServerState
     scheduler: Scheduler
@@ -33,7 +35,7 @@ class Service:
 
 
 class ApiRequest(Request):
-    """A request that has passed the guard."""
+    """An authenticated request, with access to the service and to the caller's own threads."""
 
     @property
     def service(self) -> Service:
@@ -46,7 +48,7 @@ class ApiRequest(Request):
         return user
 
     async def json(self) -> Any:
-        """Stricter than Python's own parser, which lets in what cannot be stored or sent on."""
+        """Parse the body. Unlike Python's parser, it refuses NaN and lone surrogates, which cannot be stored."""
         try:
             return from_json(await self.body(), allow_inf_nan=False)
         except ValueError as error:
@@ -60,6 +62,7 @@ class ApiRequest(Request):
         return self.service.agents[name]
 
     def own(self, thread: Thread | None, thread_id: object) -> Thread:
+        """Return the thread if it is the caller's. Another user's gets the same 404 as a missing one."""
         if thread is None or thread.owner != self.caller.id:
             raise not_found("thread", thread_id)
         return thread
@@ -68,6 +71,7 @@ class ApiRequest(Request):
         return self.own(await self.service.state.thread(str(thread_id)), thread_id)
 
     async def submit(self, run: Run, run_input: RunInput, new_thread: Thread | None = None) -> None:
+        """Redact a run's input and queue the run. A `new_thread` is kept only if the run is accepted."""
         screen = self.agent(run.assistant_id).screen_for(self.caller)
         run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
@@ -88,8 +92,11 @@ class ApiRequest(Request):
 
 
 class StrictRoute(APIRoute):
+    """A route that gets an `ApiRequest`, and refuses query parameters that it does not declare."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, known = super().get_route_handler(), {field.alias for field in self.dependant.query_params}
+        handle = super().get_route_handler()
+        known = {field.alias for field in self.dependant.query_params}
 
         async def handle_strictly(request: Request) -> Response:
             for name, value in request.query_params.multi_items():
@@ -101,13 +108,14 @@ class StrictRoute(APIRoute):
 
 
 async def run_until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]) -> bool:
-    """False, and the work is cancelled, if the client left first."""
+    """Run `work`. If the client disconnects first, cancel it and return False."""
 
     async def wait_for_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    working, left = asyncio.create_task(work), asyncio.create_task(wait_for_disconnect())
+    working = asyncio.create_task(work)
+    left = asyncio.create_task(wait_for_disconnect())
     try:
         await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -119,7 +127,7 @@ async def run_until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]
 
 
 class StreamResponse(Response):
-    """Unlike Starlette's own, it tells of a client that leaves, even while there is nothing to send."""
+    """A streamed response that, unlike Starlette's, notices a disconnect while there is nothing to send."""
 
     def __init__(
         self,
@@ -128,8 +136,11 @@ class StreamResponse(Response):
         headers: Mapping[str, str],
         on_disconnect: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._chunks, self._on_disconnect = chunks, on_disconnect
-        self.status_code, self.media_type, self.background = 200, media_type, None
+        self._chunks = chunks
+        self._on_disconnect = on_disconnect
+        self.status_code = 200
+        self.media_type = media_type
+        self.background = None
         self.init_headers({**headers, "Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -142,5 +153,5 @@ class StreamResponse(Response):
         if await run_until_disconnect(receive, send_chunks()):
             await send({"type": "http.response.body", "body": b""})
         elif self._on_disconnect:
-            with suppress(ApiError):  # There is nobody left to tell.
+            with suppress(ApiError):  # The client is gone, so the error has no recipient.
                 await self._on_disconnect()

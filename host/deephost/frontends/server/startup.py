@@ -1,4 +1,4 @@
-"""Check the settings, listen, and stop in good order."""
+"""Checks the settings, starts the server, and shuts it down gracefully."""
 
 import asyncio
 import gc
@@ -31,11 +31,12 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class _Server(uvicorn.Server):
-    """Goes on answering while it drains, so that clients see their runs end."""
+    """A uvicorn server that keeps answering while it drains, so that clients see their runs end."""
 
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
-        self._service, self._force_exit = service, asyncio.Event()
+        self._service = service
+        self._force_exit = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -51,6 +52,7 @@ class _Server(uvicorn.Server):
 
 
 def _check_access(settings: Settings) -> None:
+    """Refuse settings that would open the server to others without authentication."""
     if settings.api_key is not None and not (settings.api_key.isascii() and settings.api_key.strip()):
         raise startup_error("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
     if not (settings.api_key or settings.auth or is_loopback(settings.host)):
@@ -91,7 +93,7 @@ def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: R
 def serve(
     configs: Sequence[FabricConfig], settings: Settings, on_ready: Callable[[str, list[str]], None]
 ) -> None:
-    """Blocks until SIGTERM or SIGINT. `on_ready` gets the server's URL and the agents' names."""
+    """Run the server until SIGTERM or SIGINT. `on_ready` gets its URL and the agents' names."""
     _check_access(settings)
     agents = load_agents(configs, settings)
     first = next(iter(agents.values()))
@@ -117,7 +119,7 @@ def serve(
             timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
         )
         server = _Server(config, service)
-        for number in (signal.SIGTERM, signal.SIGINT):  # Before anyone is told that the server is there.
+        for number in (signal.SIGTERM, signal.SIGINT):  # Before `on_ready` announces the server.
             signal.signal(number, server.handle_exit)
         tasks = [asyncio.create_task(service.scheduler.listen()), asyncio.create_task(_warm_up(first))]
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

@@ -1,4 +1,4 @@
-"""Who a request is from, as the function named by `--auth` says."""
+"""Identifies the user of a request, through the function named by `--auth`."""
 
 import asyncio
 import inspect
@@ -18,7 +18,7 @@ from deephost.frontends.server.errors import startup_error
 
 
 class User(BaseModel):
-    """Held in memory only, as `env` and `context` may hold keys."""
+    """An authenticated user. It is kept in memory only, as `env` and `context` may hold keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -35,7 +35,7 @@ _REMEMBER_SECONDS = 60
 
 
 class RecentUsers:
-    """Users who have a request open, or just had. A run whose own request is lost can run as one of them."""
+    """Users with an open or recent request. A queued run whose request is gone takes its user from here."""
 
     def __init__(self) -> None:
         self.users: dict[str, User] = {}
@@ -57,6 +57,8 @@ class RecentUsers:
 
 
 class AuthHook:
+    """Loads and calls the `--auth` function, which may be sync or async."""
+
     def __init__(self, reference: str, folders: Sequence[Path]) -> None:
         before = list(sys.path)
         sys.path[:0] = map(str, folders)

@@ -1,4 +1,4 @@
-"""A conversation as LangGraph's clients see it: LangChain's messages, and approvals as an interrupt."""
+"""Serializes a conversation for LangGraph's clients: its messages, and its approvals as an interrupt."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,21 +39,23 @@ def serialize_values(
 
 
 def interrupt_id(approvals: Sequence[Approval]) -> str | None:
+    """Derive an interrupt's id from its approvals. Returns None if there are none."""
     ids = " ".join(approval.id for approval in approvals)
     return hashlib.sha256(ids.encode()).hexdigest()[:32] if ids else None
 
 
 def serialize_interrupts(approvals: Sequence[Approval]) -> list[Json]:
-    """All the calls that wait make one interrupt, as they are decided together."""
+    """Serialize the pending approvals as one interrupt, since they are decided together."""
     requests = [
         {"name": call.tool, "args": call.args, "description": call.description or f"Run {call.tool}?"}
         for call in approvals
     ]
-    reviews = [
-        {"action_name": call.tool, "allowed_decisions": call.allowed_decisions}
-        | ({"args_schema": call.args_schema} if call.args_schema else {})
-        for call in approvals
-    ]
+    reviews = []
+    for call in approvals:
+        review: Json = {"action_name": call.tool, "allowed_decisions": call.allowed_decisions}
+        if call.args_schema:
+            review["args_schema"] = call.args_schema
+        reviews.append(review)
     value = {"action_requests": requests, "review_configs": reviews}
     return [{"id": interrupt_id(approvals), "value": value}] if approvals else []
 

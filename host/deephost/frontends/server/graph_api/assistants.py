@@ -1,4 +1,4 @@
-"""Each agent is one assistant, which no client can change."""
+"""The routes for assistants. Each agent is one assistant, which no client can change."""
 
 from fastapi import APIRouter, Response
 
@@ -26,19 +26,22 @@ def _serialize(request: ApiRequest, agent: Agent) -> Json:
 
 
 def _matching(request: ApiRequest, search: AssistantSearch) -> list[Json]:
+    assistants = [_serialize(request, agent) for agent in request.service.agents.values()]
     return [
-        shown
-        for name, agent in request.service.agents.items()
-        if search.graph_id in (None, name)
-        and (search.name or "").lower() in name.lower()
-        and contains((shown := _serialize(request, agent))["metadata"], search.metadata)
+        assistant
+        for assistant in assistants
+        if search.graph_id in (None, assistant["graph_id"])
+        and (search.name or "").lower() in assistant["name"].lower()
+        and contains(assistant["metadata"], search.metadata)
     ]
 
 
 @router.post("/assistants/search")
 async def search_assistants(request: ApiRequest, search: AssistantSearch) -> Response:
-    found, end = _matching(request, search), search.offset + search.limit
-    if key := search.sort_by:
+    found = _matching(request, search)
+    end = search.offset + search.limit
+    key = search.sort_by
+    if key:
         found.sort(key=lambda shown: shown[key], reverse=search.sort_order == "desc")
     page = [selected(shown, search.select) for shown in found[search.offset : end]]
     return json_response(page, headers={"X-Pagination-Next": str(end)} if end < len(found) else None)

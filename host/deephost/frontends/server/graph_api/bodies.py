@@ -1,4 +1,4 @@
-"""What the LangGraph routes take."""
+"""The request bodies of the LangGraph routes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,7 +12,8 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.records import SortKey, Strategy, ThreadStatus
 from deephost.frontends.server.views import Json
 
-MAX_PAGE, MAX_OFFSET = 1000, 2**31
+MAX_PAGE = 1000
+MAX_OFFSET = 2**31
 _EVENT_OF_MODE = {"values": "values", "updates": "updates", "messages-tuple": "messages", "custom": "custom"}
 _SET_BY_THE_SERVER = "The server's config and its --auth function set that."
 _USE_APPROVALS = "Set interrupt_on in the agent's config to approve tool calls."
@@ -30,6 +31,7 @@ Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 
 
 def events_of(modes: Sequence[str]) -> list[str]:
+    """Map stream modes to the names of their events."""
     for mode in modes:
         if mode not in _EVENT_OF_MODE:
             raise unsupported(f"the stream_mode {mode!r:.40}", f"It has {', '.join(_EVENT_OF_MODE)}.")
@@ -37,7 +39,9 @@ def events_of(modes: Sequence[str]) -> list[str]:
 
 
 def selected(item: Json, select: Sequence[str] | None) -> Json:
-    if unknown := [name for name in select or () if name not in item]:
+    """Keep only the fields that a client selected, or all if it selected none."""
+    unknown = [name for name in select or () if name not in item]
+    if unknown:
         raise unsupported(f"selecting {unknown[0]!r:.40}")
     return {name: item[name] for name in select} if select else item
 
@@ -121,7 +125,7 @@ class Command(Body):
 
 
 def _only_ids(configurable: Json) -> Json:
-    """Beside ids, a calling graph passes on its own bookkeeping, which asks nothing of this server."""
+    """Refuse all but ids and a calling graph's own bookkeeping, which ask nothing of this server."""
     for name, value in configurable.items():
         is_id = name in (
             "thread_id",

@@ -1,4 +1,4 @@
-"""Runs: start one in the background, wait for it or stream it; join, list and cancel."""
+"""The routes for runs: create, wait for, stream, join, list, cancel and delete."""
 
 import re
 from typing import Annotated, Any
@@ -33,7 +33,9 @@ def _headers(run: Run, rejoin: str | None = None) -> dict[str, str]:
 
 
 def _modes(body: NewRun) -> list[str]:
-    return [body.stream_mode] if isinstance(body.stream_mode, str) else body.stream_mode or ["values"]
+    if isinstance(body.stream_mode, str):
+        return [body.stream_mode]
+    return body.stream_mode or ["values"]
 
 
 def _read_messages(given: Any) -> list[Json]:
@@ -63,7 +65,7 @@ def _run_input(body: NewRun) -> RunInput:
 
 
 async def _waiting_interrupt(request: ApiRequest, thread: Thread, run_input: RunInput) -> str | None:
-    """The id of the interrupt at the end of the branch that the run names, or else of the current one."""
+    """Return the id of the interrupt at the end of the branch that the run names, or of the current one."""
     if run_input.checkpoint is None or run_input.checkpoint.turn == thread.last_turn:
         return thread.interrupt_id
     states = await States.read(request.service, thread, attachments=False, branches=True)
@@ -71,12 +73,13 @@ async def _waiting_interrupt(request: ApiRequest, thread: Thread, run_input: Run
 
 
 def _add_decisions(run_input: RunInput, resume: Json, waiting: str | None) -> None:
-    """They are tied to what waits now, so that a repeated request cannot approve what comes next."""
+    """Add decisions, tied to the pending interrupt so that a repeated request cannot approve the next."""
     if waiting is None:
         raise conflict("The thread has no interrupt to resume.")
     match resume.get(waiting, resume):
         case {"decisions": list(decisions)} if all(isinstance(decision, dict) for decision in decisions):
-            run_input.decisions, run_input.interrupt_id = decisions, waiting
+            run_input.decisions = decisions
+            run_input.interrupt_id = waiting
         case _:
             raise invalid(
                 'command.resume takes {"decisions": [...]}, alone or under the waiting interrupt\'s id.'
@@ -84,12 +87,15 @@ def _add_decisions(run_input: RunInput, resume: Json, waiting: str | None) -> No
 
 
 async def _start(request: ApiRequest, thread_id: UUID | None, body: NewRun) -> tuple[Thread, Run]:
-    state, owner = request.service.state, request.caller.id
+    """Queue a run, on a new thread if `thread_id` is None. A retry with a key gets the first try's run."""
+    state = request.service.state
+    owner = request.caller.id
     if thread_id is None:
         thread = Thread(owner=owner, temporary=body.on_completion != "keep")
     elif body.if_not_exists == "reject":
         thread = await request.thread(thread_id)
-    agent, run_input = request.agent(body.assistant_id), _run_input(body)
+    agent = request.agent(body.assistant_id)
+    run_input = _run_input(body)
     if thread_id and body.on_completion == "delete":
         raise unsupported("on_completion 'delete' on a thread of your own", "Delete the thread afterwards.")
     if thread_id and body.if_not_exists == "create":
@@ -124,7 +130,8 @@ async def _find_first_try(request: ApiRequest, run: Run) -> tuple[Thread, Run]:
 
 async def _find(request: ApiRequest, thread_id: UUID, run_id: UUID) -> tuple[Thread, Run]:
     thread = await request.thread(thread_id)
-    if (run := await request.service.state.run(thread.thread_id, str(run_id))) is None:
+    run = await request.service.state.run(thread.thread_id, str(run_id))
+    if run is None:
         raise not_found("run", run_id)
     return thread, run
 
@@ -157,14 +164,14 @@ async def create_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Resp
 
 @router.post("/threads/{thread_id}/runs/wait")
 async def wait_for_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
-    return _wait_response(request, *await _start(request, thread_id, body), body.on_disconnect == "cancel")
+    thread, run = await _start(request, thread_id, body)
+    return _wait_response(request, thread, run, body.on_disconnect == "cancel")
 
 
 @router.post("/threads/{thread_id}/runs/stream")
 async def stream_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
-    return _stream_response(
-        request, *await _start(request, thread_id, body), body.on_disconnect == "cancel", -1, _modes(body)
-    )
+    thread, run = await _start(request, thread_id, body)
+    return _stream_response(request, thread, run, body.on_disconnect == "cancel", -1, _modes(body))
 
 
 @router.post("/runs")
@@ -175,14 +182,14 @@ async def create_run_without_thread(request: ApiRequest, body: NewRun) -> Respon
 
 @router.post("/runs/wait")
 async def wait_for_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
-    return _wait_response(request, *await _start(request, None, body), body.on_disconnect == "cancel")
+    thread, run = await _start(request, None, body)
+    return _wait_response(request, thread, run, body.on_disconnect == "cancel")
 
 
 @router.post("/runs/stream")
 async def stream_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
-    return _stream_response(
-        request, *await _start(request, None, body), body.on_disconnect == "cancel", -1, _modes(body)
-    )
+    thread, run = await _start(request, None, body)
+    return _stream_response(request, thread, run, body.on_disconnect == "cancel", -1, _modes(body))
 
 
 @router.get("/threads/{thread_id}/runs")
@@ -201,18 +208,19 @@ async def list_runs(
 
 
 def _names(values: list[str] | None) -> list[str]:
-    """A list in a query. One client repeats the parameter, and another writes it as JSON."""
+    """Parse a list in a query. One client repeats the parameter, and another writes it as JSON."""
     return [name for value in values or () for name in re.findall(r'[^][",\s]+', value)]
 
 
 @router.get(_RUN)
 async def get_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Response:
-    return json_response(_serialize((await _find(request, thread_id, run_id))[1]))
+    _, run = await _find(request, thread_id, run_id)
+    return json_response(_serialize(run))
 
 
 @router.delete(_RUN, status_code=204)
 async def delete_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Response:
-    """Deletes its record. The conversation stays as it is."""
+    """Delete a run's record. The conversation stays as it is."""
     _, run = await _find(request, thread_id, run_id)
     if run.is_active:
         raise conflict("The run has not ended. Cancel it first.")
@@ -224,7 +232,8 @@ async def delete_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Resp
 async def join_run(
     request: ApiRequest, thread_id: UUID, run_id: UUID, cancel_on_disconnect: bool = False
 ) -> Response:
-    return _wait_response(request, *await _find(request, thread_id, run_id), cancel_on_disconnect)
+    thread, run = await _find(request, thread_id, run_id)
+    return _wait_response(request, thread, run, cancel_on_disconnect)
 
 
 @router.get(f"{_RUN}/stream")
@@ -236,10 +245,11 @@ async def join_stream(
     stream_mode: Annotated[list[str] | None, Query()] = None,
     last_event_id: Annotated[int | None, Header(ge=-1)] = None,
 ) -> Response:
-    """Events from now on, or those after `Last-Event-ID`. With -1, all."""
+    """Stream a run's events from now on, or those after `Last-Event-ID`. With -1, all of them."""
     thread, run = await _find(request, thread_id, run_id)
     recorded = run.kwargs.get("stream_mode", [])
-    if missing := [mode for mode in _names(stream_mode) if mode not in recorded]:
+    missing = [mode for mode in _names(stream_mode) if mode not in recorded]
+    if missing:
         raise invalid(f"The run was not started with the stream_mode {missing[0]!r:.40}.")
     return _stream_response(
         request, thread, run, cancel_on_disconnect, last_event_id, _names(stream_mode) or recorded

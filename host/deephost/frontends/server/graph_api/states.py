@@ -1,4 +1,4 @@
-"""A stored runtime's turns as a thread's states: one after each input, and one at each turn's end."""
+"""Presents a stored runtime's turns as a thread's states: one after each input, and one at each turn's end."""
 
 import json
 import re
@@ -27,11 +27,12 @@ _RETURN_ID = re.compile(r"[0-9a-f]{8}-0002-4000-8000-([0-9a-f]{12})")
 
 
 def _return_id(newest: int, turn: int) -> str:
-    """For the state of a thread that has gone back to `turn`. It sorts after those of the `newest` turn."""
+    """Make the state id of a thread that has gone back to `turn`. It sorts after those of turn `newest`."""
     return f"{newest:08x}-0002-4000-8000-{turn:012x}"
 
 
 def read_checkpoint(text: str) -> Checkpoint:
+    """Parse a checkpoint id."""
     returned = _RETURN_ID.fullmatch(text)
     if returned:
         return Checkpoint(int(returned[1], 16))
@@ -47,6 +48,8 @@ def timestamp(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class _Snapshot:
+    """One state of a thread. `length` is its number of messages."""
+
     id: str
     checkpoint: Checkpoint
     length: int
@@ -77,7 +80,9 @@ class States:
         undone: dict[int, list[Json]],
     ) -> None:
         """`messages` are the current branch's. `undone` has those of each undone turn that may be shown."""
-        self._thread, self._messages, self._undone = thread, messages, undone
+        self._thread = thread
+        self._messages = messages
+        self._undone = undone
         self._turns = turns_of(transcript, thread)
         start = len(transcript.history) if transcript else 0
         self._snapshots = [_Snapshot(Checkpoint(0).id, Checkpoint(0), start, thread.created_at)]
@@ -102,7 +107,8 @@ class States:
         added = self._messages[turn.first_message :] if is_head else turn.messages
 
         def add(checkpoint: Checkpoint, count: int, at: float) -> int:
-            length, step = turn.first_message + count, self._snapshots[parent].step + 1
+            length = turn.first_message + count
+            step = self._snapshots[parent].step + 1
             self._snapshots.append(
                 _Snapshot(checkpoint.id, checkpoint, length, at, parent, step, turn, ended)
             )
@@ -119,36 +125,36 @@ class States:
     async def read(
         cls, service: Service, thread: Thread, *, attachments: bool = True, branches: bool = False
     ) -> "States":
-        """Without `branches`, only the states of the current branch can be shown."""
+        """Load a thread's states. Without `branches`, only those of the current branch can be serialized."""
         agent = service.agents.get(thread.agent or "")
         transcript = await agent.read(thread) if agent else None
         if agent is None or transcript is None:
             return cls(thread, None, [], {})
 
-        async def show(messages: list[Json]) -> list[Json]:
-            return (
-                await serialize_messages(agent, thread, messages)
-                if attachments
-                else list(map(to_langchain_message, messages))
-            )
+        async def serialize(messages: list[Json]) -> list[Json]:
+            if attachments:
+                return await serialize_messages(agent, thread, messages)
+            return [to_langchain_message(message) for message in messages]
 
-        turns, stored, live = (
-            transcript.turns,
-            messages_of(transcript),
-            service.scheduler.running_conversation(thread),
-        )
+        turns = transcript.turns
+        stored = messages_of(transcript)
+        live = service.scheduler.running_conversation(thread)
         running = turns[-1] if turns and turns[-1].status == "running" else None
+        remote = await service.state.remote_values(running.request_id) if running and not live else None
         if running and live:
             messages = list(live.messages)
-        elif running and (values := await service.state.remote_values(running.request_id)):
-            messages = json.loads(values)["messages"]
+        elif remote:
+            messages = json.loads(remote)["messages"]
         else:
-            messages = await show(stored)
+            messages = await serialize(stored)
         if running and running.input is not None and not live and len(messages) == len(stored):
             # The store has a turn's input from its start, but its messages only from its end.
             given = {"role": "human", "id": f"{running.request_id}-input", "content": running.input}
-            messages += [] if running.messages else [to_langchain_message(given)]
-        undone = {turn.number: await show(turn.messages) for turn in transcript.undone} if branches else {}
+            if not running.messages:
+                messages.append(to_langchain_message(given))
+        undone = (
+            {turn.number: await serialize(turn.messages) for turn in transcript.undone} if branches else {}
+        )
         return cls(thread, transcript, messages, undone)
 
     def index_of(self, name: str | None) -> int:
@@ -161,7 +167,7 @@ class States:
         raise not_found("checkpoint", name)
 
     def lineage(self, index: int | None) -> list[int]:
-        """A state and those that led to it, the newest first."""
+        """Return the indexes of a state and its ancestors, the newest first."""
         indexes = []
         while index is not None:
             indexes.append(index)
@@ -178,25 +184,33 @@ class States:
         return serialize_values(self._messages_at(snapshot), ended.todos if ended else (), structured)
 
     def _messages_at(self, snapshot: _Snapshot) -> list[Json]:
-        """Those of the current branch up to where the two part, and then those of undone turns."""
-        number, length = snapshot.checkpoint.turn, snapshot.length
+        """Join the current branch's messages, up to the fork, with those of the undone turns after it."""
+        number = snapshot.checkpoint.turn
+        length = snapshot.length
         pieces = []
         while number in self._undone:
             turn = self._turns[number]
             pieces.append(self._undone[number][: max(length - turn.first_message, 0)])
-            number, length = turn.previous, min(length, turn.first_message)
+            number = turn.previous
+            length = min(length, turn.first_message)
         return [*self._messages[:length], *chain.from_iterable(reversed(pieces))]
 
     def result_after(self, turn: int | None) -> Json:
-        """What a run gave that ended with this turn. For one that the history lacks, the present state."""
+        """Return the result of the run that ended with this turn, or the present state if it is unknown."""
         index = self.last if turn is None else self._end_of.get(turn, self.last)
         return with_interrupts(self.values(index), self._snapshots[index].approvals)
 
     def metadata(self, index: int) -> Json:
-        snapshot, agent = self._snapshots[index], self._thread.agent
-        is_return = snapshot.id != snapshot.checkpoint.id
+        snapshot = self._snapshots[index]
+        agent = self._thread.agent
+        if snapshot.id != snapshot.checkpoint.id:
+            source = "fork"
+        elif index:
+            source = "loop"
+        else:
+            source = "input"
         return {
-            "source": "fork" if is_return else "loop" if index else "input",
+            "source": source,
             "step": snapshot.step,
             "parents": {},
             "thread_id": self._thread.thread_id,
@@ -205,24 +219,27 @@ class States:
             **({"run_id": snapshot.turn.request_id, "turn": snapshot.turn.number} if snapshot.turn else {}),
         }
 
-    def show(self, index: int) -> Json:
+    def serialize(self, index: int) -> Json:
         snapshot = self._snapshots[index]
-        interrupts, turn = serialize_interrupts(snapshot.approvals), snapshot.turn
+        interrupts = serialize_interrupts(snapshot.approvals)
+        turn = snapshot.turn
         is_open = turn and (snapshot.checkpoint.at_input or turn.status == "running")
         failure = turn.error if turn and not is_open and turn.status == "failed" else None
-        node = "tools" if interrupts else "model" if is_open or failure else None
+        node = None
+        if interrupts:
+            node = "tools"
+        elif is_open or failure:
+            node = "model"
         task = {
             "id": snapshot.checkpoint.id,
             "name": node,
             "path": ["__pregel_pull", node],
-            "error": failure and f"{failure.code}: {failure.message}",
+            "error": f"{failure.code}: {failure.message}" if failure else None,
             "interrupts": interrupts,
             **dict.fromkeys(("checkpoint", "state", "result")),
         }
-        own, parent = (
-            self._checkpoint_ref(index),
-            None if snapshot.parent is None else self._checkpoint_ref(snapshot.parent),
-        )
+        own = self._checkpoint_ref(index)
+        parent = None if snapshot.parent is None else self._checkpoint_ref(snapshot.parent)
         return {
             "values": self.values(index),
             "next": [node] if node else [],
@@ -233,7 +250,7 @@ class States:
             "checkpoint": own,
             "parent_checkpoint": parent,
             "checkpoint_id": own["checkpoint_id"],
-            "parent_checkpoint_id": parent and parent["checkpoint_id"],
+            "parent_checkpoint_id": parent["checkpoint_id"] if parent else None,
         }
 
     def _checkpoint_ref(self, index: int) -> Json:

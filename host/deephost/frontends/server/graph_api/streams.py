@@ -1,4 +1,4 @@
-"""A run's frames for one client: as server-sent events, or as the one answer that it waits for."""
+"""Sends a run's frames to a client, as server-sent events or as one JSON answer."""
 
 from collections.abc import AsyncGenerator, Collection
 
@@ -13,10 +13,10 @@ _ALWAYS_SENT = ("metadata", "rewind", "error", "end")
 
 
 async def _stored_ending(service: Service, thread: Thread, run: Run) -> list[Frame] | None:
-    """For a run whose frames are gone, or that never began. None if it has not ended."""
+    """Rebuild the final frames of a run whose own are gone. Returns None if it has not ended."""
     try:
         return await _read_ending(service, thread, run)
-    except ApiError as api_error:  # The response has begun, so its status cannot tell.
+    except ApiError as api_error:  # The HTTP status is sent already, so the error goes in the body.
         failure = Failure(error=api_error.code, message=api_error.detail)
     except FabricError as error:
         failure = Failure(error=error.code or "internal", message=error.message)
@@ -41,8 +41,12 @@ async def _read_ending(service: Service, thread: Thread, run: Run) -> list[Frame
 def events(
     service: Service, thread: Thread, run: Run, after: int | None, modes: Collection[str]
 ) -> AsyncGenerator[bytes, None]:
-    """It ends without an `end` or an `error` only if the server stops, and clients then reconnect."""
-    batches, wanted = service.state.follow(run, after), {*modes, *_ALWAYS_SENT}
+    """Yield a run's server-sent events.
+
+    They stop without an `end` or an `error` only if the server stops, and clients then reconnect.
+    """
+    batches = service.state.follow(run, after)
+    wanted = {*modes, *_ALWAYS_SENT}
 
     def format_event(frame: Frame, number: int | None = None) -> bytes:
         if frame.event.partition("|")[0] not in wanted:
@@ -55,17 +59,22 @@ def events(
         )
 
     async def send() -> AsyncGenerator[bytes, None]:
-        last, ended = after, False
+        last = after
+        ended = False
         async for batch in batches:
             if not batch:
                 yield b": waiting\n\n"
                 continue
-            if last is not None and (missed := batch[0][0] - last - 1) > 0:
+            missed = 0 if last is None else batch[0][0] - last - 1
+            if missed > 0:
                 yield b"event: gap\ndata: %b\n\n" % encode({"missed": missed})
-            last, ended = batch[-1][0], ended or any(frame.event in ("end", "error") for _, frame in batch)
-            if text := b"".join(format_event(frame, number) for number, frame in batch):
+            last = batch[-1][0]
+            ended = ended or any(frame.event in ("end", "error") for _, frame in batch)
+            text = b"".join(format_event(frame, number) for number, frame in batch)
+            if text:
                 yield text
-        if not ended and (frames := await _stored_ending(service, thread, run)):
+        frames = None if ended else await _stored_ending(service, thread, run)
+        if frames:
             yield b"".join(
                 format_event(frame) for frame in frames if after is not None or frame.event != "values"
             )
@@ -74,7 +83,7 @@ def events(
 
 
 async def answer(service: Service, thread: Thread, run: Run) -> AsyncGenerator[bytes, None]:
-    """JSON may begin with white space, which keeps the connection open meanwhile."""
+    """Yield a run's result as JSON. Until then, white space keeps the connection open."""
     async for batch in service.state.follow(run, -1):
         for _, frame in batch:
             if frame.event == RESULT:

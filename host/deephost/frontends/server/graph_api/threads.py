@@ -1,4 +1,4 @@
-"""Threads, their states and their files."""
+"""The routes for threads, their states and their files."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -31,6 +31,7 @@ Select = Annotated[list[str] | None, Query()]
 
 
 def _summary(thread: Thread) -> Json:
+    """Serialize a thread without reading its conversation."""
     return {
         "thread_id": thread.thread_id,
         "created_at": timestamp(thread.created_at),
@@ -47,7 +48,7 @@ async def _serialize(request: ApiRequest, thread: Thread, *, attachments: bool =
     if thread.agent is None:
         return _summary(thread)
     states = await States.read(request.service, thread, attachments=attachments)
-    state = states.show(states.last)
+    state = states.serialize(states.last)
     interrupts = {task["id"]: task["interrupts"] for task in state["tasks"] if task["interrupts"]}
     return {**_summary(thread), "values": state["values"], "interrupts": interrupts}
 
@@ -69,7 +70,10 @@ async def create_thread(request: ApiRequest, body: NewThread) -> Response:
 
 @router.post("/threads/search")
 async def search_threads(request: ApiRequest, search: ThreadSearch) -> Response:
-    """Attachments are named, without their bytes. A `select` without values reads no conversation."""
+    """Search the caller's threads. Attachments are named, without their bytes.
+
+    A `select` without values or interrupts reads no conversation.
+    """
     threads = await request.service.state.search_threads(
         _query(request, search), search.sort_by, search.sort_order == "desc", search.limit, search.offset
     )
@@ -115,7 +119,7 @@ async def _state(
     request: ApiRequest, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
 ) -> Response:
     states = await States.read(request.service, await request.thread(thread_id), branches=bool(checkpoint_id))
-    return json_response(selected(states.show(states.index_of(checkpoint_id)), select))
+    return json_response(selected(states.serialize(states.index_of(checkpoint_id)), select))
 
 
 @router.get("/threads/{thread_id}/state")
@@ -145,7 +149,7 @@ async def update_state(request: ApiRequest, thread_id: UUID) -> Response:
 
 @router.post("/threads/{thread_id}/history")
 async def search_history(request: ApiRequest, thread_id: UUID, body: HistoryRequest) -> Response:
-    """The states of all branches, the newest first. With a `checkpoint`, those that led to it."""
+    """List the states of all branches, the newest first. With a `checkpoint`, only those that led to it."""
     states = await States.read(request.service, await request.thread(thread_id), branches=True)
     if body.checkpoint.checkpoint_id:
         indexes = states.lineage(states.index_of(body.checkpoint.checkpoint_id))
@@ -158,7 +162,7 @@ async def search_history(request: ApiRequest, thread_id: UUID, body: HistoryRequ
         end = states.index_of(before)
         indexes = [index for index in indexes if index < end]
     wanted = [index for index in indexes if contains(states.metadata(index), body.metadata)]
-    return json_response([selected(states.show(index), body.select) for index in wanted[: body.limit]])
+    return json_response([selected(states.serialize(index), body.select) for index in wanted[: body.limit]])
 
 
 @router.get("/threads/{thread_id}/history")
@@ -172,10 +176,12 @@ async def get_history(
 
 
 async def _with_files(request: ApiRequest, thread_id: UUID) -> tuple[Agent, str]:
+    """Return the agent and runtime name of a thread whose files may be served."""
     thread = await request.thread(thread_id)
     if thread.agent is None:
         raise not_found("workspace yet in the thread", thread_id)
-    if (agent := request.agent(thread.agent)).hides_files:
+    agent = request.agent(thread.agent)
+    if agent.hides_files:
         raise ApiError(
             403, "forbidden", "The agent's permissions keep files from being read, so none is served."
         )
@@ -183,7 +189,7 @@ async def _with_files(request: ApiRequest, thread_id: UUID) -> tuple[Agent, str]
 
 
 def _download(data: bytes, name: str) -> Response:
-    """An agent may have written it, so no browser is to show it as a page of this server."""
+    """Send a file as a download. An agent may have written it, so no browser may render it."""
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}",
         "X-Content-Type-Options": "nosniff",
@@ -193,14 +199,14 @@ def _download(data: bytes, name: str) -> Response:
 
 @router.get("/threads/{thread_id}/patch")
 async def get_patch(request: ApiRequest, thread_id: UUID, turn: int | None = None) -> Response:
-    """What the thread changed in its workspace, or what one turn did, for `git apply`."""
+    """Download what the thread or one turn changed in the workspace, for `git apply`."""
     agent, name = await _with_files(request, thread_id)
     return _download((await fabric.read_patch(agent.config, name=name, turn=turn)).data, f"{thread_id}.patch")
 
 
 @router.get("/threads/{thread_id}/files")
 async def list_files(request: ApiRequest, thread_id: UUID, folder: str = "") -> Response:
-    """The names in one folder of the thread's workspace. Those of folders end in a slash."""
+    """List one folder of the thread's workspace. The names of folders end in a slash."""
     agent, name = await _with_files(request, thread_id)
     return json_response(await fabric.list_files(agent.config, name=name, folder=folder))
 

@@ -1,1 +1,1 @@
-"""What the server itself keeps. Conversations are not here: they are stored runtimes."""
+"""The server's own storage: threads, runs, the queue and events. Conversations are stored runtimes instead."""

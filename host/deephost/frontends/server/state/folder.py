@@ -22,7 +22,8 @@ class FolderState(ServerState):
     def __init__(self, folder: Path, limits: Limits) -> None:
         super().__init__()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._db, self._limits = open_file(folder, "Stop it, or give this one its own --state."), limits
+        self._db = open_file(folder, "Stop it, or give this one its own --state.")
+        self._limits = limits
         self._thread = ThreadPoolExecutor(1, "deephost-server-state")
         self._logs = EventLogs(limits)
         tables = SqliteTables(self._db, limits)
@@ -64,13 +65,14 @@ class FolderState(ServerState):
         await self.write(lambda tables: tables.release(run))
 
     async def finish(self, run: Run, interrupt_id: str | None, frames: Sequence[Frame]) -> bool:
-        if finished := await self.write(lambda tables: tables.finish(run, interrupt_id)):
+        finished = await self.write(lambda tables: tables.finish(run, interrupt_id))
+        if finished:
             self._logs.publish(run.run_id, frames)
             self._logs.end(run.run_id)
         return finished
 
     async def release_thread(self, thread_id: str) -> None:
-        """No other server could take it."""
+        """No-op: there is no other replica to take the thread."""
 
     def publish(self, run_id: str, frames: Sequence[Frame]) -> None:
         self._logs.publish(run_id, frames)
@@ -82,7 +84,7 @@ class FolderState(ServerState):
         return None
 
     def stop_claiming(self) -> None:
-        """No other server needs to know."""
+        """No-op: there is no other replica to tell."""
 
     def end_readers(self) -> None:
         self._logs.end_readers()

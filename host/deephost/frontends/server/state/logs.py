@@ -1,4 +1,4 @@
-"""Runs' events in memory, within limits. Readers only hold a position, so a slow one costs nothing."""
+"""Keeps runs' events in memory, within limits. A reader holds only a position, so a slow one costs nothing."""
 
 import asyncio
 from collections import deque
@@ -21,6 +21,8 @@ def size_of(frame: Frame) -> int:
 
 
 class _Log:
+    """One run's frames."""
+
     def __init__(self) -> None:
         self.frames = BoundedBuffer(size_of)
         self.ended = False
@@ -32,6 +34,8 @@ class _Log:
 
 
 class EventLogs:
+    """The logs of all runs. When memory is short, those of ended runs are dropped first."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._logs: dict[str, _Log] = {}
@@ -88,6 +92,7 @@ class EventLogs:
             yield batch
 
     def _expire(self, run_id: str) -> None:
+        """Drop a run's log, and those of the runs that ended before it."""
         while run_id in self._logs:
             self._forget(self._ended.popleft())
 

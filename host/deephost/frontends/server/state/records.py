@@ -1,4 +1,4 @@
-"""The values that the server keeps. Each is plain data, so that any replica could read it."""
+"""The models of threads and runs, and the other values that routes, workers and storage exchange."""
 
 import time
 import uuid
@@ -65,7 +65,7 @@ class Run(BaseModel):
     turn: int | None = None
     """The conversation's last turn when it ended."""
     rewind: dict[str, Any] | None = None
-    """What its client was told, if it moved the thread to another checkpoint."""
+    """The `rewind` event, if it moved the thread to another checkpoint."""
     rolled_back_turn: int | None = None
     deleted_runtime: bool = False
     """It was the thread's first run, and was rolled back."""
@@ -85,12 +85,12 @@ class Checkpoint(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Clients take it for a UUID, and sort by it."""
+        """The id for clients, which parse it as a UUID and sort by it."""
         return f"{self.turn:08x}-000{int(not self.at_input)}-4000-8000-{0:012}"
 
 
 class RequestKey(BaseModel):
-    """What tells a request from a retry of it. It is remembered for longer than the run."""
+    """Identifies a request, to recognize a retry of it. It is remembered for longer than the run."""
 
     key: str
     fingerprint: str
@@ -100,7 +100,7 @@ class RequestKey(BaseModel):
 
 
 class RunInput(BaseModel):
-    """What a run is to do. Its secrets are hidden, and it is kept only until the run ends."""
+    """What a run is to do. It is redacted, and kept only until the run ends."""
 
     api: Literal["langgraph", "openai"] = "langgraph"
     messages: list[dict[str, Any]] = Field(default_factory=list)
@@ -116,10 +116,12 @@ class RunInput(BaseModel):
     trace: dict[str, str] = Field(default_factory=dict)
     request_key: RequestKey | None = None
     personal: bool = True
-    """It needs its user's `env` or `context`, which only a server's memory has."""
+    """Whether it needs its user's `env` or `context`, which only a server's memory has."""
 
 
 class Claim(NamedTuple):
+    """A run that a worker has taken from the queue."""
+
     thread: Thread
     run: Run
     run_input: RunInput
@@ -137,6 +139,8 @@ RESULT = "result"
 
 
 class Signal(NamedTuple):
+    """Tells the scheduler that a thread or a run has changed."""
+
     kind: Literal["queued", "ended", "lost", "abandoned"] | CancelAction
     """A thread is `lost` to its worker when it is deleted, or when another replica takes it."""
     thread_id: str
@@ -164,7 +168,7 @@ class DuplicateRequest(Exception):
 
 
 def contains(whole: Any, part: Any) -> bool:
-    """As a search by metadata means it."""
+    """Whether one JSON value contains another, as Postgres's `@>` decides it."""
     if isinstance(whole, dict) and isinstance(part, dict):
         return all(key in whole and contains(whole[key], value) for key, value in part.items())
     if isinstance(whole, list) and isinstance(part, list):

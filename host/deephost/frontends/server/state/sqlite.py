@@ -39,6 +39,7 @@ CREATE INDEX request_keys_by_age ON request_keys (created_at);
 
 
 def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
+    """Open, lock and migrate the folder's SQLite file. `if_busy` is the advice if another server has it."""
     path = folder / FILE_NAME
     try:
         db = sqlite3.connect(path, timeout=0, check_same_thread=False)
@@ -70,7 +71,8 @@ class SqliteTables(Tables):
         return self.thread(thread_id)
 
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
-        sql, values = "owner = ?", [query.owner]
+        sql = "owner = ?"
+        values = [query.owner]
         if query.ids is not None:
             sql += " AND thread_id IN (SELECT value FROM json_each(?))"
             values.append(json.dumps(query.ids))

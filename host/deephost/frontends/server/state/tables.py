@@ -1,4 +1,4 @@
-"""The rules for threads and runs, in SQL that both SQLite and Postgres take. All of this blocks."""
+"""The operations on threads and runs, in SQL that both SQLite and Postgres take. All of them block."""
 
 import time
 from abc import abstractmethod
@@ -20,7 +20,6 @@ from deephost.frontends.server.state.records import (
     SortKey,
     Thread,
     ThreadQuery,
-    ThreadStatus,
 )
 from deephost.frontends.server.state.sql import Columns, Transaction
 
@@ -28,9 +27,9 @@ _REQUEST_KEY_SECONDS = 24 * 3600
 
 
 class Tables(Transaction):
-    """For one transaction. A run has a row in the queue until it ends.
+    """The server's tables within one transaction. A run has a row in the queue until it ends.
 
-    Whatever changes a thread or its runs takes `_locked` first, so those changes come one at a time.
+    Whatever changes a thread or its runs calls `_locked` first, so those changes come one at a time.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -43,7 +42,8 @@ class Tables(Transaction):
         return RecordTable(self, model)
 
     @abstractmethod
-    def _locked(self, thread_id: str) -> Thread | None: ...
+    def _locked(self, thread_id: str) -> Thread | None:
+        """Read a thread, and lock it until the transaction ends."""
 
     @abstractmethod
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
@@ -64,7 +64,8 @@ class Tables(Transaction):
         return Thread.model_validate_json(record) if record else None
 
     def _existing(self, thread_id: str) -> Thread:
-        if (thread := self._locked(thread_id)) is None:
+        thread = self._locked(thread_id)
+        if thread is None:
             raise not_found("thread", thread_id)
         return thread
 
@@ -131,13 +132,14 @@ class Tables(Transaction):
         self.update("runs", self._run_columns(run), "run_id", run.run_id)
 
     def insert_run(self, thread: Thread, run: Run, run_input: RunInput | None) -> None:
-        """As it is. One that has ended has no order."""
+        """Insert a run without checks. It is queued if it has a `run_input`."""
         self.insert("runs", {"run_id": run.run_id, "thread_id": run.thread_id, **self._run_columns(run)})
         if run_input:
             number = self.value("SELECT number FROM @runs WHERE run_id = ?", run.run_id)
             self.insert("queue", {"number": number, **self._queue_columns(thread, run, run_input)})
 
     def _remember_request(self, request: RequestKey, run: Run) -> None:
+        """Store a request's key, or raise `DuplicateRequest` if it must be new and is not."""
         now = time.time()
         self.rows("DELETE FROM @request_keys WHERE created_at < ?", now - _REQUEST_KEY_SECONDS)
         columns = {
@@ -158,8 +160,10 @@ class Tables(Transaction):
     def add_run(self, run: Run, run_input: RunInput) -> None:
         if run_input.request_key:
             self._remember_request(run_input.request_key, run)
-        thread, earlier = self._existing(run.thread_id), self.active_runs(run.thread_id)
-        strategy, limits = run.multitask_strategy, self._limits
+        thread = self._existing(run.thread_id)
+        earlier = self.active_runs(run.thread_id)
+        strategy = run.multitask_strategy
+        limits = self._limits
         if thread.agent not in (None, run.assistant_id):
             raise conflict(f"The thread belongs to the assistant {thread.agent!r}. Start another thread.")
         if earlier and strategy == "reject":
@@ -174,18 +178,21 @@ class Tables(Transaction):
             for other in earlier:
                 self._cancel(thread, other, strategy)
         self.insert_run(thread, run, run_input)
-        thread.agent, thread.status = run.assistant_id, "busy"
+        thread.agent = run.assistant_id
+        thread.status = "busy"
         thread.metadata.update(graph_id=run.assistant_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
         self.signals.append(Signal("queued", run.thread_id, run.run_id))
 
     def cancel_run(self, thread_id: str, run_id: str, action: CancelAction) -> None:
-        if (thread := self._locked(thread_id)) and (run := self.run(thread_id, run_id)) and run.is_active:
+        thread = self._locked(thread_id)
+        run = self.run(thread_id, run_id)
+        if thread and run and run.is_active:
             self._cancel(thread, run, action)
 
     def _cancel(self, thread: Thread, run: Run, action: CancelAction) -> None:
         run.cancel = "rollback" if run.cancel == "rollback" else action
-        # A worker must see to one that may have begun, and to a thread that goes with its run.
+        # A worker must clean up after a run that may have started, and delete a temporary thread.
         if run.attempt or thread.temporary:
             self._put_run(run)
             self.signals.append(Signal(run.cancel, run.thread_id, run.run_id))
@@ -200,7 +207,8 @@ class Tables(Transaction):
     def claim(self, thread_id: str) -> Claim | None:
         sql = "SELECT record, what FROM @queue q JOIN @runs USING (number) WHERE q.thread_id = ?"
         thread = self._locked(thread_id)
-        if thread is None or not (rows := self.rows(f"{sql} ORDER BY number LIMIT 1", thread_id)):
+        rows = self.rows(f"{sql} ORDER BY number LIMIT 1", thread_id)
+        if thread is None or not rows:
             return None
         run = Run.model_validate_json(rows[0][0])
         run.status, run.attempt = "running", run.attempt + 1
@@ -208,19 +216,23 @@ class Tables(Transaction):
         return Claim(thread, run, RunInput.model_validate_json(rows[0][1]))
 
     def release(self, run: Run) -> None:
-        if self._locked(run.thread_id) and (stored := self.run(run.thread_id, run.run_id)):
+        thread = self._locked(run.thread_id)
+        stored = self.run(run.thread_id, run.run_id)
+        if thread and stored:
             self._put_run(stored.model_copy(update={"status": "pending", "attempt": 0}))
 
     def finish(self, run: Run, interrupt_id: str | None) -> bool:
-        thread, stored = self._locked(run.thread_id), self.run(run.thread_id, run.run_id)
+        thread = self._locked(run.thread_id)
+        stored = self.run(run.thread_id, run.run_id)
         if not (thread and stored and stored.is_active):
             return False
         if stored.cancel == "rollback" and run.cancel != "rollback" and not thread.temporary:
-            return False  # The worker had not heard of it yet. The next claim undoes the turn.
+            return False  # The worker has not seen the rollback. The next claim undoes the turn.
         self._end(thread, run, interrupt_id)
         return True
 
     def _end(self, thread: Thread, run: Run, interrupt_id: str | None) -> None:
+        """Take a run out of the queue, and store its outcome on its thread."""
         self.rows("DELETE FROM @queue WHERE number = (SELECT number FROM @runs WHERE run_id = ?)", run.run_id)
         if run.cancel == "rollback" and not run.failure:
             self.delete_run(run.run_id)
@@ -232,10 +244,13 @@ class Tables(Transaction):
             thread.rolled_back.append(run.rolled_back_turn)
         if run.deleted_runtime:
             thread.generation += 1
-        status: ThreadStatus = "interrupted" if interrupt_id else "error" if run.failure else "idle"
         if self.has_work(run.thread_id):
-            status = "busy"
-        thread.status, thread.interrupt_id = status, interrupt_id
+            thread.status = "busy"
+        elif interrupt_id:
+            thread.status = "interrupted"
+        else:
+            thread.status = "error" if run.failure else "idle"
+        thread.interrupt_id = interrupt_id
         self._put_thread(thread)
 
     def has_work(self, thread_id: str) -> bool:

@@ -1,1 +1,1 @@
-"""Take queued runs and carry them out on runtimes."""
+"""Takes queued runs and executes them on runtimes."""

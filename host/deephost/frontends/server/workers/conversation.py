@@ -1,4 +1,4 @@
-"""A thread's runtime in the hands of its worker, and what clients are shown of it."""
+"""A worker's runtime for one thread, and its state as clients see it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,14 +16,17 @@ from deephost.types.results import Approval, Todo
 
 
 class Conversation:
-    """The stored runtime is read once. After that, a turn costs only what it changes."""
+    """A thread's runtime and a cache of its serialized messages, so that a turn costs only what it changes."""
 
     def __init__(self, agent: Agent, thread: Thread) -> None:
-        self.agent, self.thread = agent, thread
+        self.agent = agent
+        self.thread = thread
         self.runtime: Runtime | None = None
-        self.is_stored = self.is_known = False
+        self.is_stored = False
+        self.is_known = False
+        """Whether the store has been read."""
         self.is_lost = False
-        """The thread is deleted, or in another replica's hands. Nothing here may change it any more."""
+        """The thread is deleted, or another replica has it. Nothing here may change it any more."""
         self.turns: list[int] = []
         self.messages: list[Json] = []
         """As clients see them."""
@@ -42,23 +45,27 @@ class Conversation:
         return serialize_values(self.messages, self.todos, self.structured)
 
     async def read(self) -> Transcript | None:
-        """Catch up with the store. None before the thread's first turn."""
+        """Refresh from the store, and return the transcript. It is None before the thread's first turn."""
         transcript = await self.agent.read(self.thread)
-        self.is_known, self.is_stored = True, transcript is not None
+        self.is_known = True
+        self.is_stored = transcript is not None
         turns = transcript.turns if transcript else []
         self.turns = [turn.number for turn in turns]
         last = turns[-1] if turns else None
-        self.todos, self.approvals = (last.todos, last.approvals) if last else ((), ())
+        self.todos = last.todos if last else ()
+        self.approvals = last.approvals if last else ()
         self.structured = last.structured if last else None
-        await self._show(messages_of(transcript) if transcript else [])
+        await self._sync_messages(messages_of(transcript) if transcript else [])
         return transcript
 
     async def open(self, user: User, history: Sequence[Mapping[str, Any]] = ()) -> Runtime:
+        """Return the runtime, starting it if it is closed or the user's `env` has changed."""
         if user.env != self._env:
             await self.close()
         if self.runtime is None and not self.is_lost:
             self.runtime = await self.agent.start(self.thread, user, history)
-            self._env, self.is_stored = user.env, True
+            self._env = user.env
+            self.is_stored = True
             await self.catch_up()
         if self.runtime is None or self.is_lost:
             raise ApiError(503, "runtime_stopped", "The thread is no longer this server's.")
@@ -70,22 +77,26 @@ class Conversation:
             await runtime.stop()
 
     async def catch_up(self, result: RunResult | None = None) -> None:
-        """Catch up with the open runtime."""
+        """Refresh from the open runtime."""
         assert self.runtime
-        if result and (turn := result.metadata["turn"]) and turn not in self.turns:
+        turn = result.metadata["turn"] if result else None
+        if result and turn and turn not in self.turns:
             self.turns.append(turn)
-            self.todos, self.structured = result.output.todos, result.output.structured
+            self.todos = result.output.todos
+            self.structured = result.output.structured
         self.approvals = self.runtime.approvals
-        await self._show(self.runtime.messages)
+        await self._sync_messages(self.runtime.messages)
 
     async def change(self, keep: int, messages: Sequence[Json]) -> list[Json]:
-        """Returns those that are new."""
+        """Replace all but the first `keep` messages, and return those that are new."""
         shown = await serialize_messages(self.agent, self.thread, messages)
         replaced = {message["id"] for message in self.messages[keep:]}
-        self._originals[keep:], self.messages[keep:] = messages, shown
+        self._originals[keep:] = messages
+        self.messages[keep:] = shown
         return [message for message in shown if message["id"] not in replaced]
 
-    async def _show(self, messages: list[Json]) -> None:
+    async def _sync_messages(self, messages: list[Json]) -> None:
+        """Update the cache, serializing only from the first message that differs."""
         pairs = enumerate(zip(self._originals, messages, strict=False))
         shorter = min(len(self._originals), len(messages))
         keep = next((index for index, (old, new) in pairs if old is not new and old != new), shorter)
@@ -111,6 +122,7 @@ class Conversation:
         await self.read()
 
     async def input_of(self, turn: StoredTurn) -> Input | None:
+        """Rebuild a stored turn's input, to run it again."""
         position = input_position(turn.messages)
         if position is None:
             return None

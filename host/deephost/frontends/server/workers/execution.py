@@ -1,4 +1,4 @@
-"""One run, from its claim to its final state."""
+"""Executes one run, from its claim to its final status."""
 
 import asyncio
 import logging
@@ -32,6 +32,7 @@ _INTERRUPTED = (
 
 @contextmanager
 def _trace_context(trace: Mapping[str, str]) -> Iterator[None]:
+    """Continue the trace of the request that queued the run."""
     token = tracing.attach(TraceContextTextMapPropagator().extract(trace))
     try:
         yield
@@ -47,15 +48,19 @@ async def _cancel_turn(stream: InvokeStream) -> None:
 
 
 class Execution:
+    """One attempt at a claimed run. It applies the input, publishes events, and handles cancellation."""
+
     def __init__(self, state: ServerState, claim: Claim, conversation: Conversation) -> None:
-        self.run, self._run_input = claim.run, claim.run_input
-        self._state, self._conversation = state, conversation
+        self.run = claim.run
+        self._run_input = claim.run_input
+        self._state = state
+        self._conversation = conversation
         conversation.thread = claim.thread
-        self._encoder: StreamEncoder = (
-            ChatEncoder(self.run)
-            if self._run_input.api == "openai"
-            else GraphEncoder(*claim[1:], conversation)
-        )
+        self._encoder: StreamEncoder
+        if self._run_input.api == "openai":
+            self._encoder = ChatEncoder(self.run)
+        else:
+            self._encoder = GraphEncoder(self.run, self._run_input, conversation)
         self._result: RunResult | None = None
         self._active_turn: tuple[Runtime, InvokeStream] | None = None
         self._input_is_stored = False
@@ -68,7 +73,7 @@ class Execution:
             self._forward_cancel()
 
     def _forward_cancel(self) -> None:
-        """An interrupted run keeps its input, so its turn must get that far."""
+        """Pass a cancel on to the running turn. An interrupt waits until the turn has stored its input."""
         may_end = self._input_is_stored or self.run.failure or self.run.cancel == "rollback"
         if self.run.cancel and may_end and self._active_turn and not self._cancelling:
             runtime, stream = self._active_turn
@@ -76,11 +81,13 @@ class Execution:
             self._cancelling = asyncio.create_task(cancelling)
 
     async def execute(self, user: User | None) -> list[Frame] | None:
-        """Sets the run's final state, and returns its last frames. None if it must wait for its user.
+        """Execute the run, set its status, and return its last frames, or None if it must wait for its user.
 
-        Raises if the store cannot say yet whether the run has begun.
+        Raises if the store cannot say yet whether the run has started.
         """
-        run, conversation, store_answered = self.run, self._conversation, False
+        run = self.run
+        conversation = self._conversation
+        store_answered = False
         try:
             started = (
                 await self._find_started_turn() if conversation.runtime is None or run.attempt > 1 else None
@@ -93,9 +100,11 @@ class Execution:
             if user is None and needs_a_host:
                 return None
             self._state.publish(run.run_id, list(self._encoder.opening()))
-            outcome = (
-                await self._recover(started, user) if started else user and await self._apply_input(user)
-            )
+            outcome: StoredTurn | RunResult | None = None
+            if started:
+                outcome = await self._recover(started, user)
+            elif user:
+                outcome = await self._apply_input(user)
             if run.cancel == "rollback" and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
             if outcome and outcome.error and outcome.status == "failed":
@@ -121,7 +130,7 @@ class Execution:
         self.run.failure = self.run.failure or Failure(error=code, message=message)
 
     async def _find_started_turn(self) -> StoredTurn | None:
-        """A replica that has lost the thread may need a moment to end the turn, or to lose the runtime too."""
+        """Find the turn that an earlier attempt started, waiting for its replica to end or lose it."""
         deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
         while True:
             transcript = await self._conversation.read()
@@ -132,7 +141,7 @@ class Execution:
             await asyncio.sleep(0.2)
 
     def _turn_before_run(self, started: StoredTurn | None) -> int:
-        """The turn at which the thread stood before this run. A server that has died may have moved it."""
+        """Return the thread's last turn before this run. A server that died may have moved it since."""
         conversation = self._conversation
         if (
             self._run_input.checkpoint
@@ -144,7 +153,8 @@ class Execution:
 
     async def _roll_back(self, user: User | None, to_turn: int) -> None:
         """Leave the thread as it was before this run."""
-        run, conversation = self.run, self._conversation
+        run = self.run
+        conversation = self._conversation
         transcript = await conversation.read()
         turns = [*transcript.turns, *transcript.undone] if transcript else []
         own = [turn.number for turn in turns if turn.request_id == run.run_id]
@@ -164,7 +174,7 @@ class Execution:
         self._state.publish(self.run.run_id, list(self._encoder.on_rewind(self.run.rewind)))
 
     async def _recover(self, started: StoredTurn, user: User | None) -> StoredTurn:
-        """A server that has died began this turn. It is never run again."""
+        """Take the outcome of a turn that an earlier attempt started. It is never run again."""
         if started.status in ("cancelled", "running") and not self.run.cancel:
             self._fail("host_crashed", _INTERRUPTED)
         if user:
@@ -176,7 +186,9 @@ class Execution:
         return started
 
     async def _apply_input(self, user: User) -> RunResult | None:
-        run_input, conversation = self._run_input, self._conversation
+        """Do what the run asks: rewind, run a turn, or dismiss approvals. Returns the turn's result."""
+        run_input = self._run_input
+        conversation = self._conversation
         if self.run.cancel == "rollback":
             return None
         if self.run.cancel and (self.run.attempt > 1 or conversation.thread.temporary):
@@ -186,7 +198,8 @@ class Execution:
         # Whatever can refuse the run comes before whatever changes the thread.
         to_turn, messages, repeated = await self._read_checkpoint()
         earlier, new = self._split_messages({message["id"] for message in messages})
-        if given := read_input(new) if new else repeated:
+        given = read_input(new) if new else repeated
+        if given:
             conversation.agent.screen_for(user).check(given.text, given.attachments)
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
@@ -200,7 +213,9 @@ class Execution:
         return None
 
     async def _apply_decisions(self, user: User) -> RunResult:
-        run_input, conversation = self._run_input, self._conversation
+        """Resume an interrupt with the run's decisions, if it is still pending."""
+        run_input = self._run_input
+        conversation = self._conversation
         to_turn = run_input.checkpoint.turn if run_input.checkpoint else conversation.last_turn
         waiting = conversation.approvals
         if to_turn != conversation.last_turn:
@@ -217,8 +232,9 @@ class Execution:
         return await self._run_turn(await conversation.open(user), user, None, by_id)
 
     async def _read_checkpoint(self) -> tuple[int, list[Json], Input | None]:
-        """The turn to go on from, the messages at its end, and the input to run again if that is asked for."""
-        conversation, checkpoint = self._conversation, self._run_input.checkpoint
+        """Return the turn to continue from, the messages at its end, and any input to run again."""
+        conversation = self._conversation
+        checkpoint = self._run_input.checkpoint
         if checkpoint is None or checkpoint == Checkpoint(conversation.last_turn):
             return conversation.last_turn, conversation.messages, None
         transcript = await conversation.read()
@@ -235,7 +251,7 @@ class Execution:
         return to_turn, messages_at(transcript, turns, to_turn) if transcript else [], repeated
 
     def _split_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
-        """Those that a new conversation starts with, and those that are this turn's input."""
+        """Split the run's messages into a new conversation's history and this turn's input."""
         messages = self._run_input.messages
         if not messages or not self._conversation.is_stored:
             return messages[:-1], messages[-1:]
@@ -247,14 +263,17 @@ class Execution:
         new = [
             message for message in messages if message.get("id") not in known and message["role"] != "tool"
         ]
-        if other := next((message["role"] for message in new if message["role"] != "user"), None):
+        other = next((message["role"] for message in new if message["role"] != "user"), None)
+        if other:
             raise unsupported(f"{other} messages in input.messages, except in a thread's first run")
         return [], new
 
     async def _run_turn(
         self, runtime: Runtime, user: User, given: Input | None, decisions: dict[str, Json] | None
     ) -> RunResult:
-        conversation, run_id = self._conversation, self.run.run_id
+        """Run a turn on the runtime, and publish its events."""
+        conversation = self._conversation
+        run_id = self.run.run_id
         fields: dict[str, Any] = {"input": given.text, "message_id": given.message_id} if given else {}
         with _trace_context(self._run_input.trace):
             stream = runtime.stream(
@@ -266,9 +285,12 @@ class Execution:
                 messages=True,
                 drop_approvals=True,
             )
-        self._active_turn, self._input_is_stored = (runtime, stream), given is None
+        self._active_turn = (runtime, stream)
+        self._input_is_stored = given is None
         self._forward_cancel()
-        conversation.approvals, conversation.structured, steps = (), None, 0
+        conversation.approvals = ()
+        conversation.structured = None
+        steps = 0
         try:
             async for event in stream:
                 added = []
@@ -292,6 +314,7 @@ class Execution:
         return self._result
 
     def _check_steps(self, steps: int, added: list[Json]) -> None:
+        """Fail the run if it would continue past its `recursion_limit`."""
         limit = self._run_input.max_steps
         if limit and steps >= limit and any(m["type"] == "tool" or m.get("tool_calls") for m in added):
             message = f"The run took its {limit} steps, the config.recursion_limit that it was given."

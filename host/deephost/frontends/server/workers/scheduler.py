@@ -1,4 +1,4 @@
-"""One worker for each thread that has runs or a live host, within the limit on hosts."""
+"""Runs one worker for each thread that has runs or a live host, within the limit on hosts."""
 
 import asyncio
 import logging
@@ -33,6 +33,8 @@ _STOPPED = Failure(error="server_stopping", message="The server was stopped befo
 
 
 class _Worker:
+    """The state of the task that executes one thread's runs, one at a time."""
+
     task: asyncio.Task[None]
 
     def __init__(self, thread_id: str) -> None:
@@ -44,11 +46,12 @@ class _Worker:
         self.wakeup = asyncio.Event()
 
     def request_exit(self) -> None:
-        """After its present run."""
+        """Ask the worker to exit after its current run."""
         self.exiting = True
         self.wakeup.set()
 
     def lose_thread(self) -> None:
+        """Stop at once, as the thread was deleted or another replica has taken it."""
         self.request_exit()
         if self.conversation:
             self.conversation.is_lost = True
@@ -57,10 +60,15 @@ class _Worker:
 
 
 class Scheduler:
+    """Queues runs, and starts and stops workers as the state's signals require."""
+
     def __init__(
         self, state: ServerState, agents: Mapping[str, Agent], limits: Limits, recent_users: RecentUsers
     ) -> None:
-        self._state, self._agents, self._limits, self._recent_users = state, agents, limits, recent_users
+        self._state = state
+        self._agents = agents
+        self._limits = limits
+        self._recent_users = recent_users
         self._workers: dict[str, _Worker] = {}
         self._idle: dict[str, _Worker] = {}
         self._waiting: dict[str, None] = {}
@@ -85,6 +93,7 @@ class Scheduler:
 
     @contextmanager
     def track_user(self, user: User) -> Iterator[None]:
+        """Remember a user during a request, and wake the runs that were waiting for that user's `env`."""
         with self._recent_users.visit(user):
             for run_id, thread_id in self._parked.pop(user.id, {}).items():
                 self._users[run_id] = user
@@ -92,6 +101,7 @@ class Scheduler:
             yield
 
     def _user_of(self, claim: Claim) -> User | None:
+        """Return the user to run as, or None if the run needs an `env` or `context` that is not in memory."""
         thread, run, run_input = claim
         if not (thread.owner and run_input.personal):
             return User.model_construct(id=thread.owner)
@@ -104,28 +114,34 @@ class Scheduler:
                 del self._parked[owner]
 
     def running_conversation(self, thread: Thread) -> Conversation | None:
-        """The conversation, if a turn of it is running here. The store has its messages only afterwards."""
+        """Return the conversation if a turn of it is running here. The store lacks that turn's messages."""
         worker = self._workers.get(thread.thread_id)
         return worker.conversation if worker and worker.execution else None
 
     async def delete(self, thread: Thread) -> None:
+        """Delete a thread, wait for its worker to stop, and delete its runtime."""
         await self._state.delete_thread(thread.thread_id)
-        if worker := self._workers.get(thread.thread_id):
+        worker = self._workers.get(thread.thread_id)
+        if worker:
             await asyncio.wait([worker.task])
-        if agent := self._agents.get(thread.agent or ""):
+        agent = self._agents.get(thread.agent or "")
+        if agent:
             await agent.remove(thread)
 
     async def listen(self) -> None:
+        """Handle the state's signals until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             while True:
-                if (signal := await self._state.signal()).kind == "abandoned":
+                signal = await self._state.signal()
+                if signal.kind == "abandoned":
                     tasks.create_task(self._delete_abandoned(signal.thread_id))
                 else:
                     self._handle_signal(signal)
 
     async def _delete_abandoned(self, thread_id: str) -> None:
         try:
-            if thread := await self._state.thread(thread_id):
+            thread = await self._state.thread(thread_id)
+            if thread:
                 await self.delete(thread)
         except Exception as error:
             logger.error("The temporary thread %s cannot be deleted: %s", thread_id, error)
@@ -143,7 +159,8 @@ class Scheduler:
             worker.execution.cancel("rollback" if signal.kind == "rollback" else "interrupt")
 
     def _wake(self, thread_id: str) -> None:
-        if worker := self._workers.get(thread_id):
+        worker = self._workers.get(thread_id)
+        if worker:
             self._idle.pop(thread_id, None)
             worker.has_work = True
             worker.wakeup.set()
@@ -152,8 +169,10 @@ class Scheduler:
             self._start_waiting()
 
     def _start_waiting(self) -> None:
+        """Start workers for waiting threads, and ask idle workers to exit if there are too few hosts."""
         while self._waiting and len(self._workers) < self._limits.hosts and not self.stopping:
-            del self._waiting[thread_id := next(iter(self._waiting))]
+            thread_id = next(iter(self._waiting))
+            del self._waiting[thread_id]
             worker = self._workers[thread_id] = _Worker(thread_id)
             worker.task = asyncio.create_task(self._work(worker))
         if self._waiting:
@@ -168,7 +187,8 @@ class Scheduler:
                     await self._wait_for_work(worker)
                     continue
                 worker.has_work = False
-                if claim := await self._state.claim(worker.thread_id):
+                claim = await self._state.claim(worker.thread_id)
+                if claim:
                     await self._execute(worker, claim)
         except NotThreadOwner:
             worker.lose_thread()
@@ -177,7 +197,8 @@ class Scheduler:
             worker.has_work = True
             await asyncio.sleep(_RETRY_SECONDS)
         finally:
-            worker.exiting, worker.execution = True, None
+            worker.exiting = True
+            worker.execution = None
             try:
                 if worker.conversation:
                     await self._close(worker.conversation)
@@ -203,6 +224,7 @@ class Scheduler:
             logger.error("Thread %s was not closed in good order: %s", thread.thread_id, error)
 
     async def _wait_for_work(self, worker: _Worker) -> None:
+        """Keep an open host for its idle time, and exit if no run comes."""
         worker.wakeup.clear()
         if worker.conversation and worker.conversation.runtime:
             self._idle[worker.thread_id] = worker
@@ -217,14 +239,18 @@ class Scheduler:
 
     async def _execute(self, worker: _Worker, claim: Claim) -> None:
         thread, run, _ = claim
-        if (agent := self._agents.get(run.assistant_id)) is None:
-            run.status, worker.has_work = "error", True
+        agent = self._agents.get(run.assistant_id)
+        if agent is None:
+            run.status = "error"
+            worker.has_work = True
             run.failure = Failure(error="not_found", message=f"{run.assistant_id!r} is no longer served.")
             await self._state.finish(run, thread.interrupt_id, final_frames(run, b""))
             return
-        conversation = worker.conversation = worker.conversation or Conversation(agent, thread)
+        conversation = worker.conversation or Conversation(agent, thread)
+        worker.conversation = conversation
         worker.execution = Execution(self._state, claim, conversation)
-        if (frames := await worker.execution.execute(self._user_of(claim))) is None:
+        frames = await worker.execution.execute(self._user_of(claim))
+        if frames is None:
             await self._state.release(run)
             self._parked.setdefault(thread.owner, {})[run.run_id] = thread.thread_id
             worker.has_work |= thread.owner in self._recent_users.users
@@ -250,10 +276,11 @@ class Scheduler:
             await self._state.delete_thread(thread.thread_id)
 
     async def drain(self, force: asyncio.Event) -> None:
-        """Let running turns end, for a while. Queued runs stay queued."""
+        """Give running turns time to end, or until `force` is set, then cancel them. Queued runs stay queued."""
         self.stopping = True
         self._state.stop_claiming()
-        if not (workers := list(self._workers.values())):
+        workers = list(self._workers.values())
+        if not workers:
             return
         for worker in workers:
             worker.request_exit()

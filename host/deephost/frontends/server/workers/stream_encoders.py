@@ -1,4 +1,4 @@
-"""Turn what happens in a run into the frames that its client asked for."""
+"""Encodes a run's events as the frames of its client's API."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -26,10 +26,12 @@ _NODE_OF_TYPE = {"ai": "model", "tool": "tools"}
 
 
 class StreamEncoder(Protocol):
+    """Encodes one run for one API."""
+
     def opening(self) -> Iterator[Frame]: ...
 
     def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
-        """`added` has the messages that the event brought."""
+        """Encode an event. `added` has the messages that it added to the conversation."""
 
     def on_rewind(self, rewind: Json) -> Iterator[Frame]: ...
 
@@ -37,12 +39,15 @@ class StreamEncoder(Protocol):
 
 
 def final_frames(run: Run, values: bytes) -> list[Frame]:
+    """Return the frames that end a LangGraph run: its result or its error."""
     if run.failure:
         return [Frame("error", encode(run.failure)), Frame(RESULT, encode({"__error__": run.failure}))]
     return [Frame(RESULT, values), Frame("end", b"null")]
 
 
 class ChatEncoder:
+    """Encodes a run as Chat Completions chunks."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._completion = Completion(run.run_id, run.assistant_id)
@@ -74,23 +79,29 @@ class ChatEncoder:
 
 
 class _Subagent:
-    """Its messages are not stored, so they are put together from its events."""
+    """A running subagent's messages. They are not stored, so they are rebuilt from its events."""
 
     def __init__(self, namespace: str, task: Json) -> None:
         self.namespace = namespace
         self.messages = [task]
-        self.reply_id, self.text = "", ""
+        self.reply_id = ""
+        self.text = ""
 
     def take_reply(self, fallback_id: str, calls: list[Json]) -> Json:
         reply = {"role": "ai", "id": self.reply_id or fallback_id, "content": self.text, "tool_calls": calls}
-        self.reply_id, self.text = "", ""
+        self.reply_id = ""
+        self.text = ""
         return to_langchain_message(reply)
 
 
 class GraphEncoder:
+    """Encodes a run in the LangGraph stream modes that its client asked for."""
+
     def __init__(self, run: Run, run_input: RunInput, conversation: Conversation) -> None:
-        self._run, self._conversation = run, conversation
-        self._modes, self._subgraphs = set(run_input.stream_modes), run_input.subgraphs
+        self._run = run
+        self._conversation = conversation
+        self._modes = set(run_input.stream_modes)
+        self._subgraphs = run_input.subgraphs
         self._last_values = b""
         self._streamed: set[str] = set()
         self._retries: dict[str, int] = {}
@@ -113,24 +124,24 @@ class GraphEncoder:
             yield from self._frame("custom", namespace, event.to_mapping())
         elif isinstance(event, TodosEvent):
             yield from self._frame("updates", namespace, {"tools": {"todos": event.to_mapping()["todos"]}})
-            yield from () if subagent else self._values(self._conversation.values)
+            if not subagent:
+                yield from self._values(self._conversation.values)
         elif isinstance(event, MessagesEvent):
             yield from self._step(added, "", event.agent)
             yield from self._values(self._conversation.values)
         elif isinstance(event, ToolStartEvent):
             self._tasks[event.id] = (namespace, str(event.args.get("description", "")))
-        elif (
-            isinstance(event, ToolEndEvent) and (ended := self._subagents.pop(event.id, None)) and ended.text
-        ):
-            yield from self._subagent_step(ended, ended.take_reply(f"{event.id}-report", []), event.agent)
+        elif isinstance(event, ToolEndEvent):
+            ended = self._subagents.pop(event.id, None)
+            if ended and ended.text:
+                yield from self._subagent_step(ended, ended.take_reply(f"{event.id}-report", []), event.agent)
         if subagent:
             yield from self._follow_subagent(subagent, event)
 
     def on_rewind(self, rewind: Json) -> Iterator[Frame]:
         yield Frame("rewind", encode(rewind))
-        yield from self._frame(
-            "custom", "", rewind
-        )  # The React hook passes on no event that it does not know.
+        # The React hook passes on no event that it does not know.
+        yield from self._frame("custom", "", rewind)
 
     def closing(self, result: RunResult | None) -> Iterator[Frame]:
         approvals = () if self._run.failure else self._conversation.approvals
@@ -166,7 +177,7 @@ class GraphEncoder:
         return self._frame("messages", namespace, [message, metadata])
 
     def _chunk(self, message_id: str, **fields: Any) -> Json:
-        """Clients join the chunks of one id, so a second try needs another."""
+        """Build a message chunk. Clients join the chunks of one id, so a retry gets another id."""
         tries = self._retries.get(message_id)
         chunk_id = f"{message_id}-retry-{tries}" if tries else message_id
         empty = {"content": "", "additional_kwargs": {}, "response_metadata": {}, "tool_call_chunks": []}
@@ -195,7 +206,8 @@ class GraphEncoder:
 
     def _step(self, added: list[Json], namespace: str, agent: str) -> Iterator[Frame]:
         for message in added:
-            if node := _NODE_OF_TYPE.get(message["type"]):
+            node = _NODE_OF_TYPE.get(message["type"])
+            if node:
                 sent = self._last_chunk(message) if node == "model" else message
                 yield from self._message(sent, namespace, agent)
                 yield from self._frame("updates", namespace, {node: {"messages": [message]}})

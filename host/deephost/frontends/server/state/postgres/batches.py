@@ -1,4 +1,4 @@
-"""A run's events as rows, each of which holds some frames in a row. All of this blocks."""
+"""Stores a run's events as rows, each of which holds consecutive frames. Every function blocks."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -59,14 +59,18 @@ class Batch(NamedTuple):
 
 
 def _rows_of(batch: Batch) -> Iterator[tuple[str, str, int, int, bool, bytes]]:
-    first, has_values, packed = batch.first, False, bytearray()
+    first = batch.first
+    has_values = False
+    packed = bytearray()
     for end, frame in enumerate(batch.frames, batch.first + 1):
         name = frame.event.encode(errors="replace")
         packed += _LENGTHS.pack(len(name), len(frame.data)) + name + frame.data
         has_values |= frame.event == "values"
         if len(packed) >= _ROW_BYTES or end == batch.first + len(batch.frames):
             yield batch.thread_id, batch.run_id, first, end, has_values, bytes(packed)
-            first, has_values, packed = end, False, bytearray()
+            first = end
+            has_values = False
+            packed = bytearray()
 
 
 def _frames_in(packed: bytes) -> Iterator[Frame]:
@@ -74,18 +78,20 @@ def _frames_in(packed: bytes) -> Iterator[Frame]:
     while end < len(packed):
         name_length, data_length = _LENGTHS.unpack_from(packed, end)
         name_at = end + _LENGTHS.size
-        end = (data_at := name_at + name_length) + data_length
+        data_at = name_at + name_length
+        end = data_at + data_length
         yield Frame(packed[name_at:data_at].decode(), packed[data_at:end])
 
 
 def write(tables: PostgresTables, batches: Sequence[Batch]) -> None:
-    """Leaves out those of threads that another replica has taken."""
-    if rows := [row for batch in batches for row in _rows_of(batch)]:
+    """Store batches, except those of threads that another replica has taken."""
+    rows = [row for batch in batches for row in _rows_of(batch)]
+    if rows:
         tables.rows(_WRITE, *map(list, zip(*rows, strict=True)), tables.replica)
 
 
 def read(tables: PostgresTables, run_id: str, position: int) -> tuple[list[tuple[int, Frame]], bool | None]:
-    """Frames from `position` on, and whether the run is active. That is None if there may be more."""
+    """Return frames from `position` on, and whether the run is active. That is None if there may be more."""
     rows = tables.rows(_READ, run_id, run_id, position, _ROWS_AT_ONCE)
     found = {
         number: frame
@@ -97,6 +103,7 @@ def read(tables: PostgresTables, run_id: str, position: int) -> tuple[list[tuple
 
 
 def end_of(tables: PostgresTables, run_id: str) -> int:
+    """Return the number of a run's next frame."""
     return int(tables.rows("SELECT coalesce(max(next), 0) FROM @run_events WHERE run_id = ?", run_id)[0][0])
 
 
@@ -107,9 +114,10 @@ def newest_values(tables: PostgresTables, run_id: str) -> bytes | None:
 
 
 def trim(tables: PostgresTables, run_id: str, limits: Limits) -> None:
+    """Delete a run's oldest rows that are over its limit."""
     tables.rows(_TRIM, run_id, run_id, limits.event_bytes_per_run)
 
 
 def expire(tables: PostgresTables, limits: Limits) -> None:
-    """Runs that have ended make room first."""
+    """Delete expired rows, and those over the total limit. Those of ended runs go first."""
     tables.rows(_EXPIRE, limits.event_seconds, limits.event_bytes)

@@ -1,4 +1,4 @@
-"""A replica's way to the database: its lease, its transactions, and the notices between replicas."""
+"""A replica's access to the database: its lease, its transactions, and the notices between replicas."""
 
 import asyncio
 import json
@@ -33,8 +33,9 @@ ON CONFLICT (replica) DO UPDATE SET (stopping, holder, lease_until, seen_at) =
 
 
 def notify(tables: PostgresTables, notices: Sequence[Notice]) -> None:
-    """Tell the other replicas, once the transaction is stored."""
-    if payloads := [json.dumps([tables.replica, *notice]) for notice in notices]:
+    """Send notices to the other replicas when the transaction commits."""
+    payloads = [json.dumps([tables.replica, *notice]) for notice in notices]
+    if payloads:
         tables.rows("SELECT pg_notify(?, payload) FROM unnest(?::text[]) AS payload", _CHANNEL, payloads)
 
 
@@ -46,9 +47,16 @@ class ReplicaConnection:
         agents: list[str],
         on_notice: Callable[[Notice | None], None],
     ) -> None:
-        """Blocks. `on_notice` gets None when some may have been missed."""
-        self.replica, self.stopping = uuid.uuid4().hex, False
-        self._database, self._limits, self._agents, self._on_notice = database, limits, agents, on_notice
+        """Migrate the tables and register this replica. It blocks.
+
+        `on_notice` gets None when notices may have been missed.
+        """
+        self.replica = uuid.uuid4().hex
+        self.stopping = False
+        self._database = database
+        self._limits = limits
+        self._agents = agents
+        self._on_notice = on_notice
         self._loop = asyncio.get_running_loop()
         # Fewer than the pool has connections, so that requests cannot starve the turns.
         self._threads = ThreadPoolExecutor(POOL_SIZE - 2, "deephost-server-state")
@@ -73,6 +81,7 @@ class ReplicaConnection:
                 self._loop.call_soon_threadsafe(self._on_notice, [str(part) for part in notice] or None)
 
     async def run(self, work: Callable[[PostgresTables], T], *, atomic: bool = False) -> T:
+        """Run `work` on a pooled connection, off the event loop. With `atomic`, in one transaction."""
         asked_at = time.monotonic()
 
         def connected() -> T:
@@ -96,7 +105,7 @@ class ReplicaConnection:
 
 
 async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]], give_up: Callable[[], bool]) -> T:
-    """For as long as the database is away."""
+    """Repeat `attempt` while the database is unavailable, until `give_up` returns true."""
     while True:
         try:
             return await attempt()

@@ -1,4 +1,4 @@
-"""Runs' events, on their way into the database and out of it. Readers only hold a position."""
+"""Writes runs' events to the database, and reads them for clients on any replica."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -33,8 +33,12 @@ class _Unwritten:
 
 
 class Writer:
+    """Buffers the frames of this replica's runs, and writes them in batches."""
+
     def __init__(self, connection: ReplicaConnection, limits: Limits, readers: "Readers") -> None:
-        self._connection, self._limits, self._readers = connection, limits, readers
+        self._connection = connection
+        self._limits = limits
+        self._readers = readers
         self._runs: dict[str, _Unwritten] = {}
         self._published = asyncio.Event()
 
@@ -55,11 +59,11 @@ class Writer:
         self._published.set()
 
     def take_rest(self, run: Run, last: Sequence[Frame]) -> Batch:
-        """To be written with the run's end."""
+        """Remove and return a run's unwritten frames, to be stored with its end."""
         return (self._runs.pop(run.run_id, None) or _Unwritten(run, 0)).batch(last)
 
     async def write_loop(self) -> None:
-        """One write serves all runs. A turn that is quick enough needs none but that of its end."""
+        """Write all runs' frames together, at intervals. A quick turn is written only at its end."""
         while True:
             await self._published.wait()
             await asyncio.sleep(_GATHER_SECONDS)
@@ -87,15 +91,18 @@ class Writer:
 
 
 class _RunWatch:
-    """Of one run. It lives for as long as a reader holds it."""
+    """Wakes the readers of one run. It lives for as long as a reader refers to it."""
 
     def __init__(self) -> None:
         self.next = asyncio.Event()
 
 
 class Readers:
+    """Follows runs for this replica's clients. Each reader holds only a position."""
+
     def __init__(self, connection: ReplicaConnection) -> None:
-        self._connection, self._stopping = connection, False
+        self._connection = connection
+        self._stopping = False
         self._watches = WeakValueDictionary[str, _RunWatch]()
 
     @property
@@ -103,7 +110,8 @@ class Readers:
         return list(self._watches)
 
     def wake(self, run_id: str) -> None:
-        if watch := self._watches.get(run_id):
+        watch = self._watches.get(run_id)
+        if watch:
             watch.next.set()
             watch.next = asyncio.Event()
 
@@ -119,10 +127,11 @@ class Readers:
         watch = self._watches.setdefault(run_id, _RunWatch())
         position = 0 if after == -1 else None
         while True:
-            changed, stopping = watch.next, self._stopping
+            changed = watch.next
+            stopping = self._stopping
             batch: list[tuple[int, Frame]] = []
             active: bool | None = True
-            with suppress(ApiError):  # The database is away, and the run's end will come after it.
+            with suppress(ApiError):  # The database is unavailable, so wait and try again.
                 if position is None:
                     end = await self._connection.run(partial(batches.end_of, run_id=run_id))
                     position = end if after is None else min(after + 1, end)

@@ -1,4 +1,4 @@
-"""Copy a stopped server's threads and runs from its folder into the database."""
+"""Copies a stopped server's threads, runs and records from its folder into the database."""
 
 import json
 import sqlite3
@@ -26,14 +26,16 @@ class Copied(NamedTuple):
 
 
 def copy_server_state(folder: Path, database: Database) -> Copied:
-    """Each thread is copied whole or not at all, so this can be repeated. It blocks.
+    """Copy a folder's state. Each thread is copied whole or not at all, so this can be repeated. It blocks.
 
     Copy the runtimes first, as replicas take up queued runs at once. A folder without a server's state gives
     zeros. Raises `FabricError`, also if a server is using the folder.
     """
     if not (folder / FILE_NAME).is_file():
         return Copied()
-    threads = runs = skipped = 0
+    threads = 0
+    runs = 0
+    skipped = 0
     with closing(open_file(folder)) as source:
         require_tables(database)
         _copy_owned_records(source, database)

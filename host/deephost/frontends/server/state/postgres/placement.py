@@ -1,4 +1,4 @@
-"""Which replica runs a thread's next run."""
+"""Decides which replica may claim a thread's next run."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from deephost.frontends.server.state.records import CancelAction, RunStatus
 
 NOBODY = ""
-"""As `known_to`: the run waits for any replica to meet its user."""
+"""As `known_to`: the run waits until its user sends a request to any replica."""
 
 
 class Replica(NamedTuple):
@@ -31,10 +31,12 @@ class QueueHead(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement:
+    """One replica's view of the live replicas."""
+
     me: str
     alive: Mapping[str, Replica]
     users: Container[str]
-    """Those whose `env` and `context` this replica has."""
+    """The users whose `env` and `context` this replica has."""
 
     def may_claim(self, head: QueueHead) -> bool:
         if self.me not in self.alive or (head.worker != self.me and head.worker in self.alive):
@@ -43,7 +45,7 @@ class Placement:
         serving = [name for name, replica in self.alive.items() if head.agent in replica.agents]
         if serving and self.me not in serving:
             return False
-        # One that was running needs no user to be given its end.
+        # A run that was running can be ended without its user.
         if head.known_to in (None, self.me) or head.status == "running":
             return True
         user_replica = self.alive.get(head.known_to or NOBODY)

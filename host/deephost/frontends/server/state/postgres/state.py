@@ -1,4 +1,4 @@
-"""`ServerState` for replicas. A thread is held by one of them, from a claim until its host ends there."""
+"""`ServerState` for replicas. One of them owns a thread, from a claim until its host ends there."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.5
 _HEAD_START_SECONDS = 0.25
-"""For the replica that was given a run. If it is full, another then takes the run."""
+"""How long a run is left for the replica that received it. If that is full, another then takes it."""
 _SWEEP_SECONDS = 10
 _ABANDONED_SECONDS = 60
 _STALE_POLL_SECONDS = 5
@@ -40,7 +40,10 @@ _SWEEP_LOCK = int.from_bytes(b"dh-sweep")
 
 
 async def _restart_on_error(job: Callable[[], Awaitable[None]]) -> None:
-    """The lease is renewed elsewhere, so a replica without its chores would keep its threads and stall them."""
+    """Keep a background job running.
+
+    The lease is renewed elsewhere, so a replica without its jobs would keep its threads and stall them.
+    """
     while True:
         try:
             await job()
@@ -52,17 +55,20 @@ async def _restart_on_error(job: Callable[[], Awaitable[None]]) -> None:
 class PostgresState(ServerState):
     def __init__(self, database: Database, limits: Limits, agents: list[str], users: Container[str]) -> None:
         super().__init__()
-        self._limits, self._users = limits, users
+        self._limits = limits
+        self._users = users
         self._connection = ReplicaConnection(database, limits, agents, self._on_notice)
         logger.info("This is replica %s, on %s.", self._connection.replica, database.where)
         self._readers = Readers(self._connection)
         self._writer = Writer(self._connection, limits, self._readers)
         self._held: dict[str, object] = {}
-        """By thread, a token for this one stay."""
+        """The threads that this replica owns. Each has a token, to tell one period of ownership from the next."""
         self._personal: dict[str, str] = {}
-        """The threads of the runs whose users the scheduler keeps, until it is told that they have ended."""
+        """By run id, the thread of each run whose user the scheduler keeps until it gets `ended`."""
         self._poll_now = asyncio.Event()
-        self._polled_at, self._grace_until, self._closed = time.monotonic(), 0.0, False
+        self._polled_at = time.monotonic()
+        self._grace_until = 0.0
+        self._closed = False
         jobs = (self._poll_loop, self._sweep_loop, self._writer.write_loop)
         self._tasks = [asyncio.create_task(_restart_on_error(job)) for job in jobs]
 
@@ -85,7 +91,7 @@ class PostgresState(ServerState):
         return result
 
     def _on_notice(self, notice: Notice | None) -> None:
-        """Notices only save time. A poll finds out the same."""
+        """Handle a notice from any replica. Notices only save time, as a poll finds the same changes."""
         match notice:
             case ("events", _, str(run_id)):
                 self._readers.wake(run_id)
@@ -122,18 +128,23 @@ class PostgresState(ServerState):
                     logger.info("The database answers again.")
                     self._grace_until = time.monotonic() + _LEASE_GRACE_SECONDS
                     self._readers.wake_all()
-                unavailable, self._polled_at = False, time.monotonic()
+                unavailable = False
+                self._polled_at = time.monotonic()
             await asyncio.sleep(_POLL_SECONDS / 20)  # However many notices ask for one.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._poll_now.wait()
 
     async def _poll(self) -> None:
-        held, personal, followed = dict(self._held), dict(self._personal), self._readers.run_ids
+        """Signal lost threads, ended and cancelled runs, and the runs that this replica may claim."""
+        held = dict(self._held)
+        personal = dict(self._personal)
+        followed = self._readers.run_ids
 
         def look(tables: PostgresTables) -> tuple[set[str], set[str], list[QueueHead]]:
-            if heads := tables.heads():
-                # Those that are held here too, as a claim is what lets go of a thread that must move.
+            heads = tables.heads()
+            if heads:
+                # Keep this replica's own threads too: a claim is what releases one that must move.
                 placement = self._placement(tables)
                 heads = [head for head in heads if head.worker == placement.me or placement.may_claim(head)]
             return tables.held_among(list(held)), tables.active_among([*personal, *followed]), heads
@@ -160,6 +171,7 @@ class PostgresState(ServerState):
             await asyncio.sleep(min(_SWEEP_SECONDS, self._limits.event_seconds))
 
     def _sweep(self, tables: PostgresTables) -> list[str]:
+        """Delete expired events and replicas, and return abandoned threads. One replica sweeps at a time."""
         if not tables.rows("SELECT pg_try_advisory_xact_lock(?)", _SWEEP_LOCK)[0][0]:
             return []
         batches.expire(tables, self._limits)
@@ -178,9 +190,10 @@ class PostgresState(ServerState):
             if not tables.has_work(thread_id):  # A lock would be a write.
                 return None
             found = tables.claim_for(self._placement(tables), thread_id, was_held=was_held)
-            return found and (found, batches.end_of(tables, found.run.run_id))
+            return (found, batches.end_of(tables, found.run.run_id)) if found else None
 
-        if (claimed := await self.write(claim)) is None:
+        claimed = await self.write(claim)
+        if claimed is None:
             return None
         self._held.setdefault(thread_id, object())
         self._writer.open(claimed[0].run, claimed[1])
@@ -194,7 +207,8 @@ class PostgresState(ServerState):
         rest = self._writer.take_rest(run, frames)
 
         def finish(tables: PostgresTables) -> bool:
-            if finished := tables.finish(run, interrupt_id):
+            finished = tables.finish(run, interrupt_id)
+            if finished:
                 batches.write(tables, [rest])
             return finished
 
@@ -227,7 +241,8 @@ class PostgresState(ServerState):
     async def close(self) -> None:
         if self._closed:
             return
-        self._closed = self._connection.stopping = True
+        self._closed = True
+        self._connection.stopping = True
         for task in self._tasks:
             task.cancel()
         await self._connection.close()

@@ -38,7 +38,7 @@ def _in_dialect(sql: str) -> bytes:
 
 
 def _key(owner: str) -> str:
-    """An id may be too long for an index."""
+    """Hash a user's id, which may be too long for an index."""
     return hashlib.sha256(owner.encode()).hexdigest()
 
 
@@ -48,9 +48,10 @@ class PostgresTables(Tables):
 
     def __init__(self, connection: Connection, limits: Limits, replica: str) -> None:
         super().__init__(limits)
-        self._connection, self.replica = connection, replica
+        self._connection = connection
+        self.replica = replica
         self.worker: str | None = None
-        """Of the thread that was locked last."""
+        """The replica that owns the thread that was locked last."""
 
     def rows(self, sql: str, *values: Any) -> list[Row]:
         cursor = self._connection.execute(_in_dialect(sql), values)
@@ -93,18 +94,23 @@ class PostgresTables(Tables):
         return {name: Replica(json.loads(agents), stopping) for name, agents, stopping in rows}
 
     def heads(self, condition: str = "true", *values: Any) -> list[QueueHead]:
+        """Return the oldest unfinished run of each thread."""
         rows = self.rows(_HEADS.format(condition), *values)
         return [QueueHead._make([*row, json.loads(agent), json.loads(owner)]) for *row, agent, owner in rows]
 
     def holds(self, thread_id: str) -> bool:
-        """If so, no other replica can take it before this transaction ends."""
+        """Lock a thread, and return whether this replica owns it."""
         return self._locked(thread_id) is not None and self.worker == self.replica
 
     def claim_for(self, placement: Placement, thread_id: str, *, was_held: bool) -> Claim | None:
-        """A worker that has lost its thread must start afresh, as it knows an older conversation."""
+        """Take a thread and claim its next run, if this replica may.
+
+        A worker that has lost its thread gets `NotThreadOwner`, as its copy of the conversation is stale.
+        """
         if not self.holds(thread_id) and was_held:
             raise NotThreadOwner
-        if not (heads := self.heads("q.thread_id = ?", thread_id)):
+        heads = self.heads("q.thread_id = ?", thread_id)
+        if not heads:
             return None
         if not placement.may_claim(heads[0]):
             raise NotThreadOwner
@@ -119,7 +125,8 @@ class PostgresTables(Tables):
             self.rows(sql, NOBODY, run.run_id)
 
     def finish(self, run: Run, interrupt_id: str | None) -> bool:
-        if finished := self.holds(run.thread_id) and super().finish(run, interrupt_id):
+        finished = self.holds(run.thread_id) and super().finish(run, interrupt_id)
+        if finished:
             self.signals.append(Signal("ended", run.thread_id, run.run_id))
         return finished
 
