@@ -21,8 +21,10 @@ pytestmark = pytest.mark.store("folder")
 @pytest.fixture
 def replays(monkeypatch):
     """The folders whose journals have been read."""
-    folders, read_on = [], JournalFile.read_on
-    monkeypatch.setattr(JournalFile, "read_on", lambda self, at: folders.append(at) or read_on(self, at))
+    folders, read_new_lines = [], JournalFile.read_new_lines
+    monkeypatch.setattr(
+        JournalFile, "read_new_lines", lambda self, at: folders.append(at) or read_new_lines(self, at)
+    )
     return folders
 
 

@@ -80,7 +80,7 @@ def test_random_histories_are_the_same_with_and_without_snapshots(store, monkeyp
         else:
             runtime.release()
             runtime = store.own(runtime.runtime_id)
-        plain.read_on(runtime.folder)
+        plain.read_new_lines(runtime.folder)
         assert runtime.journal.snapshot() == whole.snapshot()
     runtime.release()
     assert (runtime.folder / "snapshot").exists()

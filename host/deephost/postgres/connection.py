@@ -22,20 +22,24 @@ _SETTINGS = {
     "tcp_keepalives_interval": "10",
     "tcp_keepalives_count": "3",
 }
-_RACES = ("23503", "40001", "40P01")
+_CONFLICT_STATES = ("23503", "40001", "40P01")
 """A row that was referred to is gone, a snapshot is out of date, or there was a deadlock."""
 
 
 class TransactionConflict(StorageError):
-    """The transaction was undone for another's sake, and may work if it is begun again."""
+    """The transaction conflicted with another and was rolled back. A retry may succeed."""
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
+    """A psycopg connection on which every query has a timeout."""
+
     answer_seconds: float = ANSWER_SECONDS
-    disowning: "_Disowning"
+    fork_detacher: "_ForkDetacher"
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
-        """A frozen server never answers, and no setting of libpq's or of the server's notices that."""
+        """Wait for the server, with a timeout. No setting of libpq's or of the server's notices a frozen
+        server.
+        """
         if len(args) > 1 or options.get("timeout") is not None:
             return super().wait(gen, *args, **options)
         try:
@@ -47,8 +51,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             raise
 
 
-class _Disowning:
-    """For a forked child. To close the connection there would end the parent's session too."""
+class _ForkDetacher:
+    """Detaches a forked child from a connection. Closing it there would end the parent's session too."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection.pgconn
@@ -59,6 +63,8 @@ class _Disowning:
 
 
 class Address:
+    """A database URL, and a description of it that holds no password."""
+
     def __init__(self, url: str) -> None:
         """Raises `ValueError`, which never quotes the URL."""
         try:
@@ -72,7 +78,7 @@ class Address:
         options: dict[str, Any] = {**_DEFAULTS, **self._given, "client_encoding": "UTF8"}
         connection = Connection.connect(autocommit=True, **options)
         try:
-            connection.disowning = close_after_fork(_Disowning(connection))
+            connection.fork_detacher = close_after_fork(_ForkDetacher(connection))
             connection.execute(
                 "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS _(name, value)",
                 [list(_SETTINGS), list(_SETTINGS.values())],
@@ -83,11 +89,11 @@ class Address:
         return connection
 
     @contextmanager
-    def reaching(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Turn the driver's errors into a `StorageError`."""
         try:
             yield
         except psycopg.Error as error:
             cause = error.diag.message_primary or str(error).partition("\n")[0]
-            kind = TransactionConflict if error.sqlstate in _RACES else StorageError
+            kind = TransactionConflict if error.sqlstate in _CONFLICT_STATES else StorageError
             raise kind(f"{self.where} cannot be used: {cause.strip().removesuffix('.')}.") from None

@@ -21,39 +21,41 @@ _databases: dict[tuple[int, str], "Database"] = {}
 
 
 def database_at(url: str) -> "Database":
-    """Connects to nothing yet. A forked child gets one of its own."""
+    """Return this process's pool for a URL, without connecting. A forked child gets one of its own."""
     key = os.getpid(), url
     return _databases.get(key) or _databases.setdefault(key, Database(Address(url)))
 
 
 class Database:
-    """All of this blocks, and raises `StorageError`. Never take a connection while holding one.
+    """A connection pool. Every method blocks, and raises `StorageError`. Never take a connection while holding
+    one.
 
     psycopg's own pool is not used: it answers a wrong password with a bare timeout, and after an outage it
     goes on backing off for up to minutes.
     """
 
     def __init__(self, address: Address) -> None:
-        self._address, self.where = address, address.where
+        self._address = address
+        self.where = address.where
         self.heartbeat = Heartbeat(address)
-        self._room = threading.BoundedSemaphore(POOL_SIZE)
+        self._slots = threading.BoundedSemaphore(POOL_SIZE)
         self._idle: list[Connection] = []
         self._migrated: set[str] = set()
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        """On which each statement commits by itself."""
-        if not self._room.acquire(timeout=ANSWER_SECONDS):
+        """Borrow a connection in autocommit mode."""
+        if not self._slots.acquire(timeout=ANSWER_SECONDS):
             raise StorageError(f"{self.where} is too slow: all {POOL_SIZE} connections stayed busy.")
         try:
-            with self._address.reaching():
+            with self._address.translate_errors():
                 connection = self._reusable() or self._address.connect()
                 try:
                     yield connection
                 finally:
                     self._idle.append(connection)
         finally:
-            self._room.release()
+            self._slots.release()
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -86,13 +88,13 @@ class Database:
                 connection = self._idle.pop()
             except IndexError:
                 return None
-            if _is_sound(connection):
+            if _is_reusable(connection):
                 return connection
             connection.close()
 
 
-def _is_sound(connection: Connection) -> bool:
-    """A server says nothing to an idle connection, unless it is goodbye."""
+def _is_reusable(connection: Connection) -> bool:
+    """Whether an idle connection can be reused. A server writes to an idle connection only to close it."""
     if connection.closed or connection.info.transaction_status.name != "IDLE":
         return False
     with selectors.PollSelector() as selector:

@@ -39,7 +39,7 @@ _LINGER_SECONDS = 10
 
 @dataclass(frozen=True, eq=False)
 class Subscriber:
-    """The callbacks run on the heartbeat's thread, and must be quick."""
+    """A user of the heartbeat. Its callbacks run on the heartbeat's thread, and must be quick."""
 
     channel: str
     on_notice: Callable[[str | None], None]
@@ -51,6 +51,8 @@ class Subscriber:
 
 
 class Heartbeat:
+    """A thread and a connection that hold the advisory lock, renew leases and deliver notifications."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self.holder = 0
@@ -59,11 +61,13 @@ class Heartbeat:
         self._connection: Connection | None = None
         self._thread: threading.Thread | None = None
         self._needed_at = 0.0
-        self._changing = threading.RLock()
+        self._lock = threading.RLock()
 
     def join(self, subscriber: Subscriber) -> None:
-        """Blocks until `holder` may be put in a lease. Raises `StorageError`. It may be repeated."""
-        with self._changing, self._address.reaching():
+        """Add a subscriber, and block until `holder` may be put in a lease. Raises `StorageError`. It may be
+        repeated.
+        """
+        with self._lock, self._address.translate_errors():
             self._connected()
             self._subscribers.add(subscriber)
             self._needed_at = time.monotonic()
@@ -72,54 +76,61 @@ class Heartbeat:
                 self._thread.start()
 
     def _connected(self) -> Connection:
-        with self._changing:
+        with self._lock:
             if self._connection is None or self._connection.closed:
                 # A new key, as the server may not have noticed yet that the last connection is gone.
-                connection, holder = self._address.connect(), secrets.randbits(63)
+                connection = self._address.connect()
+                holder = secrets.randbits(63)
                 connection.answer_seconds = LEASE_SECONDS / 3
                 connection.execute("SELECT pg_advisory_lock(%s)", [holder])
-                self._connection, self.holder = connection, holder
+                self._connection = connection
+                self.holder = holder
             return self._connection
 
     def _serve(self) -> None:
-        listening = None
+        listener = None
         while True:
-            with self._changing:
+            with self._lock:
                 self._subscribers = {subscriber for subscriber in self._subscribers if subscriber.is_needed()}
-                if subscribers := list(self._subscribers):
+                subscribers = list(self._subscribers)
+                if subscribers:
                     self._needed_at = time.monotonic()
                 elif not self._is_worth_keeping():
                     return self._end()
             try:
-                with self._address.reaching():
-                    if listening is None or listening.connection is not self._connected():
-                        listening = _Listening(self._connected())
-                    listening.serve(subscribers)
+                with self._address.translate_errors():
+                    if listener is None or listener.connection is not self._connected():
+                        listener = _Listener(self._connected())
+                    listener.serve(subscribers)
             except Exception as error:
                 if not isinstance(error, StorageError):
                     logger.exception("Leases could not be renewed")
                 time.sleep(_TICK_SECONDS)
 
     def _is_worth_keeping(self) -> bool:
-        """For the next subscriber. A lost connection is not made again for nobody."""
+        """Whether to keep an open connection a little longer, for the next subscriber."""
         is_open = self._connection is not None and not self._connection.closed
         return is_open and time.monotonic() - self._needed_at <= _LINGER_SECONDS
 
     def _end(self) -> None:
-        connection, self._connection, self._thread = self._connection, None, None
+        connection = self._connection
+        self._connection = None
+        self._thread = None
         if connection:
             with suppress(Exception):
                 connection.close()
 
 
-class _Listening:
+class _Listener:
+    """The LISTEN state of one connection."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._known: set[Subscriber] = set()
         self._renew_at = 0.0
 
     def serve(self, subscribers: list[Subscriber]) -> None:
-        """For one tick."""
+        """Renew the leases if that is due, and deliver notifications for one tick."""
         for subscriber in subscribers:
             if subscriber not in self._known:
                 self.connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(subscriber.channel)))

@@ -12,13 +12,13 @@ USE_UTF8 = "Create a database with: createdb -E UTF8 -T template0"
 
 
 def narrow_encoding(connection: Connection) -> str | None:
-    """The database's, if it would refuse some text. A turn would find that out only as it ends."""
+    """Return the database's encoding if it cannot hold all text, and otherwise None."""
     encoding = connection.info.parameter_status("server_encoding")
     return None if encoding in ("UTF8", "SQL_ASCII") else encoding
 
 
 def version_of(connection: Connection, part: str) -> int:
-    """0 if the part has no tables yet."""
+    """Return the version of a part's tables, or 0 if it has none yet."""
     # Not `to_regclass`, whose cache may not know of a table that was made while this waited for the lock.
     listed = "SELECT FROM pg_tables WHERE tablename = 'deephost_schema' AND schemaname = ANY(current_schemas(false))"
     if connection.execute(listed).fetchone() is None:
@@ -28,14 +28,16 @@ def version_of(connection: Connection, part: str) -> int:
 
 
 def migrate(connection: Connection, where: str, part: str, versions: Sequence[LiteralString]) -> None:
-    """Tables that are up to date need no right to change them."""
-    if encoding := narrow_encoding(connection):
+    """Bring a part's tables up to date. If they are already, this needs no privilege to change them."""
+    encoding = narrow_encoding(connection)
+    if encoding:
         raise error_for("config_invalid", f"{where} has the encoding {encoding}. {USE_UTF8}")
     if version_of(connection, part) == len(versions):
         return
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATING])
-        if (found := version_of(connection, part)) > len(versions):
+        found = version_of(connection, part)
+        if found > len(versions):
             message = f"The {part} tables of {where} have version {found}, newer than {len(versions)}."
             raise error_for("state_unreadable", f"{message} Upgrade deephost. They were left as they are.")
         connection.execute("CREATE TABLE IF NOT EXISTS deephost_schema (part text PRIMARY KEY, version int)")

@@ -25,11 +25,12 @@ async def run_doctor(
     base_dir: PathLike | None,
     env: Mapping[str, str] | None,
     live: bool,
-    own: Tools | None,
+    caller_tools: Tools | None,
 ) -> DoctorReport:
+    """Check a config, and start a host to inspect it if that is needed or `live` asks for it."""
     plan, checks = await asyncio.to_thread(_check_config, source, base_dir, env)
     try:
-        functions = [function.spec for function in read_functions(own).values()]
+        functions = [function.spec for function in read_functions(caller_tools).values()]
     except FabricError as error:
         functions = []
         checks.append(
@@ -38,7 +39,8 @@ async def run_doctor(
     if plan is None:
         return report_of("agent", checks)
     has_store = any(check.name == STORE_KEY and check.status == "pass" for check in checks)
-    if has_store and (finding := await asyncio.to_thread(_check_store, plan, live)):
+    finding = await asyncio.to_thread(_check_store, plan, live) if has_store else None
+    if finding:
         checks = [finding if check.name == STORE_KEY else check for check in checks]
     # Only LangChain knows a model's window and harness profile, so a real model takes a host to ask.
     real_model = any(model.traits.real for model in plan.config.models_in_use().values())
@@ -46,8 +48,10 @@ async def run_doctor(
     own_code = bool(functions) or plan.config.extensions.in_use
     can_be_sent = all(check.name != "paths" for check in checks)
     is_trusted = not any(check.name == TRUST_CHECK and check.status == "fail" for check in checks)
-    inspected = checks[0].status == "pass" and can_be_sent and is_trusted and (live or real_model or own_code)
-    if inspected:
+    needs_host = (
+        checks[0].status == "pass" and can_be_sent and is_trusted and (live or real_model or own_code)
+    )
+    if needs_host:
         try:
             inspection = await _inspect(plan, live, functions)
             checks += [check for check in inspection.checks if check not in checks]
@@ -66,12 +70,14 @@ async def run_doctor(
 def _check_config(
     source: ConfigSource, base_dir: PathLike | None, env: Mapping[str, str] | None
 ) -> tuple[RunPlan | None, list[DoctorCheck]]:
+    """Run the checks that need no host. For an invalid config, run them on the part that is valid."""
     try:
         plan = make_plan(source, base_dir, env)
     except FabricError as error:
         faults = checks_for_error("config", error)
         with suppress(FabricError):  # The base folder itself may be the fault.
-            if rest := salvage_config(source):
+            rest = salvage_config(source)
+            if rest:
                 plan = make_plan(rest, find_base_dir(source, base_dir), env)
                 return plan, faults + [check for check in run_checks(plan) if check.status == "fail"]
         return None, faults
@@ -79,7 +85,7 @@ def _check_config(
 
 
 def _check_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
-    """The driver has the last word on the URL."""
+    """Have the driver parse the store's URL, and with `live` connect to it."""
     try:
         database = database_for(plan)
     except FabricError:
@@ -103,6 +109,11 @@ async def _inspect(plan: RunPlan, live: bool, functions: list[ToolSpec]) -> wire
 
 
 def report_of(agent_name: str, checks: list[DoctorCheck]) -> DoctorReport:
+    """Build a report whose status is the worst of its checks'."""
     seen = {check.status for check in checks}
-    status: CheckStatus = "fail" if "fail" in seen else "warn" if "warn" in seen else "pass"
+    status: CheckStatus = "pass"
+    if "fail" in seen:
+        status = "fail"
+    elif "warn" in seen:
+        status = "warn"
     return DoctorReport(agent_name=agent_name, status=status, checks=checks)

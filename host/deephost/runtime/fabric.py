@@ -1,4 +1,4 @@
-"""`Fabric`: where every use of deephost begins."""
+"""`Fabric`: the SDK's entry point."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -43,7 +43,7 @@ class Fabric(StoredRuntimes):
     def preflight(
         self, config: ConfigSource, *, base_dir: PathLike | None = None, env: Mapping[str, str] | None = None
     ) -> DoctorReport:
-        """The quick checks with which every start begins: `doctor`, less all that takes a host. It blocks."""
+        """Run the quick checks that every start runs: those of `doctor` that need no host. It blocks."""
         plan = make_plan(config, base_dir, env)
         return report_of(plan.agent_name, run_checks(plan))
 
@@ -120,7 +120,8 @@ class Fabric(StoredRuntimes):
                 seed,
                 excluded,
             )
-            plan, functions = make_plan(config, base_dir, env), read_functions(tools)
+            plan = make_plan(config, base_dir, env)
+            functions = read_functions(tools)
             questions = QuestionHandlers({"network": on_network_request})
             session = await in_background(
                 Session.open(plan, request, functions, questions), undo=Session.close

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 class Job(Generic[T]):
-    """`cancel` and `wait` work from any thread. The callbacks run on the background loop."""
+    """One piece of queued work, and its future result.
+
+    `cancel` and `wait` work from any thread. The callbacks run on the background loop.
+    """
 
     def __init__(self, work: Callable[[Self], Awaitable[T]], on_withdrawn: Callable[[Self], T]) -> None:
         self.work: Callable[[], Awaitable[T]] = lambda: work(self)
@@ -23,14 +26,19 @@ class Job(Generic[T]):
         self.result = Future[T]()
         self.cancelled = False
         self.on_cancel: Callable[[], object] = lambda: None
-        """Set by whoever has the job in hand."""
+        """Set by the code that is currently waiting on or running the job."""
 
     def cancel(self) -> None:
         if not self.cancelled and not self.result.done():
             self.cancelled = True
-            call_on(background_loop(), lambda: self.result.done() or self.on_cancel())
+            call_on(background_loop(), self._notify_cancel)
+
+    def _notify_cancel(self) -> None:
+        if not self.result.done():
+            self.on_cancel()
 
     async def wait(self) -> T:
+        """Return the result. Cancelling the waiting task cancels the job."""
         try:
             await wait_until_done(self.result)
         except asyncio.CancelledError:
@@ -40,14 +48,19 @@ class Job(Generic[T]):
 
 
 class JobQueue:
-    """Works from any thread. Hold `lock` to look at it and add to it in one step."""
+    """Runs jobs one at a time on the background loop, and calls `when_idle` after `idle_seconds` without any.
+
+    It works from any thread. Hold `lock` to inspect it and add to it in one step.
+    """
 
     def __init__(self, idle_seconds: float | None, when_idle: Callable[[], Awaitable[object]]) -> None:
         self.lock = threading.RLock()
-        self._waiting, self._urgent = deque[Job[Any]](), deque[Job[Any]]()
+        self._waiting = deque[Job[Any]]()
+        self._urgent = deque[Job[Any]]()
         self._running: Job[Any] | None = None
         self._worker: asyncio.Task[None] | None = None
-        self._idle_seconds, self._when_idle = idle_seconds, when_idle
+        self._idle_seconds = idle_seconds
+        self._when_idle = when_idle
         self._idle_since = time.monotonic()
         self._idle_timer: asyncio.TimerHandle | None = None
         if idle_seconds is not None:
@@ -55,7 +68,7 @@ class JobQueue:
 
     @property
     def jobs(self) -> list[Job[Any]]:
-        """The one that runs, then those that wait their turn."""
+        """The running job, followed by the waiting ones."""
         with self.lock:
             return [*filter(None, [self._running]), *self._waiting]
 
@@ -72,7 +85,7 @@ class JobQueue:
         return len(self._waiting)
 
     def add(self, job: Job[Any], *, urgent: bool = False) -> None:
-        """An urgent job runs next, and cannot be withdrawn."""
+        """Queue a job. An urgent one runs next, and cannot be withdrawn."""
         with self.lock:
             if not urgent:
                 job.on_cancel = lambda: self._withdraw(job)
@@ -127,7 +140,7 @@ class JobQueue:
             return self._running
 
     def _go_idle(self) -> None:
-        async def rest() -> None:
+        async def run_idle_callback() -> None:
             try:
                 await self._when_idle()
             finally:
@@ -135,4 +148,4 @@ class JobQueue:
                 if not self.is_empty:
                     self._wake()
 
-        self._worker = asyncio.create_task(rest())
+        self._worker = asyncio.create_task(run_idle_callback())

@@ -1,4 +1,4 @@
-"""What `Fabric.start_runtime` returns."""
+"""`PendingRuntime`: what `Fabric.start_runtime` returns."""
 
 from collections.abc import Coroutine, Generator
 from typing import Any

@@ -32,7 +32,10 @@ class RuntimeStatus(StrEnum):
 
 
 class Runtime:
-    """Get one from `Fabric.start_runtime`, and end it with `stop()` or `async with`. Any thread may use it."""
+    """An open conversation with an agent. Any thread may use it.
+
+    Get one from `Fabric.start_runtime`, and end it with `stop()` or `async with`.
+    """
 
     supports_streaming = True
     supports_openai_streaming = True
@@ -56,7 +59,7 @@ class Runtime:
 
     @property
     def recording(self) -> Recording:
-        """What an export needs besides the messages, for the turns that have ended."""
+        """The prompts, tools and subagent messages of the turns that have ended, for exports."""
         return self._session.stored.journal.recordings.total
 
     @property
@@ -71,7 +74,7 @@ class Runtime:
 
     @property
     def warnings(self) -> list[str]:
-        """What starting the host had to say, and stopping it."""
+        """The warnings from starting and stopping the host."""
         return [*self._session.host.start_warnings, *self._scheduler.stop_warnings]
 
     @property
@@ -192,7 +195,7 @@ class Runtime:
         return await self._scheduler.run(lambda job: self._session.execute(job, request))
 
     async def patch(self, *, turn: int | None = None) -> Patch:
-        """What the conversation's turns changed in the workspace, or what one turn did. It waits its turn."""
+        """Return the workspace changes of the whole conversation, or of one turn. It is queued like a turn."""
         return await self._scheduler.run(lambda _: self._session.patch(turn))
 
     async def rewind(self, *, to_turn: int, files: bool = True) -> RewindResult:

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 
 def store_for(plan: RunPlan) -> Store:
-    """It may block."""
-    if (database := database_for(plan)) is None:
+    """Return the store that the plan's config names. It may block."""
+    database = database_for(plan)
+    if database is None:
         return FolderStore(plan.artifacts)
     from deephost.store.postgres.store import PostgresStore
 
@@ -25,8 +26,9 @@ def store_for(plan: RunPlan) -> Store:
 
 
 def database_for(plan: RunPlan) -> "Database | None":
-    """None for the folder store. The first call imports the driver, which takes a moment."""
-    if (url := store_url(plan)) is None:
+    """Return the config's Postgres database, or None for the folder store. The first call imports the driver."""
+    url = store_url(plan)
+    if url is None:
         return None
     from deephost.postgres.database import database_at
 
@@ -37,6 +39,7 @@ def database_for(plan: RunPlan) -> "Database | None":
 
 
 def import_runtimes(database: "Database", artifacts: Path) -> "Iterator[tuple[str, Outcome, list[str]]]":
+    """Copy a folder store's runtimes into Postgres."""
     from deephost.store.postgres import migration
 
     return migration.import_runtimes(database, artifacts)

@@ -1,4 +1,4 @@
-"""How a store fails. No error of a file system or a database driver gets past one."""
+"""The errors that stores raise in place of those of a file system or a database driver."""
 
 import errno
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from deephost.types.results import ErrorInfo
 from deephost.workspace.files import printable
 from deephost_config.errors import FabricError
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def is_out_of_room(error: BaseException) -> bool:
 
 
 def not_stored(error: StorageError) -> ErrorInfo:
-    """The error of a turn that `error` ended."""
+    """Describe a turn that failed because it could not be stored."""
     return ErrorInfo.of("storage_failed", f"The turn could not be stored. {error.message}")
 
 
@@ -52,6 +52,6 @@ def locked(runtime_id: str) -> FabricError:
 
 def describe_left_behind(reasons: Mapping[str, str]) -> str:
     named = [f"{printable(path)!r:.200} ({reason})" for path, reason in reasons.items()]
-    if len(named) > _MOST_NAMED:
-        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED:,} more"]
+    if len(named) > _MAX_NAMED:
+        named[_MAX_NAMED:] = [f"and {len(named) - _MAX_NAMED:,} more"]
     return f"These files were not stored, so another machine has older ones or none: {', '.join(named)}."

@@ -10,6 +10,8 @@ from deephost.types.stored import Cursor
 
 @dataclass(frozen=True)
 class ForkPoint:
+    """The turns, checkpoints and folders that a fork copies."""
+
     route: Route
     """Its shared turns have their checkpoints in the source's tables. Those of the others are saved apart."""
     beyond: bool
@@ -35,7 +37,7 @@ class ForkPoint:
 
     @property
     def folders(self) -> list[str]:
-        """These are taken along as they are now."""
+        """The folders that a fork copies, as they are now."""
         turns = [turn_path(entry.number) for entry in self.entries]
         return [OFFLOAD_FOLDER, WORKSPACE_FOLDER, BLOBS_FOLDER, *turns]
 

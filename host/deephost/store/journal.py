@@ -35,17 +35,20 @@ class ApprovalSite(Record):
 
 
 class Receipt(Record):
-    """What a turn with an idempotency key keeps, to answer a repeat."""
+    """The record that lets a repeat of a turn with an idempotency key be answered."""
 
     key: str
     digest: str
-    """Of what was request."""
+    """A hash of the input or the decisions."""
     details: dict[str, Any] = Field(default_factory=dict)
     """The parts of the result that a stored turn lacks."""
 
 
 class Entry(StoredTurn):
-    """A turn. A later entry with its number replaces it. The history is its first `keep`, then `messages`."""
+    """A turn's line in the journal. A later entry with the same number replaces it.
+
+    After it, the history is the first `keep` earlier messages, followed by `messages`.
+    """
 
     keep: int
     cursor: Cursor | None
@@ -77,7 +80,7 @@ class Entry(StoredTurn):
 
 
 class Rewind(Record):
-    """Written twice: as a rewind begins, which changes the branch, and when files and checkpoints agree."""
+    """A rewind's line in the journal. It is written as the rewind begins, and again once it is finished."""
 
     to_turn: int
     undone: list[int]
@@ -140,7 +143,7 @@ def encode_line(line: Line) -> bytes:
 
 
 def decode_line(data: bytes) -> Line:
-    """Raises pydantic's `ValidationError`."""
+    """Parse a journal line. Raises pydantic's `ValidationError`."""
     return _lines().validate_json(data)
 
 
@@ -170,14 +173,14 @@ class Snapshot(BaseModel):
 
 
 class Journal:
-    """What the lines so far add up to. The turns form a tree, and the conversation is one branch of it."""
+    """The state that results from a runtime's lines. The turns form a tree, and the conversation is one branch."""
 
     def __init__(self) -> None:
         self.next_number = 1
         self.turn_count = 0
         self.history: list[Message] = []
         self.usage = RunUsage()
-        """Of all turns, as a rewind gives nothing back."""
+        """The total of all turns, undone ones included."""
         self.recordings = RecordingSum()
         self.last_used_at = 0.0
         self.unfinished_rewind: Rewind | None = None
@@ -189,20 +192,25 @@ class Journal:
         self._entries: dict[int, Entry] = {}
         self._kept: list[Entry] = []
         self._skipped_lines: Callable[[], Iterable[Line]] | None = None
-        self._changing = threading.RLock()  # A read may replay, while another thread appends.
+        self._lock = threading.RLock()  # A read may replay, while another thread appends.
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, lines: Callable[[], Iterable[Line]]) -> Self:
-        """`lines` gives those that it stands for. They are replayed only if an earlier turn is asked for."""
-        journal, last = cls(), snapshot.last
-        journal.next_number, journal.turn_count = snapshot.next_number, snapshot.turn_count
-        journal.usage, journal.last_used_at = snapshot.usage, snapshot.last_used_at
+        """Restore a journal. `lines` gives the lines that the snapshot covers, replayed only when needed."""
+        journal = cls()
+        last = snapshot.last
+        journal.next_number = snapshot.next_number
+        journal.turn_count = snapshot.turn_count
+        journal.usage = snapshot.usage
+        journal.last_used_at = snapshot.last_used_at
         journal.history = list(map(freeze, snapshot.history))
         journal.recordings.add(snapshot.recording)
         journal._undone_call_ids = snapshot.undone_call_ids
         last = last.model_copy(update={"messages": journal.history[last.keep :]})
-        journal._entries, journal._kept = {last.number: last}, [last]
-        journal._number_of_key, journal._skipped_lines = snapshot.number_of_key, lines
+        journal._entries = {last.number: last}
+        journal._kept = [last]
+        journal._number_of_key = snapshot.number_of_key
+        journal._skipped_lines = lines
         return journal
 
     def snapshot(self) -> Snapshot | None:
@@ -221,14 +229,16 @@ class Journal:
         )
 
     def _replay_skipped(self) -> None:
-        with self._changing:
+        with self._lock:
             if self._skipped_lines is None:
                 return
             earlier = Journal()
             for line in self._skipped_lines():
                 earlier.apply(line)
-            self._entries, self._kept = earlier._entries | self._entries, earlier._kept[:-1] + self._kept
-            self._parents, self._lost = earlier._parents | self._parents, earlier._lost
+            self._entries = earlier._entries | self._entries
+            self._kept = earlier._kept[:-1] + self._kept
+            self._parents = earlier._parents | self._parents
+            self._lost = earlier._lost
             self._skipped_lines = None
 
     @property
@@ -239,7 +249,7 @@ class Journal:
 
     @property
     def kept(self) -> list[Entry]:
-        """Those that make up the conversation."""
+        """The entries that make up the conversation."""
         self._replay_skipped()
         return self._kept
 
@@ -263,7 +273,7 @@ class Journal:
 
     @property
     def settled_cursor(self) -> Cursor | None:
-        """How far the checkpoints are sure to reach. During a rewind, that is where the two branches part."""
+        """The cursor that the checkpoints are sure to reach. During a rewind, that is where the branches part."""
         return self.unfinished_route.shared_cursor if self.unfinished_route else self.cursor
 
     @property
@@ -298,59 +308,62 @@ class Journal:
         return history
 
     def require_turn(self, number: object, argument: str, runtime_id: str) -> int:
-        """`number`, if it is 0 or a turn of any branch."""
+        """Return `number` if it is 0 or a turn of any branch, and raise otherwise."""
         if type(number) is int and (number == 0 or number in self.entries):
             return number
         reason = f"{runtime_id} has {self.turn_count} turns, and the last is number {self.last_number}"
         raise error_for("config_invalid", f"{argument} is {number!r:.40}, but {reason}.")
 
     def can_follow(self, line: Line) -> bool:
-        """False if lines must be missing before this one."""
+        """Whether `line` can come next. If not, lines are missing before it."""
         if isinstance(line, Rewind):
             return line.to_turn == 0 or line.to_turn in self.entries
         is_next = line.number >= self.next_number and line.previous == self.last_number
         return (is_next or line.number == self.last_number) and line.keep <= len(self.history)
 
     def preview(self, line: Line) -> Self:
-        """What it would add up to with `line`, less the recordings. This one stays as it is."""
-        with self._changing:
+        """Return a copy with `line` applied, without the recordings."""
+        with self._lock:
             trial = copy.copy(self)
-            trial.history, trial._kept, trial._entries = (
-                list(self.history),
-                list(self._kept),
-                dict(self._entries),
-            )
+            trial.history = list(self.history)
+            trial._kept = list(self._kept)
+            trial._entries = dict(self._entries)
             trial._parents = dict(self._parents)
-        trial._number_of_key, trial.recordings = {}, RecordingSum()
+        trial._number_of_key = {}
+        trial.recordings = RecordingSum()
         trial.apply(line)
         return trial
 
     def apply(self, line: Line) -> None:
-        with self._changing:
-            self._apply(line)
+        with self._lock:
+            if isinstance(line, Rewind):
+                self._apply_rewind(line)
+            else:
+                self._apply_entry(line)
 
-    def _apply(self, line: Line) -> None:
-        if isinstance(line, Rewind):
-            route = self.route_to(line.to_turn)
-            self.unfinished_route = None if line.finished else route
-            if not line.saved:
-                self._lost = self._lost.union(route.undone)
-            left = (message for entry in route.leaving for message in entry.messages)
-            self._undone_call_ids = self._undone_call_ids | _call_ids_in(left)
-            self._kept = [*route.shared, *route.entering]
-            self._entries.update((entry.number, entry) for entry in self._kept)
-            self.turn_count = len(self._kept) - (0 in self._entries)
-            self.history = self.history_at(line.to_turn)
-            self.recordings = RecordingSum(entry.recording for entry in self.kept)
-            self.unfinished_rewind = None if line.finished else line
-            self.last_used_at = max(self.last_used_at, line.at)
-            return
+    def _apply_rewind(self, line: Rewind) -> None:
+        route = self.route_to(line.to_turn)
+        self.unfinished_route = None if line.finished else route
+        if not line.saved:
+            self._lost = self._lost.union(route.undone)
+        left = (message for entry in route.leaving for message in entry.messages)
+        self._undone_call_ids = self._undone_call_ids | _call_ids_in(left)
+        self._kept = [*route.shared, *route.entering]
+        self._entries.update((entry.number, entry) for entry in self._kept)
+        self.turn_count = len(self._kept) - (0 in self._entries)
+        self.history = self.history_at(line.to_turn)
+        self.recordings = RecordingSum(entry.recording for entry in self.kept)
+        self.unfinished_rewind = None if line.finished else line
+        self.last_used_at = max(self.last_used_at, line.at)
+
+    def _apply_entry(self, line: Entry) -> None:
         self.history[line.keep :] = map(freeze, line.messages)
         earlier = self._kept.pop() if line.number in self._entries else None
         if not earlier:
             self._parents[line.number] = self.last
         if line.number and not earlier:
-            self.next_number, self.turn_count = line.number + 1, self.turn_count + 1
+            self.next_number = line.number + 1
+            self.turn_count = self.turn_count + 1
         keep = min(line.keep, earlier.keep) if earlier else line.keep
         whole: dict[str, Any] = {"keep": keep, "messages": self.history[keep:]}
         if earlier:

@@ -1,4 +1,4 @@
-"""The names and labels that a store takes. Every store has the same limits."""
+"""Validation of runtime names and labels. Every store has the same limits."""
 
 from collections.abc import Mapping
 
@@ -35,5 +35,5 @@ def changed_labels(labels: Mapping[str, str], changes: Mapping[str, str | None])
 
 
 def _is_text(value: object) -> bool:
-    """Half a surrogate pair is in no encoding, so it could not be stored."""
+    """Whether this is a string that can be stored. One with a lone surrogate cannot."""
     return isinstance(value, str) and value.encode(errors="ignore").decode() == value

@@ -1,4 +1,4 @@
-"""The ways to come to own a runtime: new, resumed, forked or by name."""
+"""Open a runtime in a store: new, resumed, forked or by name."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class OpenedRuntime:
     is_new: bool
 
     def undo(self) -> None:
-        """After a failed start."""
+        """After a failed start, remove a new runtime or release an existing one."""
         if self.is_new:
             self.runtime.remove()
         else:
@@ -57,7 +57,7 @@ class OpenedRuntime:
 
 
 def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedRuntime:
-    """One try, which blocks. The caller waits for a runtime that is locked."""
+    """Try once to open the runtime. It blocks, and raises `runtime_locked` if another process owns it."""
     runtime_id = request.resume if request.name is None else store.find(request.name)
     if runtime_id is None:
         new = NewRuntime(agent_name, request.name, request.labels)
@@ -81,12 +81,13 @@ def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedR
 
 
 def identify(store: Store, runtime_id: str | None, name: str | None) -> str:
-    """The id of a stored runtime that is given either way."""
+    """Return the id of a stored runtime, given its id or its name."""
     if runtime_id is not None and name is None:
         return runtime_id
     if runtime_id is not None or name is None:
         raise error_for("config_invalid", "Give either a runtime's id or name=.")
     check_name(name)
-    if (found := store.find(name)) is None:
+    found = store.find(name)
+    if found is None:
         raise error_for("runtime_not_found", f"No stored runtime is named {name!r:.80}.")
     return found

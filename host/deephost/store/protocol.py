@@ -66,7 +66,7 @@ class Lease(Protocol):
 
 
 class OwnedRuntime(Protocol):
-    """The sole right to write to one runtime. Once that is lost, every write raises `StorageError`."""
+    """Exclusive write access to one runtime. Once ownership is lost, every write raises `StorageError`."""
 
     runtime_id: str
     thread_id: str
@@ -79,13 +79,13 @@ class OwnedRuntime(Protocol):
         """None if the folder is the store itself, and a file lock gives ownership."""
 
     def confirm(self) -> None:
-        """Raise `StorageError` if the right is lost."""
+        """Raise `StorageError` if ownership is lost."""
 
     def append(self, line: Line, *, sync: bool) -> None:
-        """Store all of `line` and apply it to `journal`, or neither. With `sync` it outlasts a power cut."""
+        """Store `line` and apply it to `journal`, or do neither. With `sync` it survives a power cut."""
 
     def sync(self) -> None:
-        """Make a new runtime outlast a power cut. This is apart, so that a host can start meanwhile."""
+        """Flush a new runtime to disk. This is a separate step so that a host can start meanwhile."""
 
     def switch_checkpoints(self) -> None:
         """Make the checkpoints follow the journal's unfinished rewind. The host must have been stopped."""
@@ -100,14 +100,18 @@ class OwnedRuntime(Protocol):
 
 
 class Store(Protocol):
+    """Creates, opens, reads, lists and removes runtimes."""
+
     def create(self, new: NewRuntime, lines: Sequence[Line] = ()) -> OwnedRuntime:
-        """A runtime whose journal holds `lines`. It appears whole. A name in use gives `runtime_locked`."""
+        """Create and own a runtime whose journal holds `lines`, atomically. A name in use raises
+        `runtime_locked`.
+        """
 
     def fork(self, source_id: str, at_turn: int | None, new: NewRuntime) -> OwnedRuntime:
         """Like `create`, with a copy of a runtime up to `at_turn`. The source may be taking turns."""
 
     def own(self, runtime_id: str) -> OwnedRuntime:
-        """Gives `runtime_locked` at once if it has a living owner."""
+        """Take ownership of a runtime. Raises `runtime_locked` at once if it has a living owner."""
 
     @property
     def request_handover(self) -> Callable[[str], None] | None:
@@ -117,20 +121,21 @@ class Store(Protocol):
         """The id of the runtime of this name."""
 
     def read(self, runtime_id: str, *, measure: bool = True) -> Transcript:
-        """Without `measure`, its size is given as 0."""
+        """Read a runtime's turns. Without `measure`, its size is given as 0."""
 
     def read_blob(self, runtime_id: str, key: str) -> bytes: ...
 
     def view(
-        self, runtime_id: str, paths: Sequence[str], *, most_bytes: int | None = None
+        self, runtime_id: str, paths: Sequence[str], *, max_bytes: int | None = None
     ) -> AbstractContextManager[Path]:
-        """A folder to read that has at least these of the runtime's paths. With a final slash, what lies in it too.
+        """Provide a folder with at least these of the runtime's paths. A final slash includes a folder's
+        entries.
 
-        A file over `most_bytes` may hold nothing but zeros there.
+        A file over `max_bytes` may hold nothing but zeros there.
         """
 
     def list(self, query: Query) -> list[RuntimeInfo]:
-        """The most recently used first. The cost does not grow with the length of the conversations."""
+        """List runtimes, the most recently used first. The cost does not grow with the conversations' length."""
 
     def relabel(self, runtime_id: str, changes: Mapping[str, str | None]) -> dict[str, str]:
         """Set labels, or with None remove them, and return them all. This needs no ownership."""

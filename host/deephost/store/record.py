@@ -17,12 +17,14 @@ RUNTIME_ID = re.compile(r"runtime-[0-9a-f]{16}")
 
 
 def id_for(name: str | None) -> str:
-    """A name leads to its runtime with no index, and a store refuses a second of that id."""
+    """Derive an id from a name, so that no index is needed, or make a random one."""
     digits = secrets.token_hex(8) if name is None else hashlib.sha256(name.encode()).hexdigest()[:16]
     return f"runtime-{digits}"
 
 
 class RuntimeRecord(BaseModel):
+    """A runtime's metadata: `runtime.json` in a folder store."""
+
     model_config = ConfigDict(defer_build=True)
 
     format_version: int
@@ -47,7 +49,7 @@ class RuntimeRecord(BaseModel):
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
-        """Raises `ValueError`."""
+        """Parse a record. Raises `ValueError` if it is damaged or has a newer format."""
         data = json.loads(encoded)
         version = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:

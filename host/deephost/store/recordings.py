@@ -6,6 +6,8 @@ from deephost.types.recording import Recording, Thread
 
 
 class RecordingSum:
+    """Accumulates the recordings of a branch's turns."""
+
     def __init__(self, parts: Iterable[Recording | None] = ()) -> None:
         self._threads: dict[str, Thread] = {}
         self._texts: dict[str, str] = {}
@@ -30,7 +32,7 @@ class RecordingSum:
             )
 
     def additions_in(self, turn: Recording | None) -> Recording | None:
-        """None for the usual turn, which adds nothing."""
+        """Return what a turn's recording adds to the total. For most turns that is None."""
         if turn is None:
             return None
         threads = {key: _additions(self._threads.get(key), thread) for key, thread in turn.threads.items()}

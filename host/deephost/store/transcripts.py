@@ -1,4 +1,4 @@
-"""What readers are shown of a journal, whichever store holds it."""
+"""Build the summaries and transcripts that readers get from a journal."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -40,11 +40,13 @@ class Summary(BaseModel):
 
 
 def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcript:
+    """Build a transcript, in which each turn has the messages that it added."""
     kept = {entry.number for entry in journal.kept}
     turns: list[StoredTurn] = []
     undone: list[StoredTurn] = []
     for number, entry in journal.entries.items():
-        start, end = _length_after(journal.parent_of(entry)), _length_after(entry)
+        start = _length_after(journal.parent_of(entry))
+        end = _length_after(entry)
         # A later turn may have cut a message short, so the conversation's own are read from its history.
         added = journal.history[start:end] if number in kept else entry.messages[max(start - entry.keep, 0) :]
         if _has_other_parent(journal, entry):
@@ -71,7 +73,7 @@ def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcri
 
 
 def relative_to(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]:
-    """As they are stored, so that a runtime can be moved and forked."""
+    """Make artifact paths relative for storing, so that a runtime can be moved and forked."""
     return [
         artifact.model_copy(update={"path": artifact.path.relative_to(folder)})
         if artifact.path.is_relative_to(folder)
@@ -81,6 +83,7 @@ def relative_to(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]
 
 
 def located_in(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]:
+    """Make stored artifact paths absolute again."""
     return [artifact.model_copy(update={"path": folder / artifact.path}) for artifact in artifacts]
 
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Uses a thread, as this one may have a running loop. Ctrl-C cancels the coroutine and waits for it."""
+    """Run a coroutine to its end on another thread, as this one may have a running loop. Ctrl-C cancels it."""
     started: Future[asyncio.Task[T]] = Future()
 
     async def main() -> T:

@@ -1,4 +1,4 @@
-"""Sockets and locks that stand for this process being alive.
+"""Close sockets and lock files in forked children.
 
 A child that the caller forks (as `multiprocessing` does) would inherit them, and keep a dead caller's hosts
 running and its runtimes locked. So the child closes its copies.
@@ -18,6 +18,7 @@ C = TypeVar("C", bound=_Closable)
 
 
 def close_after_fork(resource: C) -> C:
+    """Register a resource for closing in any forked child, and return it."""
     _owned().add(resource)
     return resource
 

@@ -15,19 +15,22 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_MOST_THREADS = 64
-_starting = threading.Lock()
+_MAX_THREADS = 64
+_start_lock = threading.Lock()
 # By process id. A forked child keeps its parent's loop untouched, as the two share the loop's descriptors.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _threads: dict[int, ThreadPoolExecutor] = {}
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
-    if (loop := _loops.get(os.getpid())) is None:
-        with _starting:
-            if (loop := _loops.get(os.getpid())) is None:
+    """Return this process's background loop, starting it if needed."""
+    loop = _loops.get(os.getpid())
+    if loop is None:
+        with _start_lock:
+            loop = _loops.get(os.getpid())
+            if loop is None:
                 loop = asyncio.SelectorEventLoop()
-                _threads[os.getpid()] = ThreadPoolExecutor(_MOST_THREADS, "deephost-worker")
+                _threads[os.getpid()] = ThreadPoolExecutor(_MAX_THREADS, "deephost-worker")
                 loop.set_default_executor(_threads[os.getpid()])
                 threading.Thread(target=loop.run_forever, name="deephost", daemon=True).start()
                 _loops[os.getpid()] = loop
@@ -35,13 +38,13 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 
 def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """Blocking work, on threads of our own."""
+    """Run blocking work in deephost's own thread pool."""
     background_loop()
     return asyncio.get_running_loop().run_in_executor(_threads[os.getpid()], work)
 
 
 def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """For the user's code, which may never return: it fills no pool, and the process can end without it."""
+    """Run the user's code on a daemon thread, so that it fills no pool and cannot block the process's exit."""
     outcome = Future[T]()
 
     def run() -> None:
@@ -58,15 +61,16 @@ def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
 
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[[], object]) -> None:
-    """From any thread. Does nothing if the loop has closed, as nobody waits there any more."""
+    """Schedule a call on a loop from any thread. Does nothing if the loop has closed."""
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(function)
 
 
 async def wait_until_done(future: Future[Any]) -> None:
-    """On any loop. Cancelling this leaves the future as it is."""
+    """Wait for a future from any loop. Cancelling the wait does not cancel the future."""
     if not future.done():
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        done = asyncio.Event()
         future.add_done_callback(lambda _: call_on(loop, done.set))
         await done.wait()
 
@@ -74,12 +78,17 @@ async def wait_until_done(future: Future[Any]) -> None:
 async def in_background(
     work: Coroutine[Any, Any, T], undo: Callable[[T], Coroutine[Any, Any, object]] | None = None
 ) -> T:
-    """A cancel is passed on and waited for. If the work has ended well all the same, it is undone."""
-    loop, ended = background_loop(), Future[asyncio.Task[T]]()
+    """Run a coroutine on the background loop.
+
+    A cancel is forwarded and waited for. If the work succeeded anyway, `undo` gets its result.
+    """
+    loop = background_loop()
+    ended = Future[asyncio.Task[T]]()
     tasks: list[asyncio.Task[T]] = []
 
     def start() -> None:
-        tasks.append(task := loop.create_task(work))
+        task = loop.create_task(work)
+        tasks.append(task)
         task.add_done_callback(ended.set_result)
 
     call_on(loop, start)

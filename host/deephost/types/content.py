@@ -49,13 +49,14 @@ class UserMessage(Record):
 
 
 def text_of(message: Mapping[str, Any]) -> str:
-    if isinstance(content := message["content"], str):
+    content = message["content"]
+    if isinstance(content, str):
         return content
     return "".join(part if isinstance(part, str) else part.get("text", "") for part in content)
 
 
 def attachments_in(content: str | list[Any]) -> list[Attachment]:
-    """Those of a user's message."""
+    """List the attachments in a user message's content."""
     parts = () if isinstance(content, str) else content
     return [
         Attachment(**part) for part in parts if isinstance(part, dict) and part.get("type") == "attachment"

@@ -9,6 +9,7 @@ MAX_INPUT_BYTES = 16 * 1024 * 1024
 
 
 def input_text(value: Any) -> str:
+    """Return a turn's input as text, encoding other values as JSON. Raises if it is too large."""
     try:
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError) as error:

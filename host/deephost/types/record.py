@@ -65,7 +65,7 @@ _UNCHANGING = frozenset({str, int, type(None), _FrozenDict, _FrozenList})
 
 
 def freeze(value: Any) -> Any:
-    """A JSON value that cannot be changed, so that many results can share it."""
+    """Return a read-only version of a JSON value, so that many results can share it."""
     if type(value) in _UNCHANGING:
         return value
     if isinstance(value, dict):

@@ -65,6 +65,6 @@ class Recording(Record):
 
 @lru_cache(maxsize=32)
 def pack(text: str) -> tuple[str, str]:
-    """An item for `Recording.texts`."""
+    """Compress a text, and return its key and value for `Recording.texts`."""
     data = text.encode()
     return hashlib.sha256(data).hexdigest()[:16], base64.b64encode(zlib.compress(data)).decode()

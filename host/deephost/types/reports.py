@@ -108,14 +108,14 @@ class RunPlan(Record):
 
 
 def resolve_environ(plan: RunPlan, given_variables: Mapping[str, str] | None = None) -> None:
-    """Once for each host, so that a new one sees a key that was changed meanwhile."""
+    """Work out the runtime's variables. It is called for each host, so that a new one sees a changed key."""
     if given_variables is not None:
         plan._given_variables = dict(given_variables)
     plan._environ = runtime_environ(plan.config, plan._given_variables)
 
 
 def resolve(base_dir: Path, path: str) -> Path:
-    """Where a path in a config leads."""
+    """Return the real path that a path in a config names."""
     return Path(os.path.realpath(base_dir / os.path.expanduser(path)))
 
 
@@ -131,7 +131,7 @@ class RuntimeHandle(Record):
 
 
 def raise_failures(checks: list[DoctorCheck]) -> None:
-    """One error that tells of every failure, with the code of the first."""
+    """Raise one error that lists every failed check, with the code of the first."""
     failures = [check for check in checks if check.status == "fail"]
     if len(failures) == 1:
         raise error_for(failures[0].metadata["code"], str(failures[0]))

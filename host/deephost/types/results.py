@@ -213,7 +213,8 @@ class RunResult(Record):
     def __str__(self) -> str:
         cost = "" if self.usage.cost_usd is None else f", ${self.usage.cost_usd:.4f}"
         lines = [f"{self.status} ({self.usage.total_tokens:,} tokens{cost}, {self.runtime_id})"]
-        if response := self.output.response:
+        response = self.output.response
+        if response:
             lines.append(response if len(response) <= 500 else f"{response[:500]}...")
         if self.error:
             lines.append(f"{self.error.code}: {self.error.message}")

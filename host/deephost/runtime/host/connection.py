@@ -1,4 +1,4 @@
-"""Conversations with one host: start it, run a turn on it, and notice when it has died or hung."""
+"""The caller's connection to one host: runs turns and commands on it, and notices when it has died or hung."""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
@@ -30,7 +30,7 @@ _ABORT_SECONDS = 0.8
 
 
 class HostConnection:
-    """A started host, and the conversation as that host last told it."""
+    """A started host, and the conversation as that host last reported it."""
 
     def __init__(
         self,
@@ -40,8 +40,10 @@ class HostConnection:
         ready: wire.Ready,
         questions: QuestionHandlers,
     ) -> None:
-        self._host, self._conversation = host, conversation
-        self.pid, self.redactor = host.pid, host.redactor
+        self._host = host
+        self._conversation = conversation
+        self.pid = host.pid
+        self.redactor = host.redactor
         self.history = history
         self.ready = ready
         self.alive = True
@@ -51,7 +53,9 @@ class HostConnection:
 
     @classmethod
     async def start(cls, start: wire.Start, conversation: Conversation, questions: QuestionHandlers) -> Self:
-        """The host tells only the end of the conversation. The rest is taken from what is `stored`."""
+        """Launch a host and wait until it is ready. It sends only the last messages; the rest come from the
+        journal.
+        """
         host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder)
         history = list(conversation.journal.history)
         try:
@@ -64,7 +68,7 @@ class HostConnection:
         return cls(host, conversation, history, ready, questions)
 
     async def responds(self) -> bool:
-        """False, and the host is gone, if it died or hung while idle."""
+        """Ping the host. If it has died or hung, kill it and return False."""
         if self.alive:
             self._host.send(wire.Command(type="ping"))
             try:
@@ -75,6 +79,7 @@ class HostConnection:
         return self.alive
 
     async def close_calls(self) -> Cursor | None:
+        """Have the host close the calls that await approval, and return its new cursor."""
         self.alive = False
         self._host.send(wire.Command(type="close_calls"))
         ready = await await_reply(self._host, WIND_UP_SECONDS, self.history)
@@ -85,6 +90,7 @@ class HostConnection:
     async def run(
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, functions: Functions
     ) -> wire.Done:
+        """Run one turn on the host, answering its requests until the turn ends."""
         turn.wire.gated = gate is not None
         context = turn.request.run_request.context or None
         calls = FunctionCalls(
@@ -134,6 +140,7 @@ class HostConnection:
     async def _relay_turn(
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, calls: FunctionCalls
     ) -> wire.Done:
+        """Send a turn, and handle the host's messages until it ends or the host is lost."""
         watchdog = self._begin(turn, turn.wire, timeout_seconds)
         turn.steering.connect(lambda message: self._host.send(wire.Steer(message=message)))
         usages: list[RunUsage] = []
@@ -198,6 +205,7 @@ class HostConnection:
         raise error_for("host_crashed", message, stage="invoke")
 
     def _begin(self, job: Job[Any], request: wire.Request, timeout_seconds: float) -> Watchdog:
+        """Send a job's request, forward any cancel, and start watching for a hang."""
         self._host.send(request)
         job.on_cancel = lambda: self._host.send(wire.Command(type="cancel"))
         if job.cancelled:
@@ -211,6 +219,7 @@ class HostConnection:
         usages: list[RunUsage],
         streamed: Sequence[str],
     ) -> wire.Done:
+        """Kill a dead or hung host, and build the turn's outcome from what it had streamed."""
         self.alive = False
         ending = await self._host.kill(0 if hung_after else 1)
         if hung_after:
@@ -222,10 +231,8 @@ class HostConnection:
             message = f"The host process died, and the next turn will start a new one {ending}"
             error = ErrorInfo.of("host_crashed", message, exit_status=ending.status, log=ending.log)
             done = wire.Done(status="failed", error=error)
-        done.usage, done.response = (
-            RunUsage.total(usages),
-            self._host.redactor.conversation.text("".join(streamed)),
-        )
+        done.usage = RunUsage.total(usages)
+        done.response = self._host.redactor.conversation.text("".join(streamed))
         return done
 
     async def stop(self) -> list[str]:

@@ -21,6 +21,7 @@ _CLEAN_UP_SECONDS = 1
 
 
 def read_functions(tools: Tools | None) -> Functions:
+    """Check the `tools=` argument, and return its functions by name."""
     if tools is not None and (isinstance(tools, str | Mapping) or not isinstance(tools, Iterable)):
         raise error_for("config_invalid", "tools= must be a list of functions, such as [get_weather].")
     functions: dict[str, Function] = {}
@@ -38,19 +39,23 @@ def read_functions(tools: Tools | None) -> Functions:
 
 
 class CallSite:
-    """The event loop and the context variables of the code that makes this, which is asking for a turn."""
+    """Captures the event loop and context variables of the code that asks for a turn."""
 
     def __init__(self) -> None:
         self.variables = contextvars.copy_context()
         self._loop = asyncio.get_running_loop()
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, ToolAnswer]]) -> ToolAnswer:
-        """A cancel is passed on and waited for. Work that had not begun by then never does."""
-        ended, tasks = Future[None](), list[asyncio.Task[ToolAnswer]]()
+        """Run `work` on the captured loop. A cancel is forwarded and waited for, and work not yet begun never
+        runs.
+        """
+        ended = Future[None]()
+        tasks = list[asyncio.Task[ToolAnswer]]()
 
         def begin() -> None:
             if ended.set_running_or_notify_cancel():
-                tasks.append(task := asyncio.create_task(work()))
+                task = asyncio.create_task(work())
+                tasks.append(task)
                 task.add_done_callback(lambda _: ended.set_result(None))
 
         call_on(self._loop, begin)
@@ -72,7 +77,7 @@ class CallSite:
 
 
 class FunctionCalls:
-    """The calls of one turn. Each is run once, when the host asks, and no later turn is told of it."""
+    """Runs one turn's calls to the caller's functions. Each runs once, and no result outlives the turn."""
 
     def __init__(
         self,
@@ -83,7 +88,10 @@ class FunctionCalls:
         confirm_ownership: Callable[[], None],
     ) -> None:
         self._confirm_ownership = confirm_ownership
-        self._functions, self._site, self._context, self._send = functions, site, context, send
+        self._functions = functions
+        self._site = site
+        self._context = context
+        self._send = send
         self._running: dict[int, asyncio.Task[None]] = {}
 
     def begin(self, call: wire.FunctionCall) -> None:
@@ -92,16 +100,19 @@ class FunctionCalls:
         task.add_done_callback(lambda _: self._running.pop(call.number))
 
     def cancel(self, number: int) -> None:
-        if (task := self._running.get(number)) and not task.cancelling():
+        task = self._running.get(number)
+        if task and not task.cancelling():
             task.cancel()
 
     async def close(self) -> None:
-        """Gives async functions a moment to clean up before the turn's result is out."""
+        """Cancel the running calls, and give async functions a moment to clean up."""
         for number in self._running:
             self.cancel(number)
-        if running := list(self._running.values()):
-            for stubborn in (await asyncio.wait(running, timeout=_CLEAN_UP_SECONDS))[1]:
-                stubborn.cancel()
+        running = list(self._running.values())
+        if running:
+            _, pending = await asyncio.wait(running, timeout=_CLEAN_UP_SECONDS)
+            for task in pending:
+                task.cancel()
 
     async def _answer(self, call: wire.FunctionCall) -> None:
         runtime = ToolRuntime(self._context, call.call_id)

@@ -9,15 +9,17 @@ from deephost.types.results import ErrorInfo, RunUsage
 
 
 class GateProxy:
-    """Make it on the loop on which the gate is to run."""
+    """A `ModelGate` that forwards each call to the event loop on which it was made."""
 
     def __init__(self, gate: ModelGate) -> None:
-        self._gate, self._loop = gate, asyncio.get_running_loop()
+        self._gate = gate
+        self._loop = asyncio.get_running_loop()
 
     async def admit(self, refused: ErrorInfo | None) -> ErrorInfo | None:
         try:
             asking = asyncio.run_coroutine_threadsafe(self._gate.admit(refused), self._loop)
-            if isinstance(verdict := await asyncio.wrap_future(asking), ErrorInfo | None):
+            verdict = await asyncio.wrap_future(asking)
+            if isinstance(verdict, ErrorInfo | None):
                 return verdict
             cause = "admit() must return None or an ErrorInfo"
         except Exception as error:

@@ -25,7 +25,7 @@ class QuestionHandlers:
         return list(self._handlers)
 
     async def answer(self, question: wire.Question) -> wire.Answer:
-        """A cancel is passed on. A handler that fails gives no answer, which the host takes as a refusal."""
+        """Call the question's handler. If that fails the answer is empty, which the host takes as a refusal."""
 
         async def call() -> Any:
             return await self._handlers[question.kind](question.content)

@@ -12,7 +12,7 @@ from deephost_config.providers import default_api
 
 
 def features_of(plan: RunPlan) -> list[str]:
-    """The modules that the template should have loaded for this config."""
+    """List the modules that the template should have loaded for this config."""
     config = plan.config
     modules = {model.traits.module for model in config.models_in_use().values()}
     for model in config.models_in_use().values():
@@ -27,12 +27,13 @@ def features_of(plan: RunPlan) -> list[str]:
 
 
 def start_seconds(plan: RunPlan) -> float:
+    """Return how long a host may take to start."""
     servers = max((server.timeout_seconds for server in plan.config.mcp.servers.values()), default=0)
     return 5 * BOOT_SECONDS + servers + setup_seconds(plan.config)
 
 
 async def await_reply(host: HostProcess, seconds: float, history: list[Message]) -> wire.Reply:
-    """The answer to a start, an inspection or a closing of calls. Raises if the host failed instead."""
+    """Wait for the reply to a start, an inspection or a closing of calls. Raises if the host fails."""
     try:
         reply = await host.receive(seconds)
         while isinstance(reply, wire.History | wire.Alive):
@@ -54,6 +55,7 @@ async def await_reply(host: HostProcess, seconds: float, history: list[Message])
 
 
 def apply_history(change: wire.History, history: list[Message]) -> None:
+    """Update `history` in place with a change that the host reported."""
     if change.keep > len(history):
         message = "The runtime's journal lacks turns that its checkpoints have. Restore both from one backup."
         raise error_for("state_unreadable", message)

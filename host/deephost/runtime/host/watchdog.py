@@ -14,7 +14,7 @@ _SILENCE_SECONDS = 2
 
 
 class Watchdog:
-    """A host may be silent for as long as its turn may run, but must be prompt once that has to end."""
+    """Detects a hung host. A host may be silent while its job may run, but must be prompt once that has to end."""
 
     def __init__(self, job: Job[Any], timeout_seconds: float) -> None:
         self._job = job

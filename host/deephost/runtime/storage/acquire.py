@@ -1,4 +1,4 @@
-"""The first half of a start: pass the checks, and come to own the stored runtime."""
+"""The first half of a start: run the checks, and take ownership of the stored runtime."""
 
 import asyncio
 import time
@@ -16,11 +16,14 @@ from deephost.types.errors import StorageError, error_for
 from deephost.types.reports import RunPlan, raise_failures
 from deephost_config.errors import FabricError
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.2
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 0.2
 
 
 async def acquire_runtime(plan: RunPlan, request: OpenRequest) -> OpenedRuntime:
-    deadline, pause = time.monotonic() + request.wait_seconds, _FIRST_PAUSE_SECONDS
+    """Create or open a runtime, retrying for `wait_seconds` while it is locked."""
+    deadline = time.monotonic() + request.wait_seconds
+    pause = _FIRST_PAUSE_SECONDS
     try:
         request, store = await finish_in_thread(lambda: (_prepare(plan, request), store_for(plan)))
         while True:
@@ -53,6 +56,7 @@ def _open(plan: RunPlan, store: Store, request: OpenRequest) -> OpenedRuntime:
 
 
 def _prepare(plan: RunPlan, request: OpenRequest) -> OpenRequest:
+    """Run the checks, and return the request with its history redacted."""
     raise_failures(run_checks(plan))
     if request.seed:
         check_seed(plan, request.seed)

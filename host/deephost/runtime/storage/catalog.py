@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class StoredRuntimes:
+    """The base class that gives `Fabric` its methods for stored runtimes."""
+
     async def list_runtimes(
         self,
         config: ConfigSource,

@@ -1,4 +1,4 @@
-"""A stored runtime's workspace, from outside: fill it at first, and read it later. All of this blocks."""
+"""Seed a stored runtime's workspace, and read its files without a host. All of this blocks."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ def check_seed(plan: RunPlan, seed: Path) -> None:
 
 
 def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Path]) -> None:
-    """Unless the runtime has its workspace already. It appears whole."""
+    """Copy `seed` to be the runtime's own workspace, atomically, unless it has one already."""
     if not (folder / WORKSPACE_FOLDER).exists():
         draft = folder / "tmp-workspace"
         shutil.rmtree(draft, ignore_errors=True)
@@ -40,6 +40,7 @@ def seed_workspace(plan: RunPlan, folder: Path, seed: Path, exclude: Iterable[Pa
 def _open_workspace(
     plan: RunPlan, view: AbstractContextManager[Path], path: str
 ) -> Iterator[tuple[str, Hidden]]:
+    """Yield the workspace's root and hidden paths after checking `path`, and translate file errors."""
     hidden = Hidden.within(plan.workspace, plan) if plan.workspace else Hidden()
     try:
         if path and ({"", ".", ".."}.intersection(path.split("/")) or "\0" in path or hidden.covers(path)):
@@ -58,7 +59,7 @@ def _open_workspace(
 def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[str]:
     path = path.removesuffix("/")
     view = store.view(
-        runtime_id, [f"{WORKSPACE_FOLDER}/{path}/" if path else f"{WORKSPACE_FOLDER}/"], most_bytes=0
+        runtime_id, [f"{WORKSPACE_FOLDER}/{path}/" if path else f"{WORKSPACE_FOLDER}/"], max_bytes=0
     )
     with _open_workspace(plan, view, path) as (root, hidden):
         return sorted(
@@ -69,7 +70,7 @@ def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[
 
 
 def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
-    view = store.view(runtime_id, [f"{WORKSPACE_FOLDER}/{path}".rstrip("/")], most_bytes=files.MAX_FILE_BYTES)
+    view = store.view(runtime_id, [f"{WORKSPACE_FOLDER}/{path}".rstrip("/")], max_bytes=files.MAX_FILE_BYTES)
     with _open_workspace(plan, view, path) as (root, _):
         data = files.read(root, path, stat.S_IFREG)
         redactor = redactor_for(plan, Path(root)).refresh(data.decode(errors="replace"))

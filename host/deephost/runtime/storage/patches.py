@@ -1,4 +1,4 @@
-"""Which stored turns a patch is made from. All of this blocks."""
+"""Build a patch from a runtime's stored turns. All of this blocks."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -26,7 +26,7 @@ def patch_of_stored(store: Store, runtime_id: str, turn: int | None) -> Patch:
 def _folders(
     runtime_id: str, kept: Iterable[StoredTurn], numbers: Collection[int], turn: int | None
 ) -> list[str]:
-    """Of `turn`, which must be among `numbers`, or else of the `kept` turns."""
+    """List the folder of `turn`, which must be among `numbers`, or else those of the `kept` turns."""
     if turn is not None and (type(turn) is not int or turn not in numbers):
         raise error_for("config_invalid", f"{runtime_id} has no turn {turn!r:.40}.", stage="read")
     selected = [each.number for each in kept] if turn is None else [turn]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def plan_rewind(plan: RunPlan, stored: OwnedRuntime, to_turn: int, files: bool) -> Rewind:
-    """Changes nothing. Raises `workspace_conflict` if someone else has changed a file that would go back."""
+    """Build a rewind's journal line, changing nothing. Raises `workspace_conflict` if a file was changed since."""
     stored.journal.require_turn(to_turn, "to_turn", stored.runtime_id)
     route = stored.journal.route_to(to_turn)
     rewind = Rewind(
@@ -41,7 +41,7 @@ def plan_rewind(plan: RunPlan, stored: OwnedRuntime, to_turn: int, files: bool) 
 
 
 def finish_rewind(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> RewindResult:
-    """The runtime must have no host."""
+    """Switch the checkpoints and files, and mark the rewind finished. No host may be running."""
     try:
         stored.switch_checkpoints()
         files = _restore_files(plan, stored, rewind)
@@ -68,7 +68,7 @@ def describe_finished(result: RewindResult) -> str:
 
 
 def record_leftovers(plan: RunPlan, stored: OwnedRuntime, *, just_ended: bool) -> None:
-    """Record the changes that the last host had not when it ended. The runtime must have no host."""
+    """Record the file changes that the last host left unrecorded. No host may be running."""
     from deephost.workspace.record.tracker import Secrets, settle  # Most runs never need it.
 
     redactor = redactor_for(plan, plan.workspace or stored.folder / WORKSPACE_FOLDER).conversation
@@ -102,7 +102,7 @@ def _plan_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind, *, skip_con
 
 
 def _workspace_of(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> Path:
-    """A rewind is finished in the workspace that it began in, even if the config has changed since."""
+    """Return the workspace that a rewind began in, even if the config has changed since."""
     workspace = Path(rewind.workspace or stored.folder / WORKSPACE_FOLDER)
     if workspace.is_dir():
         return workspace

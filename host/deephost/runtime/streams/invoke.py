@@ -10,13 +10,14 @@ from deephost.types.results import RunResult
 
 
 class InvokeStream:
-    """`async for event in stream`, then `await stream.result()`. The turn runs whether or not it is read.
+    """A turn's events (`async for`), and then its `result()`. The turn runs whether or not it is read.
 
     Cancelling a task that waits on either cancels the turn.
     """
 
     def __init__(self, turn: QueuedTurn) -> None:
-        self._turn, self._events = turn, turn.events.join()
+        self._turn = turn
+        self._events = turn.events.join()
 
     def __aiter__(self) -> Self:
         return self

@@ -12,7 +12,8 @@ class OpenAIInvokeStream:
     """Like `InvokeStream`. If the turn did not succeed, no chunk has a `finish_reason`: see `result()`."""
 
     def __init__(self, stream: InvokeStream, completion: Completion) -> None:
-        self._stream, self._completion = stream, completion
+        self._stream = stream
+        self._completion = completion
         self._ready = deque[Chunk]()
         self._ended = False
 
@@ -23,7 +24,8 @@ class OpenAIInvokeStream:
         while not self._ready:
             if self._ended:
                 raise StopAsyncIteration
-            if (event := await anext(self._stream, None)) is None:
+            event = await anext(self._stream, None)
+            if event is None:
                 self._ended = True
                 self._ready.extend(self._completion.last_chunks(await self.result()))
             else:

@@ -24,14 +24,18 @@ _KINDS = "Attach text, a PDF, or a PNG, JPEG, GIF or WebP image"
 def load_attachments(
     sources: Sequence[AttachmentSource], redactor: Redactor
 ) -> list[tuple[Attachment, bytes]]:
+    """Read attachments within the limits, and return each with its bytes. Text is redacted."""
     if isinstance(sources, str | bytes | os.PathLike | Mapping):
         raise _invalid("attachments= takes a list.")
-    if len(sources := list(sources)) > MAX_ATTACHMENTS:
+    sources = list(sources)
+    if len(sources) > MAX_ATTACHMENTS:
         raise _too_large(f"An input takes at most {MAX_ATTACHMENTS} attachments.")
-    loaded, room = [], MAX_ATTACHED_BYTES
+    loaded = []
+    room = MAX_ATTACHED_BYTES
     for number, source in enumerate(sources, 1):
         name, data = _given(source, number) if isinstance(source, Mapping) else _read(source, room)
-        if (room := room - len(data)) < 0:
+        room -= len(data)
+        if room < 0:
             raise _too_large(
                 f"With {name!r}, the attachments pass the limit of {MAX_ATTACHED_BYTES >> 20} MiB."
             )
@@ -58,7 +62,8 @@ def _read(source: object, room: int) -> tuple[str, bytes]:
 
 
 def _given(source: Mapping[str, Any], number: int) -> tuple[str, bytes]:
-    name, data = source.get("name") or f"attachment-{number}", source.get("data")
+    name = source.get("name") or f"attachment-{number}"
+    data = source.get("data")
     if source.keys() - {"data", "media_type", "name"} or not isinstance(name, str):
         raise _invalid(f'Attachment {number} takes only "data", and "media_type" and "name" as text.')
     if not isinstance(data, bytes | bytearray | memoryview):
@@ -67,14 +72,19 @@ def _given(source: Mapping[str, Any], number: int) -> tuple[str, bytes]:
 
 
 def _recognize(name: str, data: bytes, redactor: Redactor) -> tuple[str, bytes]:
-    """By the bytes alone: names and declared types are often wrong, and providers then refuse the file."""
+    """Return a file's media type and the bytes to store.
+
+    Only the bytes decide: names and declared types are often wrong, and providers then refuse the file.
+    """
     import filetype  # Few inputs have attachments.
 
-    if pdf := _PDF_HEADER.match(data):  # Readers forgive what some web servers put before it.
+    pdf = _PDF_HEADER.match(data)
+    if pdf:  # Readers forgive what some web servers put before it.
         return "application/pdf", data[pdf.start(1) :]
     found = filetype.guess_mime(data) if data else None
     try:  # Text first, as a file's signature may be a word, such as GIF.
-        if "\0" not in (text := decode_text(data)):
+        text = decode_text(data)
+        if "\0" not in text:
             return "text/plain", redactor.text(text).encode()
     except UnicodeDecodeError as error:
         if not found and b"\0" not in data:

@@ -20,14 +20,17 @@ _KEYS = {"approve": (), "edit": ("args", "edited_action"), "reject": ("message",
 
 
 def check_decisions(decisions: Decisions, waiting: Sequence[Approval]) -> dict[str, Decision]:
+    """Require one valid decision for each waiting call, and return them by approval id."""
     by_id = {approval.id: approval for approval in waiting}
     if not isinstance(decisions, Mapping):
         raise _unknown('Give decisions by approval id: {approval.id: {"type": "approve"}}.')
     if not waiting:
         raise _unknown("No tool call is waiting for a decision.")
-    if unknown := [name for name in decisions if name not in by_id]:
+    unknown = [name for name in decisions if name not in by_id]
+    if unknown:
         raise _unknown(f"No call with the id {unknown[0]!r} is waiting. These are: {describe(waiting)}.")
-    if undecided := [approval for approval in waiting if approval.id not in decisions]:
+    undecided = [approval for approval in waiting if approval.id not in decisions]
+    if undecided:
         message = f"Each waiting call needs a decision. There is none for {describe(undecided)}."
         raise error_for("approval_pending", message, stage="invoke")
     checked = {}
@@ -46,13 +49,15 @@ def site_of(plan: RunPlan) -> ApprovalSite:
 
 
 def check_site(decisions: Mapping[str, Decision], then: ApprovalSite, now: ApprovalSite) -> None:
-    """What was asked for in one workspace or sandbox must not be approved into another by a changed config."""
+    """Refuse to run calls in another workspace, or a weaker sandbox, than they were made for."""
     if all(decision.type in ("reject", "respond") for decision in decisions.values()):
         return
     if is_confined(then.provider) and not is_confined(now.provider):
-        was, instead = f"provider {then.provider!r}", "the unconfined shell"
+        was = f"provider {then.provider!r}"
+        instead = "the unconfined shell"
     elif then.workspace and then.workspace != now.workspace and os.path.isdir(then.workspace):
-        was, instead = f"the workspace {then.workspace}", now.workspace or "an empty one"
+        was = f"the workspace {then.workspace}"
+        instead = now.workspace or "an empty one"
     else:
         return
     message = f"The waiting calls were made for {was}, and would now run in {instead}."
@@ -76,7 +81,8 @@ def _check(decision: Any, approval: Approval) -> Decision:
     if depth_of(decision) > MAX_DEPTH:
         raise ValueError(f"it is nested beyond {MAX_DEPTH} levels")
     decision = Redactor()(json.loads(json.dumps(dict(decision))))
-    if stray := decision.keys() - {"type", *_KEYS[kind]}:
+    stray = decision.keys() - {"type", *_KEYS[kind]}
+    if stray:
         raise ValueError(f"{kind} takes no {min(stray)!r}")
     if kind == "edit":
         return _check_edit(decision.get("edited_action", decision), approval)

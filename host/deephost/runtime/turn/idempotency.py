@@ -19,7 +19,7 @@ from deephost.types.results import RunResult
 
 
 def receipt_for(turn: QueuedTurn, done: wire.Done | None = None) -> Receipt | None:
-    """Stored as the turn begins, so that no crash can let it run twice, and again with how it ended."""
+    """Build the receipt of a turn with a key. It is stored as the turn begins, and again with its outcome."""
     if turn.request.idempotency_key is None:
         return None
     stored_anyway = {*Entry.model_fields, "type"}
@@ -28,7 +28,7 @@ def receipt_for(turn: QueuedTurn, done: wire.Done | None = None) -> Receipt | No
 
 
 def find_first(stored: OwnedRuntime, turn: QueuedTurn) -> Entry | None:
-    """The turn that this one repeats. Raises if that had the same key, but asked for something else."""
+    """Find the turn that this one repeats. Raises if that had the same key but another input."""
     if turn.request.idempotency_key is None:
         return None
     check_name(turn.request.idempotency_key, "idempotency_key=")
@@ -45,8 +45,9 @@ def find_first(stored: OwnedRuntime, turn: QueuedTurn) -> Entry | None:
 def repeat_result(
     plan: RunPlan, stored: OwnedRuntime, host_pid: int | None, turn: QueuedTurn, first: Entry
 ) -> RunResult:
-    """The result of `first`, with the conversation as it was then. `turn` takes on its ids."""
-    turn.wire.number, turn.wire.invocation_id = first.number, first.invocation_id
+    """Rebuild the result of `first`, with the conversation as it was then. `turn` takes on its ids."""
+    turn.wire.number = first.number
+    turn.wire.invocation_id = first.invocation_id
     turn.wire.request_id = first.request_id
     details = first.receipt.details if first.receipt else {}
     done = wire.Done(**details, **outcome_fields(first), artifacts=located_in(stored.folder, first.artifacts))

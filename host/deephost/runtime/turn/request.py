@@ -32,7 +32,7 @@ _BLOCKS_WARNING = (
 
 
 def refuse_unsupported(**arguments: object) -> None:
-    """For NeMo Fabric's arguments that deephost cannot honour."""
+    """Raise if any of these NeMo Fabric arguments, which deephost lacks, is set."""
     for name, value in arguments.items():
         if value:
             message = (
@@ -43,7 +43,7 @@ def refuse_unsupported(**arguments: object) -> None:
 
 @dataclass(frozen=True)
 class TurnRequest:
-    """All that a caller asks of one turn, checked."""
+    """The validated arguments of one turn."""
 
     run_request: RunRequest
     """Its input is text."""
@@ -70,6 +70,7 @@ class TurnRequest:
         decisions: Decisions | None = None,
         idempotency_key: str | None = None,
     ) -> Self:
+        """Validate the arguments of `invoke`, `decide` or `stream`."""
         if decisions is not None and (input is not None or attachments or (request and request.input)):
             raise _invalid("Give an input or decisions, not both.")
         if request is None:
@@ -135,6 +136,8 @@ def _current_span() -> dict[str, str]:
 
 
 class QueuedTurn(Job[RunResult]):
+    """A turn as a job, with its message to the host, its events and its steering."""
+
     def __init__(
         self,
         request: TurnRequest,
@@ -144,7 +147,8 @@ class QueuedTurn(Job[RunResult]):
         on_withdrawn: Callable[["QueuedTurn"], RunResult],
     ) -> None:
         super().__init__(work, on_withdrawn)
-        self.request, self.wire = request, request.to_wire(stream=stream)
+        self.request = request
+        self.wire = request.to_wire(stream=stream)
         self._sequence = sequence
         # The callbacks hold these two and not the turn, which avoids a reference cycle.
         events = TurnEvents()

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class InputScreen:
+    """Validates and redacts inputs the way a turn would."""
+
     def __init__(self, config: ConfigSource, env: Mapping[str, str]) -> None:
         self._redactor = redactor_for(make_plan(config, None, env))
 

@@ -8,7 +8,7 @@ from deephost.types.results import Message
 
 
 class Steering:
-    """A message is the turn's once its host has accepted it. Used on the background loop only."""
+    """Offers messages to a running turn, and tracks which its host accepts. Use it on the background loop only."""
 
     def __init__(self) -> None:
         self.accepted: list[UserMessage] = []
@@ -17,6 +17,7 @@ class Steering:
         self._closed = False
 
     def offer(self, message: UserMessage, taken: Future[bool]) -> None:
+        """Offer a message. `taken` resolves to whether the turn accepted it."""
         if self._closed:
             taken.set_result(False)
             return
@@ -25,7 +26,7 @@ class Steering:
             self._send(message)
 
     def connect(self, send: Callable[[UserMessage], None]) -> None:
-        """The turn has reached its host."""
+        """Start sending offers, once the turn has reached its host."""
         self._send = send
         for message, _ in self._offered.values():
             send(message)
@@ -42,5 +43,6 @@ class Steering:
 
 
 def not_yet_in(history: Sequence[Message], messages: Sequence[UserMessage]) -> list[UserMessage]:
+    """Return the `messages` that `history` does not hold."""
     ids = {message["id"] for message in history} if messages else set()
     return [message for message in messages if message.id not in ids]

@@ -21,9 +21,10 @@ def copy_runtime(source: RuntimeFolder, at_turn: int | None, target: Path, threa
 
 
 def _copy_conversation(source: RuntimeFolder, at_turn: int | None, target: Path, thread_id: str) -> ForkPoint:
+    """Copy the checkpoints, starting over if the source's owner changed them meanwhile."""
     file = JournalFile()
     with source.reading():
-        file.read_on(source.path)
+        file.read_new_lines(source.path)
     while True:
         point = ForkPoint.of(file.journal, at_turn, source.runtime_id)
         require_saved(source.path, point.route)
@@ -31,7 +32,7 @@ def _copy_conversation(source: RuntimeFolder, at_turn: int | None, target: Path,
         add_saved(source.path, target, point.route, thread_id)
         # A turn or a rewind is in the journal before it touches a checkpoint.
         with source.reading():
-            meanwhile = file.read_on(source.path)
+            meanwhile = file.read_new_lines(source.path)
         if not any(point.beyond or isinstance(line, Rewind) for line in meanwhile):
             return point
         (target / CHECKPOINTS_FILE).unlink(missing_ok=True)

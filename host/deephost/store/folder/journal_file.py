@@ -21,6 +21,8 @@ _LINES_WORTH_A_SNAPSHOT = 100
 
 
 class JournalFile:
+    """Reads and appends to a journal file, and keeps its `Journal` up to date."""
+
     def __init__(self) -> None:
         self.journal = Journal()
         self._size = 0
@@ -29,7 +31,7 @@ class JournalFile:
         self._snapshot_line_count = 0
 
     def skip_to_snapshot(self, folder: Path) -> None:
-        """Before any line is read. Does nothing unless the snapshot, and the lines it stands for, are whole."""
+        """Start from the snapshot, if it and the lines that it covers are intact. Call this before reading."""
         try:
             with (folder / _SNAPSHOT_FILE).open("rb") as file:
                 of_all = int(file.readline(100))
@@ -42,19 +44,21 @@ class JournalFile:
         except (OSError, ValueError):
             return
         self.journal = Journal.from_snapshot(snapshot, partial(_first_lines, folder, line_count))
-        self._size, self._checksum = size, checksum
+        self._size = size
+        self._checksum = checksum
         self._line_count = self._snapshot_line_count = line_count
 
     def renew_snapshot(self, folder: Path) -> None:
-        """If that is worth it. It is not synced, as its checksum tells when it is torn."""
+        """Write a snapshot if enough lines were added. It is not synced, as its checksum reveals a torn write."""
         is_due = self._line_count - self._snapshot_line_count >= _LINES_WORTH_A_SNAPSHOT
-        if is_due and (snapshot := self.journal.snapshot()):
+        snapshot = self.journal.snapshot() if is_due else None
+        if snapshot:
             fields = snapshot.model_dump_json(exclude={"history"}, exclude_defaults=True).encode()
             messages = (to_json(message, inf_nan_mode="null") for message in snapshot.history)
             body = b"\n".join([b"%d %d" % (self._size, self._line_count), fields, *messages])
             (folder / _SNAPSHOT_FILE).write_bytes(b"%d\n%b" % (zlib.crc32(body, self._checksum), body))
 
-    def read_on(self, folder: Path) -> list[Line]:
+    def read_new_lines(self, folder: Path) -> list[Line]:
         """Apply the lines that are new since the last call. Raises `ValueError` if the file is damaged."""
         lines = []
         with (folder / JOURNAL_FILE).open("rb") as file:

@@ -83,7 +83,7 @@ def _last_used_at(folder: str) -> float:
 
 @lru_cache(maxsize=2**16)
 def _last_used_while(folder: str, stamp: Stamp) -> float:
-    """Remembered, so that a server which lists again and again opens only the summaries that have changed."""
+    """Read a runtime's last use. It is cached, so that repeated listings open only the summaries that changed."""
     return float(_summary(folder)["last_used_at"])
 
 
@@ -92,11 +92,12 @@ def _summary(folder: str) -> dict[str, Any]:
 
 
 def _summarize(folder: RuntimeFolder) -> Summary:
-    """Once for a folder of format 1, or one whose owner died between two writes."""
-    record, file = folder.read_record(), JournalFile()
+    """Rebuild a summary from the journal: for format 1, or after an owner died between two writes."""
+    record = folder.read_record()
+    file = JournalFile()
     with folder.reading():
         stamp = journal_stamp(folder.path)
-        file.read_on(folder.path)
+        file.read_new_lines(folder.path)
     summary = Summary.of(file.journal, record.created_at)
     write_summary(folder.path, summary, stamp)
     return summary

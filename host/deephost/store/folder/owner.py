@@ -1,4 +1,4 @@
-"""A runtime's folder in the hands of the one process that may write to it."""
+"""A runtime in a folder store that this process owns."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -21,13 +21,19 @@ _HOST_END_SECONDS = 10
 
 
 class OwnedFolder:
+    """The folder store's `OwnedRuntime`. Ownership is a lock on a file in the folder."""
+
     lease = None
 
     def __init__(
         self, folder: RuntimeFolder, lock: IO[bytes], record: RuntimeRecord, file: JournalFile
     ) -> None:
-        self._folder, self._lock, self._record, self._file = folder, lock, record, file
-        self.runtime_id, self.thread_id = folder.runtime_id, record.thread_id
+        self._folder = folder
+        self._lock = lock
+        self._record = record
+        self._file = file
+        self.runtime_id = folder.runtime_id
+        self.thread_id = record.thread_id
         self.folder = folder.path
         self.journal = file.journal
         self._has_appended = False

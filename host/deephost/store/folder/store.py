@@ -25,6 +25,8 @@ from deephost.workspace.artifacts import make_artifacts_folder
 
 
 class FolderStore:
+    """Keeps each runtime in a subfolder of the artifacts folder."""
+
     request_handover = None
 
     def __init__(self, artifacts: Path) -> None:
@@ -43,8 +45,10 @@ class FolderStore:
     def _make(
         self, new: NewRuntime, forked_from: str | None, fill: Callable[[Path, str], Sequence[Line]]
     ) -> OwnedFolder:
+        """Build a runtime in a temporary folder, and rename that into place."""
         record = RuntimeRecord.of(new, forked_from)
-        draft, folder = temporary_folder(self._artifacts), RuntimeFolder(self._artifacts / id_for(new.name))
+        draft = temporary_folder(self._artifacts)
+        folder = RuntimeFolder(self._artifacts / id_for(new.name))
         file = JournalFile()
         with (
             storage_errors(f"A runtime cannot be made in {self._artifacts}", sqlite3.Error),
@@ -101,7 +105,7 @@ class FolderStore:
         return read_blob(self._folder(runtime_id).path, key)
 
     def view(
-        self, runtime_id: str, paths: Sequence[str], *, most_bytes: int | None = None
+        self, runtime_id: str, paths: Sequence[str], *, max_bytes: int | None = None
     ) -> AbstractContextManager[Path]:
         return nullcontext(self._folder(runtime_id).path)
 
@@ -136,5 +140,5 @@ class FolderStore:
         if from_snapshot:
             file.skip_to_snapshot(folder.path)
         with folder.reading():
-            file.read_on(folder.path)
+            file.read_new_lines(folder.path)
         return file

@@ -16,7 +16,7 @@ Stamp = tuple[int, int]
 
 
 def journal_stamp(folder: str | Path) -> Stamp:
-    """Differs once the journal has changed."""
+    """Return a value that changes whenever the journal does."""
     status = os.stat(f"{folder}/{JOURNAL_FILE}")
     return status.st_size, status.st_mtime_ns
 
@@ -33,7 +33,7 @@ def write_summary(folder: Path, summary: Summary, stamp: Stamp) -> None:
 
 
 def read_summary(folder: str) -> dict[str, Any] | None:
-    """Plain JSON, as a listing reads thousands and shows a few. None if it cannot be trusted."""
+    """Read the cached summary, or None if it is stale. It stays plain JSON, as a listing reads thousands."""
     try:
         cached = read_json(f"{folder}/{_SUMMARY_FILE}")
         summary: dict[str, Any] = cached["summary"]

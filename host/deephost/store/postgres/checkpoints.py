@@ -68,7 +68,7 @@ TABLES = (
 
 
 def send_rows(connection: Connection, key: int, folder: Path, sent: Marks) -> Marks:
-    """Those past `sent`, as they are at one instant. Returns how far that has come."""
+    """Copy the rows past `sent` to Postgres, from one snapshot of the file. Returns the new marks."""
     marks = list(sent)
     for index, rows in _rows_past(folder, sent):
         table = TABLES[index]

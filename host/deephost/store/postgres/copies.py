@@ -23,15 +23,20 @@ _HOST_END_SECONDS = 2
 
 
 class WorkingCopies:
+    """Allocates and cleans up the working copies of one database's runtimes."""
+
     def __init__(self, database: Database, artifacts: Path) -> None:
-        self._database, self._artifacts = database, artifacts
+        self._database = database
+        self._artifacts = artifacts
         self._root = artifacts / f"copies-{hashlib.sha256(database.where.encode()).hexdigest()[:8]}"
 
     def default_path(self, runtime_id: str) -> Path:
         return self._root / "0" / runtime_id
 
     def lock(self, runtime_id: str) -> tuple[RuntimeFolder, IO[bytes]]:
-        """An owner that lost its lease may still be at work in the usual place, and then another is taken."""
+        """Lock a folder for a runtime. If an owner that lost its lease still uses the default one, take the
+        next.
+        """
         make_artifacts_folder(self._artifacts)
         self._sweep_if_due()
         for slot in itertools.count():
@@ -50,14 +55,15 @@ class WorkingCopies:
 
     def _sweep_if_due(self) -> None:
         self._root.mkdir(mode=0o700, exist_ok=True)
-        if not (stamp := self._root / "swept").exists():
+        stamp = self._root / "swept"
+        if not stamp.exists():
             stamp.touch()
         elif time.time() - stamp.stat().st_mtime > _SWEEP_SECONDS:
             stamp.touch()
             threading.Thread(target=self.sweep, name="deephost-sweep", daemon=True).start()
 
     def sweep(self) -> None:
-        """Copies that are old, or of runtimes that another machine removed; and bytes that no file has."""
+        """Delete copies that are old or whose runtime is gone, and stored contents that no file refers to."""
         with suppress(OSError, FabricError):
             for leftover in self._root.glob("*/tmp-*"):
                 remove_folder(leftover)
@@ -74,7 +80,7 @@ class WorkingCopies:
 
 
 def discard(path: Path) -> None:
-    """It goes whole, as half a copy must never be taken for one."""
+    """Delete a copy, renaming it first so that a partly deleted one is never used."""
     remove_folder(path.rename(temporary_folder(path.parent)))
 
 

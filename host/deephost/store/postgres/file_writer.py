@@ -18,7 +18,7 @@ _MAX_BATCH_PIECES = 2000
 
 
 def write_files(root: Path, stored: Mapping[str, File], fetch: Fetch, may_keep: Container[str] = ()) -> None:
-    """`stored` has parents first. A file in `may_keep` is left alone if it looks right, as by rsync."""
+    """Write the `stored` files, parents first. One in `may_keep` is skipped if its mode, size and time match."""
     wanted = {}
     for path, file in stored.items():
         if stat.S_ISDIR(file.mode):
@@ -34,12 +34,12 @@ def write_files(root: Path, stored: Mapping[str, File], fetch: Fetch, may_keep: 
         )
 
 
-def write_view(root: Path, stored: Mapping[str, File], fetch: Fetch, most_bytes: int | None) -> None:
-    """A file over `most_bytes` gets its size, and none of its bytes."""
+def write_view(root: Path, stored: Mapping[str, File], fetch: Fetch, max_bytes: int | None) -> None:
+    """Write files for reading. One over `max_bytes` gets its size but not its content."""
     hollow = {
         path: file._replace(mode=stat.S_IFREG | 0o600, pieces=())
         for path, file in stored.items()
-        if most_bytes is not None and stat.S_ISREG(file.mode) and file.size > most_bytes
+        if max_bytes is not None and stat.S_ISREG(file.mode) and file.size > max_bytes
     }
     write_files(root, {**stored, **hollow}, fetch)
     for path in hollow:
@@ -47,7 +47,7 @@ def write_view(root: Path, stored: Mapping[str, File], fetch: Fetch, most_bytes:
 
 
 def set_folder_modes(root: Path, stored: Mapping[str, File]) -> None:
-    """Last, as a folder may be read-only."""
+    """Apply the folders' permissions. This comes last, as a folder may be read-only."""
     for path, file in reversed(list(stored.items())):
         if stat.S_ISDIR(file.mode) and ~file.mode & stat.S_IRWXU:
             tree.set_folder_mode(str(root), path, file.mode & ~tree.SPECIAL_BITS)
@@ -70,7 +70,7 @@ def _write_folder(root: Path, path: str, file: File) -> None:
 
 
 def _clear_path(root: Path, path: str, file: File, may_keep: bool) -> bool:
-    """Removes what is in the file's place. Returns False instead if that is the file already."""
+    """Remove what is at a file's path. Returns False, and leaves it, if it is that file already."""
     found = files.stamp_of(str(root), path)
     if found is None:
         return True
@@ -81,16 +81,16 @@ def _clear_path(root: Path, path: str, file: File, may_keep: bool) -> bool:
 
 
 def _contents(pieces: list[Piece], fetch: Fetch) -> Iterator[bytes]:
-    batch, size = [], 0
+    """Yield the bytes of each piece, fetched in batches."""
+    batch = []
+    size = 0
     for number, piece in enumerate(pieces, 1):
         batch.append(piece.digest)
-        if (
-            (size := size + piece.size) >= BATCH_BYTES
-            or len(batch) >= _MAX_BATCH_PIECES
-            or number == len(pieces)
-        ):
+        size += piece.size
+        if size >= BATCH_BYTES or len(batch) >= _MAX_BATCH_PIECES or number == len(pieces):
             fetched = fetch(batch)
             if not fetched.keys() >= set(batch):
                 raise StorageError("The runtime's files changed while they were being read.")
             yield from (fetched[digest] for digest in batch)
-            batch, size = [], 0
+            batch = []
+            size = 0

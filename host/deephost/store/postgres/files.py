@@ -20,7 +20,7 @@ class Piece(NamedTuple):
 
 
 class File(NamedTuple):
-    """Or a folder, or a symlink, whose bytes are its target."""
+    """A stored file, folder or symlink. A symlink's bytes are its target."""
 
     mode: int
     modified_ns: int
@@ -36,13 +36,13 @@ def batches_of(rows: list[Any]) -> Iterator[list[Any]]:
 
 
 def list_all(connection: Connection, key: int) -> tuple[dict[str, File], dict[str, int]]:
-    """Parents come first. Also the runtime's version in which each was written."""
+    """List a runtime's files, parents first, and the runtime's version in which each was written."""
     rows = _select(connection, "runtime = %s", [key])
     return _as_files(rows), {os.fsdecode(row[0]): row[-1] for row in rows}
 
 
 def list_near(connection: Connection, key: int, paths: Iterable[str]) -> dict[str, File]:
-    """What has one of these paths. A final slash also asks for what lies directly in that folder."""
+    """List the files at these paths. A final slash also asks for a folder's direct entries."""
     # In byte order a slash is followed by 0, and such a range can use the index.
     near = """runtime = %s AND path = ANY(%b::bytea[] || ARRAY(
         SELECT path FROM unnest(%b::bytea[]) AS _(folder) JOIN deephost_files ON runtime = %s
@@ -62,8 +62,10 @@ def _select(connection: Connection, condition: str, values: list[Any]) -> list[A
 def _as_files(rows: list[Any]) -> dict[str, File]:
     files = {}
     for name, group in groupby(rows, itemgetter(0)):
-        first, *_ = pieces = list(group)
-        if not {"", ".", ".."}.isdisjoint((path := os.fsdecode(name)).split("/")):
+        pieces = list(group)
+        first = pieces[0]
+        path = os.fsdecode(name)
+        if not {"", ".", ".."}.isdisjoint(path.split("/")):
             raise StorageError(f"The stored path {path!r:.200} leads out of its runtime.")
         files[path] = File(first[1], first[2], tuple(Piece(*row[3:5]) for row in pieces if row[4]))
     return files
@@ -72,7 +74,9 @@ def _as_files(rows: list[Any]) -> dict[str, File]:
 def put_files(
     connection: Connection, key: int, version: int, files: Mapping[str, File | None]
 ) -> list[bytes]:
-    """None removes one. Their contents must be there. Returns the digests that may now be unused."""
+    """Store files whose contents are stored already. None removes one. Returns the digests that may now be
+    unused.
+    """
     dropped: list[bytes] = []
     for paths in batches_of(list(map(os.fsencode, files))):
         query = "DELETE FROM deephost_files WHERE runtime = %s AND path = ANY(%b) RETURNING digest"
@@ -102,10 +106,11 @@ def copy_files(connection: Connection, source: int, target: int, folders: list[s
 
 
 def put_contents(connection: Connection, contents: Mapping[bytes, bytes]) -> None:
-    """Those that the database has already are not sent."""
+    """Store the contents that the database lacks."""
     query = "SELECT digest FROM deephost_contents WHERE digest = ANY(%b)"
     present = {digest for (digest,) in connection.execute(query, [list(contents)])}
-    if missing := sorted(contents.keys() - present):  # In one order, so that two senders cannot deadlock.
+    missing = sorted(contents.keys() - present)
+    if missing:  # In one order, so that two senders cannot deadlock.
         connection.execute(
             "INSERT INTO deephost_contents (digest, data) SELECT * FROM unnest(%b::bytea[], %b::bytea[]) "
             "ON CONFLICT DO NOTHING",
@@ -119,7 +124,7 @@ def get_contents(connection: Connection, digests: list[bytes]) -> dict[bytes, by
 
 
 def drop_unused(connection: Connection, digests: list[bytes] | None) -> None:
-    """Of these, or else of all that a pusher left behind when it failed."""
+    """Delete unreferenced contents: among `digests`, or else all that failed pushes left over an hour ago."""
     among = "stored_at < now() - interval '1 hour'" if digests is None else "digest = ANY(%b)"
     connection.execute(
         f"DELETE FROM deephost_contents WHERE digest IN (SELECT digest FROM deephost_contents AS c WHERE {among} "

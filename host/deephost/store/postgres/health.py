@@ -25,7 +25,8 @@ def check_database(database: Database) -> DoctorCheck:
 
     try:
         with database.connection() as connection:
-            major, version = connection.info.server_version // 10_000, version_of(connection, tables.PART)
+            major = connection.info.server_version // 10_000
+            version = version_of(connection, tables.PART)
             [(is_read_only, may_lose_commits, may_create, closed_table)] = connection.execute(_FACTS)
             encoding = narrow_encoding(connection)
     except StorageError as error:

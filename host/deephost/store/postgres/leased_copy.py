@@ -1,4 +1,4 @@
-"""A runtime in the hands of the one process that holds its lease, and that has its working copy."""
+"""A working copy under a lease, and the transactions that keep the database in step with it."""
 
 import sqlite3
 import threading
@@ -29,6 +29,8 @@ from deephost.types.layout import KEPT_FOLDER, OFFLOAD_FOLDER, WORKSPACE_FOLDER,
 
 
 class LeasedCopy:
+    """The Postgres store's `Lease`: pulls a working copy, and pushes its changes while the row's lease holds."""
+
     seconds: float = LEASE_SECONDS
 
     def __init__(
@@ -40,11 +42,18 @@ class LeasedCopy:
         folder: RuntimeFolder,
         lock: IO[bytes],
     ) -> None:
-        self._database, self._lease, self._copy, self._lock = database, lease, folder, lock
-        self._record, self.journal = row.read_record(), row.replay(texts)
-        self.runtime_id, self.thread_id, self.folder = row.runtime_id, self._record.thread_id, self._copy.path
+        self._database = database
+        self._lease = lease
+        self._copy = folder
+        self._lock = lock
+        self._record = row.read_record()
+        self.journal = row.replay(texts)
+        self.runtime_id = row.runtime_id
+        self.thread_id = self._record.thread_id
+        self.folder = self._copy.path
         self.left_behind: dict[str, str] = {}
-        self._line_count, self._checksum = len(texts), checksum_of(texts)
+        self._line_count = len(texts)
+        self._checksum = checksum_of(texts)
         self._scanner = Scanner(self.folder)
         self._pusher = Pusher(database, self.folder, self._scanner)
         self._sent = marks_of(None)
@@ -54,7 +63,9 @@ class LeasedCopy:
 
     def pull(self) -> None:
         """Fetch what the working copy lacks."""
-        database, key, cursor = self._database, self._lease.key, self.journal.settled_cursor
+        database = self._database
+        key = self._lease.key
+        cursor = self.journal.settled_cursor
         self._sent = checkpoints.fetch_rows(database, key, self.folder, self.thread_id, cursor)
         if cursor:
             verify_checkpoints(self.folder, cursor, quickly=True)
@@ -85,7 +96,8 @@ class LeasedCopy:
         self.push()
 
     def switch_checkpoints(self) -> None:
-        route, lease = self.journal.unfinished_route, self._lease
+        route = self.journal.unfinished_route
+        lease = self._lease
         assert route
         with self.write_lock, storage_errors(f"{self.folder} cannot be written", sqlite3.Error):
             self.confirm()
@@ -97,7 +109,8 @@ class LeasedCopy:
                     connection, lease.key, self.folder, marks_of(route.shared_cursor)
                 )
                 lease.extend_past_commit(connection)
-            lease.version, self._sent = lease.version + 1, sent
+            lease.version = lease.version + 1
+            self._sent = sent
 
     def release(self) -> None:
         with self.write_lock:
@@ -112,6 +125,7 @@ class LeasedCopy:
             self._lease.end()
 
     def _write_sync_state(self) -> None:
+        """Record that the whole copy is stored, so that the next pull fetches only later changes."""
         synced = SyncState(
             version=self._lease.version,
             line_count=self._line_count,
@@ -133,7 +147,7 @@ class LeasedCopy:
                         discard(self.folder)
 
     def push(self, line: Line | None = None, changed_areas: Iterable[str] = ()) -> None:
-        """One transaction, with all that is new in the working copy."""
+        """Store the working copy's changes, and `line` if given, in one transaction."""
         with self.write_lock, storage_errors(f"{self.folder} cannot be read", sqlite3.Error):
             self._changed_areas.update(changed_areas)
             self.confirm()
@@ -151,7 +165,8 @@ class LeasedCopy:
                 raise
 
     def _commit(self, areas: set[str], line: Line | None) -> None:
-        lease, changes = self._lease, self._pusher.send_contents(areas)
+        lease = self._lease
+        changes = self._pusher.send_contents(areas)
         texts = [text_of(line)] if line else []
         summary = Summary.of(self.journal.preview(line), self._record.created_at) if line else None
         self.confirm()
@@ -163,18 +178,20 @@ class LeasedCopy:
             if line and self._record.format_version < FORMAT_VERSION:
                 upgrade_format(connection, lease.key)
             lease.extend_past_commit(connection)
-        lease.version, self._sent = lease.version + 1, sent
+        lease.version = lease.version + 1
+        self._sent = sent
         self._pusher.mark_stored(changes.files, changes.stamps)
         self.left_behind.update(changes.left_behind)
         if line:
             self._record.format_version = FORMAT_VERSION
             self.journal.apply(line)
-            self._line_count, self._checksum = self._line_count + 1, checksum_of(texts, self._checksum)
+            self._line_count = self._line_count + 1
+            self._checksum = checksum_of(texts, self._checksum)
         self._record_left_behind(areas, changes.left_behind)
         _drop_unused(self._database, dropped)
 
     def _record_left_behind(self, areas: set[str], paths: Iterable[str]) -> None:
-        """So that the next opening here does not put older bytes, or nothing, in their place."""
+        """Record the files that could not be stored, so that the next pull does not overwrite them."""
         noted = {path: at for path, at in self._state.left_behind.items() if area_of(path) not in areas}
         noted |= dict.fromkeys(paths, self._lease.version)
         has_sent = self._state.has_sent_ignored_files or WORKSPACE_FOLDER in areas

@@ -1,4 +1,4 @@
-"""The sole right to write to a runtime: take it, keep it, prove it in each write, and give it up."""
+"""Leases on runtimes' rows: take, renew, check in each write, and release."""
 
 import weakref
 from collections.abc import Callable
@@ -24,10 +24,11 @@ def request_handover(connection: Connection, runtime_id: str) -> None:
 
 
 class RowLease:
-    """Each new owner raises the row's `generation`, and every write names the one that it was given."""
+    """A lease on one row. Each new owner raises the row's `generation`, which every write then checks."""
 
     def __init__(self, database: Database, runtime_id: str) -> None:
-        self._database, self._renewer = database, _renewer_of(database)
+        self._database = database
+        self._renewer = _renewer_of(database)
         self.runtime_id = runtime_id
         self.key = self.generation = self.version = 0
         self.on_request: Callable[[], None] = lambda: None
@@ -37,7 +38,7 @@ class RowLease:
         database.heartbeat.join(self._renewer.subscriber)
 
     def take(self, connection: Connection, key: int) -> None:
-        """Raises `runtime_locked`. Call `start_renewing` once that is committed."""
+        """Take the lease, or raise `runtime_locked`. Call `start_renewing` once that is committed."""
         sent_at = lease_clock()
         taken = connection.execute(
             f"UPDATE deephost_runtimes SET generation = generation + 1, {_RENEW} "
@@ -46,7 +47,9 @@ class RowLease:
         ).fetchone()
         if taken is None:
             raise locked(self.runtime_id)
-        self.key, (self.generation, self.version), self.expires_at = key, taken, sent_at + LEASE_SECONDS
+        self.key = key
+        self.generation, self.version = taken
+        self.expires_at = sent_at + LEASE_SECONDS
 
     def start_renewing(self) -> None:
         self._renewer.add(self)
@@ -65,7 +68,7 @@ class RowLease:
             )
 
     def fence(self, connection: Connection, summary: Summary | None) -> None:
-        """First in a transaction. Until that ends, nobody else can take the runtime."""
+        """Check the lease and lock the row. Call this first in a transaction."""
         sent_at = lease_clock()
         # A database that is behind its owner has lost commits, and later ones would leave a gap.
         passed = connection.execute(
@@ -84,15 +87,16 @@ class RowLease:
         self.confirm()
 
     def extend_past_commit(self, connection: Connection) -> None:
-        """Last in a fenced transaction. That has kept others from the row, and the renewals too."""
-        if (sent_at := lease_clock()) > self.expires_at - LEASE_SECONDS / 2:
+        """Extend the lease at the end of a long fenced transaction, whose row lock has blocked renewals."""
+        sent_at = lease_clock()
+        if sent_at > self.expires_at - LEASE_SECONDS / 2:
             connection.execute(
                 f"UPDATE deephost_runtimes SET lease_until = {LEASE_END} WHERE key = %s", [self.key]
             )
             self.expires_at = sent_at + LEASE_SECONDS
 
     def reacquire(self) -> None:
-        """Between turns, after a lapse. It works unless somebody else has had the runtime since."""
+        """Renew an expired lease between turns. It fails if there has been another owner since."""
         self._database.heartbeat.join(self._renewer.subscriber)
         sent_at = lease_clock()
         with self._database.connection() as connection:
@@ -108,7 +112,7 @@ class RowLease:
         self.expires_at = sent_at + LEASE_SECONDS
 
     def end(self) -> None:
-        """If the database is away, the row is freed when that is back, or by the lease's running out."""
+        """Release the lease. If the database is unreachable, that is retried until the lease expires."""
         self._has_ended = True
         self._renewer.pending_release[self.key, self.generation] = lease_clock() + LEASE_SECONDS
         self._renewer.leases.discard(self)
@@ -148,7 +152,7 @@ class _Renewer:
     def _renew(self, connection: Connection) -> None:
         for ended in self.pending_release.copy():
             self.free(connection, ended)
-        # One that has lapsed here hands over to nobody, so it must run out in the database too.
+        # A lease that has expired here answers no handover request, so it must expire in the database too.
         leases = {
             (lease.key, lease.generation): lease for lease in self.leases.all() if not lease.has_expired
         }
@@ -165,12 +169,13 @@ class _Renewer:
             [self._heartbeat.holder, *map(list, zip(*leases, strict=True))],
         )
         for key, generation in renewed:
-            if not (lease := leases[key, generation]).has_expired:
+            lease = leases[key, generation]
+            if not lease.has_expired:
                 lease.expires_at = sent_at + LEASE_SECONDS
 
 
 class _WeakLeaseSet:
-    """Held weakly, so that a runtime which is dropped without a stop is free in the end. For any thread."""
+    """A thread-safe weak set, so that a runtime which is dropped without a stop is eventually freed."""
 
     def __init__(self) -> None:
         self._references: set[weakref.ref[RowLease]] = set()

@@ -21,7 +21,7 @@ Outcome = Literal["copied", "present"] | FabricError
 
 
 def import_runtimes(database: Database, artifacts: Path) -> Iterator[tuple[str, Outcome, list[str]]]:
-    """Each id, how it went, and any warnings. Each arrives whole, so this can be repeated."""
+    """Copy each runtime atomically, and yield its id, outcome and warnings. This can be repeated."""
     database.require_schema(tables.PART, tables.VERSIONS)
     with storage_errors(f"{artifacts} cannot be read"):
         paths = sorted(path for path in artifacts.iterdir() if RUNTIME_ID.fullmatch(path.name))
@@ -38,9 +38,10 @@ def import_runtimes(database: Database, artifacts: Path) -> Iterator[tuple[str, 
 
 
 def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, str]) -> Outcome:
-    record, file = folder.read_record().model_copy(update={"format_version": FORMAT_VERSION}), JournalFile()
+    record = folder.read_record().model_copy(update={"format_version": FORMAT_VERSION})
+    file = JournalFile()
     with folder.reading():
-        lines = file.read_on(folder.path)
+        lines = file.read_new_lines(folder.path)
     if _is_imported(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
         return "present"
     if file.journal.settled_cursor:
@@ -60,11 +61,14 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
 
 
 def _is_imported(database: Database, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
+    """Whether the database has this runtime with all its lines. Raises if it has a conflicting one."""
     with database.connection() as connection:
         query = f"SELECT {rows.COLUMNS} FROM deephost_runtimes WHERE runtime_id = %s"
-        if (found := connection.execute(query, [runtime_id]).fetchone()) is None:
+        found = connection.execute(query, [runtime_id]).fetchone()
+        if found is None:
             return False
-        stored = rows.read_lines(connection, (row := rows.Row(*found)).key)
+        row = rows.Row(*found)
+        stored = rows.read_lines(connection, row.key)
     if row.read_record().thread_id != thread_id:
         cause = "has another runtime of that name"
     elif stored[: len(texts)] == texts:

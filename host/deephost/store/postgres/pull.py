@@ -34,7 +34,7 @@ _CLOCK_DRIFT_SECONDS = 2
 
 
 class SyncState(BaseModel):
-    """The moment at which a copy was left, with all of it stored. Only what came later need be fetched."""
+    """The point at which a copy was released with all of it stored. Only later changes need be fetched."""
 
     version: int
     line_count: int
@@ -43,19 +43,23 @@ class SyncState(BaseModel):
     booted_at: float
     """A copy is never synced to disk, so it is not trusted after a power cut."""
     paths: list[str] = []
-    """What had travelled. If another machine deletes one it goes here too, even in a folder that tools rebuild."""
+    """The stored workspace paths. If another machine deletes one, it is deleted here too."""
 
 
 class CopyState(BaseModel):
+    """`copy.json`: whose working copy this is, and how it relates to the database."""
+
     thread_id: str
     agreement: SyncState | None = None
     left_behind: dict[str, int] = {}
-    """What only this copy has as it is, each with the runtime's version when that was last so."""
+    """The files that could not be stored, each with the runtime's version at the last attempt."""
     has_sent_ignored_files: bool = False
-    """False for a copy that 0.2 left. Its ignored files never travelled, so they must not pass for deleted."""
+    """False for a copy that 0.2 left. Its ignored files were never stored, so a pull must keep them."""
 
     def write(self, folder: Path) -> None:
-        """Whole or not at all, as a copy without one is emptied. It marks the folder as used just now."""
+        """Write the file atomically, as a copy without it is emptied. This also marks the folder as recently
+        used.
+        """
         data = json.dumps(self.model_dump()).encode()  # pydantic refuses a file name that is not UTF-8.
         replace_file(folder / _STATE_FILE, data, sync=False)
 
@@ -67,7 +71,7 @@ def checksum_of(texts: Iterable[str], checksum: int = 0) -> int:
 
 
 def prepare_copy(folder: Path, thread_id: str, version: int, texts: Sequence[str]) -> CopyState:
-    """Drop what cannot be built on. Files that do not travel stay, unless they were another runtime's of this name."""
+    """Delete the parts of a copy that cannot be reused: all of it, if it was another runtime's of this name."""
     state = None
     with suppress(OSError, ValueError):
         state = CopyState.model_validate(json.loads((folder / _STATE_FILE).read_bytes()))
@@ -106,7 +110,7 @@ def _has_its_checkpoints(folder: Path, agreement: SyncState, texts: Sequence[str
 def fetch_files(
     database: Database, key: int, folder: Path, scanner: Scanner, state: CopyState
 ) -> tuple[dict[str, files.File], dict[str, Stamp]]:
-    """All that is stored, and the stamps of those files that the copy now has just so."""
+    """Bring the copy's files up to date. Returns the stored files, and the stamps of those that now match."""
 
     def fetch(digests: list[bytes]) -> Mapping[bytes, bytes]:
         with database.connection() as connection:
@@ -132,7 +136,7 @@ def fetch_files(
 
 
 def _newer_here(folder: Path, left_behind: Mapping[str, int], versions: Mapping[str, int]) -> tuple[str, ...]:
-    """What was left behind and has not been written elsewhere since, each with a final slash."""
+    """List the unstored paths that no other machine has written since, each with a final slash."""
     spared = {path for path in left_behind if _stamp_in(folder, path)}
     for path, version in versions.items() if spared else ():
         while path:

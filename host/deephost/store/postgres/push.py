@@ -21,6 +21,8 @@ _MAX_BATCH_PIECES = 2000
 
 @dataclass
 class Changes:
+    """How a working copy's files differ from the stored ones."""
+
     files: dict[str, File | None] = field(default_factory=dict)
     """None for one that is gone."""
     stamps: dict[str, Stamp | None] = field(default_factory=dict)
@@ -28,8 +30,12 @@ class Changes:
 
 
 class Pusher:
+    """Compares a working copy with what is stored, and uploads new contents."""
+
     def __init__(self, database: Database, folder: Path, scanner: Scanner) -> None:
-        self._database, self._root, self._scanner = database, str(folder), scanner
+        self._database = database
+        self._root = str(folder)
+        self._scanner = scanner
         self._stored = defaultdict[str, dict[str, File | None]](dict)
         """By area. None if a write that failed may have changed it."""
         self._stamps: dict[str, Stamp | None] = {}
@@ -37,9 +43,10 @@ class Pusher:
         self._waiting_bytes = 0
 
     def send_contents(self, areas: Iterable[str]) -> Changes:
-        """They count as unsent until `mark_stored` is told of the result."""
+        """Upload the changed files' bytes. The files count as unsent until `mark_stored` is called."""
         changes = Changes()
-        self._contents, self._waiting_bytes = {}, 0
+        self._contents = {}
+        self._waiting_bytes = 0
         for area in areas:
             self._compare(area, changes)
         self._flush()
@@ -59,7 +66,8 @@ class Pusher:
         return list(self._stored[area])
 
     def _compare(self, area: str, changes: Changes) -> None:
-        stored, settled_before = self._stored[area], time.time_ns() - _CLOCK_TICK_NS
+        stored = self._stored[area]
+        settled_before = time.time_ns() - _CLOCK_TICK_NS
         found, left_behind = self._scanner.scan(area, stored)
         for path, stamp in list(found.items()):
             if stamp == self._stamps.get(path):
@@ -81,9 +89,11 @@ class Pusher:
         changes.left_behind.update(left_behind)
 
     def _read(self, path: str, stamp: Stamp) -> File:
-        known, pieces = self._stored[area_of(path)].get(path), []
+        known = self._stored[area_of(path)].get(path)
+        pieces = []
         for data in self._pieces_of(path, stamp[MODE]):
-            pieces.append(piece := Piece(len(data), hashlib.sha256(data).digest()))
+            piece = Piece(len(data), hashlib.sha256(data).digest())
+            pieces.append(piece)
             if not (known and piece in known.pieces):
                 self._contents[piece.digest] = data
                 self._waiting_bytes += piece.size
@@ -104,4 +114,5 @@ class Pusher:
         if self._contents:
             with self._database.connection() as connection:
                 put_contents(connection, self._contents)
-        self._contents, self._waiting_bytes = {}, 0
+        self._contents = {}
+        self._waiting_bytes = 0

@@ -42,7 +42,8 @@ class Row(NamedTuple):
             raise unreadable(f"Postgres, {self.runtime_id},", str(error).splitlines()[0]) from None
 
     def replay(self, texts: Sequence[str]) -> Journal:
-        journal, where = Journal(), f"Postgres, {self.runtime_id},"
+        journal = Journal()
+        where = f"Postgres, {self.runtime_id},"
         for number, text in enumerate(texts, 1):
             try:
                 line = decode_line(text.encode())
@@ -55,7 +56,7 @@ class Row(NamedTuple):
 
 
 def label_digests(labels: Mapping[str, str]) -> list[bytes]:
-    """A label may hold what no index takes: a NUL character, or 64,000 others."""
+    """Hash labels for the index, which takes neither NUL characters nor long values."""
     return [hashlib.sha256(json.dumps(pair).encode()).digest() for pair in labels.items()]
 
 
@@ -66,7 +67,7 @@ def summary_values(summary: Summary) -> list[Any]:
 def insert_runtime(
     connection: Connection, runtime_id: str, record: RuntimeRecord, lines: Sequence[Line]
 ) -> Row:
-    """In a transaction. Raises `runtime_locked` if the id is taken."""
+    """Insert a runtime and its lines, within a transaction. Raises `runtime_locked` if the id is taken."""
     journal = Journal()
     for line in lines:
         journal.apply(line)
@@ -84,7 +85,7 @@ def insert_runtime(
 
 
 def upgrade_format(connection: Connection, key: int) -> None:
-    """Mark a runtime as being of today's format, so that older releases keep out. Its row must be locked."""
+    """Mark a runtime with the current format, so that older releases refuse it. Its row must be locked."""
     for (text,) in connection.execute(
         "SELECT record FROM deephost_runtimes WHERE key = %s", [key]
     ).fetchall():
@@ -99,7 +100,7 @@ def text_of(line: Line) -> str:
 
 
 def put_lines(connection: Connection, key: int, position: int, texts: list[str]) -> None:
-    """A line may be there already: one that its owner took for failed, as the commit's answer was lost."""
+    """Store journal lines. This replaces a line that was committed although its owner saw a failure."""
     if texts:
         connection.execute(
             "INSERT INTO deephost_lines SELECT %s, %s + number - 1, line "

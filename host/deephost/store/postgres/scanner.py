@@ -1,4 +1,4 @@
-"""Which of a working copy's files travel with their runtime."""
+"""Decides which of a working copy's files are stored with their runtime."""
 
 import os
 import stat
@@ -24,7 +24,7 @@ MAX_PATH_BYTES = 2000
 
 
 def area_of(path: str) -> str:
-    """A runtime's folder is scanned by areas, so that a turn need not look at those of earlier turns."""
+    """Return the part of the folder that a path is scanned with. Each turn's folder is an area of its own."""
     depth = 2 if path.startswith(f"{TURNS_FOLDER}/") else 1
     return "/".join(path.split("/")[:depth])
 
@@ -35,6 +35,8 @@ def areas_in(folder: Path) -> set[str]:
 
 
 class Scanner:
+    """Lists the files to store, one area at a time."""
+
     def __init__(self, folder: Path) -> None:
         self._root = str(folder)
         self._tracked: dict[Checkout, tuple[Stamp, set[str]]] = {}
@@ -42,16 +44,17 @@ class Scanner:
         """Folders that were left out to stay within `MAX_ENTRIES`. Each is tried again when its stamp changes."""
 
     def scan(self, area: str, known: Collection[str]) -> tuple[dict[str, Stamp], dict[str, str]]:
-        """Returns what travels, and why anything that should travel cannot.
+        """Return the files to store, and the reason for each that cannot be.
 
-        All travels but the workspace's folders that tools rebuild. Even one of those does if git tracks a file
-        in it, or if a file in it is `known` to have travelled before.
+        Workspace folders that tools rebuild are skipped, unless git tracks a file in one or a file in it is
+        `known` to have been stored before.
         """
         top = files.stamp_of(self._root, area)
         if top is None or not stat.S_ISDIR(top[MODE]):
             return {}, {}
         while True:
-            found, left_behind = {area: top}, dict[str, str]()
+            found = {area: top}
+            left_behind = dict[str, str]()
             try:
                 self._collect(area, known, found, left_behind)
             except tree.TooManyEntries:
@@ -87,7 +90,7 @@ class Scanner:
                     found[path] = stamp
 
     def _leave_out_fullest_folder(self, found: dict[str, Stamp]) -> None:
-        """Choose among the folders at the top of the workspace, so that the others can still travel."""
+        """Skip the workspace's top-level folder with the most files, so that the rest can be stored."""
         counts = Counter("/".join(path.split("/")[:2]) for path in found if path.count("/") > 1)
         if not counts:
             raise tree.TooManyEntries

@@ -35,17 +35,23 @@ _MAX_ROWS = 2**62
 
 
 class PostgresStore:
+    """Keeps runtimes in a database, with working copies under the artifacts folder."""
+
     def __init__(self, database: Database, artifacts: Path) -> None:
-        """Blocks, as it makes the tables if they are not there."""
+        """Create the tables if they are missing. This blocks."""
         database.require_schema(tables.PART, tables.VERSIONS)
-        self._database, self._artifacts, self.copies = database, artifacts, WorkingCopies(database, artifacts)
+        self._database = database
+        self._artifacts = artifacts
+        self.copies = WorkingCopies(database, artifacts)
 
     def create(self, new: NewRuntime, lines: Sequence[Line] = ()) -> OwnedRow:
-        runtime_id, record = id_for(new.name), RuntimeRecord.of(new, None)
+        runtime_id = id_for(new.name)
+        record = RuntimeRecord.of(new, None)
         return self._make(runtime_id, lambda tx: rows.insert_runtime(tx, runtime_id, record, lines), False)
 
     def fork(self, source_id: str, at_turn: int | None, new: NewRuntime) -> OwnedRow:
-        runtime_id, record = id_for(new.name), RuntimeRecord.of(new, source_id)
+        runtime_id = id_for(new.name)
+        record = RuntimeRecord.of(new, source_id)
 
         def insert(connection: Connection) -> Row:
             source = self._row(connection, source_id)
@@ -65,7 +71,8 @@ class PostgresStore:
 
         def make() -> Row:
             with self._database.snapshot() if is_fork else self._database.transaction() as connection:
-                lease.take(connection, (row := insert(connection)).key)
+                row = insert(connection)
+                lease.take(connection, row.key)
             return row
 
         row = self._database.retry_on_conflict(make)
@@ -87,7 +94,8 @@ class PostgresStore:
 
     def _take(self, runtime_id: str) -> tuple[RowLease, Row]:
         with self._database.connection() as connection:
-            if (row := self._row(connection, runtime_id)).is_held:
+            row = self._row(connection, runtime_id)
+            if row.is_held:
                 raise locked(runtime_id)
         lease = RowLease(self._database, runtime_id)
         with self._database.connection() as connection:
@@ -122,7 +130,8 @@ class PostgresStore:
         with self._database.snapshot() as connection:
             row = self._row(connection, runtime_id, measure=measure)
             texts = rows.read_lines(connection, row.key)
-        record, journal = row.read_record(), row.replay(texts)
+        record = row.read_record()
+        journal = row.replay(texts)
         info = self._describe(row, Summary.of(journal, record.created_at))
         return transcript_of(journal, info, info.path)
 
@@ -131,7 +140,7 @@ class PostgresStore:
             return read_blob(folder, key)
 
     @contextmanager
-    def view(self, runtime_id: str, paths: Sequence[str], *, most_bytes: int | None = None) -> Iterator[Path]:
+    def view(self, runtime_id: str, paths: Sequence[str], *, max_bytes: int | None = None) -> Iterator[Path]:
         with ExitStack() as stack:
             with (
                 self._database.snapshot() as connection,
@@ -142,7 +151,7 @@ class PostgresStore:
                     stack.enter_context(tempfile.TemporaryDirectory(prefix="deephost-")), runtime_id
                 )
                 folder.mkdir()
-                write_view(folder, found, partial(files.get_contents, connection), most_bytes)
+                write_view(folder, found, partial(files.get_contents, connection), max_bytes)
             yield folder
 
     def list(self, query: Query) -> list[RuntimeInfo]:
@@ -201,7 +210,8 @@ class PostgresStore:
         if isinstance(runtime_id, str) and RUNTIME_ID.fullmatch(runtime_id):
             columns = f"{rows.COLUMNS}, {rows.SIZE if measure else 0}"
             query = f"SELECT {columns} FROM deephost_runtimes WHERE runtime_id = %s {then}"
-            if found := connection.execute(query, [runtime_id]).fetchone():
+            found = connection.execute(query, [runtime_id]).fetchone()
+            if found:
                 return Row(*found)
         raise error_for(
             "runtime_not_found",

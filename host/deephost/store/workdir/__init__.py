@@ -1,1 +1,1 @@
-"""The folder in which a runtime's host works. Both stores use it."""
+"""The folder in which a runtime's host works. Both stores use it, and `types/layout.py` names its parts."""

@@ -1,4 +1,4 @@
-"""Where a host finds its runtime's blobs: in the runtime's folder, whichever store keeps them."""
+"""Read and write a runtime's blobs (its attachments) in its working folder."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""`checkpoints.sqlite` as rows: how far it has come, and copying or cutting it there.
+"""Verify, copy and truncate the rows of `checkpoints.sqlite`.
 
 A host writes it, through LangGraph's saver. New rows get ever higher ids, so the last row id of each table
 marks a moment in the conversation. A cursor is those ids, joined by a comma.
@@ -27,7 +27,10 @@ def cursor_at(last_rows: Iterable[int]) -> Cursor | None:
 
 
 def verify_checkpoints(folder: Path, cursor: Cursor, *, quickly: bool = False) -> None:
-    """`quickly` does not read all of a large file. SQLite still refuses a page that it finds damaged later."""
+    """Raise `state_unreadable` unless the file is intact and reaches `cursor`.
+
+    `quickly` skips the integrity check of a large file. SQLite still refuses a damaged page later.
+    """
     verdict = "ok"
     try:
         with closing(sqlite3.connect(read_only(folder), uri=True)) as connection:
@@ -89,7 +92,8 @@ def copy_rows(
 
 def cut_checkpoints(folder: Path, cursor: Cursor | None) -> None:
     """Delete the rows past `cursor`. With nothing left of the undone turns, no branch can mix with them."""
-    if not (path := folder / CHECKPOINTS_FILE).exists():
+    path = folder / CHECKPOINTS_FILE
+    if not path.exists():
         return
     with closing(sqlite3.connect(path)) as connection:
         for table, mark in _tables(connection, "main", cursor):
@@ -100,8 +104,9 @@ def cut_checkpoints(folder: Path, cursor: Cursor | None) -> None:
 
 
 def hold_last_write(connection: sqlite3.Connection, cursor: Cursor | None) -> None:
-    """A task that pauses again replaces its earlier pause's row. An empty one keeps that id from new use."""
-    if mark := marks_of(cursor)[-1]:
+    """Reserve the cursor's last row id with an empty row, as a task that pauses again replaces its earlier row."""
+    mark = marks_of(cursor)[-1]
+    if mark:
         connection.execute(
             "INSERT OR IGNORE INTO main.writes (rowid, thread_id, checkpoint_id, task_id, idx, channel) "
             "VALUES (:mark, '', '', '', :mark, '')",
@@ -110,16 +115,19 @@ def hold_last_write(connection: sqlite3.Connection, cursor: Cursor | None) -> No
 
 
 def _tables(connection: sqlite3.Connection, schema: str, cursor: Cursor | None) -> list[tuple[str, int]]:
-    """Each with its mark. A host that died as it started may not have made them."""
+    """List the tables that exist, each with its row id in `cursor`. A host that died starting may have made
+    none.
+    """
     present = {name for (name,) in connection.execute(f"SELECT name FROM {schema}.sqlite_master")}
     return [(table, mark) for table, mark in zip(_TABLES, marks_of(cursor), strict=True) if table in present]
 
 
 def marks_of(cursor: Cursor | None) -> list[int]:
+    """Split a cursor into one row id for each table."""
     return [int(mark) for mark in cursor.split(",")] if cursor else [0] * len(_TABLES)
 
 
 def read_only(folder: Path) -> str:
-    """A URI that leaves the folder as it is. OpenRequest a closed store the usual way would add files to it."""
+    """Return a URI for reading the file. Opening a closed database the usual way would add files to the folder."""
     is_open = (folder / f"{CHECKPOINTS_FILE}-wal").exists()
     return (folder / CHECKPOINTS_FILE).as_uri() + ("?mode=ro" if is_open else "?mode=ro&immutable=1")

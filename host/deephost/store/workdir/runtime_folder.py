@@ -23,6 +23,8 @@ def temporary_folder(artifacts: Path) -> Path:
 
 
 class RuntimeFolder:
+    """Locks a runtime's working folder, and reads and changes its record."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.runtime_id = path.name
@@ -32,7 +34,7 @@ class RuntimeFolder:
             return RuntimeRecord.decode((self.path / RECORD_FILE).read_bytes())
 
     def change_record(self, changes: Callable[[RuntimeRecord], dict[str, Any]]) -> RuntimeRecord:
-        """Anyone may change the labels, so this takes a lock of its own: that of the folder."""
+        """Update the record. Any process may change labels, so this locks the folder and needs no ownership."""
         with hold_lock(self.path):
             record = self.read_record()
             changed = record.model_copy(update=changes(record))
@@ -42,13 +44,14 @@ class RuntimeFolder:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Turn a failure to read the folder into `state_unreadable`."""
         try:
             yield
         except (OSError, ValueError) as error:
             raise unreadable(self.path, str(error).splitlines()[0]) from None
 
     def lock(self) -> IO[bytes]:
-        """Closing the file gives the lock up."""
+        """Take the owner's lock, or raise `runtime_locked`. Closing the returned file releases it."""
         file = close_after_fork((self.path / LOCK_FILE).open("ab", buffering=0))
         # Wait briefly, as `is_open` elsewhere holds the lock for an instant. The last owner may also have
         # removed the folder meanwhile.
@@ -58,7 +61,7 @@ class RuntimeFolder:
         raise locked(self.runtime_id)
 
     def is_locked_by(self, file: IO[bytes]) -> bool:
-        """False once the folder is deleted, even if another has taken its name."""
+        """Whether `file` is still this folder's lock file. It is not once the folder is deleted or replaced."""
         try:
             return not file.closed and os.path.samestat(
                 os.fstat(file.fileno()), os.stat(self.path / LOCK_FILE)
