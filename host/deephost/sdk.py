@@ -30,6 +30,7 @@ from deephost.runtime.runtime import Runtime
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_runtimes
 from deephost.system.buffer import BoundedBuffer
+from deephost.workspace.diff import hunks as diff_hunks
 
 __all__ = [
     "STATE_VARIABLE",
@@ -43,6 +44,7 @@ __all__ = [
     "Runtime",
     "UnsupportedMessageError",
     "database_for",
+    "diff_hunks",
     "import_runtimes",
     "langchain_to_openai",
     "mcp_env_files",

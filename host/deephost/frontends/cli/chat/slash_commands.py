@@ -1,6 +1,5 @@
 """What `/name` and `!command` do. A command's docstring is its help."""
 
-import difflib
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -15,6 +14,7 @@ from deephost.frontends.cli.conversation.turns import Outcome
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.formats import format_cost, one_line, pluralize
 from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, spinner, stderr, warn
+from deephost_config.base import nearest
 
 Command = Callable[[ChatSession, str], Awaitable[None]]
 
@@ -156,10 +156,12 @@ _ALIASES = {"clear": "new", "quit": "exit", "?": "help", "": "help"}
 
 
 async def run_command(session: ChatSession, name: str, argument: str) -> None:
+    """Run the slash command with this name or alias."""
     command = COMMANDS.get(_ALIASES.get(name.lower(), name.lower()))
     if command is None:
-        meant = "".join(f" Did you mean /{near}?" for near in difflib.get_close_matches(name, COMMANDS, 1))
-        raise CommandError(f"There is no /{name}.{meant} See /help. To send it as text, put a space first.")
+        closest = nearest(name, COMMANDS)
+        hint = f" Did you mean /{closest}?" if closest else ""
+        raise CommandError(f"There is no /{name}.{hint} See /help. To send it as text, put a space first.")
     if argument and command is not _model:
         raise CommandError(f"/{name} takes nothing after it.")
     await command(session, argument)

@@ -39,7 +39,7 @@ def report(
         comparisons = [compare(runs[0], other) for other in runs[1:]]
         print_report(runs, tables, comparisons)
         if html:
-            from deephost.frontends.cli.pages.report import render_report
+            from deephost.frontends.cli.pages.render import render_report
 
             html.write_text(render_report(runs, tables, comparisons), encoding="utf-8")
             print_message(f"Wrote {html}.")

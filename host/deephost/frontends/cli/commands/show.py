@@ -46,12 +46,14 @@ def show(
 
 
 def _show_task(path: Path, task: str, sample: int | None, as_json: bool, html: Path | None) -> None:
-    from deephost.frontends.cli.results.task import print_tasks, render_tasks
+    from deephost.frontends.cli.results.task import print_tasks
 
     with open_results(path) as results:
         samples = list(map(results.read, results.rows_of(task, sample)))
     if html:
-        html.write_text(render_tasks(samples), encoding="utf-8")
+        from deephost.frontends.cli.pages.render import render_task
+
+        html.write_text(render_task(samples), encoding="utf-8")
     if as_json:
         for result in samples:
             print_json(result.to_mapping())
@@ -64,9 +66,9 @@ def _show_runtime(config: Path, runtime_id: str, as_json: bool, html: Path | Non
     info = asyncio.run(find_runtime(agent, runtime_id))
     transcript = asyncio.run(Fabric().read_runtime(agent, info.runtime_id))
     if html:
-        from deephost.frontends.cli.pages.transcript import render_page
+        from deephost.frontends.cli.pages.render import render_transcript
 
-        html.write_text(render_page(transcript), encoding="utf-8")
+        html.write_text(render_transcript(transcript), encoding="utf-8")
     if as_json:
         print_json(transcript.to_mapping())
     elif not html:

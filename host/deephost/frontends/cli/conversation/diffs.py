@@ -1,6 +1,5 @@
 """Changes to files, as coloured lines."""
 
-import difflib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from deephost import RunPlan, RunResult
 from deephost.frontends.cli.output.patches import STYLES, parse_patch
 from deephost.frontends.cli.output.terminal import styled
 from deephost.types.events import ToolStartEvent
+from deephost.sdk import diff_hunks
 from deephost_config.sandbox_paths import workspace_root
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -18,9 +18,18 @@ _MAX_DIFF_BYTES = 1024 * 1024
 
 
 def diff_lines(before: str, after: str) -> list[Text]:
-    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
-    changes = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    return [styled((line.removesuffix("\r"), _DIFF_STYLES.get(line[0], "dim"))) for line in changes]
+    """Return the coloured hunks of a unified diff. A missing final newline does not count as a change."""
+    lines = []
+    for raw in diff_hunks(_as_file(before), _as_file(after)):
+        line = raw.decode("utf-8", "surrogatepass").removesuffix("\n").removesuffix("\r")
+        lines.append(styled((line, _DIFF_STYLES.get(line[0], "dim"))))
+    return lines
+
+
+def _as_file(text: str) -> bytes:
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text.encode("utf-8", "surrogatepass")  # A model's JSON can hold a lone surrogate.
 
 
 def patch_lines(patch: bytes) -> Iterator[Text]:

@@ -1,100 +1,91 @@
-"""A report's plots, made of plain elements so that they follow the page's width and colours."""
+"""Sorts a report's results into histograms of reward, cost and latency."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from deephost.batch.results.summary import Score
 from deephost.frontends.cli.output.formats import format_duration
-from deephost.frontends.cli.results.reader import Row
-from deephost.frontends.cli.results.scores import Estimate, Run
-from deephost.frontends.cli.stored.elements import Markup, tag
+from deephost.frontends.cli.results.scores import OUTCOMES, Run, outcome_label
 
 _BINS = 20
-_OUTCOMES = ("passed", "failed", "unscored")
 
 
-def outcome_label(score: Score) -> str:
-    return "unscored" if score.reward is None else "failed" if score.failure else "passed"
+class Bar(NamedTuple):
+    counts: dict[str, int]
+    """The number of results with each outcome that occurs in the bin."""
+    tooltip: str
 
 
-def interval_bar(estimate: Estimate) -> Markup:
-    """On a scale from 0 to 1."""
-    start, end = estimate.interval or (estimate.value, estimate.value)
-    band = tag("i", style=f"left:{start:.1%};width:{end - start:.1%}")
-    return tag("div", band, tag("b", style=f"left:{estimate.value:.1%}"), class_="interval")
+class Histogram(NamedTuple):
+    title: str
+    bars: list[Bar]
+    tallest: int
+    """The count at the top of the scale."""
+    ticks: list[str]
 
 
-def distributions(runs: Sequence[Run]) -> Markup:
-    """A row of histograms for each run. Those of one measure share their scale."""
-    rows = [row for run in runs for row in run.results.rows]
-    priced = any(row.score.cost_usd for row in rows)
-    measures: list[tuple[str, Callable[[Row], float | None], Callable[[float], str]]] = [
-        ("Reward", lambda row: row.score.reward, "{:.3g}".format),
-        ("Cost", lambda row: row.score.cost_usd, "${:.3g}".format)
-        if priced
-        else ("Tokens", lambda row: row.score.tokens, "{:,.0f}".format),
-        ("Latency", lambda row: row.score.seconds, format_duration),
-    ]
-    columns = [_histograms(runs, *measure) for measure in measures]
-    parts = []
-    for run, plots in zip(runs, zip(*columns, strict=True), strict=True):
-        parts += [*[tag("h3", run.name)] * (len(runs) > 1), tag("div", *plots, class_="plots")]
-    legend = (tag("span", tag("i", class_=outcome), outcome) for outcome in _OUTCOMES)
-    return tag("div", *parts, tag("p", *legend, class_="legend"))
+class _Measure(NamedTuple):
+    title: str
+    value: Callable[[Score], float | None]
+    format: Callable[[float], str]
 
 
-def _histograms(
-    runs: Sequence[Run], title: str, measure: Callable[[Row], float | None], form: Callable[[float], str]
-) -> list[Markup]:
-    points = [
-        [(value, outcome_label(row.score)) for row in run.results.rows if (value := measure(row)) is not None]
-        for run in runs
-    ]
-    values = [value for of_run in points for value, _ in of_run]
-    low, high = -_rounded_up(-min([0, *values])), _rounded_up(max([0, *values])) or 1
+_REWARD = _Measure("Reward", lambda score: score.reward, "{:.3g}".format)
+_COST = _Measure("Cost", lambda score: score.cost_usd, "${:.3g}".format)
+_TOKENS = _Measure("Tokens", lambda score: score.tokens, "{:,.0f}".format)
+_LATENCY = _Measure("Latency", lambda score: score.seconds, format_duration)
+
+
+def histograms_by_run(runs: Sequence[Run]) -> list[tuple[Histogram, ...]]:
+    """Return three histograms for each run. Tokens replace the cost if no result has one."""
+    has_cost = any(row.score.cost_usd for run in runs for row in run.results.rows)
+    measures = (_REWARD, _COST if has_cost else _TOKENS, _LATENCY)
+    by_measure = [_histograms(runs, measure) for measure in measures]
+    return list(zip(*by_measure, strict=True))
+
+
+def _histograms(runs: Sequence[Run], measure: _Measure) -> list[Histogram]:
+    """Return one measure's histogram for each run, all on the same scale."""
+    points_by_run = [_points(run, measure) for run in runs]
+    values = [value for points in points_by_run for value, _ in points]
+    low = -_round_up(-min([0, *values]))
+    high = _round_up(max([0, *values])) or 1
+    bars_by_run = [_bars(points, low, high, measure) for points in points_by_run]
+    tallest = max(sum(bar.counts.values()) for bars in bars_by_run for bar in bars)
+    ticks = [measure.format(tick) if tick else "0" for tick in (low, (low + high) / 2, high)]
+    return [Histogram(measure.title, bars, tallest, ticks) for bars in bars_by_run]
+
+
+def _points(run: Run, measure: _Measure) -> list[tuple[float, str]]:
+    """Return the value and the outcome of each result that has a value."""
+    points = []
+    for row in run.results.rows:
+        value = measure.value(row.score)
+        if value is not None:
+            points.append((value, outcome_label(row.score)))
+    return points
+
+
+def _bars(points: list[tuple[float, str]], low: float, high: float, measure: _Measure) -> list[Bar]:
     step = (high - low) / _BINS
-    counts = [
-        Counter((min(int((value - low) / step + 1e-9), _BINS - 1), outcome) for value, outcome in of_run)
-        for of_run in points
-    ]
-    tallest = max(
-        sum(count[index, outcome] for outcome in _OUTCOMES) for count in counts for index in range(_BINS)
-    )
-
-    def bar(count: Counter[tuple[int, str]], index: int) -> Markup:
-        parts = {outcome: count[index, outcome] for outcome in _OUTCOMES if count[index, outcome]}
-        told = ", ".join(f"{number:,} {outcome}" for outcome, number in parts.items()) or "none"
-        return tag(
-            "div",
-            *(
-                tag("i", class_=name, style=f"height:{100 * number / tallest:.1f}%")
-                for name, number in parts.items()
-            ),
-            title=f"{form(low + index * step)} to {form(low + (index + 1) * step)}: {told}",
-        )
-
-    axis = tag(
-        "div", *(tag("span", form(at) if at else "0") for at in (low, (low + high) / 2, high)), class_="axis"
-    )
-    return [
-        tag(
-            "figure",
-            tag("figcaption", title),
-            tag(
-                "div",
-                *(bar(count, index) for index in range(_BINS)),
-                class_="bars",
-                **{"data-top": f"{tallest:,}"},
-            ),
-            axis,
-        )
-        for count in counts
-    ]
+    bins = [Counter[str]() for _ in range(_BINS)]
+    for value, outcome in points:
+        index = int((value - low) / step + 1e-9)  # Rounding must not move a value on an edge down a bin.
+        bins[min(index, _BINS - 1)][outcome] += 1
+    bars = []
+    for index, found in enumerate(bins):
+        counts = {outcome: found[outcome] for outcome in OUTCOMES if found[outcome]}
+        start = measure.format(low + index * step)
+        end = measure.format(low + (index + 1) * step)
+        contents = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+        bars.append(Bar(counts, f"{start} to {end}: {contents or 'none'}"))
+    return bars
 
 
-def _rounded_up(value: float) -> float:
-    """To a number that reads well on an axis."""
+def _round_up(value: float) -> float:
+    """Round up to a number that reads well on an axis."""
     if value <= 0:
         return 0
     unit = 10.0 ** math.floor(math.log10(value))

@@ -8,12 +8,14 @@ from statistics import fmean
 
 from deephost.batch.results.estimates import Interval, mean_interval
 from deephost.batch.results.summary import BatchSummary
+from deephost.batch.results.summary import Score
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.results.progress import STANDARD_K, format_counts
 from deephost.frontends.cli.results.reader import Results, Row, natural_key, summarize_rows
 
 _MAX_GROUPS = 20
 _NO_VALUE = "(none)"
+OUTCOMES = ("passed", "failed", "unscored")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Run:
     def warnings(self) -> list[str]:
         mixed = f"The results come from {len(self.origins):,} different models or configs."
         return [*self.summary.warnings, *[mixed] * (len(self.origins) > 1)]
+
+
+def outcome_label(score: Score) -> str:
+    if score.reward is None:
+        return "unscored"
+    return "failed" if score.failure else "passed"
 
 
 def mean_reward(summary: BatchSummary) -> Cell:
