@@ -1,4 +1,4 @@
-"""The requests that an editor can make. Each of its sessions is a runtime, and has that runtime's id."""
+"""Handles an editor's requests. Each session is a runtime, and has that runtime's id."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from deephost.frontends.acp.session import EditorSession
 from deephost.frontends.acp.workspace import EditorWorkspace
 
 ConfigFor = Callable[[Path | None], FabricConfig]
-"""Gives a fresh config with this workspace. With None, no agent is to run."""
+"""Loads a fresh config with this workspace. None is passed when no agent will run."""
 
 _ACP_LABELS = {"frontend": "acp"}
 _PAGE_SIZE = 100
@@ -36,6 +36,7 @@ _CAPABILITIES = schema.AgentCapabilities(
 
 @contextmanager
 def _as_request_errors() -> Iterator[None]:
+    """Convert a `FabricError` to the protocol's error."""
     try:
         yield
     except FabricError as error:
@@ -43,6 +44,8 @@ def _as_request_errors() -> Iterator[None]:
 
 
 class EditorAgent:
+    """The agent side of the protocol. The ACP SDK calls one method for each request."""
+
     def __init__(self, config_for: ConfigFor) -> None:
         self._config_for = config_for
         self._sessions: dict[str, EditorSession] = {}
@@ -77,7 +80,8 @@ class EditorAgent:
     ) -> schema.ListSessionsResponse:
         if cursor and not (cursor.isdecimal() and len(cursor) < 10):
             raise invalid_params("The cursor is not one that this agent gave out.")
-        offset, labels = int(cursor or 0), _labels(cwd) if cwd else _ACP_LABELS
+        offset = int(cursor or 0)
+        labels = _labels(cwd) if cwd else _ACP_LABELS
         with _as_request_errors():
             found = await Fabric().list_runtimes(
                 self._config_for(None), labels=labels, limit=_PAGE_SIZE, offset=offset
@@ -92,8 +96,8 @@ class EditorAgent:
             for info in found
             if info.turns and "cwd" in info.labels
         ]
-        further = str(offset + _PAGE_SIZE) if len(found) == _PAGE_SIZE else None
-        return schema.ListSessionsResponse(sessions=sessions, next_cursor=further)
+        next_cursor = str(offset + _PAGE_SIZE) if len(found) == _PAGE_SIZE else None
+        return schema.ListSessionsResponse(sessions=sessions, next_cursor=next_cursor)
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
         if session_id not in self._sessions:
@@ -102,11 +106,13 @@ class EditorAgent:
             return await self._sessions[session_id].prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if session := self._sessions.get(session_id):
+        session = self._sessions.get(session_id)
+        if session:
             session.cancel()
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
-        if session := self._sessions.pop(session_id, None):
+        session = self._sessions.pop(session_id, None)
+        if session:
             with _as_request_errors():
                 await session.close()
         return schema.CloseSessionResponse()
@@ -124,6 +130,7 @@ class EditorAgent:
         config_options: object = None,
         **_: Any,
     ) -> EditorSession:
+        """Start or resume a session's runtime. Settings of the editor that cannot be used become notices."""
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise invalid_params(f"cwd must be the absolute path of a folder, and {cwd!r} is not.")
         notes = [
@@ -142,7 +149,8 @@ class EditorAgent:
             notes += add_servers(config, mcp_servers or (), cwd)
             plan = fabric.plan(config)
             # Editors load a session that is open, as after a reload of their window.
-            if earlier := self._sessions.pop(session_id or "", None):
+            earlier = self._sessions.pop(session_id or "", None)
+            if earlier:
                 earlier.cancel()
                 await earlier.runtime.stop()
             runtime = await fabric.start_runtime(config, resume=session_id, labels=_labels(cwd))

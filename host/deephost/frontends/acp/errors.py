@@ -1,4 +1,4 @@
-"""Errors in the protocol's form. Editors show the message, so that holds the cause."""
+"""Builds the protocol's errors. Editors show only the message, so it must name the cause."""
 
 from acp import RequestError
 

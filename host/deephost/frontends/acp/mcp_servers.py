@@ -1,4 +1,4 @@
-"""The editor's MCP servers, as entries of a config."""
+"""Adds the editor's MCP servers to a config."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +9,12 @@ from deephost import Fabric, FabricConfig
 
 EditorServer = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | schema.McpServerStdio
 
-# The default of a variable that nobody sets. What an expansion gives is not expanded again.
+# Expands to a literal `$`: the variable is never set, and its default is not expanded again.
 _DOLLAR = "${DEEPHOST_LITERAL_DOLLAR:-$}"
 
 
 def add_servers(config: FabricConfig, servers: Sequence[EditorServer], cwd: str) -> list[str]:
-    """Returns a note on each that is left out."""
+    """Add the servers to `config`, and return a notice for each one that is left out."""
     own = {*config.mcp.servers, *Fabric().plan(config).config.mcp.servers}  # Disabled, or from `mcp.files`.
     notes = []
     for server in servers:
@@ -48,5 +48,5 @@ def _entry(
 
 
 def _escape_dollars(text: str) -> str:
-    """The editor has filled in its own variables, so a `$` that is left belongs to the value."""
+    """Protect each `$` from expansion, since the editor has already filled in its own variables."""
     return text.replace("$", _DOLLAR)

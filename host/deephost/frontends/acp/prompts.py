@@ -1,4 +1,4 @@
-"""An editor's prompt, as a text with attachments."""
+"""Converts an editor's prompt to a text and attachments."""
 
 import base64
 import os
@@ -22,7 +22,10 @@ Block = (
 
 
 def read_prompt(blocks: Sequence[Block], folder: EditorWorkspace) -> tuple[str, list[Any]]:
-    """A mention stays at its place in the sentence, under the name that the agent's tools take."""
+    """Return a prompt's text and attachments.
+
+    A mentioned file stays in its sentence, under the agent's path for it.
+    """
     text = ""
     attachments: list[Any] = []
     for block in blocks:
@@ -40,14 +43,16 @@ def read_prompt(blocks: Sequence[Block], folder: EditorWorkspace) -> tuple[str, 
                 else:
                     attachments.append({"name": part, "data": _decode(resource.blob)})
             case schema.ResourceContentBlock():
-                part, file = _display_name(block.uri, folder), _local_path(block.uri)
+                part = _display_name(block.uri, folder)
+                file = _local_path(block.uri)
                 if (
                     file and not folder.agent_path(file) and os.path.isfile(file)
                 ):  # Its tools cannot reach it.
                     attachments.append(file)
             case _:
                 raise invalid_params("This agent takes text, images and files, but no audio.")
-        text += f" {part}" if text[-1:].strip() and part[:1].strip() else part
+        needs_space = text[-1:].strip() and part[:1].strip()
+        text += f" {part}" if needs_space else part
     return text, attachments
 
 
@@ -58,10 +63,13 @@ def _local_path(uri: str) -> Path | None:
 
 
 def _display_name(uri: str, folder: EditorWorkspace) -> str:
-    if (file := _local_path(uri)) is None:
+    """Return the agent's path for a file URI, with the selected lines. Any other URI stays as it is."""
+    file = _local_path(uri)
+    if file is None:
         return uri
-    lines = urlsplit(uri).fragment  # Of a selection.
-    return f"{folder.agent_path(file) or file}{'#' if lines else ''}{lines}"
+    path = folder.agent_path(file) or file
+    selection = urlsplit(uri).fragment
+    return f"{path}#{selection}" if selection else str(path)
 
 
 def _decode(data: str) -> bytes:

@@ -1,4 +1,4 @@
-"""A stored conversation, as the updates that would have drawn it."""
+"""Replays a stored conversation as session updates, for an editor that loads it."""
 
 import base64
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -23,25 +23,29 @@ async def replay(
     results = {message.get("tool_call_id"): _text_of(message) for message in messages}
     statuses = {call.id: call.status for turn in turns for call in turn.calls if call.parent_id is None}
     for message in messages:
-        text, message_id = _text_of(message), message.get("id")
+        text = _text_of(message)
+        message_id = message.get("id")
         if message["role"] == "human":
             yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text), message_id=message_id)
             for part in _parts_of(message, "attachment"):
                 block = await _attached(Attachment(**part), read_attachment)
                 yield schema.UserMessageChunk(content=block, message_id=message_id)
         elif message["role"] == "ai":
-            if reasoning := message.get("reasoning"):
+            reasoning = message.get("reasoning")
+            if reasoning:
                 yield thought_chunk(reasoning, message_id)
             if text:
                 yield message_chunk(text, message_id)
             for call in message.get("tool_calls") or ():
-                tool, args, result = call["name"], call["args"], results.get(call["id"])
+                tool = call["name"]
+                args = call["args"]
+                result = results.get(call["id"])
                 succeeded = result is not None and statuses.get(call["id"]) == "succeeded"
                 diff = diff_content(tool, args, folder) if succeeded else []
                 yield schema.ToolCallStart(
                     tool_call_id=call["id"],
                     status="completed" if succeeded else "failed",
-                    content=[*diff] or [*code_block((result or "")[:_MAX_RESULT_LENGTH])],
+                    content=[*diff] if diff else [*code_block((result or "")[:_MAX_RESULT_LENGTH])],
                     **call_fields(tool, args, folder),
                 )
     if turns and turns[-1].todos:

@@ -1,4 +1,4 @@
-"""One session: a prompt runs turns, and asks the user between them, until no call waits."""
+"""One editor session. A prompt runs turns, and asks for permission between them, until no call waits."""
 
 import asyncio
 import json
@@ -29,6 +29,8 @@ _REJECTIONS: list[dict[str, Any]] = [
 
 
 class EditorSession:
+    """Runs an editor's prompts on one runtime, one at a time."""
+
     def __init__(
         self,
         editor: Client,
@@ -38,7 +40,9 @@ class EditorSession:
         notes: Sequence[str],
     ) -> None:
         self.runtime = runtime
-        self._editor, self._config, self._folder = editor, config, folder
+        self._editor = editor
+        self._config = config
+        self._folder = folder
         # An editor drops updates for a session whose id it has not got yet, so these wait for the first prompt.
         self._notes = [*notes, *runtime.warnings]
         self._sent_warnings: set[str] = set()
@@ -65,7 +69,8 @@ class EditorSession:
             self._prompts.pop().cancel()
 
     async def replay(self) -> None:
-        fabric, runtime_id = Fabric(), self.runtime.runtime_id
+        fabric = Fabric()
+        runtime_id = self.runtime.runtime_id
         transcript = await fabric.read_runtime(self._config, runtime_id)
         async for update in replay(
             transcript, self._folder, lambda key: fabric.read_attachment(self._config, runtime_id, key=key)
@@ -73,11 +78,12 @@ class EditorSession:
             await self._send([update])
 
     async def close(self) -> None:
-        """Editors open a session with each new panel. One in which nothing was said is not kept."""
+        """Stop the runtime, and remove it if it is empty: editors open a session with each new panel."""
         self.cancel()
         await self.runtime.stop()
         if not (self.runtime.messages or self.runtime.invocations):
-            fabric, runtime_id = Fabric(), self.runtime.runtime_id
+            fabric = Fabric()
+            runtime_id = self.runtime.runtime_id
             with suppress(FabricError):  # Someone else has opened it since.
                 stored = await fabric.read_runtime(self._config, runtime_id)
                 if not (stored.turns or stored.undone or stored.info.name):
@@ -98,9 +104,8 @@ class EditorSession:
             while result.status == "awaiting_approval":
                 decisions = {}
                 for approval in result.approvals:
-                    if not (
-                        decision := await self._request_decision(approval, updates.waiting.get(approval.id))
-                    ):
+                    decision = await self._request_decision(approval, updates.waiting.get(approval.id))
+                    if not decision:
                         return schema.PromptResponse(stop_reason="cancelled")
                     decisions[approval.id] = decision
                 result = await self._forward_events(self.runtime.stream(decisions=decisions), updates)
@@ -109,12 +114,12 @@ class EditorSession:
                 await self._undo_from(first_turn)
             return response
         finally:
-            await self.runtime.cancel()  # However the prompt ends, nothing of it runs or waits on.
+            await self.runtime.cancel()  # Leave no turn running and no approval pending.
             with suppress(ConnectionError):
                 await self._send(updates.unfinished())
 
     async def _undo_from(self, first_turn: int) -> None:
-        """Takes turns out of the conversation, as the protocol demands for a refused prompt. Files stay."""
+        """Remove a refused prompt's turns from the conversation, as the protocol requires. Files stay."""
         transcript = await Fabric().read_runtime(self._config, self.runtime.runtime_id)
         before = max((turn.number for turn in transcript.turns if turn.number < first_turn), default=0)
         await self.runtime.rewind(to_turn=before, files=False)
@@ -135,10 +140,13 @@ class EditorSession:
     async def _request_decision(
         self, approval: Approval, shown: schema.ToolCallUpdate | None
     ) -> dict[str, Any] | None:
-        """None if the prompt is to end: it was cancelled, or the config allows no way to say no."""
+        """Ask the user about a call.
+
+        Return None to end the prompt: it was cancelled, or the config allows no rejection.
+        """
         can_approve = "approve" in approval.allowed_decisions
         if not (can_approve and approval.tool in self._always_allowed):
-            # Without its event, which a reader that falls far behind can lose.
+            # `shown` is None if the approval's event was dropped because the reader fell far behind.
             call = shown or schema.ToolCallUpdate(
                 tool_call_id=approval.id, title=approval.tool, raw_input=approval.args
             )
@@ -156,7 +164,7 @@ class EditorSession:
         return {"type": "approve"}
 
     async def _warn(self, warnings: Iterable[str]) -> None:
-        """Once in a prompt, as a warning can come both as an event and with the result."""
+        """Send each warning once in a prompt, since it can come both as an event and with the result."""
         for warning in warnings:
             if warning not in self._sent_warnings:
                 self._sent_warnings.add(warning)
@@ -168,6 +176,7 @@ class EditorSession:
 
 
 def _response_to(result: RunResult) -> schema.PromptResponse:
+    """Map a turn's result to a stop reason, or raise its error."""
     if result.status == "cancelled":
         return schema.PromptResponse(stop_reason="cancelled")
     if result.error is None:

@@ -1,4 +1,4 @@
-"""Speak the protocol on stdin and stdout until the editor hangs up."""
+"""Serves the protocol on stdin and stdout until the editor disconnects."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from deephost.frontends.acp.agent import ConfigFor, EditorAgent
 
 
 async def serve(config_for: ConfigFor) -> None:
-    # The protocol gets the only way to stdout. What a library or a child process prints goes to stderr.
+    # Reserve stdout for the protocol. Whatever a library or a child process prints goes to stderr.
     protocol = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     with redirect_stdout(protocol):

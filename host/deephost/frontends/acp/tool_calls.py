@@ -1,4 +1,4 @@
-"""How a tool call looks in an editor."""
+"""Describes tool calls for an editor: their titles, locations and diffs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,7 +29,8 @@ def call_fields(
     """The fields that a tool call, its updates and its permission request share."""
     kind, key = _TOOLS.get(tool, ("other", ""))
     subject = str(args.get(key, ""))
-    title = " ".join(f"{'' if agent == 'main' else agent + ':'} {tool} {subject}".split())
+    prefix = "" if agent == "main" else f"{agent}:"
+    title = " ".join(f"{prefix} {tool} {subject}".split())
     file = folder.editor_path(subject) if key == "file_path" and subject else None
     return {
         "title": title if len(title) <= _MAX_TITLE_LENGTH else f"{title[:_MAX_TITLE_LENGTH]}…",
@@ -42,7 +43,7 @@ def call_fields(
 def diff_content(
     tool: str, args: Mapping[str, Any], folder: EditorWorkspace, *, before: str | None = None
 ) -> list[schema.FileEditToolCallContent]:
-    """Of the whole file if `before` is known, and else of the text that the call replaces."""
+    """Return the diff of an edit or a write: of the whole file if `before` is known, or else of the replaced text."""
     match tool, args:
         case "edit_file", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
             if before and old and old in before:
@@ -58,7 +59,7 @@ def diff_content(
 
 
 def code_block(text: str) -> list[schema.ContentToolCallContent]:
-    """Editors draw content as Markdown, so it goes in a fence that nothing in it can close."""
+    """Wrap text in a Markdown fence that nothing in it can close, since editors render content as Markdown."""
     fence = "```"
     while fence in text:
         fence *= 2

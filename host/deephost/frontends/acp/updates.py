@@ -1,4 +1,4 @@
-"""A turn's events, as the updates that an editor draws."""
+"""Translates a turn's events into session updates for an editor."""
 
 import json
 import uuid
@@ -34,7 +34,7 @@ def thought_chunk(text: str, message_id: str | None) -> schema.AgentThoughtChunk
 
 
 def notice(text: str) -> schema.AgentMessageChunk:
-    """deephost's own words, set apart from the model's."""
+    """Build a message from deephost itself, quoted to set it apart from the model's."""
     quoted = text.strip().replace("\n", "\n> ")
     return message_chunk(f"\n\n> {quoted}\n\n", f"notice-{uuid.uuid4().hex}")
 
@@ -53,7 +53,7 @@ class _OpenCall:
 
 
 class UpdateTranslator:
-    """For one prompt, which spans a turn more for each round of approvals."""
+    """Translates the events of one prompt, which has one more turn for each round of approvals."""
 
     def __init__(self, folder: EditorWorkspace) -> None:
         self._folder = folder
@@ -80,20 +80,25 @@ class UpdateTranslator:
                 yield self._pending(_call_id(event.parent_id, approval.call_id or approval.id), approval)
             case "tool_start":
                 yield self._started(_call_id(event.parent_id, event.id), event)
-            case "tool_progress" if call := self._open.get(call_id := _call_id(event.parent_id, event.id)):
-                call.output = (call.output + event.text)[-_MAX_OUTPUT_LENGTH:]
-                yield schema.ToolCallProgress(tool_call_id=call_id, content=[*code_block(call.output)])
+            case "tool_progress":
+                call_id = _call_id(event.parent_id, event.id)
+                call = self._open.get(call_id)
+                if call:
+                    call.output = (call.output + event.text)[-_MAX_OUTPUT_LENGTH:]
+                    yield schema.ToolCallProgress(tool_call_id=call_id, content=[*code_block(call.output)])
             # A `task` call is also cancelled when its subagent waits for approval, and then starts again.
             case "tool_end" if event.status != "cancelled":
                 yield self._ended(_call_id(event.parent_id, event.id), event)
 
     def unfinished(self) -> list[Update]:
         """Ends the calls that an editor would otherwise show as running for ever."""
-        left, self._open = self._open, {}
+        left = self._open
+        self._open = {}
         return [schema.ToolCallProgress(tool_call_id=call_id, status="failed") for call_id in left]
 
     def _pending(self, call_id: str, approval: Approval) -> Update:
-        tool, args = approval.tool, approval.args
+        tool = approval.tool
+        args = approval.args
         diff = diff_content(
             tool, args, self._folder, before=self._folder.read_text(str(args.get("file_path")))
         )
@@ -119,12 +124,14 @@ class UpdateTranslator:
     def _announce(
         self, call_id: str, diff: list[schema.FileEditToolCallContent], fields: dict[str, Any]
     ) -> Update:
+        """Start a tool call in the editor, or update it if the editor already has it."""
         kind = schema.ToolCallProgress if call_id in self._open else schema.ToolCallStart
         self._open[call_id] = _OpenCall(diff)
         return kind(tool_call_id=call_id, **fields)
 
     def _ended(self, call_id: str, event: ToolEndEvent) -> Update:
-        diff, succeeded = self._open.pop(call_id, _OpenCall([])).diff, event.status == "succeeded"
+        diff = self._open.pop(call_id, _OpenCall([])).diff
+        succeeded = event.status == "succeeded"
         if event.tool == "write_file":
             diff = [each.model_copy(update={"old_text": event.replaced}) for each in diff]
         return schema.ToolCallProgress(
@@ -135,5 +142,5 @@ class UpdateTranslator:
 
 
 def _call_id(parent_id: str | None, call_id: str) -> str:
-    """An id is unique only within one agent's conversation."""
+    """Prefix a subagent's call id with its parent's, since an id is unique only within one conversation."""
     return f"{parent_id}/{call_id}" if parent_id else call_id

@@ -1,4 +1,4 @@
-"""The editor's folder. The agent may know its files by other paths, as under `/workspace` in a sandbox."""
+"""Maps paths between the editor and the agent, which may see the same files under `/workspace` in a sandbox."""
 
 import os
 from pathlib import Path
@@ -10,24 +10,29 @@ _MAX_FILE_BYTES = 1024 * 1024
 
 
 class EditorWorkspace:
+    """The folder that an editor's session works in."""
+
     def __init__(self, cwd: Path, plan: RunPlan) -> None:
-        self._cwd, self._real, self._artifacts = cwd, cwd.resolve(), plan.artifacts
+        self._cwd = cwd
+        self._real = cwd.resolve()
+        self._artifacts = plan.artifacts
         self._root = Path(workspace_root(plan.config, self._real))
 
     def editor_path(self, path_for_agent: str) -> Path | None:
-        """None for a path outside the folder."""
+        """Convert an agent's path to the editor's. Return None if it is outside the folder."""
         path = Path(os.path.normpath(self._root / path_for_agent))
         return self._cwd / path.relative_to(self._root) if path.is_relative_to(self._root) else None
 
     def agent_path(self, path_for_editor: Path) -> Path | None:
-        """None for a path outside the folder."""
+        """Convert an editor's path to the agent's. Return None if it is outside the folder."""
         path = Path(os.path.normpath(path_for_editor))
         top = next(filter(path.is_relative_to, (self._cwd, self._real)), None)
-        return top and self._root / path.relative_to(top)
+        return None if top is None else self._root / path.relative_to(top)
 
     def read_text(self, path_for_agent: str) -> str | None:
-        """What the file holds now, if it is text that the agent could read too."""
-        if (path := self.editor_path(path_for_agent)) is None:
+        """Return a file's present text, or None unless it is a small text file that the agent can read."""
+        path = self.editor_path(path_for_agent)
+        if path is None:
             return None
         try:
             file = Path(os.path.realpath(path))

@@ -1,4 +1,4 @@
-"""The command's start, and the one place where an error becomes a message and an exit code."""
+"""The entry point of the command line, where an error becomes a message and an exit code."""
 
 import gc
 import io
@@ -21,8 +21,8 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"deephost {version('deephost')}")
@@ -45,7 +45,9 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    gc.freeze()  # What is imported stays until exit, where collecting it would take a tenth of a short command.
+    """Run the command line, and return its exit code."""
+    # Imported objects live until exit. Collecting them then would take a tenth of a short command's time.
+    gc.freeze()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Line by line, so that a closed pipe shows inside the command, where typer ends it quietly.
@@ -54,8 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         app(arguments, prog_name="deephost")
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
-    except SystemExit as ending:
-        return int(ending.code or 0)
+    except SystemExit as exit_request:
+        return int(exit_request.code or 0)
     except (CommandError, FabricError, OSError) as error:
         return report(error)
     return ExitCode.DONE

@@ -1,4 +1,4 @@
-"""Exit codes, and how an error is told. A command raises; `main` reports."""
+"""Exit codes and error messages. A command raises an error, and `main` reports it."""
 
 from enum import IntEnum
 
@@ -35,6 +35,7 @@ _USAGE_CODES = {
 
 
 def report(error: CommandError | FabricError | OSError) -> ExitCode:
+    """Print an error on stderr, and return the exit code for it."""
     from deephost.frontends.cli.output.terminal import print_message  # --help has no need of rich.
 
     message = str(error)

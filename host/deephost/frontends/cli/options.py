@@ -44,11 +44,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def check_page_path(html: Path | None) -> None:
+    """Refuse an `--html` path that would overwrite a file of another kind."""
     if html and html.is_file() and html.suffix.lower() not in (".html", ".htm"):
         raise CommandError(f"--html would replace {html}, which is no .html file. Name another.")
 
 
 def complete_runtime_id(context: typer.Context, incomplete: str) -> list[str]:
+    """Return the ids that a shell can offer. With nothing typed yet, only the short ones."""
     try:
         # While an option still lacks its value, the arguments are left unparsed.
         config = Path(context.params.get("config") or next(iter(context.args), "."))

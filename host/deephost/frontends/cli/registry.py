@@ -1,4 +1,7 @@
-"""The table of commands. Only the one that is called is imported, since loading all takes a fifth of a start."""
+"""The table of commands.
+
+Only the command that is called is imported: all of them would slow a start by a fifth.
+"""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -36,14 +39,17 @@ PLAIN_HELP: dict[str, Any] = {"pretty_exceptions_enable": False, "rich_markup_mo
 
 
 def load_command(name: str) -> Any:
-    alone = typer.Typer(add_completion=False, **PLAIN_HELP)
-    alone.command(name)(resolve_name(f"{__package__}.commands.{name}:{COMMANDS[name][0]}"))
-    command = typer.main.get_command(alone)
+    """Import a command's module and build its parser."""
+    single = typer.Typer(add_completion=False, **PLAIN_HELP)
+    single.command(name)(resolve_name(f"{__package__}.commands.{name}:{COMMANDS[name][0]}"))
+    command = typer.main.get_command(single)
     make_config_optional(command)
     return command
 
 
 class LazyGroup(TyperGroup):
+    """A command group that lists placeholders, and loads the real command when it is called."""
+
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         for name, (_, summary) in COMMANDS.items():
@@ -54,4 +60,6 @@ class LazyGroup(TyperGroup):
         if name is None:  # A shell is completing it.
             return None, None, words
         command = load_command(name)
-        return name, command, words if ctx.resilient_parsing else insert_default_config(command, ctx, words)
+        if not ctx.resilient_parsing:
+            words = insert_default_config(command, ctx, words)
+        return name, command, words

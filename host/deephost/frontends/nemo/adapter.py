@@ -1,4 +1,4 @@
-"""One NeMo Fabric runtime, served by one of deephost's."""
+"""The adapter that NeMo Fabric calls."""
 
 import asyncio
 from typing import Any
@@ -12,6 +12,8 @@ from deephost.frontends.nemo.results import failed_result, to_nemo_result
 
 
 class Adapter:
+    """Serves one NeMo Fabric runtime with one deephost runtime."""
+
     _runtime: Runtime
 
     async def start(self, payload: dict[str, Any]) -> None:
@@ -40,7 +42,7 @@ class Adapter:
     async def _run_with_deadline(
         self, request: AgentRunRequest, context: RuntimeContext, emit: OpenAIChunkEmitter | None
     ) -> AgentRunResult:
-        """Ending the turn by its deadline keeps the runtime, which NeMo Fabric gives up a little later."""
+        """Run a turn, and cancel it at its deadline. Otherwise NeMo Fabric would soon drop the whole runtime."""
         turn = asyncio.create_task(self._turn(request, context.request_id, emit))
         left = invocation_deadline(context) - asyncio.get_running_loop().time()
         _, late = await asyncio.wait([turn], timeout=None if context.deadline_millis is None else left)
@@ -54,24 +56,25 @@ class Adapter:
     async def _turn(
         self, request: AgentRunRequest, request_id: str, emit: OpenAIChunkEmitter | None
     ) -> RunResult:
-        asked: dict[str, Any]
-        if (decisions := request.extensions.get("decisions")) is None:
+        arguments: dict[str, Any]
+        decisions = request.extensions.get("decisions")
+        if decisions is None:
             own = RunRequest(
                 input=request.input,
                 request_id=request_id,
                 context=request.context,
                 relay_session_root=request.relay_session_root,
             )
-            asked = {"request": own}
+            arguments = {"request": own}
         elif request.input:
             raise FabricConfigError("Give an input or decisions, not both.", code="config_invalid")
         else:
-            asked = {"decisions": decisions, "context": request.context}
+            arguments = {"decisions": decisions, "context": request.context}
         if emit is None:
-            return await (
-                self._runtime.invoke(**asked) if decisions is None else self._runtime.decide(**asked)
-            )
-        stream = self._runtime.invoke_openai_stream(**asked)
+            if decisions is None:
+                return await self._runtime.invoke(**arguments)
+            return await self._runtime.decide(**arguments)
+        stream = self._runtime.invoke_openai_stream(**arguments)
         async for chunk in stream:
             await emit(chunk)
         return await stream.result()

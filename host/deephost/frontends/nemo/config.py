@@ -1,4 +1,4 @@
-"""NeMo Fabric's start request, as a deephost config."""
+"""Converts NeMo Fabric's start request to a deephost config."""
 
 import json
 from collections.abc import Mapping
@@ -18,17 +18,21 @@ def harness_settings(start: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def build_config(start: Mapping[str, Any]) -> FabricConfig:
-    """Models, instructions, skills, MCP servers, tools and `max_turns` have the same keys on both sides."""
-    context, settings = start["runtime_context"], harness_settings(start)
+    """Build the config for a start request.
+
+    Models, instructions, skills, MCP servers, tools and `max_turns` have the same keys on both sides.
+    """
+    context = start["runtime_context"]
+    settings = harness_settings(start)
     root = context["artifacts"].get("root")
-    around = {
+    defaults = {
         "metadata": {"name": start["agent_name"]},
         "environment": {"workspace": context["environment"].get("workspace")},
-        "runtime": {"artifacts": root and f"{root}/deephost", "timeout_seconds": _MAX_TURN_SECONDS},
+        "runtime": {"artifacts": f"{root}/deephost" if root else root, "timeout_seconds": _MAX_TURN_SECONDS},
         **_telemetry(start),
     }
     given = {**start["config"], "harness": {"settings": {"deepagents": settings.get("deepagents", {})}}}
-    config = FabricConfig.from_mapping(merge(merge(around, given), settings.get("deephost", {})))
+    config = FabricConfig.from_mapping(merge(merge(defaults, given), settings.get("deephost", {})))
     # This process was started with those variables. Commands get them too, but never a model's key.
     keys = {config.sandbox_provider.key_variable, *(model.key_variable for model in config.models.values())}
     config.environment.env_names += sorted(context["environment"].get("env", {}).keys() - keys)
@@ -36,6 +40,7 @@ def build_config(start: Mapping[str, Any]) -> FabricConfig:
 
 
 def _telemetry(start: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert NeMo Fabric's telemetry plan to the config's `telemetry` and `relay` sections."""
     plan = start.get("telemetry_plan") or {}
     providers: dict[str, Any] = {name: {} for name in plan.get("providers", ())}
     if "native" in providers:

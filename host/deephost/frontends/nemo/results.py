@@ -1,4 +1,4 @@
-"""A turn's result in NeMo Fabric's terms, which have no status for a call that waits."""
+"""Converts a turn's result to NeMo Fabric's, which has no status for a pending approval."""
 
 from pathlib import Path
 
@@ -23,12 +23,12 @@ _USAGE = (
 
 
 def failed_result(error: ErrorInfo) -> AgentRunResult:
-    """For a turn that never began. An exception would cost the user the whole runtime."""
+    """Build the result of a turn that never began. Raising instead would make NeMo Fabric drop the runtime."""
     return AgentRunResult(status=AgentRunStatus.FAILED, output={"response": ""}, error=_error(error))
 
 
 def to_nemo_result(result: RunResult, root: str | Path | None, *, timed_out: bool) -> AgentRunResult:
-    """`root` is NeMo Fabric's artifacts folder, outside which it lists no file."""
+    """Convert a result. `root` is NeMo Fabric's artifacts folder, and files outside it are not listed."""
     error = result.error
     if result.approvals:
         waiting = ", ".join(f"{approval.tool} ({approval.id})" for approval in result.approvals)
@@ -36,7 +36,8 @@ def to_nemo_result(result: RunResult, root: str | Path | None, *, timed_out: boo
         error = ErrorInfo.of("approval_pending", f"Waiting for approval: {waiting}. Go on with {how}.")
     elif timed_out and result.status == "cancelled":
         error = ErrorInfo.of("timeout", "The turn did not end within runtime.timeout_seconds.")
-    plain, top = result.to_mapping(), root and Path(root).resolve()
+    plain = result.to_mapping()
+    top = Path(root).resolve() if root else None
     return AgentRunResult(
         status=AgentRunStatus.FAILED if error else AgentRunStatus(result.status),
         output={**plain["output"], "approvals": plain["approvals"], "warnings": plain["warnings"]},

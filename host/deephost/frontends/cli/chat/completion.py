@@ -26,7 +26,8 @@ class ChatCompleter(Completer):
         self._session = session
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        if not (match := COMPLETABLE.search(document.text_before_cursor)):
+        match = COMPLETABLE.search(document.text_before_cursor)
+        if not match:
             return
         typed = match[match.lastgroup or 0]
         offers: dict[str, str | None]
@@ -45,17 +46,22 @@ class ChatCompleter(Completer):
 
 
 def _matching_paths(typed: str, top: Path) -> Iterator[str]:
-    """What a shell would offer, and then the workspace's files that hold `typed` anywhere in their path."""
+    """Yield the paths that a shell would offer, then the workspace's files with `typed` anywhere in their path."""
     folder = typed[: typed.rfind("/") + 1]
-    hidden = "\0" if typed.startswith(".", len(folder)) else "."
-    listed = (folder + name for name in _list_folder(top / os.path.expanduser(folder)) if name[0] != hidden)
-    yield from (path for path in listed if path.startswith(typed))
+    wants_hidden = typed.startswith(".", len(folder))
+    for name in _list_folder(top / os.path.expanduser(folder)):
+        path = folder + name
+        if path.startswith(typed) and (wants_hidden or not name.startswith(".")):
+            yield path
     if typed and not typed.startswith(("/", "~", "..")):
         yield from (path for path in islice(_walk(top), _MAX_SEARCHED) if typed.lower() in path.lower())
 
 
 def _walk(top: Path) -> Iterator[str]:
-    """The nearest first. git is not asked, as the agent can make a repository's settings run a program."""
+    """Yield the files under `top`, breadth first.
+
+    git is not used: the agent could configure it to run a program.
+    """
     folders = deque([""])
     while folders:
         folder = folders.popleft()
@@ -67,8 +73,11 @@ def _walk(top: Path) -> Iterator[str]:
 
 
 def _list_folder(folder: Path) -> list[str]:
+    """Return a folder's sorted names, with a slash after each subfolder. Empty if it cannot be read."""
     try:
         with os.scandir(folder) as entries:
-            return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+            return sorted(
+                f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name for entry in entries
+            )
     except (OSError, ValueError):
         return []

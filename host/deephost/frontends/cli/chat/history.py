@@ -14,7 +14,7 @@ _MAX_CHATS_LOADED = 100
 
 
 class ChatHistory(History):
-    """Keeps each input, without secrets, in the folder of its runtime, so that it is removed with the runtime."""
+    """Stores each input, redacted, in its runtime's folder, so that removing the runtime removes it too."""
 
     def __init__(self, session: ChatSession) -> None:
         super().__init__()

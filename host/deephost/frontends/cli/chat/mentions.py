@@ -1,4 +1,4 @@
-"""`@file` in a message."""
+"""Finds the `@file` mentions in a message."""
 
 import os
 import re
@@ -11,7 +11,7 @@ MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s\0]+))')
 
 
 def mentioned_files(text: str, folder: Path) -> list[Path]:
-    """A word that names no file, such as a decorator, is only text."""
+    """Return the files that a message mentions. A word that names no file, such as a decorator, stays text."""
     files = []
     for match in MENTION.finditer(text):
         written = match[1] or match[2]

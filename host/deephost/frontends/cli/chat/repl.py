@@ -1,4 +1,4 @@
-"""The loop of a chat."""
+"""The chat's loop: read an input, run it and print the result."""
 
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ _LABEL = "> "
 
 
 async def run_chat(session: ChatSession, stored: RuntimeInfo | None) -> None:
-    """Returns at Ctrl-D."""
+    """Open a new or stored runtime, and chat until the user leaves."""
     await session.open(stored.runtime_id if stored else None)
     try:
         agent = session.agent
@@ -37,7 +37,7 @@ async def run_chat(session: ChatSession, stored: RuntimeInfo | None) -> None:
         if stored:
             _print_last_exchange(await session.transcript())
         with interrupt_cancels_turn(lambda: session.runtime):
-            await Repl(session).hold()
+            await Repl(session).run()
     finally:
         await session.close()
 
@@ -48,18 +48,22 @@ def _print_last_exchange(transcript: Transcript) -> None:
     if inputs:
         stderr.print(Clipped((_LABEL + one_line(inputs[-1]), "dim")))
         stderr.print()
-        if response := transcript.turns[-1].response:
+        response = transcript.turns[-1].response
+        if response:
             stderr.print(TerminalMarkdown(response), style="dim")
             stderr.print()
 
 
 class Repl:
+    """Reads inputs, and runs each as a message, a slash command or a shell command."""
+
     def __init__(self, session: ChatSession) -> None:
-        self._session, self._steering = session, Steering(session)
+        self._session = session
+        self._steering = Steering(session)
         completer = ThreadedCompleter(ChatCompleter(session))
         self._prompt = Prompt(ChatHistory(session), completer, COMPLETABLE)
 
-    async def hold(self) -> None:
+    async def run(self) -> None:
         while True:
             try:
                 if self._steering.late_turns:
@@ -77,20 +81,25 @@ class Repl:
             stderr.print()
 
     async def _read(self) -> str:
+        """Return the next input: one that was typed during the last turn, or else a new one."""
         if self._steering.postponed:
-            print_message((_LABEL, "bold cyan"), text := self._steering.postponed.popleft())
+            text = self._steering.postponed.popleft()
+            print_message((_LABEL, "bold cyan"), text)
             return text
         while True:
-            draft, self._steering.draft = self._steering.draft, ""
+            draft = self._steering.draft
+            self._steering.draft = ""
             try:
-                if (text := await self._prompt.read(_LABEL, draft)).strip():
+                text = await self._prompt.read(_LABEL, draft)
+                if text.strip():
                     return text
             except KeyboardInterrupt:
                 print_note("Ctrl-D leaves.")
 
     async def _dispatch(self, text: str) -> None:
         session = self._session
-        if command := COMMAND_LINE.fullmatch(text):
+        command = COMMAND_LINE.fullmatch(text)
+        if command:
             await run_command(session, command[1], (command[2] or "").strip())
         elif text.startswith("!"):
             await run_in_sandbox(session, text[1:].strip())
@@ -98,18 +107,22 @@ class Repl:
             await self._run_turn(stream=self._send(text))
 
     def _send(self, text: str) -> InvokeStream:
+        """Start a turn with a message and its attachments."""
         session = self._session
-        self._steering.draft, unsent = text, self._steering.draft  # If it is refused, it can be mended.
+        unsent = self._steering.draft
+        self._steering.draft = text  # If the message is refused, the next prompt offers it for editing.
         mentioned = mentioned_files(text, session.folder)
         attachments = [*session.attachments, *mentioned]
         try:
             stream = session.runtime.stream(input=text, attachments=attachments)
         except FabricError:
-            if session.attachments and not mentioned:  # Else the one at fault would refuse every message.
+            # A bad attachment that stayed would make every later message fail too.
+            if session.attachments and not mentioned:
                 session.attachments.clear()
                 print_note("The earlier attachments are dropped.")
             raise
-        self._steering.draft, session.attachments = unsent, []
+        self._steering.draft = unsent
+        session.attachments = []
         for attachment in attachments:
             print_note(f"Attached {attachment['name'] if isinstance(attachment, dict) else attachment.name}")
         stderr.print()
@@ -117,7 +130,7 @@ class Repl:
 
     async def _run_turn(self, **request: Any) -> None:
         session = self._session
-        step = partial(self._step, Progress(session.plan, hold_answer=False, foot=self._steering.lines))
+        step = partial(self._step, Progress(session.plan, hold_answer=False, footer=self._steering.lines))
         outcome = await run_with_approvals(session.runtime, session.plan, step, session.always, **request)
         if outcome.status == "awaiting_approval":
             print_message(("The approval is left waiting.", "yellow"))
@@ -128,6 +141,7 @@ class Repl:
     async def _step(
         self, progress: Progress, stream: InvokeStream | None = None, **request: Any
     ) -> RunResult:
+        """Run and show one turn, while the user can type to steer it."""
         stream = stream or self._session.runtime.stream(**request)
         with self._steering.listening():
             await progress.follow(stream)
@@ -136,10 +150,8 @@ class Repl:
         # Typed output is not streamed.
         if result.status == "succeeded" and result.output.response.strip() != progress.reply.strip():
             response = result.output.response
-            stderr.print(
-                TerminalMarkdown(
-                    response if result.output.structured is None else f"```json\n{response}\n```"
-                )
-            )
+            if result.output.structured is not None:
+                response = f"```json\n{response}\n```"
+            stderr.print(TerminalMarkdown(response))
             stderr.print()
         return result

@@ -12,11 +12,15 @@ from deephost.frontends.cli.output.terminal import print_message
 
 
 class ChatSession:
+    """A chat's config, its current runtime, and the state that lasts between messages."""
+
     runtime: Runtime
 
     def __init__(self, path: Path, agent: FabricConfig, **overrides: Any) -> None:
-        self._path, self._overrides = path, overrides
-        self.agent, self.plan = agent, Fabric().plan(agent)
+        self._path = path
+        self._overrides = overrides
+        self.agent = agent
+        self.plan = Fabric().plan(agent)
         self._is_new = True
         self.always: set[str] = set()
         """The tools whose calls are approved without a question."""
@@ -27,14 +31,15 @@ class ChatSession:
 
     @property
     def folder(self) -> Path:
-        """Where `@file` starts."""
+        """The folder that `@file` paths are relative to."""
         return self.plan.workspace or Path.cwd()
 
     async def open(self, resume: str | None) -> None:
-        self.runtime, self._is_new = await start(self.agent, resume), resume is None
+        self.runtime = await start(self.agent, resume)
+        self._is_new = resume is None
 
     async def close(self) -> None:
-        """A runtime in which nothing was said is not kept."""
+        """Stop the runtime and print how to resume it. A new runtime with no turn is removed instead."""
         await stop(self.runtime)
         if self._is_new and not self.runtime.invocations:
             await Fabric().remove_runtime(self.agent, self.runtime.runtime_id)
@@ -49,20 +54,24 @@ class ChatSession:
         return await Fabric().read_runtime(self.agent, self.runtime.runtime_id)
 
     async def restart(self) -> None:
+        """Reload the config and switch to a new runtime."""
         agent = load_agent(self._path, **self._overrides)
         runtime = await start(agent, None)
         await self.close()
-        self.agent, self.plan, self.runtime, self._is_new = agent, Fabric().plan(agent), runtime, True
+        self.agent = agent
+        self.plan = Fabric().plan(agent)
+        self.runtime = runtime
+        self._is_new = True
         self.always.clear()
         self.attachments.clear()
         self.undone_at.clear()
 
     async def change_model(self, model: str) -> None:
-        """If the new one cannot start, the conversation goes on as it was."""
+        """Restart the runtime with another model. If that fails, keep the old model."""
         overrides = {**self._overrides, "model": model}
         agent = load_agent(self._path, **overrides)
         for check in Fabric().preflight(agent).checks:
-            if check.status == "fail":  # Found without losing the sandbox and the MCP servers' state.
+            if check.status == "fail":  # Fail before the sandbox and the MCP servers are stopped.
                 raise CommandError(str(check))
         self._is_new = self._is_new and not self.runtime.invocations
         await stop(self.runtime)
@@ -71,4 +80,6 @@ class ChatSession:
         except FabricError:
             self.runtime = await start(self.agent, self.runtime.runtime_id)
             raise
-        self.agent, self.plan, self._overrides = agent, Fabric().plan(agent), overrides
+        self.agent = agent
+        self.plan = Fabric().plan(agent)
+        self._overrides = overrides

@@ -1,4 +1,4 @@
-"""What `/name` and `!command` do. A command's docstring is its help."""
+"""The chat's `/name` and `!command` inputs. A slash command's docstring is its help."""
 
 import re
 import time
@@ -19,7 +19,7 @@ from deephost_config.base import nearest
 Command = Callable[[ChatSession, str], Awaitable[None]]
 
 COMMAND_LINE = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
-"""Not a message that begins with a path, such as /etc/hosts."""
+"""Matches a slash command, but not a message that begins with a path such as /etc/hosts."""
 
 _OTHER_INPUT = {
     "@FILE": "Attach a file to the message.",
@@ -93,16 +93,18 @@ async def _redo(session: ChatSession, argument: str) -> None:
     transcript = await session.transcript()
 
     def undone_after(number: int) -> StoredTurn | None:
-        """Of several branches, the one that was left last."""
+        """Return the undone turn that follows turn `number`. If there are several, the latest to be undone."""
         turns = (turn for turn in transcript.undone if turn.previous == number)
         return max(turns, key=lambda turn: (session.undone_at.get(turn.number, 0), turn.number), default=None)
 
     first = undone_after(transcript.turns[-1].number if transcript.turns else 0)
     if first is None:
         raise CommandError("There is nothing to redo.")
-    last, following = first, undone_after(first.number)
+    last = first
+    following = undone_after(first.number)
     while following and following.input is None:  # Decisions belong to the message before them.
-        last, following = following, undone_after(following.number)
+        last = following
+        following = undone_after(following.number)
     with no_echo(), spinner("redoing"):
         result = await session.runtime.rewind(to_turn=last.number)
     print_restored(result)
@@ -168,6 +170,7 @@ async def run_command(session: ChatSession, name: str, argument: str) -> None:
 
 
 async def run_in_sandbox(session: ChatSession, command: str) -> None:
+    """Run a `!command`, and attach its output to the next message."""
     if not command:
         raise CommandError("Write the command after the !, as in: !git status")
     with no_echo(), spinner("running · Ctrl-C cancels"):

@@ -1,4 +1,4 @@
-"""What is typed while a turn runs."""
+"""Handles what the user types while a turn runs."""
 
 import asyncio
 import re
@@ -23,8 +23,11 @@ from deephost.frontends.cli.output.terminal import Clipped, escape_controls, pri
 
 
 class Steering:
+    """A small line editor whose messages go to the running turn."""
+
     def __init__(self, session: ChatSession) -> None:
-        self._session, self._input = session, create_input()
+        self._session = session
+        self._input = create_input()
         self._sending: list[asyncio.Task[None]] = []
         self._after_escape = False
         self.draft = ""
@@ -36,16 +39,18 @@ class Steering:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        with unbuffered_keys(), self._input.attach(lambda: self._press(self._input.read_keys())):
-            self._press(get_typeahead(self._input))
+        """Read keys for the length of a `with` block."""
+        with unbuffered_keys(), self._input.attach(lambda: self._handle_keys(self._input.read_keys())):
+            self._handle_keys(get_typeahead(self._input))
             yield
 
     async def finish_sending(self) -> None:
-        sending, self._sending = self._sending, []
+        sending = self._sending
+        self._sending = []
         await asyncio.gather(*sending)
 
     def lines(self) -> list[RenderableType]:
-        """For the foot of the live display."""
+        """Return the postponed inputs and the draft, for the footer of the live display."""
         lines: list[RenderableType] = [
             Clipped((f"> {one_line(text)}", "dim"), end=("  after this turn", "dim"))
             for text in self.postponed
@@ -56,7 +61,7 @@ class Steering:
             lines.append(Clipped(("> ", "bold cyan"), shown, (" ", "reverse"), end=("  Enter steers", "dim")))
         return lines[-3:]
 
-    def _press(self, presses: list[KeyPress]) -> None:
+    def _handle_keys(self, presses: list[KeyPress]) -> None:
         for press in presses:
             match press.key:
                 case Keys.ControlM | Keys.ControlJ if self._after_escape:
@@ -76,7 +81,8 @@ class Steering:
             self._after_escape = press.key == Keys.Escape
 
     def _send(self) -> None:
-        text, self.draft = self.draft, ""
+        text = self.draft
+        self.draft = ""
         if COMMAND_LINE.fullmatch(text) or text.startswith("!") or MENTION.search(text):
             self.postponed.append(text)
         elif text.strip():
@@ -84,7 +90,8 @@ class Steering:
 
     async def _steer(self, text: str) -> None:
         try:
-            if turn := await self._session.runtime.steer(text):
+            turn = await self._session.runtime.steer(text)
+            if turn:
                 self.late_turns.append(turn)
         except FabricError as error:
             report(error)

@@ -26,7 +26,10 @@ def acp(config: options.Config, model: options.Model = None, env_file: options.E
     from deephost.frontends.acp.stdio import serve
 
     def config_for(workspace: Path | None) -> FabricConfig:
-        """For each session, since an editor shows a request's error but seldom the stderr of a failed start."""
+        """Load the config for one session.
+
+        An editor shows a request's error, but seldom a failed start's stderr.
+        """
         try:
             return load_config(config, env_file=env_file, model=model, workspace=workspace)
         except CommandError as error:

@@ -66,6 +66,7 @@ def batch(
     """Run many tasks, each in its own copy of the workspace."""
     from deephost.frontends.cli.results.progress import describe
 
+    uses_ray = engine == Engine.RAY or (ray_address and not engine)
     running = Fabric().batch(
         load_agent(config, env_file=env_file, model=model, workspace=workspace),
         tasks,
@@ -78,7 +79,7 @@ def batch(
         regrade=regrade,
         max_cost_usd=max_cost_usd,
         requests_per_minute=requests_per_minute,
-        engine="ray" if engine == Engine.RAY or (ray_address and not engine) else "local",
+        engine="ray" if uses_ray else "local",
         ray_address=ray_address,
     )
     try:
@@ -88,18 +89,16 @@ def batch(
         print_message("Interrupted. Run the same command to go on.")
         raise typer.Exit(ExitCode.INTERRUPTED) from None
     finally:
-        if (summary := running.summary).finished or summary.warnings:
+        summary = running.summary
+        if summary.finished or summary.warnings:
             if as_json:
                 print_json(summary.to_mapping())
             else:
                 print(describe(summary))
     if summary.unscored:
         print_message("The unscored count in no mean. To redo only them, run the batch again.")
-    if (
-        summary.skipped
-        and summary.passed + summary.unscored < summary.finished
-        and not (retry_failed or regrade)
-    ):
+    has_failures = summary.passed + summary.unscored < summary.finished
+    if summary.skipped and has_failures and not (retry_failed or regrade):
         print_message(
             "Tasks that failed in an earlier run were not run again. To redo them, add --retry-failed."
         )
@@ -107,10 +106,12 @@ def batch(
 
 
 async def _watch(running: "Batch") -> None:
+    """Run the batch to its end, showing its progress."""
     from deephost.frontends.cli.results.progress import BatchProgress
 
-    if watching := asyncio.current_task():  # Job schedulers ask for a stop with SIGTERM.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watching.cancel)
+    task = asyncio.current_task()
+    if task:  # Job schedulers ask for a stop with SIGTERM.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     with BatchProgress(running) as progress:
         async with running:
             async for result in running:

@@ -38,8 +38,11 @@ def export(
     from deephost.frontends.cli.export.openai import as_openai
 
     write = as_atif if form is Format.ATIF else as_openai
-    written, empty, missing = 0, 0, Counter[str]()
-    for episode in _tasks(source, wanted) if is_results_file(source) else _runtimes(source, wanted):
+    episodes = _tasks(source, wanted) if is_results_file(source) else _runtimes(source, wanted)
+    written = 0
+    empty = 0
+    missing = Counter[str]()
+    for episode in episodes:
         if not episode.messages:
             empty += 1
             continue
@@ -50,7 +53,7 @@ def export(
         warn(f"Missing from {count:,} of {written:,}: {MISSING[name]}.")
     print_message(
         f"Exported {pluralize(written, 'conversation')}."
-        + f" Left out {empty:,} with no message." * bool(empty)
+        + (f" Left out {empty:,} with no message." if empty else "")
     )
 
 
@@ -61,7 +64,9 @@ def _tasks(path: Path, task: str | None) -> Iterator[Episode]:
 
 
 def _runtimes(path: Path, prefix: str | None) -> Iterator[Episode]:
-    config, fabric = load_config(path), Fabric()
+    """Yield the stored runtime that `prefix` names, or else all of this agent's."""
+    config = load_config(path)
+    fabric = Fabric()
     if prefix is not None:
         found = [asyncio.run(find_runtime(config, prefix))]
     else:  # Configs in one folder share their artifacts.

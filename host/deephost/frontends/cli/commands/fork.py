@@ -25,7 +25,8 @@ def fork(
 ) -> None:
     """Copy a runtime's conversation into a new runtime, and print its id. No file changes."""
     agent = load_agent(config, env_file=env_file, model=model, workspace=workspace)
-    print(forked := asyncio.run(_fork(agent, runtime_id, at_turn)))
+    forked = asyncio.run(_fork(agent, runtime_id, at_turn))
+    print(forked)
     chat = command_line(
         "chat", config, resume=short_id(forked), model=model, workspace=workspace, env_file=env_file
     )

@@ -56,9 +56,8 @@ def init(
 ) -> None:
     """Write an agent for a git repository, or elsewhere a small example."""
     spec = f"scripted:{_SCRIPT_NAME}" if model is None else model
-    role: dict[str, Any] = model_role_from_spec(
-        spec, **({"base_url": _LOCAL_SERVER} if spec.startswith("openai-compatible:") else {})
-    )
+    endpoint = {"base_url": _LOCAL_SERVER} if spec.startswith("openai-compatible:") else {}
+    role: dict[str, Any] = model_role_from_spec(spec, **endpoint)
     place = folder or Path()
     if in_repository(place, or_below_one=folder is None):
         role = role if model else NO_MODEL
@@ -67,7 +66,8 @@ def init(
     else:
         _write_example(place, role, sandbox or Sandbox.LOCAL)
         task = "What is left to do?"
-    _print_next_steps(f" {shlex.quote(str(folder / CONFIG_NAME))}" if folder else "", role, task)
+    config_argument = f" {shlex.quote(str(folder / CONFIG_NAME))}" if folder else ""
+    _print_next_steps(config_argument, role, task)
 
 
 def _write_example(folder: Path, role: dict[str, str], sandbox: Sandbox) -> None:
@@ -88,7 +88,7 @@ def _write_example(folder: Path, role: dict[str, str], sandbox: Sandbox) -> None
 
 
 def _write_for_repository(folder: Path, role: dict[str, Any], sandbox: Sandbox | None) -> None:
-    """Only the config shows in `git status`."""
+    """Write a config and an ignored state folder, so that only the config shows in `git status`."""
     schema = f"{_STATE_FOLDER}/{_SCHEMA_NAME}"
     config = _config(folder, schema, role, repository_sections(folder, sandbox))
     state = {schema: _as_json(config_schema()), f"{_STATE_FOLDER}/.gitignore": b"*\n"}
@@ -107,7 +107,7 @@ def _config(folder: Path, schema: str, role: dict[str, Any], sections: dict[str,
         "models": {"default": role},
         **sections,
     }
-    # Nothing else would stand between the model and this machine.
+    # Without a sandbox, an approval is the only check on the model's commands.
     if not FabricConfig.from_mapping(config).sandbox_provider.confined:
         harness = config.setdefault("harness", {"settings": {"deepagents": {}}})
         harness["settings"]["deepagents"]["interrupt_on"] = {"execute": True}
@@ -119,7 +119,7 @@ def _as_json(value: Any) -> bytes:
 
 
 def _write_new(folder: Path, files: dict[str, bytes]) -> None:
-    """Writes nothing if anything is in the way."""
+    """Create the files. If any path is taken, raise an error and write nothing."""
     paths = [folder / name for name in files]
     taken = [path for path in paths if os.path.lexists(path)]
     taken += {
@@ -138,10 +138,10 @@ def _print_next_steps(config: str, role: dict[str, str], task: str) -> None:
     def step(heading: str, *commands: str) -> None:
         print_message(f"\n{heading}", *((f"\n    {command}", "cyan") for command in commands))
 
-    trying = (f'deephost run{config} --input "{task}"', f"deephost chat{config}")
+    examples = (f'deephost run{config} --input "{task}"', f"deephost chat{config}")
     if not provider_named(role["provider"]).real:
         if role is not NO_MODEL:
-            step("Try it. It needs no key, as it replays a script in place of a model:", *trying)
+            step("Try it. It needs no key, as it replays a script in place of a model:", *examples)
         step(
             f"For a real model, edit models.default in {CONFIG_NAME}, or set its key and name it:",
             f"deephost chat{config} --model openai:gpt-5.4-mini",
@@ -150,4 +150,4 @@ def _print_next_steps(config: str, role: dict[str, str], task: str) -> None:
     if role["provider"] == "openai-compatible":
         step(f"It expects a server at {_LOCAL_SERVER}. For another, edit base_url in {CONFIG_NAME}.")
     key = [f"export {role['api_key_env']}=..."] if "api_key_env" in role else []
-    step("Check it, then try it:", *key, f"deephost doctor{config} --live", *trying)
+    step("Check it, then try it:", *key, f"deephost doctor{config} --live", *examples)

@@ -50,21 +50,21 @@ def _cells(info: RuntimeInfo) -> dict[str, Text]:
 
 
 def _print_table(runtimes: list[RuntimeInfo]) -> None:
-    """A narrow terminal gets fewer columns. rich's table would squeeze them all, the ids too."""
+    """Print the runtimes, dropping columns on a narrow terminal. rich's table would squeeze the ids too."""
     rows = list(map(_cells, runtimes))
     rows.insert(0, {name: styled((name, "bold")) for name in rows[0]})
     widths = {name: max(row[name].cell_len for row in rows) for name in rows[0] if name != "FIRST INPUT"}
     if len({info.agent_name for info in runtimes if info.agent_name}) < 2:
         del widths["AGENT"]
 
-    def room() -> int:
+    def spare_width() -> int:
         return stdout.width - sum(width + len(_GAP) for width in widths.values())
 
     for name in _DROP_ORDER:
-        if stdout.file.isatty() and room() + len(_GAP) < 0:
+        if stdout.file.isatty() and spare_width() + len(_GAP) < 0:
             widths.pop(name, None)
-    if room() >= _MIN_INPUT_WIDTH:
-        widths["FIRST INPUT"] = room()
+    if spare_width() >= _MIN_INPUT_WIDTH:
+        widths["FIRST INPUT"] = spare_width()
     for row in rows:
         for name, width in widths.items():
             row[name].truncate(width, overflow="ellipsis")

@@ -31,11 +31,13 @@ def migrate(
 ) -> None:
     """Copy a folder's runtimes, and a stopped server's threads, into the config's Postgres."""
     plan = Fabric().plan(load_config(config))
-    if (database := database_for(plan)) is None:
+    database = database_for(plan)
+    if database is None:
         raise CommandError(
             f"{config} has no runtime.store. Set that to the URL of the Postgres to copy into."
         )
-    if not (folder := (source or plan.artifacts).expanduser().resolve()).is_dir():
+    folder = (source or plan.artifacts).expanduser().resolve()
+    if not folder.is_dir():
         raise CommandError(f"{folder} is not a folder. Name the one that holds the runtimes with --from.")
     if state and not state.expanduser().is_dir():
         raise CommandError(f"--state {state} is not a folder.")

@@ -46,5 +46,6 @@ def report(
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
+    """Name each run by its file's stem, or by its whole path if two stems are the same."""
     stems = [path.stem for path in paths]
     return stems if len(set(stems)) == len(stems) else list(map(str, paths))

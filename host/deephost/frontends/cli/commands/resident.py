@@ -20,8 +20,9 @@ def resident(
 ) -> None:
     """Show or stop the templates kept for fast starts."""
     templates = resident_templates()
-    for template in templates if stop else ():
-        template.stop()
+    if stop:
+        for template in templates:
+            template.stop()
     if as_json:
         print_json([{name: getattr(template, name) for name in _SHOWN} for template in templates])
         return

@@ -43,6 +43,7 @@ def rewind(
 
 
 def print_restored(result: RewindResult) -> None:
+    """Print which files a rewind restored, and which it could not."""
     for path in result.restored:
         print_message(("restored ", "green"), path)
     for path, reason in result.not_restored.items():

@@ -40,9 +40,12 @@ def remove(
         chosen = [asyncio.run(find_runtime(agent, prefix)).runtime_id for prefix in ids or ()]
     else:
         runtimes = asyncio.run(Fabric().list_runtimes(agent))
-        cutoff, chosen = time.time() - _age_in_seconds(older_than), []
-        for info in (info for info in runtimes if info.last_used_at < cutoff):
-            # When an unreadable one was last used is a guess, and a newer deephost may read it.
+        cutoff = time.time() - _age_in_seconds(older_than)
+        chosen = []
+        for info in runtimes:
+            if info.last_used_at >= cutoff:
+                continue
+            # An unreadable runtime's age is only a guess, and a newer deephost may be able to read it.
             if info.state in ("open", "unreadable"):
                 print_message(f"Kept {info.runtime_id}, which is {info.state}.")
             elif info.agent_name != agent.metadata.name:
@@ -51,19 +54,21 @@ def remove(
                 chosen.append(info.runtime_id)
         if not chosen:
             print_message("Nothing to remove.")
-    # The one history that all chats of 0.2.0 shared does not say whose each line is.
+    # 0.2.0 kept one history for all chats. It does not record each line's runtime, so all of it is removed.
     if chosen:
         (Fabric().plan(agent).artifacts / "chat-history").unlink(missing_ok=True)
     raise typer.Exit(asyncio.run(_remove_each(agent, list(dict.fromkeys(chosen)))))
 
 
 def _age_in_seconds(age: str) -> float:
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", age):
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", age)
+    if match:
         return float(match[1]) * _SECONDS[match[2]]
     raise CommandError(f"--older-than takes a number and a unit, such as 30m, 12h, 7d or 2w, not {age!r}.")
 
 
 async def _remove_each(agent: FabricConfig, runtime_ids: list[str]) -> ExitCode:
+    """Remove the runtimes one by one, reporting each failure and continuing after it."""
     code = ExitCode.DONE
     for runtime_id in runtime_ids:
         try:

@@ -51,15 +51,17 @@ def run(
     if decision and attach:
         raise CommandError("--attach goes with an input, and not with a decision.")
     agent = load_agent(config, env_file=env_file, model=model, workspace=workspace)
-    again = partial(command_line, "run", config, model=model, workspace=workspace, env_file=env_file)
+    resume_command = partial(command_line, "run", config, model=model, workspace=workspace, env_file=env_file)
 
     stored = asyncio.run(runtime_to_resume(agent, resume, latest))
     if stored and stored.state == "awaiting_approval":
         if not decision and (text is not None or attach or not is_interactive()):
             if text is not None or attach:
                 warn("The input was not sent, as a decision comes first.")
-            waiting = asyncio.run(Fabric().read_runtime(agent, stored.runtime_id)).turns[-1].approvals
-            _print_pending_approvals(waiting, again(resume=short_id(stored.runtime_id)))
+            transcript = asyncio.run(Fabric().read_runtime(agent, stored.runtime_id))
+            _print_pending_approvals(
+                transcript.turns[-1].approvals, resume_command(resume=short_id(stored.runtime_id))
+            )
             raise typer.Exit(ExitCode.AWAITING_APPROVAL)
     elif not decision:
         text = read_stdin() if text is None else text
@@ -68,20 +70,21 @@ def run(
 
     request = {} if text is None else {"input": text, "attachments": attach}
     runtime, outcome = asyncio.run(_run(agent, stored, request, decision, Printer(as_json, events)))
-    resuming = again(resume=short_id(runtime.runtime_id))
+    command = resume_command(resume=short_id(runtime.runtime_id))
     if stderr.file.isatty() and outcome.results:
         print_note(f"{outcome.spending} · {model_label(agent)}")
         _print_file_locations(runtime, outcome)
     if outcome.status == "cancelled":
         print_message(("Cancelled.", "yellow"))
     if outcome.status == "awaiting_approval":
-        _print_pending_approvals(runtime.approvals, resuming)
+        _print_pending_approvals(runtime.approvals, command)
     elif stderr.file.isatty() or outcome.status != "succeeded":
-        print_message(("Go on with: ", "dim"), (resuming, "cyan"), (' -i "..."', "dim"))
+        print_message(("Go on with: ", "dim"), (command, "cyan"), (' -i "..."', "dim"))
     raise typer.Exit(EXIT_CODE_OF_STATUS[outcome.status])
 
 
 def _decision(approve: bool, reject: bool, reason: str | None) -> dict[str, str] | None:
+    """Return the decision that `--approve`, `--reject` and `--reason` give, if any."""
     if approve and reject:
         raise CommandError("Give --approve or --reject, not both.")
     if reason is not None and not reject:
@@ -98,6 +101,7 @@ async def _run(
     decision: dict[str, str] | None,
     printer: Printer,
 ) -> tuple[Runtime, Outcome]:
+    """Open the runtime, run the input or the decision to its end, and print the result."""
     async with open_runtime(agent, stored) as runtime:
         if decision:
             request = {"decisions": {approval.id: decision for approval in runtime.approvals}}
@@ -112,17 +116,18 @@ async def _run(
 
 
 def _print_file_locations(runtime: Runtime, outcome: Outcome) -> None:
-    for artifact in (artifact for result in outcome.results for artifact in result.artifacts.artifacts):
-        if artifact.name == "workspace_patch":
-            print_message((f"The changes: {artifact.path}", "dim"))
+    for result in outcome.results:
+        for artifact in result.artifacts.artifacts:
+            if artifact.name == "workspace_patch":
+                print_message((f"The changes: {artifact.path}", "dim"))
     own = Path(runtime.handle.environment["artifacts"], runtime.runtime_id, "workspace")
     if own.is_dir() and any(own.iterdir()):
         print_message((f"The agent's files: {own}", "dim"))
 
 
-def _print_pending_approvals(approvals: list[Approval], resuming: str) -> None:
+def _print_pending_approvals(approvals: list[Approval], command: str) -> None:
     for approval in approvals:
         print_message(
             ("Waiting for approval: ", "yellow"), (f"{approval.tool} ", "bold"), summarize_args(approval.args)
         )
-    print_message(("Decide with: ", "dim"), (f"{resuming} --approve", "cyan"), (" (or --reject)", "dim"))
+    print_message(("Decide with: ", "dim"), (f"{command} --approve", "cyan"), (" (or --reject)", "dim"))

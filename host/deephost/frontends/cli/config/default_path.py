@@ -1,4 +1,4 @@
-"""CONFIG may be left out of any command that begins with it."""
+"""Supplies the default config when a command's CONFIG argument is left out."""
 
 import os
 import re
@@ -15,9 +15,9 @@ CONFIG_NAME = "agent.json"
 
 
 def default_config_path(folder: Path) -> Path:
-    """The folder's `agent.json`, or else the first of `agent.jsonc`, `agent.yaml` and `agent.yml` that it has."""
-    usual = folder / CONFIG_NAME
-    return next(filter(os.path.exists, map(usual.with_suffix, CONFIG_SUFFIXES)), usual)
+    """Return the first of `agent.json`, `.jsonc`, `.yaml` and `.yml` in a folder, or else `agent.json`."""
+    default = folder / CONFIG_NAME
+    return next(filter(os.path.exists, map(default.with_suffix, CONFIG_SUFFIXES)), default)
 
 
 def make_config_optional(command: Any) -> None:
@@ -26,17 +26,20 @@ def make_config_optional(command: Any) -> None:
 
 
 def insert_default_config(command: Any, parent: Any, words: list[str]) -> list[str]:
+    """Return a command's arguments, with the default config in front if they name none."""
     return [str(default_config_path(Path())), *words] if _omits_config(command, parent, words) else words
 
 
 def _arguments(command: Any) -> list[TyperArgument]:
-    """None for a command that does not begin with CONFIG."""
+    """Return a command's positional arguments, or an empty list if the first is not CONFIG."""
     arguments = [parameter for parameter in command.params if isinstance(parameter, TyperArgument)]
     return arguments if arguments and arguments[0].name in ("config", "configs") else []
 
 
 def _omits_config(command: Any, parent: Any, words: list[str]) -> bool:
-    if not (arguments := _arguments(command)):
+    """Decide whether the first positional word is missing or belongs to an argument after CONFIG."""
+    arguments = _arguments(command)
+    if not arguments:
         return False
     context = command.context_class(command, parent=parent, resilient_parsing=True)
     parsed = command.make_parser(context).parse_args(list(words))[0]
@@ -56,6 +59,7 @@ def _omits_config(command: Any, parent: Any, words: list[str]) -> bool:
 
 
 def _is_array(path: str) -> bool:
+    """Check whether a file starts like a JSON array."""
     try:
         with open(path, "rb") as file:
             return first_character(decode_text(file.read(4096), "replace")) == "["

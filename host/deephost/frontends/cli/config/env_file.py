@@ -10,7 +10,7 @@ from deephost_config.envfile import parse_env_file
 
 
 def load_env_file(path: Path | None) -> None:
-    """A variable that is already set is kept."""
+    """Set a file's variables in this process. A variable that is already set keeps its value."""
     if path is None:
         return
     try:
@@ -19,7 +19,8 @@ def load_env_file(path: Path | None) -> None:
         raise CommandError(f"--env-file {path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise CommandError(f"{path}, {error}.") from None
-    variables.pop(STATE_VARIABLE, None)  # Else an agent that can write this file could hide that it has.
+    # An agent that can write this file could otherwise move the record of its changes.
+    variables.pop(STATE_VARIABLE, None)
     for name, value in variables.items():
         # As UTF-8 bytes, which an ASCII locale could not otherwise put in the environment.
         os.environb.setdefault(name.encode(), value.encode(errors="surrogateescape"))

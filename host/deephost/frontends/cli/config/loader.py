@@ -1,4 +1,4 @@
-"""The config that a command works on: its file, with the command line's overrides laid over it."""
+"""Loads a command's config file and applies the command line's overrides."""
 
 import os
 import shlex
@@ -13,13 +13,14 @@ from deephost.frontends.cli.errors import CommandError
 
 
 def config_file(path: Path) -> Path:
+    """Return the config file for a path that may be a folder."""
     return default_config_path(path) if path.is_dir() else path
 
 
 def load_config(
     path: Path, *, env_file: Path | None = None, model: str | None = None, workspace: Path | None = None
 ) -> FabricConfig:
-    """The result remembers its file's folder, so it needs no `base_dir`."""
+    """Load a config with the overrides applied. It remembers its file's folder, so it needs no `base_dir`."""
     load_env_file(env_file)
     if not path.is_absolute() and not os.access(".", os.X_OK):
         raise CommandError(
@@ -41,14 +42,14 @@ def load_config(
 def load_agent(
     path: Path, *, env_file: Path | None = None, model: str | None = None, workspace: Path | None = None
 ) -> FabricConfig:
-    """`load_config` for a command that runs the agent, which may have rewritten these files."""
+    """Load a config in order to run the agent, first asking the user about any change that an agent made to it."""
     agent = load_config(path, env_file=env_file, model=model, workspace=workspace)
     ask_for_trust(agent)
     return agent
 
 
 def command_line(command: str, path: Path, **options: object) -> str:
-    """A command to copy. Overrides are not stored with a runtime, so one that resumes must repeat them."""
+    """Build a command for the user to copy. A runtime does not store overrides, so a resume must repeat them."""
     words = ["deephost", command, str(path)]
     for name, value in options.items():
         if value is not None:
@@ -57,7 +58,7 @@ def command_line(command: str, path: Path, **options: object) -> str:
 
 
 def _choose_model(config: FabricConfig, name: str) -> ModelConfig:
-    """A role of the same provider lends its key and endpoint. No other role lends anything."""
+    """Return the model for `--model`. It takes its key and endpoint only from a role of the same provider."""
     configured = config.model_for(name) if name else None
     if configured and not name.startswith("scripted:"):  # An inline script would win over the named one.
         return configured

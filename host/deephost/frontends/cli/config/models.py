@@ -1,4 +1,4 @@
-"""What `--model provider:name` stands for when the config has no role of that provider."""
+"""Builds a model role from `--model provider:name`, for a provider that the config does not use."""
 
 from deephost import FabricConfigError, ModelConfig
 from deephost.frontends.cli.errors import CommandError
@@ -6,13 +6,14 @@ from deephost_config.providers import provider_named
 
 
 def model_role_from_spec(spec: str, **fields: str) -> dict[str, str]:
-    """The checked mapping for a model role."""
+    """Return a validated model role, with the provider's default settings and `fields`."""
     provider, _, name = spec.partition(":")
     if not name or not provider.replace("-", "_").isidentifier():
         raise CommandError(f"--model takes provider:name, such as openai:gpt-5.4-mini, not {spec!r}.")
-    if (usual := provider_named(provider).default_role) is None:
-        usual = {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"}
-    role = {"provider": provider, "model": name, **usual, **fields}
+    defaults = provider_named(provider).default_role
+    if defaults is None:
+        defaults = {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"}
+    role = {"provider": provider, "model": name, **defaults, **fields}
     try:
         ModelConfig.from_mapping(role)
     except FabricConfigError as error:

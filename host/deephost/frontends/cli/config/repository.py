@@ -22,11 +22,13 @@ NO_MODEL: dict[str, Any] = {
 
 
 def in_repository(folder: Path, *, or_below_one: bool) -> bool:
+    """Check whether a folder is the top of a git repository or, with `or_below_one`, inside one."""
     tops = [folder, *(folder.absolute().parents if or_below_one else ())]
     return any(os.path.exists(top / ".git") for top in tops)
 
 
 def repository_sections(folder: Path, sandbox: str | None) -> dict[str, Any]:
+    """Return the config's sections other than its name and models."""
     provider = sandbox or _available_sandbox(folder)
     environment: dict[str, Any] = {"provider": provider, "workspace": "."}
     if provider == "bubblewrap":
@@ -53,9 +55,10 @@ def print_config_summary(folder: Path, config: dict[str, Any]) -> None:
 
 
 def _available_sandbox(folder: Path) -> str:
+    """Return bubblewrap if it works on this machine. Otherwise warn, and return local."""
     environment = {"provider": "bubblewrap", "workspace": "."}
-    trial = {"models": {"default": NO_MODEL}, "environment": environment}
-    for check in Fabric().preflight(trial, base_dir=folder).checks:
+    probe = {"models": {"default": NO_MODEL}, "environment": environment}
+    for check in Fabric().preflight(probe, base_dir=folder).checks:
         if check.metadata.get("code") == "sandbox_unavailable":
             warn(f"The agent gets file tools only, and no commands: {check.message} {check.fix}")
             return "local"
@@ -63,7 +66,7 @@ def _available_sandbox(folder: Path) -> str:
 
 
 def _confirm_mcp_servers(folder: Path) -> bool:
-    """Whether the user says yes to those of `.mcp.json`, which may have come with a clone."""
+    """Ask whether to use the servers in `.mcp.json`, which may have come with a clone."""
     if not (folder / ".mcp.json").is_file():
         return False
     try:

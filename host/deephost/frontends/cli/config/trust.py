@@ -14,7 +14,7 @@ _LINES_SHOWN = 60
 
 
 def ask_for_trust(agent: FabricConfig) -> None:
-    """On a terminal, show what an agent has changed and ask. Elsewhere, the start itself refuses it."""
+    """On a terminal, show what an agent has changed and ask. Without one, starting the runtime refuses it."""
     if not is_interactive():
         return
     changed = untrusted_files(Fabric().plan(agent))
@@ -26,8 +26,9 @@ def ask_for_trust(agent: FabricConfig) -> None:
 
 
 def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. The default is no."""
     with suppress(termios.error):
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard earlier keystrokes.
     stderr.print(f"{question} [y/N] ", style="bold cyan", end="", markup=False)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
@@ -40,6 +41,7 @@ def record_trust(changed: list[Path]) -> None:
 
 
 def show_changes(changed: list[Path]) -> None:
+    """Print each changed file's name and first lines. An env file's content is not shown."""
     for path in changed:
         print_message((f"An agent has changed {path}", "bold yellow"))
         if path.is_symlink():

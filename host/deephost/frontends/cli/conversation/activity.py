@@ -18,17 +18,21 @@ _STEPS = {"completed": ("☑", "dim"), "in_progress": ("▸", "bold cyan"), "pen
 
 @dataclass
 class RunningCall:
+    """A tool call in progress, with the end of its output so far."""
+
     start: ToolStartEvent
     _output: str = ""
 
     def advance(self, event: ToolProgressEvent) -> None:
+        """Add a progress event to the output."""
         text = event.text
         if event.progress is not None:
-            text = f"{event.progress:g}{f' of {event.total:g}' if event.total else ''} {text}\n"
+            total = f" of {event.total:g}" if event.total else ""
+            text = f"{event.progress:g}{total} {text}\n"
         self._output = (self._output + text)[-_TAIL_CHARACTERS:]
 
     def finish(self, event: ToolEndEvent) -> None:
-        """A quick command reports no progress. The event has the start of its output, which is often all."""
+        """Take a command's output from its end event, since a quick command reports no progress."""
         if self.start.tool != "execute" or event.status == "cancelled":
             return
         if len(event.output) <= _MAX_UNTRUNCATED_OUTPUT:
@@ -46,7 +50,7 @@ class RunningCall:
         return Clipped(*self._indent(), "  ", part)
 
     def tail(self) -> list[Clipped]:
-        """A progress bar redraws its line, so only the last form of each line counts."""
+        """Return the last lines of output. A line that a progress bar redrew shows only its final form."""
         lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in self._output.split("\n"))
         return [self.detail((f"│ {line}", "dim")) for line in [*filter(None, lines)][-_TAIL_LINES:]]
 
@@ -55,9 +59,10 @@ class RunningCall:
 
 
 def todo_lines(todos: list[Todo]) -> list[Clipped]:
-    """Of a long plan, the steps around the first that is not done."""
+    """Render the agent's plan. A long one shows only the steps around the first unfinished one."""
     done = [todo.status == "completed" for todo in todos]
-    first = max(0, min([*done, False].index(False) - 1, len(todos) - _MAX_STEPS_SHOWN))
+    first_unfinished = [*done, False].index(False)
+    first = max(0, min(first_unfinished - 1, len(todos) - _MAX_STEPS_SHOWN))
     lines = [Clipped(("Plan", "bold"), (f" {sum(done)} of {len(todos)} done", "dim"))] if todos else []
     for todo in todos[first : first + _MAX_STEPS_SHOWN]:
         mark, style = _STEPS[todo.status]

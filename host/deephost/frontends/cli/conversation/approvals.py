@@ -1,4 +1,4 @@
-"""Ask a person to decide on the calls that wait."""
+"""Prompts the user to decide on the tool calls that wait for approval."""
 
 import json
 from collections.abc import Sequence
@@ -16,8 +16,12 @@ _WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
 async def ask_decisions(
     approvals: Sequence[Approval], plan: RunPlan, always: set[str]
 ) -> dict[str, dict[str, Any]]:
-    """`always` holds the tools that need no question, and gains those that the person adds."""
-    prompt, decisions = Prompt(), {}
+    """Return a decision for each approval, by its id.
+
+    Tools in `always` need no prompt, and the user can add to it.
+    """
+    prompt = Prompt()
+    decisions = {}
     for number, approval in enumerate(approvals, 1):
         if approval.tool in always and "approve" in approval.allowed_decisions:
             decisions[approval.id] = {"type": "approve"}
@@ -50,10 +54,12 @@ async def _decide(approval: Approval, prompt: Prompt, question: str, always: set
                 reason = (await prompt.read("Why? (optional) ")).strip()
                 return {"type": "reject", "message": reason} if reason else {"type": "reject"}
             case "edit":
-                if (args := await _edit(approval, prompt)) is not None:
+                args = await _edit(approval, prompt)
+                if args is not None:
                     return {"type": "edit", "args": args}
             case "respond":
-                if message := await prompt.read("The tool's result: "):
+                message = await prompt.read("The tool's result: ")
+                if message:
                     return {"type": "respond", "message": message}
             case _:
                 print_note("Type a letter, then Enter. Always is for this tool in this conversation.")
@@ -61,14 +67,16 @@ async def _decide(approval: Approval, prompt: Prompt, question: str, always: set
 
 
 async def _edit(approval: Approval, prompt: Prompt) -> dict[str, Any] | None:
-    """None if the person clears the line."""
-    if approval.tool == "execute" and isinstance(command := approval.args.get("command"), str):
+    """Let the user edit a call's arguments. Return None if they clear the line."""
+    command = approval.args.get("command")
+    if approval.tool == "execute" and isinstance(command, str):
         command = await prompt.read("$ ", command)
         return {**approval.args, "command": command} if command.strip() else None
     text = json.dumps(approval.args, ensure_ascii=False)
     while (text := await prompt.read("Arguments: ", text)).strip():
         try:
-            if isinstance(args := json.loads(text), dict):
+            args = json.loads(text)
+            if isinstance(args, dict):
                 return args
             print_message(("The arguments must be a JSON object.", "red"))
         except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Changes to files, as coloured lines."""
+"""Renders changes to files as coloured lines."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,7 +37,7 @@ def patch_lines(patch: bytes) -> Iterator[Text]:
 
 
 def current_text(path: str, plan: RunPlan) -> str | None:
-    """The file as it is now, if it is one that the agent itself could read in the workspace."""
+    """Return a file's present text, or None unless it is a small text file that the agent can read in the workspace."""
     if plan.workspace is None:
         return None
     with suppress(OSError, ValueError, RuntimeError):
@@ -50,28 +50,34 @@ def current_text(path: str, plan: RunPlan) -> str | None:
 
 
 class Edits:
-    """A turn's changes: an edit or a write as it is made, and the others when the turn's patch tells of them."""
+    """Tracks which of a turn's changes have been shown.
+
+    Edits and writes show at once, and the rest from its patch.
+    """
 
     def __init__(self, plan: RunPlan) -> None:
         self._plan = plan
         self._shown: set[str] = set()
 
     def diff_for_call(self, call: ToolStartEvent, replaced: str | None) -> list[Text]:
+        """Return the diff of an `edit_file` or `write_file` call. `replaced` is what a write overwrote."""
         match call.tool, call.args:
             case "edit_file", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
                 self._shown.add(path)
                 after = current_text(path, self._plan)
                 if after and new and after.count(new) == 1:
                     return diff_lines(after.replace(new, old), after)
-                return diff_lines(old, new)[1:]  # Where in the file is not known.
+                return diff_lines(old, new)[1:]  # No hunk header: the position is unknown.
             case "write_file", {"file_path": str(path), "content": str(content)}:
-                if replaced != "":  # Else it may have held what only the patch can tell.
+                if replaced != "":  # If it is "", only the patch has the old content.
                     self._shown.add(path)
                 return diff_lines(replaced, content) if replaced else diff_lines("", content)[1:]
         return []
 
     def remaining_diffs(self, result: RunResult) -> list[Text]:
-        patch, lines = b"", []
+        """Return the parts of a turn's patch for the files that have not been shown yet."""
+        patch = b""
+        lines = []
         for artifact in result.artifacts.artifacts:
             if artifact.name == "workspace_patch":
                 with suppress(OSError), artifact.path.open("rb") as file:
@@ -85,6 +91,6 @@ class Edits:
 
 
 def _same_file(first: str, second: str) -> bool:
-    """A patch's paths start at the repository, and a tool's at the agent's root."""
+    """Compare paths by their ends, since a patch's start at the repository and a tool's at the agent's root."""
     shorter, longer = sorted((f"/{path.lstrip('/')}" for path in (first, second)), key=len)
     return longer.endswith(shorter)

@@ -1,4 +1,4 @@
-"""Keys that are pressed while a turn runs."""
+"""Terminal modes for the keys that are pressed while a turn runs."""
 
 import os
 import sys
@@ -10,7 +10,10 @@ from deephost.frontends.cli.output.terminal import live_display
 
 
 class _BracketedPaste:
-    """Bracketed paste. A question's prompt turns it off, so it is started again after one."""
+    """Turns bracketed paste on and off.
+
+    It is a display so that it restarts after a prompt, which turns it off.
+    """
 
     def start(self) -> None:
         print("\x1b[?2004h", end="", file=sys.stderr, flush=True)
@@ -21,20 +24,21 @@ class _BracketedPaste:
 
 @contextmanager
 def no_echo(*, whole_lines: bool = True) -> Iterator[None]:
-    """An echoed key, even `^C`, moves the cursor and spoils the next redraw. The next prompt shows it."""
-    with ExitStack() as restoring:
+    """Turn off the terminal's echo. An echoed key, even `^C`, would move the cursor and spoil the next redraw."""
+    with ExitStack() as cleanup:
         with suppress(OSError, termios.error):
             # Not from the background, nor in a pipe, where a pager may be setting the terminal too.
             if os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp():
-                before, mode = termios.tcgetattr(sys.stdout), termios.tcgetattr(sys.stdout)
+                before = termios.tcgetattr(sys.stdout)
+                mode = termios.tcgetattr(sys.stdout)
                 mode[3] &= ~termios.ECHO if whole_lines else ~(termios.ECHO | termios.ICANON)
                 termios.tcsetattr(sys.stdout, termios.TCSANOW, mode)
-                restoring.callback(termios.tcsetattr, sys.stdout, termios.TCSANOW, before)
+                cleanup.callback(termios.tcsetattr, sys.stdout, termios.TCSANOW, before)
         yield
 
 
 @contextmanager
 def unbuffered_keys() -> Iterator[None]:
-    """Each key can be read at once, and a pasted text as one. Ctrl-C is still a signal."""
+    """Deliver each key at once, and a paste as one key. Ctrl-C still sends a signal."""
     with no_echo(whole_lines=False), live_display(_BracketedPaste()):
         yield

@@ -1,4 +1,4 @@
-"""Open the runtime that a command line asks for."""
+"""Starts and stops the runtime that a command asks for."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,6 +12,7 @@ from deephost.types.stored import RuntimeInfo
 
 
 async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bool) -> RuntimeInfo | None:
+    """Return the runtime that `--resume` or `--continue` names, or None for a new one."""
     if resume is not None and latest:
         raise CommandError("Give --resume or --continue, not both.")
     if latest:
@@ -20,6 +21,7 @@ async def runtime_to_resume(config: FabricConfig, resume: str | None, latest: bo
 
 
 async def start(config: FabricConfig, resume: str | None) -> Runtime:
+    """Start a runtime, with the user's allowed hosts and a prompt for others."""
     hosts = AllowedHosts(Fabric().plan(config))
     with spinner("starting the agent"):
         return await Fabric().start_runtime(
@@ -28,9 +30,10 @@ async def start(config: FabricConfig, resume: str | None) -> Runtime:
 
 
 async def stop(runtime: Runtime) -> None:
-    told = len(runtime.warnings)  # Those of the start came with a result.
+    """Stop a runtime, and print the warnings that stopping it gave."""
+    already_shown = len(runtime.warnings)  # Earlier warnings came with a result.
     await runtime.stop()
-    for warning in runtime.warnings[told:]:
+    for warning in runtime.warnings[already_shown:]:
         warn(warning)
 
 

@@ -16,14 +16,17 @@ _ANSWERS: tuple[Answer, ...] = ("once", "always", "no")
 
 
 class AllowedHosts:
-    """Those of one agent. They are in the user's state folder, which no agent can write."""
+    """The hosts that the user always allows for one agent.
+
+    They are in the state folder, which no agent can write.
+    """
 
     def __init__(self, plan: RunPlan) -> None:
         agent = hashlib.sha256(ascii((str(plan.base_dir), plan.agent_name)).encode()).hexdigest()[:16]
         self.file = Path(state_folder(), "allowed-hosts", f"{agent}.txt")
 
     def apply_to(self, config: FabricConfig) -> FabricConfig:
-        """A config without an allow list stays as it is."""
+        """Return the config with these hosts added to its allow list, if it has one."""
         network = config.environment.settings.get("network")
         if not isinstance(network, dict):
             return config
@@ -33,9 +36,9 @@ class AllowedHosts:
         return config
 
     async def ask(self, host: str) -> Answer:
-        """A runtime's `on_network_request`."""
+        """Ask the user about a host. This is the runtime's `on_network_request` callback."""
         async with exclusive_prompt():
-            if host in self._read():  # By another chat, or before this one's host process was replaced.
+            if host in self._read():  # Allowed since the runtime started, perhaps by another chat.
                 return "always"
             answer = await _ask(host)
             if answer == "always":
@@ -51,7 +54,8 @@ class AllowedHosts:
         for number, line in enumerate(lines, 1):
             entry = line.partition("#")[0].strip()
             try:
-                hosts += [check_entry(entry)] if entry else []
+                if entry:
+                    hosts.append(check_entry(entry))
             except ValueError as error:
                 raise CommandError(f"{self.file}, line {number}: it {error}.") from None
         return hosts
@@ -61,8 +65,8 @@ class AllowedHosts:
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.file.open("a+b") as file:
                 file.seek(0)
-                unfinished = file.read()[-1:] not in (b"", b"\n")
-                file.write(b"\n" * unfinished + f"{host}\n".encode())
+                separator = "" if file.read()[-1:] in (b"", b"\n") else "\n"
+                file.write(f"{separator}{host}\n".encode())
         except OSError as error:
             warn(f"{host} is allowed for now, but {self.file} cannot be written: {error.strerror}.")
         else:
@@ -83,7 +87,7 @@ async def _ask(host: str) -> Answer:
         except EOFError:
             return "no"
         except KeyboardInterrupt:
-            signal.raise_signal(signal.SIGINT)  # The prompt took the key that cancels a turn.
+            signal.raise_signal(signal.SIGINT)  # The prompt consumed Ctrl-C, which must cancel the turn.
             return "no"
         for answer in _ANSWERS:
             if typed in (answer, answer[0]):

@@ -1,4 +1,4 @@
-"""What a waiting call would do. Nothing is cut short, as the decision rests on it."""
+"""Shows what a call that waits for approval would do. Nothing is truncated, since the user decides from it."""
 
 from rich import box
 from rich.panel import Panel
@@ -21,7 +21,8 @@ def preview(approval: Approval, plan: RunPlan) -> Panel:
         case "edit_file", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
             before = current_text(path, plan)
             if before is not None and old and old in before:
-                old, new = before, before.replace(old, new, -1 if rest.get("replace_all") else 1)
+                new = before.replace(old, new, -1 if rest.get("replace_all") else 1)
+                old = before
             lines += _diff(path, old, new)
             del rest["file_path"], rest["old_string"], rest["new_string"]
         case "write_file", {"file_path": str(path), "content": str(content)}:

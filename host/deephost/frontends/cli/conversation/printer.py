@@ -1,4 +1,4 @@
-"""The forms that `run`'s output takes."""
+"""The output formats of `deephost run`."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class Printer:
+    """Runs turns and prints them as events, as JSON, as a live display or as plain text."""
+
     as_json: bool
     events: bool
     _progress: "Progress | None" = None
 
     async def step(self, runtime: Runtime, plan: RunPlan, **request: Any) -> RunResult:
+        """Run one turn, streaming it only if its events are printed or shown."""
         if self.events:
             stream = runtime.stream(**request)
             async for event in stream:
@@ -37,6 +40,7 @@ class Printer:
         return await runtime.invoke(**request)
 
     def finish(self, result: RunResult) -> None:
+        """Print the final result on stdout."""
         if self.as_json:
             print_json(result.to_mapping())
         elif self.events or result.status != "succeeded":

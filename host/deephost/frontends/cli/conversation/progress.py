@@ -1,4 +1,4 @@
-"""A running turn on stderr: what has finished scrolls up, and what is under way is redrawn below it."""
+"""Shows a running turn on stderr. Finished output scrolls up, and the work in progress is redrawn below it."""
 
 import asyncio
 import time
@@ -27,34 +27,40 @@ _MAX_DIFF_LINES = 40
 
 class _RestartableLive(Live):
     def stop(self) -> None:
-        """Ends empty, since a new start erases as many lines as were drawn last."""
+        """Clear the display first, since a restart erases as many lines as were last drawn."""
         self.update("")
         super().stop()
 
 
 class Progress:
-    """Follows one input through all its approvals.
+    """The live display for one input, through all its approvals.
 
-    With `hold_answer`, the last reply is only previewed, as the caller prints it on stdout.
+    With `hold_answer`, the last reply is only previewed, and the caller prints it on stdout.
     """
 
     def __init__(
-        self, plan: RunPlan, *, hold_answer: bool, foot: Callable[[], list[RenderableType]] = list
+        self, plan: RunPlan, *, hold_answer: bool, footer: Callable[[], list[RenderableType]] = list
     ) -> None:
-        self._hold_answer, self._foot, self._edits = hold_answer, foot, Edits(plan)
+        self._hold_answer = hold_answer
+        self._footer = footer
+        self._edits = Edits(plan)
         self._started_at = time.monotonic()
         self._usage = RunUsage()
         self._running: dict[tuple[str, str], RunningCall] = {}
         self._todos: list[Todo] = []
         self._activity = "waiting for the model"
         self._held: list[str] = []
-        self._draft = self._message_id = ""
+        """Finished Markdown blocks that have not been printed yet."""
+        self._draft = ""
+        """The block that is still arriving."""
+        self._message_id = ""
         self._after_tool = False
         self._spinner = Spinner("dots", style="cyan")
         self.reply = ""
         """The text of the main agent's latest reply, unless a tool call has followed."""
 
     async def follow(self, stream: InvokeStream) -> None:
+        """Show a turn's events until it ends."""
         self._live = _RestartableLive(
             console=stderr, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -65,7 +71,7 @@ class Progress:
             try:
                 async for event in stream:
                     async with screen:
-                        self._take(event)
+                        self._handle_event(event)
             finally:
                 redrawing.cancel()
         result = await stream.result()
@@ -81,7 +87,7 @@ class Progress:
     def _running_calls(self) -> list[RenderableType]:
         return [call.heading(("▸", "cyan")) for call in self._running.values() if call.start.tool != "task"]
 
-    def _take(self, event: StreamEvent) -> None:
+    def _handle_event(self, event: StreamEvent) -> None:
         if event.type == "usage":
             self._usage = RunUsage.total([self._usage, event.usage])
             self._activity = "waiting for the model"
@@ -95,7 +101,8 @@ class Progress:
             self._todos = event.todos
         elif event.type == "tool_start":
             self._end_reply()
-            self._running[event.agent, event.id] = call = RunningCall(event)
+            call = RunningCall(event)
+            self._running[event.agent, event.id] = call
             if event.tool == "task":
                 self._print_lines(call.heading(("▸", "magenta")))
         elif event.type == "tool_progress" and (event.agent, event.id) in self._running:
@@ -106,15 +113,18 @@ class Progress:
     def _add_text(self, event: TextEvent) -> None:
         if event.message_id != self._message_id:  # A steered turn has replies with no tool call between.
             self._end_reply()
-        self._activity, self._message_id = "writing", event.message_id
+        self._activity = "writing"
+        self._message_id = event.message_id
         self._draft += event.text
         self.reply += event.text
 
     def _show_retry(self, event: RetryEvent) -> None:
-        """What has scrolled up cannot be taken back, so the note marks where the reply begins again."""
+        """Mark where a reply starts again, since the text that has scrolled up cannot be erased."""
         restarts = bool(self.reply) and event.agent == "main" and event.message_id == self._message_id
         if restarts:
-            self._held, self._draft, self.reply = [], "", ""
+            self._held = []
+            self._draft = ""
+            self.reply = ""
             self._live.update("", refresh=True)
         what = "The reply starts over" if restarts else "Asking the model again"
         self._print_lines(Clipped((f"↻ {what}", "yellow"), (f"  {one_line(event.reason)}", "dim")))
@@ -139,7 +149,7 @@ class Progress:
 
     def _print_lines(self, *lines: RenderableType) -> None:
         if lines:
-            self._live.update("")  # Else a call that has ended is drawn once more as running.
+            self._live.update("")  # Otherwise a call that has ended is drawn once more as running.
             stderr.print(Group(*lines))
             self._after_tool = True
 
@@ -153,10 +163,11 @@ class Progress:
         self._print_held()
 
     def _print_held(self) -> None:
-        text, self._held = "\n".join(self._held), []
+        text = "\n".join(self._held)
+        self._held = []
         if text.strip():
             if self._live.is_started:
-                self._live.update("", refresh=True)  # Else the preview is drawn again under its own text.
+                self._live.update("", refresh=True)  # Or the preview would be drawn twice.
             if self._after_tool:
                 stderr.print()
             stderr.print(TerminalMarkdown(text))
@@ -176,18 +187,20 @@ class Progress:
         if not self._hold_answer:
             self._print_held()
         # What is taller than the screen could not be redrawn.
-        below = [*self._status_lines(), *self._foot()][-max(1, stderr.height - 2) :]
+        below = [*self._status_lines(), *self._footer()][-max(1, stderr.height - 2) :]
         self._live.update(Group(*self._preview(stderr.height - 3 - len(below)), *below), refresh=True)
 
     def _preview(self, room: int) -> list[RenderableType]:
-        """The end of the reply."""
+        """Render the last `room` lines of the reply."""
         text = "\n".join([*self._held[-room:], self._draft])
         if room < 1 or not text.strip():
             return []
         lines = stderr.render_lines(TerminalMarkdown(text), pad=False)[-room:]
-        return [*[""] * self._after_tool, SegmentLines(lines, new_lines=True)]
+        preview = SegmentLines(lines, new_lines=True)
+        return ["", preview] if self._after_tool else [preview]
 
     def _status_lines(self) -> list[RenderableType]:
+        """Render the running calls, the plan and the status line."""
         now = time.monotonic()
         frame = styled((str(self._spinner.render(now)), "cyan"))
         calls = [call for call in self._running.values() if call.start.tool != "task"]

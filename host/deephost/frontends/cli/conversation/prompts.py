@@ -24,7 +24,7 @@ class Prompt:
         completer: Completer | None = None,
         completable: re.Pattern[str] | None = None,
     ) -> None:
-        """The menu, which takes room on the screen, opens by itself after text that is `completable`."""
+        """The completion menu opens by itself only after text that matches `completable`."""
         keys = KeyBindings()
 
         @keys.add("escape", "enter")
@@ -50,7 +50,7 @@ class Prompt:
 
         @keys.add("tab", filter=~has_completions)
         def complete_at_once(event: KeyPressEvent) -> None:
-            """The usual Tab is lost if it comes while the menu is still being filled."""
+            """Apply the first completion. The default Tab is lost while the menu is loading."""
             buffer = event.current_buffer
             offers = completer.get_completions(buffer.document, CompleteEvent()) if completer else ()
             for offer in islice(offers, 1):
@@ -70,6 +70,6 @@ class Prompt:
         )
 
     def discard_typeahead(self) -> None:
-        """What was typed before a question was shown is no answer to it."""
+        """Drop the keys typed so far, so that they cannot answer a question that was not yet shown."""
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self._session.input)

@@ -1,4 +1,4 @@
-"""Carry an input through its approvals to an end."""
+"""Runs an input through its approvals until it ends."""
 
 import asyncio
 import signal
@@ -17,25 +17,28 @@ Step = Callable[..., Awaitable[RunResult]]
 
 @dataclass
 class Outcome:
+    """The results of one input, and its final status."""
+
     status: str = "awaiting_approval"
     results: list[RunResult] = field(default_factory=list)
     """One for the input, and one more for each round of decisions."""
 
     @property
     def spending(self) -> str:
+        """One line with the usage and the number of changed files."""
         usage = RunUsage.total(result.usage for result in self.results)
         text = format_usage(usage, sum(result.metadata["seconds"] for result in self.results))
         # A patch is left for each turn that changed the workspace.
-        changed = {
-            line.partition("\t")[2]
-            for result in self.results
-            for artifact in result.artifacts.artifacts
-            if artifact.name == "workspace_status" and artifact.path.is_file()
-            for line in artifact.path.read_text(errors="replace").splitlines()
-        }
+        changed: set[bytes] = set()
+        for result in self.results:
+            for artifact in result.artifacts.artifacts:
+                if artifact.name == "workspace_status" and artifact.path.is_file():
+                    lines = artifact.path.read_bytes().splitlines()
+                    changed.update(line.partition(b"\t")[2] for line in lines)
         return f"{text} · {pluralize(len(changed), 'file')} changed" if changed else text
 
     def add(self, result: RunResult) -> None:
+        """Record a result, and print its warnings and error."""
         self.status = result.status
         self.results.append(result)
         for warning in result.warnings:
@@ -47,7 +50,10 @@ class Outcome:
 async def run_with_approvals(
     runtime: Runtime, plan: RunPlan, step: Step, always: set[str], **request: Any
 ) -> Outcome:
-    """With no `request`, begins at the approvals that wait. They are left waiting if nobody decides."""
+    """Run a request, then prompt for each round of approvals.
+
+    With no `request`, start at the pending approvals. They stay pending if the user does not decide.
+    """
     outcome = Outcome()
     if request:
         outcome.add(await step(**request))
@@ -61,7 +67,7 @@ async def run_with_approvals(
         except KeyboardInterrupt:
             await runtime.cancel()
         except FabricError as error:
-            always.clear()  # Else a refused approval would be sent again and again.
+            always.clear()  # Otherwise a refused decision would be sent again forever.
             if error.code != "approval_unknown":
                 raise
             print_message((error.message, "red"))  # An edit that the tool's schema refuses.
@@ -72,8 +78,9 @@ async def run_with_approvals(
 
 @contextmanager
 def interrupt_cancels_turn(current: Callable[[], Runtime]) -> Iterator[None]:
-    """Ctrl-C ends the turn with a result, where asyncio would end the program."""
-    loop, cancels = asyncio.get_running_loop(), []
+    """Make Ctrl-C cancel the current turn, instead of ending the program."""
+    loop = asyncio.get_running_loop()
+    cancels = []  # The loop keeps only weak references to tasks.
     previous = signal.getsignal(signal.SIGINT)
     loop.add_signal_handler(signal.SIGINT, lambda: cancels.append(loop.create_task(current().cancel())))
     try:

@@ -1,4 +1,4 @@
-"""An episode in Harbor's Agent Trajectory Interchange Format."""
+"""Converts an episode to Harbor's Agent Trajectory Interchange Format (ATIF)."""
 
 from collections import defaultdict
 from functools import cache
@@ -17,10 +17,8 @@ _version = cache(version)
 
 
 def as_atif(episode: Episode) -> Json:
-    trajectory, usage = (
-        _trajectory(episode.conversation(), episode, episode.runtime_id, episode.given),
-        episode.usage,
-    )
+    trajectory = _trajectory(episode.conversation(), episode, episode.runtime_id, episode.given)
+    usage = episode.usage
     trajectory["agent"] |= _without_empty(name=episode.agent_name, model_name=episode.facts["model"])
     trajectory["extra"] = {**episode.facts, **trajectory["extra"], "missing": sorted(episode.missing)}
     trajectory["final_metrics"] = _without_empty(
@@ -30,7 +28,7 @@ def as_atif(episode: Episode) -> Json:
         total_cost_usd=usage.cost_usd,
         total_steps=len(trajectory["steps"]),
     )
-    # The facts go first: a batch tells by a file's start that it must hide it from tasks.
+    # The facts go first: a batch recognizes an export by its start, and hides it from tasks.
     return {"extra": trajectory["extra"], **trajectory}
 
 
@@ -50,10 +48,14 @@ def _trajectory(conversation: Conversation, episode: Episode, trajectory_id: str
 
 
 def _steps(conversation: Conversation, episode: Episode, copied: int) -> tuple[list[Json], list[Json]]:
-    first, later = conversation.opening, conversation.settings[1:]
+    """Return a conversation's steps and its discarded replies.
+
+    The first `copied` messages are inherited context.
+    """
+    first = conversation.opening
     steps: list[Json] = [{"source": "system", "message": first.system}] if first.system else []
     changes = defaultdict[int, list[Json]](list)
-    for each in later:
+    for each in conversation.settings[1:]:
         changes[each.position].append(
             {"source": "system", "message": each.system, "extra": {"tool_definitions": each.tools}}
         )
@@ -62,8 +64,9 @@ def _steps(conversation: Conversation, episode: Episode, copied: int) -> tuple[l
     for position, message in enumerate(conversation.messages):
         steps += changes[position]
         steps_before.append(len(steps))
-        if asked := step_of_call.get(message.get("tool_call_id", "")):
-            results = asked.setdefault("observation", {"results": []})["results"]
+        calling_step = step_of_call.get(message.get("tool_call_id", ""))
+        if calling_step:
+            results = calling_step.setdefault("observation", {"results": []})["results"]
             results.append(_result(message, conversation, episode))
             continue
         steps.append(

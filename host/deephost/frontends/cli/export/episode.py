@@ -1,4 +1,4 @@
-"""One conversation with all that is known of it, whether it comes from a results file or a runtime."""
+"""The conversation to export, in one form for both results files and stored runtimes."""
 
 import asyncio
 import hashlib
@@ -24,7 +24,7 @@ MISSING = {
 
 @dataclass(frozen=True)
 class Setting:
-    """The system prompt and the tools, from the request that held `position` messages on."""
+    """The system prompt and tools in use from the request that had `position` messages onwards."""
 
     position: int
     system: str
@@ -33,6 +33,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class Conversation:
+    """The messages of one agent, with the conversations of its subagents."""
+
     agent: str
     messages: Sequence[Message]
     settings: list[Setting]
@@ -52,6 +54,8 @@ class Conversation:
 
 @dataclass
 class Episode:
+    """A task's or a runtime's conversation, with its calls, usage and metadata."""
+
     runtime_id: str
     agent_name: str
     messages: Sequence[Message]
@@ -60,12 +64,12 @@ class Episode:
     warnings: Sequence[str]
     usage: RunUsage
     facts: dict[str, Any]
-    """Such as the reward."""
+    """The fields that are exported beside the messages, such as the reward."""
     read: Callable[[str], bytes]
     given: int = 0
     """How many of the messages the runtime was created with."""
     missing: set[str] = field(default_factory=set)
-    """Keys of `MISSING`. Whole once the episode has been written out."""
+    """Keys of `MISSING`. Complete once the episode has been written out."""
 
     @classmethod
     def of_task(cls, result: TaskResult) -> Self:
@@ -87,7 +91,8 @@ class Episode:
 
     @classmethod
     def of_runtime(cls, config: FabricConfig, transcript: Transcript) -> Self:
-        info, turns = transcript.info, transcript.turns
+        info = transcript.info
+        turns = transcript.turns
         calls = [call for turn in turns for call in turn.calls]
         models = (call.name for call in calls if call.kind == "model" and not call.parent_id)
         status = turns[-1].status if turns else None
@@ -111,6 +116,7 @@ class Episode:
         )
 
     def conversation(self) -> Conversation:
+        """Build the main agent's conversation, and record in `missing` what it lacks."""
         main = self._conversation(self.recording.threads.get(MAIN) or Thread(agent="main"), self.messages)
         self.missing.update(self._missing_parts(main))
         return main
@@ -138,15 +144,19 @@ class Episode:
             yield "prompt"
         if any(call.parent_id and call.parent_id not in self.recording.threads for call in self.calls):
             yield "subagents"
-        told = any(warning.startswith("A reply of the model was discarded") for warning in self.warnings)
-        if told and not any(thread.discarded for thread in self.recording.threads.values()):
+        was_discarded = any(
+            warning.startswith("A reply of the model was discarded") for warning in self.warnings
+        )
+        if was_discarded and not any(thread.discarded for thread in self.recording.threads.values()):
             yield "discarded"
         if any(call.kind == "model" and call.name.endswith(" (summary)") for call in self.calls):
             yield "summaries"
 
     def content_of(self, file: Attachment) -> bytes | None:
+        """Return an attachment's bytes. If they are gone or changed, record that and return None."""
         with suppress(FabricError, OSError):
-            if hashlib.sha256(data := self.read(file.key)).hexdigest() == file.key:
+            data = self.read(file.key)
+            if hashlib.sha256(data).hexdigest() == file.key:
                 return data
         self.missing.add("attachments")
         return None

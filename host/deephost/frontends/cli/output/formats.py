@@ -1,4 +1,4 @@
-"""Numbers, ids and tool calls in the few words that fit on a line."""
+"""Formats numbers, ids and tool calls as short texts."""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _MAX_LINE_LENGTH = 300
 
 
 def status_label(status: str) -> str:
-    """For a stored turn, whose approvals may long since have been decided."""
+    """Return the label of a stored turn's status. Its approvals may have been decided since."""
     return "paused for approval" if status == "awaiting_approval" else status
 
 
@@ -51,6 +51,7 @@ def format_cost(usage: RunUsage) -> str:
 
 
 def format_usage(usage: RunUsage, seconds: float) -> str:
+    """Return one line with the tokens, cost, model calls and time."""
     parts = (
         pluralize(usage.total_tokens, "token"),
         format_cost(usage),
@@ -61,17 +62,18 @@ def format_usage(usage: RunUsage, seconds: float) -> str:
 
 
 def one_line(text: str) -> str:
+    """Collapse a text's whitespace and truncate it."""
     line = " ".join(text[: _MAX_LINE_LENGTH * 4].split())
     return line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}…"
 
 
 def format_argument(value: Any) -> str:
-    """A tool's argument, with nothing left out."""
+    """Return a tool's argument in full: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def summarize_args(args: Mapping[str, Any]) -> str:
-    """What a tool is called on."""
+    """Summarize a tool call's arguments in one line, leaving out file contents."""
     bare = [str(args[name]) for name in _SELF_EXPLANATORY if name in args]
     named = [
         f"{name}={json.dumps(value, ensure_ascii=False)}"

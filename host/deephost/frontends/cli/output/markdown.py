@@ -1,4 +1,4 @@
-"""A model's Markdown, parsed so that HTML stays text and no image is fetched."""
+"""Renders a model's Markdown for a terminal or a page. HTML in it stays text, and no image is fetched."""
 
 from collections.abc import Iterable
 from typing import ClassVar
@@ -50,7 +50,10 @@ class _Block(Markdown):
 
 
 class TerminalMarkdown:
-    """Blocks with one empty line between them, so a text looks the same printed whole or block by block."""
+    """Markdown for rich, with one empty line between blocks.
+
+    It looks the same printed whole or block by block.
+    """
 
     def __init__(self, text: str) -> None:
         self._blocks: list[_Block] = []
@@ -64,7 +67,10 @@ class TerminalMarkdown:
             lines = console.render_lines(block, options.update(height=None), pad=False)
             filled = [number for number, line in enumerate(lines) if any(part.text.strip() for part in line)]
             if filled:
-                yield SegmentLines([*[[]] * bool(index), *lines[filled[0] : filled[-1] + 1]], new_lines=True)
+                trimmed = lines[filled[0] : filled[-1] + 1]
+                if index:
+                    trimmed.insert(0, [])
+                yield SegmentLines(trimmed, new_lines=True)
 
 
 def markdown_to_html(text: str) -> str:
@@ -72,30 +78,27 @@ def markdown_to_html(text: str) -> str:
 
 
 def split_finished(text: str) -> tuple[str, str]:
-    """The blocks that no further text can change, and the rest."""
+    """Split streaming Markdown into the blocks that further text cannot change, and the rest."""
     # A line that is still arriving may yet turn out to belong to the block before it.
     lines = text.split("\n")
     tokens = _parser.parse(escape_controls("\n".join(lines[:-1])))
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
-    cut = starts[-1] if len(starts) > 1 else 0
-    if (
-        not cut
-        and len(starts) == 1
-        and tokens[0].type in ("paragraph_open", "heading_open")
-        and not lines[-2]
-    ):
+    cut = 0
+    if len(starts) > 1:
+        cut = starts[-1]
+    elif starts and tokens[0].type in ("paragraph_open", "heading_open") and not lines[-2]:
         cut = len(lines) - 1
     return "\n".join(lines[:cut]), "\n".join(lines[cut:])
 
 
 def _parse(text: str) -> list[Token]:
     tokens = _parser.parse(escape_controls(text))
-    _make_safe(tokens)
+    _escape_tokens(tokens)
     return tokens
 
 
-def _make_safe(tokens: Iterable[Token]) -> None:
-    """Parsing decodes `&#x202e;` and an autolink's `%1B`."""
+def _escape_tokens(tokens: Iterable[Token]) -> None:
+    """Escape control characters again, since parsing decodes `&#x202e;` and an autolink's `%1B`."""
     for token in tokens:
         token.content = escape_controls(token.content)
-        _make_safe(token.children or ())
+        _escape_tokens(token.children or ())

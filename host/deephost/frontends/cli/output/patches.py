@@ -1,4 +1,4 @@
-"""A patch as lines to show, on the terminal or on the page."""
+"""Turns a git patch into lines to show on the terminal or on a page."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,17 +22,20 @@ _MAX_PATCH_BYTES = 1 << 20
 
 
 def parse_patch(patch: bytes) -> Iterator[tuple[Kind, str]]:
-    """Without what only git reads: object names, and the content of binary files."""
+    """Yield each line of a patch with its kind, leaving out object names and binary content."""
     in_hunk = False
     for line in patch.split(b"\n"):
         kind: Kind | None = _IN_HUNK.get(line[:1]) if in_hunk else None
         if line.startswith(b"diff --git "):
             names = line.removeprefix(b"diff --git ")
-            kind, in_hunk, line = "file", False, names[: len(names) // 2].replace(b"a/", b"", 1)
-            if line.startswith(b'"'):
+            kind = "file"
+            in_hunk = False
+            line = names[: len(names) // 2].replace(b"a/", b"", 1)
+            if line.startswith(b'"'):  # git quotes an unusual name, with C's escapes for its bytes.
                 line = line[1:-1].decode("unicode_escape").encode("latin-1")
         elif line.startswith(b"@@ "):
-            kind, in_hunk = "hunk", True
+            kind = "hunk"
+            in_hunk = True
         elif not in_hunk and line.startswith(_NOTES):
             kind = "note"
         if kind:
@@ -40,12 +43,12 @@ def parse_patch(patch: bytes) -> Iterator[tuple[Kind, str]]:
 
 
 def patch_preview(turn: StoredTurn, max_lines: int) -> list[tuple[Kind, str]]:
-    """A transcript has many turns, so each gets only so much room."""
+    """Return the first lines of a turn's patch, and a note on where to find the rest."""
     patch: bytes | None = b""
     rest = ""
     for artifact in turn.artifacts:
         if artifact.name == "workspace_patch":
-            # A task of a batch has no turn's number, and no runtime any more.
+            # A batch's task has no turn number, and its runtime is gone.
             rest = f"deephost diff CONFIG ID --turn {turn.number}" if turn.number else str(artifact.path)
             patch = None
             with suppress(OSError), artifact.path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""The two output streams, and the rule that text from outside stays text on them."""
+"""The stdout and stderr consoles. Text from users and models is escaped before it is printed on them."""
 
 import asyncio
 import json
@@ -22,11 +22,12 @@ stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def escape_controls(text: str) -> str:
-    """`text` with whatever a terminal would act on spelled out, as in `\\x1b[2J`."""
+    """Spell out each character that a terminal would act on, as in `\\x1b[2J`."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def styled(*parts: Part) -> Text:
+    """Join parts into one rich `Text`, escaping their control characters."""
     text = Text()
     for part in parts:
         if isinstance(part, tuple):
@@ -37,10 +38,11 @@ def styled(*parts: Part) -> Text:
 
 
 class Clipped:
-    """One line, cut short so that `end` still fits."""
+    """A renderable line that is truncated to the terminal's width, keeping `end` visible."""
 
     def __init__(self, *parts: Part, end: Part = "") -> None:
-        self._text, self._end = styled(*parts), styled(end)
+        self._text = styled(*parts)
+        self._end = styled(end)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         line = self._text.copy()
@@ -49,12 +51,12 @@ class Clipped:
 
 
 def print_message(*parts: Part) -> None:
-    """One message on stderr. No line breaks are added, so a path or a command in it can be copied."""
+    """Print a message on stderr. It is not wrapped, so a path or a command in it can be copied."""
     stderr.print(styled(*parts), soft_wrap=True)
 
 
 def print_note(*parts: Part) -> None:
-    """An aside on stderr, wrapped between words."""
+    """Print a dimmed remark on stderr, wrapped between words."""
     stderr.print(styled(*parts), style="dim")
 
 
@@ -63,7 +65,7 @@ def warn(message: str) -> None:
 
 
 def spinner(what: str) -> AbstractContextManager[object]:
-    """A spinner, if anyone is watching."""
+    """Show a spinner for the length of a `with` block, if stderr is a terminal."""
     if not stderr.file.isatty():
         return nullcontext()
     return live_display(stderr.status(styled((what, "dim")), spinner_style="cyan"))
@@ -79,12 +81,12 @@ class Display(Protocol):
 
 _displays: dict[Display, Callable[[], Iterable[RenderableType]]] = {}
 screen = asyncio.Lock()
-"""A question holds it. So must whoever draws while a question may be open."""
+"""Held while a prompt is open. Code that draws during a turn must hold it too."""
 
 
 @contextmanager
 def live_display(display: Display, context: Callable[[], Iterable[RenderableType]] = list) -> Iterator[None]:
-    """Run a display, which makes way for any question. `context` gives the lines to print above one."""
+    """Run a display that pauses for any prompt. `context` returns the lines to print above the prompt."""
     display.start()
     _displays[display] = context
     try:
@@ -96,7 +98,7 @@ def live_display(display: Display, context: Callable[[], Iterable[RenderableType
 
 @asynccontextmanager
 async def exclusive_prompt() -> AsyncIterator[None]:
-    """Have the terminal for a question in the middle of other work. Questions take turns."""
+    """Pause the live displays and lock the terminal, in order to prompt in the middle of other work."""
     async with screen:
         for display, context in _displays.items():
             display.stop()
@@ -110,7 +112,7 @@ async def exclusive_prompt() -> AsyncIterator[None]:
 
 
 def print_unpadded(renderable: RenderableType) -> None:
-    """On stdout. rich pads a table or a tree with spaces, which are noise in a file."""
+    """Print on stdout without the trailing spaces that rich adds to a table or a tree."""
     for segments in stdout.render_lines(renderable, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
@@ -118,10 +120,11 @@ def print_unpadded(renderable: RenderableType) -> None:
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:
+    """Print JSON on stdout, escaping the characters that a terminal would act on."""
     text = json.dumps(value, indent=indent, ensure_ascii=not stdout.encoding.startswith("utf"))
     print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
 def is_interactive() -> bool:
-    """Whether a person is there to see a question and answer it."""
+    """Check whether stdin and stderr are terminals, so that the user can be prompted."""
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))

@@ -1,4 +1,4 @@
-"""Two runs, task by task. Pairing takes out how much the tasks differ, which is most of the noise."""
+"""Compares two runs task by task. Pairing removes the differences between tasks, which are most of the noise."""
 
 import math
 from dataclasses import dataclass
@@ -18,15 +18,18 @@ class Comparison:
 
 
 def compare(base: Run, other: Run) -> Comparison:
-    before, after = task_means(base.results.rows), task_means(other.results.rows)
+    before = task_means(base.results.rows)
+    after = task_means(other.results.rows)
     changes = {
         task: 0 if math.isclose(after[task], before[task]) else after[task] - before[task]
         for task in before
         if task in after
     }
     findings = _findings(list(changes.values())) if changes else ["No task is scored in both."]
-    if apart := len({row.score.task for run in (base, other) for row in run.results.rows}) - len(changes):
-        findings.append(f"Left out, as missing or unscored in one of the two: {pluralize(apart, 'task')}.")
+    all_tasks = {row.score.task for run in (base, other) for row in run.results.rows}
+    unpaired = len(all_tasks) - len(changes)
+    if unpaired:
+        findings.append(f"Left out, as missing or unscored in one of the two: {pluralize(unpaired, 'task')}.")
     rows: list[list[Cell]] = [
         [task, f"{before[task]:.3f}", f"{after[task]:.3f}", f"{changes[task]:+.3f}"]
         for task in sorted(changes, key=changes.__getitem__)
@@ -37,13 +40,17 @@ def compare(base: Run, other: Run) -> Comparison:
 
 
 def _findings(changes: list[float]) -> list[str]:
-    better, worse = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
+    """Describe the changes in reward, and whether chance could explain them."""
+    better = sum(change > 0 for change in changes)
+    worse = sum(change < 0 for change in changes)
     # Changes that are all alike give an interval of no width, which would claim certainty.
     mean = Estimate(fmean(changes), normal_interval(changes) if len(set(changes)) > 1 else None, "+.3f")
     chance = sign_test(better, worse)
     verdict = "That is unlikely to be chance" if chance < 0.05 else "Chance could explain that"
-    return [
+    findings = [
         f"The reward changes by {mean} over {pluralize(len(changes), 'task')}.",
         f"{better:,} better, {worse:,} worse, {len(changes) - better - worse:,} the same.",
-        *[f"{verdict} (sign test, p = {chance:.2g})."] * bool(better or worse),
     ]
+    if better or worse:
+        findings.append(f"{verdict} (sign test, p = {chance:.2g}).")
+    return findings

@@ -22,11 +22,15 @@ STANDARD_K = (1, 5, 10, 100)
 
 
 class BatchProgress:
-    """Without a terminal, the bar becomes a line now and then."""
+    """A batch's progress bar and failures.
+
+    Without a terminal, it prints a line at intervals instead of the bar.
+    """
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._started_at = self._logged_at = time.monotonic()
+        self._started_at = time.monotonic()
+        self._logged_at = self._started_at
         self._failures = 0
         self._live = Live(console=stderr, get_renderable=self._bar, transient=True)
 
@@ -49,15 +53,15 @@ class BatchProgress:
                 print_message("Further failures are in the results file only.")
         if not stderr.is_interactive and time.monotonic() - self._logged_at > _LOG_SECONDS:
             self._logged_at = time.monotonic()
-            print_message(self._figures(self._batch.summary))
+            print_message(self._status_line(self._batch.summary))
 
     def _bar(self) -> RenderableType:
         summary = self._batch.summary
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(summary.total, summary.finished, width=16), Text(self._figures(summary)))
+        row.add_row(ProgressBar(summary.total, summary.finished, width=16), Text(self._status_line(summary)))
         return row
 
-    def _figures(self, summary: BatchSummary) -> str:
+    def _status_line(self, summary: BatchSummary) -> str:
         rate = (summary.finished - summary.skipped) / max(time.monotonic() - self._started_at, 0.001)
         speed = f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"
         failed = summary.finished - summary.passed - summary.unscored
@@ -66,8 +70,10 @@ class BatchProgress:
 
 
 def describe(summary: BatchSummary) -> str:
+    """Format a batch's summary as aligned lines."""
     earlier = f", {summary.skipped:,} by earlier runs" if summary.skipped else ""
-    scored, at_k = summary.finished - summary.unscored, summary.pass_at_k
+    scored = summary.finished - summary.unscored
+    at_k = summary.pass_at_k
     failed = Counter(summary.failures) - Counter(summary.unscored_causes)
     rows = {
         "finished": f"{summary.finished:,} of {summary.total:,}{earlier}",
@@ -102,8 +108,10 @@ def _format_usage(summary: BatchSummary) -> str:
 
 
 def failure_reason(result: TaskResult) -> str:
+    """Say in one line why a task did not pass."""
     if result.error:
-        return f"{result.error.code}: {result.error.message.partition(chr(10))[0]:.200}"
+        first_line = result.error.message.partition("\n")[0]
+        return f"{result.error.code}: {first_line:.200}"
     if result.status != "succeeded":
         return result.status
     output, no_reward, _ = (result.check.output if result.check else "").partition(NO_REWARD)

@@ -1,4 +1,4 @@
-"""A results file that is only read. A batch may still be writing to it."""
+"""Reads a results file, which a batch may still be writing."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from deephost.frontends.cli.output.terminal import warn
 
 
 class Row(NamedTuple):
-    """What is kept in memory of a result."""
+    """The part of a result that is kept in memory, and its offset in the file."""
 
     score: Score
     sample: int
@@ -32,7 +32,7 @@ def summarize_rows(rows: Iterable[Row]) -> BatchSummary:
 
 
 def is_results_file(path: Path) -> bool:
-    """As opposed to a config."""
+    """Check whether a path holds a batch's results, and not a config."""
     if path.suffix.lower() == ".jsonl":
         return True
     if path.is_file():
@@ -43,7 +43,7 @@ def is_results_file(path: Path) -> bool:
 
 
 class Results:
-    """Of two lines for one sample of a task, the later counts."""
+    """An index of an open results file. If a task's sample has two lines, the later one counts."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
@@ -71,13 +71,16 @@ class Results:
         self.rows = sorted(rows.values(), key=lambda row: (natural_key(row.score.task), row.sample))
 
     def read(self, row: Row) -> TaskResult:
+        """Read a row's whole result from the file."""
         self._file.seek(row.offset)
         result = parse_result(self._file.readline())
         assert result is not None
         return result
 
     def rows_of(self, task: str, sample: int | None = None) -> list[Row]:
-        if rows := [row for row in self.rows if row.score.task == task and sample in (None, row.sample)]:
+        """Return the rows of one task, or of one of its samples. Raise an error if there are none."""
+        rows = [row for row in self.rows if row.score.task == task and sample in (None, row.sample)]
+        if rows:
             return rows
         which = "task" if sample is None else f"sample {sample} of a task"
         raise CommandError(

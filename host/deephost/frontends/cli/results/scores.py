@@ -1,4 +1,4 @@
-"""A report's figures as tables, which the terminal and the page both show."""
+"""Builds a report's tables of scores, for both the terminal and the page."""
 
 import json
 from collections import Counter, defaultdict
@@ -20,6 +20,8 @@ OUTCOMES = ("passed", "failed", "unscored")
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval, and the format in which to print them."""
+
     value: float
     interval: Interval | None
     form: str = ".3f"
@@ -48,6 +50,8 @@ class Table:
 
 @dataclass
 class Run:
+    """One results file of a report, with its name and summary."""
+
     name: str
     results: Results
     summary: BatchSummary = field(init=False)
@@ -61,8 +65,10 @@ class Run:
 
     @property
     def warnings(self) -> list[str]:
-        mixed = f"The results come from {len(self.origins):,} different models or configs."
-        return [*self.summary.warnings, *[mixed] * (len(self.origins) > 1)]
+        warnings = list(self.summary.warnings)
+        if len(self.origins) > 1:
+            warnings.append(f"The results come from {len(self.origins):,} different models or configs.")
+        return warnings
 
 
 def outcome_label(score: Score) -> str:
@@ -77,23 +83,23 @@ def mean_reward(summary: BatchSummary) -> Cell:
 
 
 def pass_at(summary: BatchSummary, k: int) -> Cell:
-    return (
-        Estimate(summary.pass_at_k[k], summary.pass_at_k_intervals[k], ".1%")
-        if k in summary.pass_at_k
-        else ""
-    )
+    if k not in summary.pass_at_k:
+        return ""
+    return Estimate(summary.pass_at_k[k], summary.pass_at_k_intervals[k], ".1%")
 
 
 def task_means(rows: Sequence[Row], name: str | None = None) -> dict[str, float]:
     """Each task's mean reward, or mean of a named one, over its scored samples."""
     values = defaultdict[str, list[float]](list)
     for row in rows:
-        if (value := row.score.reward if name is None else row.rewards.get(name)) is not None:
+        value = row.score.reward if name is None else row.rewards.get(name)
+        if value is not None:
             values[row.score.task].append(value)
     return {task: fmean(samples) for task, samples in values.items()}
 
 
 def overview(runs: Sequence[Run]) -> Table:
+    """Build the main table, with a column for each run."""
     largest = {len(run.summary.pass_at_k) for run in runs} - {0}
     ks = sorted(largest | {k for k in STANDARD_K if k <= max(largest, default=0)})
     named = sorted({name for run in runs for row in run.results.rows for name in row.rewards} - {"reward"})
@@ -103,18 +109,19 @@ def overview(runs: Sequence[Run]) -> Table:
 
 
 def _column(run: Run, ks: Sequence[int], named: Sequence[str]) -> dict[str, Cell]:
-    summary, rows = run.summary, run.results.rows
+    summary = run.summary
+    rows = run.results.rows
     means = {name: list(task_means(rows, name).values()) for name in named}
     return {
-        "model": ", ".join(run.origins[:3]) + ", …" * (len(run.origins) > 3),
+        "model": ", ".join(run.origins[:3]) + (", …" if len(run.origins) > 3 else ""),
         "tasks": f"{len({row.score.task for row in rows}):,}",
         "passed": f"{summary.passed:,} of {summary.finished - summary.unscored:,} scored results",
         "failed": format_counts(Counter(summary.failures) - Counter(summary.unscored_causes)),
         "unscored": format_counts(summary.unscored_causes),
         "reward": mean_reward(summary),
         **{
-            f"reward: {name}": Estimate(fmean(of), mean_interval(of)) if of else ""
-            for name, of in means.items()
+            f"reward: {name}": Estimate(fmean(values), mean_interval(values)) if values else ""
+            for name, values in means.items()
         },
         **{f"pass@{k}": pass_at(summary, k) for k in ks},
         "tokens": f"{summary.total_tokens:,}",
@@ -124,10 +131,11 @@ def _column(run: Run, ks: Sequence[int], named: Sequence[str]) -> dict[str, Cell
 
 
 def by_metadata(runs: Sequence[Run], keys: Sequence[str]) -> Iterator[Table]:
-    """Without `keys`, by each key that sorts the tasks into a few groups."""
+    """Yield a table of rewards for each metadata key. With no `keys`, use those that form a few groups."""
     rows = [row for run in runs for row in run.results.rows]
     known = sorted({key for row in rows for key in row.metadata})
-    if unknown := [key for key in keys if key not in known]:
+    unknown = [key for key in keys if key not in known]
+    if unknown:
         raise CommandError(
             f"No task has the metadata {unknown[0]!r}. They have: {', '.join(known) or 'none'}."
         )
@@ -148,7 +156,7 @@ def by_metadata(runs: Sequence[Run], keys: Sequence[str]) -> Iterator[Table]:
 
 
 def _groups(rows: Sequence[Row], key: str) -> dict[str, list[Row]]:
-    """A task whose value is a list, such as of tags, counts under each item."""
+    """Group rows by a metadata key. A row whose value is a list, such as of tags, counts under each item."""
     groups = defaultdict[str, list[Row]](list)
     for row in rows:
         given = row.metadata.get(key)

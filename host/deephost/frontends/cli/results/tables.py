@@ -1,4 +1,4 @@
-"""A report on the terminal."""
+"""Prints a report on the terminal."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,8 @@ def print_report(runs: Sequence[Run], tables: Sequence[Table], comparisons: Sequ
     for comparison in comparisons:
         stdout.print(styled((comparison.title, "bold")))
         stdout.print(styled("\n".join(comparison.findings), "\n"))
-        rows, half = comparison.changed.rows, _MAX_CHANGED_ROWS // 2
+        rows = comparison.changed.rows
+        half = _MAX_CHANGED_ROWS // 2
         if len(rows) > _MAX_CHANGED_ROWS:
             rows = [*rows[:half], [f"… {len(rows) - _MAX_CHANGED_ROWS:,} more, with --html"], *rows[-half:]]
         if rows:

@@ -1,4 +1,4 @@
-"""Find a stored runtime from what a person types."""
+"""Finds a stored runtime from what the user types."""
 
 from typing import Annotated
 
@@ -17,6 +17,7 @@ RuntimeId = Annotated[
 
 
 async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
+    """Return the one runtime whose id starts with `prefix`."""
     digits = prefix.strip().lower().removeprefix("runtime-")
     matches = await Fabric().list_runtimes(config, prefix=f"runtime-{digits}") if digits else []
     if not matches:
@@ -30,7 +31,7 @@ async def find_runtime(config: FabricConfig, prefix: str) -> RuntimeInfo:
 
 
 async def latest_runtime(config: FabricConfig) -> RuntimeInfo:
-    """Configs in one folder share their artifacts, so the agent's name must match too."""
+    """Return this agent's latest runtime that has a turn. Other agents may share its artifacts folder."""
     for info in await Fabric().list_runtimes(config):
         if info.turns and info.agent_name == config.metadata.name:
             return info

@@ -1,4 +1,7 @@
-"""A stored turn as a tree of steps. The messages give the whole texts, and the calls the times and subagents."""
+"""Turns a stored turn into a tree of steps.
+
+Its messages give the full texts, and its calls the times and subagents.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +14,8 @@ from deephost.types.results import Call
 
 @dataclass
 class Step:
+    """An input, a reply or a tool call of a turn."""
+
     kind: Literal["input", "reply", "tool"]
     text: str
     """For a tool, its result."""
@@ -23,34 +28,40 @@ class Step:
 
 
 def all_turns(transcript: Transcript) -> list[tuple[StoredTurn, bool]]:
-    """In the order that they ran, each with whether a rewind has undone it."""
+    """Return all turns in the order in which they ran, each with whether a rewind has undone it."""
     marked = [*((turn, False) for turn in transcript.turns), *((turn, True) for turn in transcript.undone)]
     return sorted(marked, key=lambda pair: pair[0].number)
 
 
 def outline(turn: StoredTurn) -> list[Step]:
+    """Return a turn's steps in order."""
     calls = sorted(turn.calls, key=lambda call: call.started_at)
     own = [call for call in calls if call.kind == "tool" and call.parent_id is None]
     results = [message for message in turn.messages if message["role"] == "tool"]
     steps = []
     for message in turn.messages:
-        if message["role"] in ("human", "ai") and (text := _text_of(message)).strip():
+        text = _text_of(message) if message["role"] in ("human", "ai") else ""
+        if text.strip():
             steps.append(Step("input" if message["role"] == "human" else "reply", text))
         for asked in message.get("tool_calls", ()):
-            call, result = _take(own, "id", asked["id"]), _take(results, "tool_call_id", asked["id"])
+            call = _pop_matching(own, "id", asked["id"])
+            result = _pop_matching(results, "tool_call_id", asked["id"])
             if call:
                 steps.append(_tool_step(call, calls, result, asked["args"]))
             elif result:  # The turn ended before the call could.
                 steps.append(Step("tool", _text_of(result), asked["name"], asked["args"], "cancelled"))
-    # What is left was asked for in an earlier turn, and ran once it was decided.
-    decided = [_tool_step(call, calls, _take(results, "tool_call_id", call.id)) for call in own]
+    # The remaining calls were requested in an earlier turn, and ran after their approval.
+    decided = [_tool_step(call, calls, _pop_matching(results, "tool_call_id", call.id)) for call in own]
     waiting = [Step("tool", "", each.tool, each.args, "awaiting_approval") for each in turn.approvals]
     return [*decided, *steps, *waiting]
 
 
-def _take(items: list[Any], key: str, wanted: str) -> Any:
-    """Each is taken once, as some model servers give many calls the same id."""
-    return next((items.pop(index) for index, item in enumerate(items) if item[key] == wanted), None)
+def _pop_matching(items: list[Any], key: str, wanted: str) -> Any:
+    """Remove and return the first match, or None. Some model servers give many calls the same id."""
+    for index, item in enumerate(items):
+        if item[key] == wanted:
+            return items.pop(index)
+    return None
 
 
 def _tool_step(
@@ -86,8 +97,7 @@ def _text_of_block(block: str | dict[str, Any]) -> str:
         return block
     if block.get("type") == "attachment":
         return f"\n[attached: {Attachment(**block)}]"
-    return (
-        f"[{block['type']}]"
-        if block.get("type") in ("image", "audio", "video", "file")
-        else block.get("text", "")
-    )
+    if block.get("type") in ("image", "audio", "video", "file"):
+        return f"[{block['type']}]"
+    text: str = block.get("text", "")
+    return text

@@ -1,4 +1,4 @@
-"""A transcript on the terminal."""
+"""Prints a transcript on the terminal, each turn as a tree."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -42,7 +42,7 @@ def _heading(turn: StoredTurn, is_undone: bool) -> Text:
     return styled(
         (f"Turn {turn.number}", "bold"),
         (status, MARKS[turn.status][1]),
-        (" (undone)" * is_undone, "yellow"),
+        (" (undone)" if is_undone else "", "yellow"),
         (about, "dim"),
     )
 
