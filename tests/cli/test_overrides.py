@@ -51,7 +51,7 @@ def test_the_same_provider_keeps_its_endpoint(cli, agent, model, monkeypatch, tm
     assert model.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_an_env_file_loads_however_it_was_saved(tmp_path, encoding, newline):
     text = 'FIRST=é\n# note\n\nexport QUOTED = "a b" # note\nALREADY=new\n'

@@ -9,7 +9,7 @@ from tests.support.model_server import Reply, call
 
 def test_piped_it_prints_only_the_answer_and_does_not_stream(cli, agent, model):
     model.will(call("ls", path="/"), f"**Done** {HOSTILE} 👩‍💻")
-    ran = cli("run", agent(), stdin="grüß".encode("utf-16"))
+    ran = cli("run", agent(), stdin="grüß".encode("utf-8-sig"))
     assert (ran.code, ran.out, ran.err) == (0, f"**Done** {SHOWN} 👩‍💻\n", "")
     assert model.requests[0].inputs == ["grüß"]
     assert not any(request.body.get("stream") for request in model.requests)

@@ -8,6 +8,7 @@ from typing import Literal
 from deephost import FabricConfig, RunPlan
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.terminal import exclusive_prompt, print_message, print_note, warn
+from deephost.frontends.cli.text_input import decode
 from deephost.sdk import state_folder
 from deephost_config.network import HostPattern, NetworkConfig, check_entry
 
@@ -47,7 +48,7 @@ class AllowedHosts:
 
     def _read(self) -> list[str]:
         try:
-            lines = self.file.read_text("utf-8-sig", errors="replace").splitlines()
+            lines = decode(self.file.read_bytes(), str(self.file)).splitlines()
         except (FileNotFoundError, NotADirectoryError):
             return []
         hosts = []

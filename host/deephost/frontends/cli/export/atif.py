@@ -69,9 +69,9 @@ def _steps(conversation: Conversation, episode: Episode, copied: int) -> tuple[l
             results = calling_step.setdefault("observation", {"results": []})["results"]
             results.append(_result(message, conversation, episode))
             continue
-        steps.append(
-            {**_step(message, episode), **_without_empty(is_copied_context=position < copied or None)}
-        )
+        steps.append(_step(message, episode))
+        if position < copied:
+            steps[-1]["is_copied_context"] = True
         step_of_call.update((call["id"], steps[-1]) for call in message.get("tool_calls", ()))
     discarded = [
         {

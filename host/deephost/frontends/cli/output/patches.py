@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Literal
 
 from deephost import StoredTurn
-from deephost_config.text import decode_text
 
 Kind = Literal["file", "note", "hunk", "added", "removed", "same"]
 STYLES: dict[Kind, str] = {
@@ -39,7 +38,7 @@ def parse_patch(patch: bytes) -> Iterator[tuple[Kind, str]]:
         elif not in_hunk and line.startswith(_NOTES):
             kind = "note"
         if kind:
-            yield kind, decode_text(line.removesuffix(b"\r"), "backslashreplace")
+            yield kind, line.removesuffix(b"\r").decode("utf-8", "backslashreplace")
 
 
 def patch_preview(turn: StoredTurn, max_lines: int) -> list[tuple[Kind, str]]:
