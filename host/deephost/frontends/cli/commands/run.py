@@ -17,6 +17,7 @@ from deephost.frontends.cli.errors import EXIT_CODE_OF_STATUS, CommandError, Exi
 from deephost.frontends.cli.output.formats import short_id, summarize_args
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, print_note, stderr, warn
 from deephost.frontends.cli.text_input import read_stdin
+from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.results import Approval
 from deephost.types.stored import RuntimeInfo
 
@@ -120,7 +121,7 @@ def _print_file_locations(runtime: Runtime, outcome: Outcome) -> None:
         for artifact in result.artifacts.artifacts:
             if artifact.name == "workspace_patch":
                 print_message((f"The changes: {artifact.path}", "dim"))
-    own = Path(runtime.handle.environment["artifacts"], runtime.runtime_id, "workspace")
+    own = Path(runtime.handle.environment["artifacts"], runtime.runtime_id, WORKSPACE_FOLDER)
     if own.is_dir() and any(own.iterdir()):
         print_message((f"The agent's files: {own}", "dim"))
 

@@ -9,8 +9,8 @@ from rich.text import Text
 from deephost import RunPlan, RunResult
 from deephost.frontends.cli.output.patches import STYLES, parse_patch
 from deephost.frontends.cli.output.terminal import styled
-from deephost.types.events import ToolStartEvent
 from deephost.sdk import diff_hunks
+from deephost.types.events import ToolStartEvent
 from deephost_config.sandbox_paths import workspace_root
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from deephost.batch.results.estimates import Interval, mean_interval
-from deephost.batch.results.summary import BatchSummary
-from deephost.batch.results.summary import Score
+from deephost.batch.results.summary import BatchSummary, Score
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.results.progress import STANDARD_K, format_counts
 from deephost.frontends.cli.results.reader import Results, Row, natural_key, summarize_rows
