@@ -3,11 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+# First, so that Ctrl-C is handled during the slow imports below.
+from deephost.system import early_interrupt as _early_interrupt  # noqa: F401
+
+# isort: split
 from deephost.fabric import Fabric
 from deephost.runtime.runtime import Runtime, RuntimeStatus
 from deephost.runtime.streams.invoke import InvokeStream
 from deephost.runtime.streams.openai import OpenAIInvokeStream
-from deephost.system import early_interrupt as _early_interrupt  # noqa: F401
 from deephost.types.errors import (
     FabricCapabilityError,
     FabricNativeUnavailableError,
