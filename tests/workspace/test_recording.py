@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from deephost.workspace import files
-from deephost.workspace.record import originals, steps
+from deephost.workspace.record import baseline, originals, steps
 from deephost.workspace.record.jobs import JobSighting
 from deephost.workspace.record.tracker import Secrets, settle
 from tests.environments.support import write
@@ -35,7 +35,9 @@ async def test_what_is_kept_follows_the_change(project, in_git):
     assert tree(project.path / ".git") == repository
 
 
-async def test_a_file_that_git_holds_needs_no_copy(project, monkeypatch):
+@pytest.mark.parametrize("most_hashed", [0, 9])
+async def test_a_file_that_git_holds_needs_no_copy(project, monkeypatch, most_hashed):
+    monkeypatch.setattr(baseline, "MAX_HASHED_FILES", most_hashed)
     write(project.path, {"tracked": "old\n", ".gitattributes": "dos eol=crlf\n", "dos": b"a\r\n"})
     for file in project.path.iterdir():
         os.utime(file, (1e9, 1e9))
@@ -109,7 +111,13 @@ async def test_past_the_limit_the_largest_files_are_left_out_of_the_patch_but_re
 
 
 @pytest.mark.parametrize("object_format", ["sha1", "sha256"])
-async def test_what_comes_back_is_what_was_on_disk_whatever_git_holds(project, object_format):
+@pytest.mark.parametrize(
+    ("most_hashed", "removed"), [(9, "both"), (0, "neither"), (0, "attribute"), (0, "filter")]
+)
+async def test_what_comes_back_is_what_was_on_disk_whatever_git_holds(
+    project, monkeypatch, object_format, most_hashed, removed
+):
+    monkeypatch.setattr(baseline, "MAX_HASHED_FILES", most_hashed)
     write(project.path, {"settings": "port=8123\n", "tracked.log": "1\n", ".gitignore": "*.log\n"})
     os.utime(project.path / "settings", (1e9, 1e9))
     git(project.path, "init", f"--object-format={object_format}")
@@ -117,6 +125,10 @@ async def test_what_comes_back_is_what_was_on_disk_whatever_git_holds(project, o
     git(project.path, "config", "filter.port.clean", "sed s/8123/0000/")
     git(project.path, "add", "--force", ".")
     git(project.path, "commit", "-m", "first")
+    if removed in ("attribute", "both"):
+        write(project.path, {".git/info/attributes": ""})
+    if removed in ("filter", "both"):
+        git(project.path, "config", "--remove-section", "filter.port")
     before = tree(project.path)
     await project.turn(lambda: write(project.path, {"settings": "port=1\n", "tracked.log": "2\n"}))
     assert project.patch().files == {"settings": "M", "tracked.log": "M"}

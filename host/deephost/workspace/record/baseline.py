@@ -20,6 +20,8 @@ from deephost.workspace.record.originals import GIT, LINK, NOWHERE, Original, Or
 from deephost.workspace.record.repository import GitState
 from deephost.workspace.record.snapshot import Differences, Snapshot, is_same_file, is_too_fresh
 
+MAX_HASHED_FILES = 2000
+"""With more files than this, asking git about them is quicker than reading them."""
 _LOG = "log"
 _MAX_LOG_BYTES = 256 << 20
 
@@ -99,7 +101,8 @@ class Baseline:
         for path in stamps.keys() & self.held.keys():
             if self._is_only_relinked(path, stamps[path]):
                 del stamps[path]
-        update.held = self.originals.borrow(stamps, self.checkouts.objects)
+        vouched = self.checkouts.unconverted_files() if len(stamps) > MAX_HASHED_FILES else {}
+        update.held = self.originals.borrow(stamps, self.checkouts.objects, vouched)
         rest = {path: stamp for path, stamp in stamps.items() if path not in update.held}
         for path in rest:
             if path in self.held:  # A new rule must not put a file into a patch, or take it out of one.

@@ -123,6 +123,21 @@ class Checkouts:
         start = len(self.prefix)
         return {path[start:]: name for path, name in objects.items() if path.startswith(self.prefix)}
 
+    def unconverted_files(self) -> dict[str, int]:
+        """See `repository.unconverted_files`. The paths start at the workspace."""
+        if self._main is None:
+            return {}
+        objects = (
+            {self.prefix + path: name for path, name in self.objects.items()} if self.prefix else self.objects
+        )
+        try:
+            sizes = repository.unconverted_files(self._main, objects)
+        except GitError:  # Each file is hashed instead.
+            return {}
+        return (
+            {path.removeprefix(self.prefix): size for path, size in sizes.items()} if self.prefix else sizes
+        )
+
     @cached_property
     def _tracked(self) -> set[str]:
         paths = set(self.objects)

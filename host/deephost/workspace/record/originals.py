@@ -48,14 +48,23 @@ class Originals:
     def close(self) -> None:
         os.close(self._copies)
 
-    def borrow(self, stamps: Mapping[str, Stamp], objects: Mapping[str, str]) -> dict[str, Original]:
-        """Find the files whose bytes are those of git's object. Only a hash can tell, as a filter may lie between."""
+    def borrow(
+        self, stamps: Mapping[str, Stamp], objects: Mapping[str, str], vouched: Mapping[str, int]
+    ) -> dict[str, Original]:
+        """Find the files whose bytes are those of git's object. A filter may lie between the two.
+
+        Each is hashed, unless it has the size for which git has `vouched`.
+        """
+        borrowed: dict[str, Original] = {}
         by_folder: dict[str, list[tuple[str, str, int]]] = {}
         for path, (mode, size, _, _, _) in stamps.items():
-            if path in objects and stat.S_ISREG(mode) and size <= files.MAX_FILE_BYTES:
+            if path not in objects or not stat.S_ISREG(mode) or size > files.MAX_FILE_BYTES:
+                continue
+            if vouched.get(path) == size:
+                borrowed[path] = GIT, objects[path], 0, 0
+            else:
                 folder, _, name = path.rpartition("/")
                 by_folder.setdefault(folder, []).append((path, name, size))
-        borrowed: dict[str, Original] = {}
         for folder, tracked in by_folder.items():
             with suppress(OSError), files.open_folder(self._root, folder) as parent:
                 for path, name, size in tracked:

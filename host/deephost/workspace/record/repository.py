@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from deephost.workspace import tree
@@ -66,6 +66,37 @@ def tracked_objects(state: GitState) -> dict[str, str]:
     """Each path in the index, with the name of its object."""
     entries = (line.partition("\t") for line in os.fsdecode(state[2]).split("\0")[:-1])
     return {path: details[7:-2] for details, _, path in entries}
+
+
+def unconverted_files(checkout: Checkout, objects: Mapping[str, str]) -> dict[str, int]:
+    """The object's size for each file that git finds unchanged, and that it can have altered only in length.
+
+    A file of that size therefore has its object's bytes. This reads no file, but names none if a filter is set up.
+    """
+    homes = {
+        name: os.environ[name]
+        for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+        if name in os.environ
+    }
+    keys = checkout.run(
+        "config", "--list", "--name-only", variables=homes | {"GIT_CONFIG_NOSYSTEM": "0"}
+    ).split()
+    if any(key.startswith(b"filter.") and not key.startswith(b"filter.lfs.") for key in keys):
+        return {}
+    strict = ("-c", "core.trustCtime=true", "-c", "core.checkStat=default")
+    variables = homes | _without_filters(checkout)
+    plain = ":(attr:!filter !working-tree-encoding)"
+    listed = os.fsdecode(checkout.run("ls-files", "-z", "-v", "--", plain, variables=variables))
+    changed = checkout.run(
+        *strict, "diff-files", "-z", "--name-only", "--ignore-submodules", "--", plain, variables=variables
+    )
+    # Any tag but H marks a file that git was told not to look at.
+    paths = {line[2:] for line in listed.split("\0") if line.startswith("H ")}
+    names = {path: objects[path] for path in paths - set(os.fsdecode(changed).split("\0")) if path in objects}
+    sizes = checkout.run(
+        "cat-file", "--buffer", "--batch-check=%(objectsize)", input="\n".join(names.values()).encode()
+    )
+    return {path: int(size) for path, size in zip(names, sizes.splitlines(), strict=True) if size.isdigit()}
 
 
 def is_object(content: bytes, name: str) -> bool:
