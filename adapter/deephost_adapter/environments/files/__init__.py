@@ -1,1 +1,1 @@
-"""Deep Agents backends over the file tools in `guest.files`."""
+"""Deep Agents backends that run the file tools of `guest.files`, in the host or in a sandbox."""

@@ -1,4 +1,4 @@
-"""The file tools in the host, confined to a few folders of this machine."""
+"""Runs the file tools in the host, confined to a few folders of this machine."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from deepagents.backends.protocol import FileDownloadResponse, FileUploadRespons
 
 from deephost.types.reports import RunPlan
 from deephost.workspace.hidden import DEFAULT_ARTIFACTS, Hidden
-from deephost_adapter.environments.files.sandboxed import PROGRAM, printed_answer
+from deephost_adapter.environments.files.sandboxed import PROGRAM, extract_answer
 from deephost_adapter.environments.files.tools import MAX_BINARY_BYTES, FileTools, Message
 from deephost_adapter.environments.files.transfers import download_each, upload_each
 from deephost_adapter.environments.guest import python_arguments
@@ -22,22 +22,25 @@ from deephost_adapter.environments.guest.files.tools import answer, failure, pac
 
 
 def mount(at: str, folder: Path, plan: RunPlan, *, writable: bool = True) -> Mount:
-    """`folder` at `at`, without any runtime's state that lies in it."""
+    """Return a mount of `folder` at `at` that hides any runtime's state inside it."""
     real = Path(os.path.realpath(folder))
     artifacts = Hidden.within(real, plan).artifacts
-    return Mount(
-        tidy(at), str(real), writable, [DEFAULT_ARTIFACTS, *([f"/{artifacts}"] if artifacts else [])]
-    )
+    hidden = [DEFAULT_ARTIFACTS]
+    if artifacts:
+        hidden.append(f"/{artifacts}")
+    return Mount(tidy(at), str(real), writable, hidden)
 
 
 class FolderBackend(FileTools):
+    """File tools on folders of this machine."""
+
     def __init__(self, mounts: Sequence[Mount], start: str = "/") -> None:
         super().__init__(mounts, start, MAX_BINARY_BYTES)
         self._folders = Mounts(mounts)
 
-    def _ask(self, request: Message) -> Message:
+    def _send(self, request: Message) -> Message:
         if request["tool"] == "grep" and may_be_expression(request["arguments"]["text"]):
-            return _ask_a_process(request)
+            return _run_in_subprocess(request)
         return answer(request)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
@@ -46,18 +49,18 @@ class FolderBackend(FileTools):
         )
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        return download_each(paths, self._content)
+        return download_each(paths, self._read_bytes)
 
-    def _content(self, path: str) -> bytes:
+    def _read_bytes(self, path: str) -> bytes:
         with open_regular(self._folders.locate(path)) as file:
             return file.read()
 
 
-def _ask_a_process(request: Message) -> Message:
-    """A slow regular expression holds the interpreter's lock, and would stop the whole host."""
+def _run_in_subprocess(request: Message) -> Message:
+    """Run a request in a child process, as a slow regular expression holds the GIL and would stall the host."""
     command = [sys.executable, *python_arguments(PROGRAM), pack(request)]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        return unpack(printed_answer(done.stdout + done.stderr))
+        return unpack(extract_answer(done.stdout + done.stderr))
     except (OSError, ValueError) as error:
         return failure(request, str(error))

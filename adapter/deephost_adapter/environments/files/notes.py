@@ -1,4 +1,4 @@
-"""What the model must know about a file tool's answer, and Deep Agents' results have no field for."""
+"""Notes for the model on a file tool's result, for which Deep Agents' result types have no field."""
 
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -14,16 +14,17 @@ _NOTES: ContextVar[list[str]] = ContextVar("file_notes")
 
 
 def add_notes(notes: Iterable[str]) -> None:
+    """Add notes to the result of the current tool call, if there is one."""
     _NOTES.get([]).extend(notes)
 
 
-def for_a_model() -> bool:
-    """Whether the caller is a tool call of an agent's, and not a program."""
+def in_tool_call() -> bool:
+    """Whether the backend was called by an agent's tool, and not directly by a program."""
     return _NOTES.get(None) is not None
 
 
 class FileNotes(AgentMiddleware[Any, Any, Any]):
-    """Puts the notes first, since all that follows the header of a `read_file` result is the file."""
+    """Puts a tool call's notes in front of its result. At the end they would look like part of the file."""
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         notes: list[str] = []
@@ -35,7 +36,8 @@ class FileNotes(AgentMiddleware[Any, Any, Any]):
         if isinstance(result, ToolMessage) and isinstance(result.content, str):
             call = request.tool_call
             # Deep Agents adds that grep takes no regular expressions, and ours does.
-            if call["name"] == "grep" and (hint := regex_literal_hint(str(call["args"].get("pattern")))):
+            hint = regex_literal_hint(str(call["args"].get("pattern"))) if call["name"] == "grep" else None
+            if hint:
                 result.content = result.content.replace(f"\n\n{hint}", "")
             result.content = "".join(f"[{note}]\n" for note in dict.fromkeys(notes)) + result.content
         return result

@@ -1,4 +1,4 @@
-"""What a write replaced, for a caller who shows it as a diff. Only the writer can look before it is gone."""
+"""Captures the text that a `write_file` replaces, so that a front end can show a diff."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass
 class Replaced:
+    """The earlier `text` of a written file. It is captured only if it is wanted and the agent may read it."""
+
     is_wanted: bool = False
     is_readable: bool = True
     text: str | None = None
@@ -22,6 +24,7 @@ def current_replaced() -> Replaced:
 
 @contextmanager
 def capture_replaced(replaced: Replaced) -> Iterator[None]:
+    """Have a write within the block fill in `replaced`."""
     token = _REPLACED.set(replaced)
     try:
         yield

@@ -1,23 +1,22 @@
-"""The file tools inside any sandbox that has `python3`, through its `execute` and its file transfers."""
+"""Runs the file tools inside any sandbox that has `python3`, through its `execute` and its file transfers."""
 
 import secrets
 import shlex
 import zlib
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 
 from deepagents.backends.protocol import ExecuteResponse, LsResult, SandboxBackendProtocol
 from deepagents.backends.sandbox import MAX_BINARY_BYTES
 
-from deephost_adapter.environments.files.notes import for_a_model
+from deephost_adapter.environments.files.notes import in_tool_call
 from deephost_adapter.environments.files.seen import Versions
 from deephost_adapter.environments.files.tools import FileTools, Message
 from deephost_adapter.environments.guest import python_arguments
 from deephost_adapter.environments.guest.files.mounts import Mount, Mounts
 from deephost_adapter.environments.guest.files.tools import ANSWER, failure, pack, unpack
 from deephost_adapter.environments.guest.files.versions import current_versions
-from deephost_adapter.environments.threads import in_thread
+from deephost_adapter.environments.threads import drain, in_thread
 
 PROGRAM = "files.tools"
 # A larger request goes as a file. Linux allows a command 128 KiB, and the program is part of it.
@@ -26,7 +25,7 @@ MAX_ANSWER_BYTES = 64 << 20
 
 
 class SandboxFiles(FileTools, SandboxBackendProtocol):
-    """A subclass supplies `execute`, `upload_files` and `download_files`."""
+    """File tools in a sandbox. A subclass supplies `execute`, `upload_files` and `download_files`."""
 
     def __init__(self, start: str, max_printed: int, shared: Sequence[Mount] = ()) -> None:
         """An answer longer than `max_printed` is fetched as a file, as `execute` might cut it.
@@ -48,35 +47,34 @@ class SandboxFiles(FileTools, SandboxBackendProtocol):
         versions = {path: on_host[path] for path in paths if path in on_host}
         return versions | await super().aversions([path for path in paths if path not in versions])
 
-    def _ask(self, request: Message) -> Message:
+    def _send(self, request: Message) -> Message:
         file = _temporary_file()
         try:
-            return self._answer(self.execute(self._command(request, file)), file)
+            return self._read_answer(self.execute(self._command(request, file)), file)
         except ValueError as error:
             return failure(request, str(error))
 
-    async def _aask(self, request: Message) -> Message:
+    async def _asend(self, request: Message) -> Message:
         if request["tool"] not in ("glob", "grep"):
-            return await super()._aask(request)
+            return await super()._asend(request)
         # A search can take long, and a cancel kills it like any command.
         file = _temporary_file()
         try:
             done = await self.aexecute(await in_thread(self._command, request, file))
-            return await in_thread(self._answer, done, file)
+            return await in_thread(self._read_answer, done, file)
         except ValueError as error:
             return failure(request, str(error))
 
-    def _listed(self, answer: Message) -> LsResult:
+    def _ls_result(self, answer: Message) -> LsResult:
         # Programs expect a sandbox's folders without the slash. A model has no other way to tell them.
-        for entry in () if for_a_model() else answer.get("entries", ()):
-            entry["path"] = entry["path"].rstrip("/")
+        if not in_tool_call():
+            for entry in answer.get("entries", ()):
+                entry["path"] = entry["path"].rstrip("/")
         return LsResult(**answer)
 
     def _command(self, request: Message, file: str) -> str:
-        forget = []
-        with suppress(IndexError):
-            while True:
-                forget.append(self._fetched.popleft())
+        """Build the command that runs a request. A large request is first uploaded to `file`."""
+        forget = drain(self._fetched)
         packed = pack({**request, "forget": forget, "max_printed": self._max_printed, "answer_file": file})
         if len(packed) > MAX_ARGUMENT_BYTES:
             [sent] = self.upload_files([(file, packed.encode())])
@@ -86,8 +84,8 @@ class SandboxFiles(FileTools, SandboxBackendProtocol):
             packed = f"@{file}"
         return shlex.join(["python3", *python_arguments(PROGRAM), packed])
 
-    def _answer(self, done: ExecuteResponse, file: str) -> Message:
-        packed = printed_answer(done.output)
+    def _read_answer(self, done: ExecuteResponse, file: str) -> Message:
+        packed = extract_answer(done.output)
         if packed == "@":
             [fetched] = self.download_files([file])
             self._fetched.append(file)
@@ -100,8 +98,10 @@ class SandboxFiles(FileTools, SandboxBackendProtocol):
             raise ValueError("the sandbox's answer is damaged") from None
 
 
-def printed_answer(output: str) -> str:
-    """Raises `ValueError` with the end of the output, if the program did not get to answer."""
+def extract_answer(output: str) -> str:
+    """Find the packed answer in the program's output. Raises `ValueError` with the output's end if there is
+    none.
+    """
     _, found, rest = output.rpartition(ANSWER)
     if not found:
         raise ValueError(output.strip()[-500:] or "the program ended without an answer")

@@ -12,10 +12,10 @@ from deepagents.backends.protocol import BackendProtocol
 from langchain_core.messages import AnyMessage
 
 Versions = dict[str, str]
-"""By the file's path without symlinks. The file that was seen last comes last."""
+"""Each file's version by its path without symlinks, with the most recently seen last."""
 
 FILE_VERSIONS = "file_versions"
-"""The key of some `Versions` in a message's `response_metadata`."""
+"""The key under which `Versions` are stored in a message's `response_metadata`."""
 
 
 @dataclass
@@ -31,12 +31,14 @@ _CURRENT = ContextVar[SeenFiles | None]("seen_files", default=None)
 
 
 def current_seen(backend: BackendProtocol) -> SeenFiles | None:
+    """Return the current tool call's record, if it is about this backend."""
     seen = _CURRENT.get()
     return seen if seen and seen.backend is backend else None
 
 
 @contextmanager
 def track_seen(seen: SeenFiles) -> Iterator[None]:
+    """Have the file tools within the block check against `seen`, and add to it."""
     token = _CURRENT.set(seen)
     try:
         yield
@@ -45,6 +47,7 @@ def track_seen(seen: SeenFiles) -> Iterator[None]:
 
 
 def versions_after(earlier: Versions, messages: Iterable[AnyMessage]) -> Versions:
+    """Return `earlier`, updated with the versions that the messages record."""
     versions = dict(earlier)
     for message in messages:
         for path, version in message.response_metadata.get(FILE_VERSIONS, {}).items():

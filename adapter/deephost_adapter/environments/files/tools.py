@@ -1,4 +1,4 @@
-"""Deep Agents' file operations as requests to `guest.files`, wherever that runs."""
+"""Translates Deep Agents' file operations into requests to `guest.files`."""
 
 import asyncio
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from deepagents.backends.protocol import (
 )
 
 from deephost_adapter.compat.media import is_media
-from deephost_adapter.environments.files.notes import add_notes, for_a_model
+from deephost_adapter.environments.files.notes import add_notes, in_tool_call
 from deephost_adapter.environments.files.replaced import current_replaced
 from deephost_adapter.environments.files.seen import Versions, current_seen
 from deephost_adapter.environments.guest.files.mounts import Mount
@@ -31,15 +31,20 @@ _MAX_REPLACED_BYTES = 1024 * 1024
 
 
 class FileTools(BackendProtocol):
+    """The base of all file backends. A subclass decides where a request runs."""
+
     def __init__(self, mounts: Sequence[Mount], start: str, max_binary_bytes: int) -> None:
         """`start` is the workspace, where a search without a path begins."""
-        self._mounts, self._start, self._max_binary_bytes = mounts, start, max_binary_bytes
+        self._mounts = mounts
+        self._start = start
+        self._max_binary_bytes = max_binary_bytes
 
     @abstractmethod
-    def _ask(self, request: Message) -> Message: ...
+    def _send(self, request: Message) -> Message:
+        """Run one request and return its answer."""
 
-    async def _aask(self, request: Message) -> Message:
-        running = in_thread(self._ask, request)
+    async def _asend(self, request: Message) -> Message:
+        running = in_thread(self._send, request)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -48,12 +53,12 @@ class FileTools(BackendProtocol):
                 await asyncio.wait([running], timeout=CANCEL_SECONDS)
             raise
 
-    async def _aask_for_agent(self, request: Message) -> Message:
-        """Asks with the versions of the files that the calling agent has seen, and notes what it sees now."""
+    async def _asend_with_versions(self, request: Message) -> Message:
+        """Send a request with the file versions that the agent has seen, and record those in the answer."""
         seen = current_seen(self)
         if seen is None:
-            return await self._aask(request)
-        answer = await self._aask({**request, "seen": {} if request["tool"] == "read" else seen.known})
+            return await self._asend(request)
+        answer = await self._asend({**request, "seen": {} if request["tool"] == "read" else seen.known})
         seen.learned |= answer.pop("seen", {})
         return answer
 
@@ -61,65 +66,71 @@ class FileTools(BackendProtocol):
         """The present version of each of these files that can be reached."""
         if not paths:
             return {}
-        answer = await self._aask(self._request("versions", None, paths=paths))
+        answer = await self._asend(self._request("versions", None, paths=paths))
         return dict(answer.get("versions", {}))
 
     def ls(self, path: str) -> LsResult:
-        return self._listed(self._ask(self._request("ls", path)))
+        return self._ls_result(self._send(self._request("ls", path)))
 
     async def als(self, path: str) -> LsResult:
-        return self._listed(await self._aask(self._request("ls", path)))
+        return self._ls_result(await self._asend(self._request("ls", path)))
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return ReadResult(**_noted(self._ask(self._read(file_path, offset, limit))))
+        return ReadResult(**_take_notes(self._send(self._read_request(file_path, offset, limit))))
 
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return ReadResult(**_noted(await self._aask_for_agent(self._read(file_path, offset, limit))))
+        return ReadResult(
+            **_take_notes(await self._asend_with_versions(self._read_request(file_path, offset, limit)))
+        )
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        return WriteResult(**_labelled(self._ask(self._request("write", file_path, content=content))))
+        return WriteResult(**_prefix_error(self._send(self._request("write", file_path, content=content))))
 
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         replaced = current_replaced()
-        wanted = {"max_replaced": _MAX_REPLACED_BYTES * replaced.is_readable} if replaced.is_wanted else {}
-        answer = await self._aask_for_agent(self._request("write", file_path, content=content, **wanted))
+        wanted = {}
+        if replaced.is_wanted:
+            wanted["max_replaced"] = _MAX_REPLACED_BYTES if replaced.is_readable else 0
+        answer = await self._asend_with_versions(self._request("write", file_path, content=content, **wanted))
         replaced.text = answer.pop("replaced", None)
-        return WriteResult(**_labelled(answer))
+        return WriteResult(**_prefix_error(answer))
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         request = self._request("edit", file_path, old=old_string, new=new_string, replace_all=replace_all)
-        return EditResult(**_labelled(self._ask(request)))
+        return EditResult(**_prefix_error(self._send(request)))
 
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         request = self._request("edit", file_path, old=old_string, new=new_string, replace_all=replace_all)
-        return EditResult(**_labelled(_noted(await self._aask_for_agent(request))))
+        return EditResult(**_prefix_error(_take_notes(await self._asend_with_versions(request))))
 
     def delete(self, file_path: str) -> DeleteResult:
-        return DeleteResult(**_labelled(self._ask(self._request("delete", file_path, workspace=self._start))))
+        return DeleteResult(
+            **_prefix_error(self._send(self._request("delete", file_path, workspace=self._start)))
+        )
 
     async def adelete(self, file_path: str) -> DeleteResult:
         request = self._request("delete", file_path, workspace=self._start)
-        return DeleteResult(**_labelled(await self._aask_for_agent(request)))
+        return DeleteResult(**_prefix_error(await self._asend_with_versions(request)))
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return _globbed(self._ask(self._request("glob", path, pattern=pattern)))
+        return _glob_result(self._send(self._request("glob", path, pattern=pattern)))
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return _globbed(await self._aask(self._request("glob", path, pattern=pattern)))
+        return _glob_result(await self._asend(self._request("glob", path, pattern=pattern)))
 
     def grep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
         request = self._request("grep", path, text=pattern, pattern=glob, max_count=max_count)
-        return GrepResult(**_labelled(_found(self._ask(request))))
+        return GrepResult(**_prefix_error(_search_fields(self._send(request))))
 
     async def agrep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
         request = self._request("grep", path, text=pattern, pattern=glob, max_count=max_count)
-        return GrepResult(**_labelled(_found(await self._aask(request))))
+        return GrepResult(**_prefix_error(_search_fields(await self._asend(request))))
 
     async def agrep_among(
         self,
@@ -128,43 +139,54 @@ class FileTools(BackendProtocol):
         path: str | None,
         glob: str | None,
     ) -> GrepResult:
-        """Searches again without each file that may not be read, so that no note gives away a match in it."""
-        barred: list[str] = []
-        while True:
-            request = self._request("grep", path, text=pattern, pattern=glob, max_count=None, barred=barred)
-            answer = await self._aask(request)
-            paths = [match["path"] for match in answer.get("matches", ())]
-            if not (hidden := set(paths) - await readable(paths)):
-                return GrepResult(**_labelled(_found(answer)))
-            barred += hidden
+        """Search only the files that `readable` accepts.
 
-    def _listed(self, answer: Message) -> LsResult:
+        The search is repeated without the others, so that no note reveals a match in them.
+        """
+        excluded: list[str] = []
+        while True:
+            request = self._request(
+                "grep", path, text=pattern, pattern=glob, max_count=None, excluded=excluded
+            )
+            answer = await self._asend(request)
+            paths = [match["path"] for match in answer.get("matches", ())]
+            hidden = set(paths) - await readable(paths)
+            if not hidden:
+                return GrepResult(**_prefix_error(_search_fields(answer)))
+            excluded += hidden
+
+    def _ls_result(self, answer: Message) -> LsResult:
         return LsResult(**answer)
 
-    def _read(self, path: str, offset: int, limit: int) -> Message:
+    def _read_request(self, path: str, offset: int, limit: int) -> Message:
         # Programs expect Deep Agents' smaller limit of a sandbox. A model has the same one everywhere.
-        most = MAX_BINARY_BYTES if for_a_model() else self._max_binary_bytes
-        return self._request("read", path, offset=offset, limit=limit, media=is_media(path), max_binary=most)
+        max_binary = MAX_BINARY_BYTES if in_tool_call() else self._max_binary_bytes
+        return self._request(
+            "read", path, offset=offset, limit=limit, media=is_media(path), max_binary=max_binary
+        )
 
     def _request(self, tool: str, path: str | None, **arguments: object) -> Message:
         return {"tool": tool, "path": path or self._start, "mounts": self._mounts, "arguments": arguments}
 
 
-def _labelled(answer: Message) -> Message:
-    """Deep Agents says "Error" itself only for `ls`, `read_file` and `glob`."""
+def _prefix_error(answer: Message) -> Message:
+    """Put "Error" before an error. Deep Agents does that itself only for `ls`, `read_file` and `glob`."""
     return {**answer, "error": f"Error: {answer['error']}"} if "error" in answer else answer
 
 
-def _noted(answer: Message) -> Message:
+def _take_notes(answer: Message) -> Message:
+    """Move the answer's notes to the current tool call."""
     add_notes(answer.pop("notes", ()))
     return answer
 
 
-def _found(answer: Message) -> Message:
-    if "error" in _noted(answer):
+def _search_fields(answer: Message) -> Message:
+    """Convert a search's answer to the fields that `GlobResult` and `GrepResult` share."""
+    if "error" in _take_notes(answer):
         return answer
     found = {"matches": answer["matches"], "truncated": bool(answer["cut"])}
-    if skipped := answer["skipped"]:
+    skipped = answer["skipped"]
+    if skipped:
         if not answer["matches"]:
             # Deep Agents would answer "No matches found", which is more than is known.
             return {**found, "error": f"The search is incomplete, and has found nothing. {skipped}"}
@@ -172,5 +194,5 @@ def _found(answer: Message) -> Message:
     return found
 
 
-def _globbed(answer: Message) -> GlobResult:
-    return GlobResult(**_found(answer), truncation_reason=answer.get("cut"))
+def _glob_result(answer: Message) -> GlobResult:
+    return GlobResult(**_search_fields(answer), truncation_reason=answer.get("cut"))

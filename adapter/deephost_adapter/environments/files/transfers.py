@@ -1,4 +1,4 @@
-"""Uploads and downloads for every provider: one answer for each file, in order, and nothing raised."""
+"""Uploads and downloads for every provider. Each file gets one response, in order, and errors are not raised."""
 
 import errno
 from collections.abc import Callable
@@ -36,11 +36,12 @@ def download_each(paths: list[str], read: Callable[[str], bytes]) -> list[FileDo
     return [FileDownloadResponse(path, *_transfer(path, read)) for path in paths]
 
 
-def _transfer(path: str, act: Callable[..., bytes | None], *data: bytes) -> tuple[bytes | None, str | None]:
+def _transfer(path: str, move: Callable[..., bytes | None], *data: bytes) -> tuple[bytes | None, str | None]:
+    """Run one transfer, and return the content and the error code. Either may be None."""
     if not path.startswith("/") or "\0" in path or len(path.encode(errors="replace")) > MAX_PATH_BYTES:
         return None, INVALID_PATH
     try:
-        return act(path, *data), None
+        return move(path, *data), None
     except UnicodeError:
         return None, INVALID_PATH
     except TransferError as error:

@@ -17,7 +17,7 @@ for name, source in {modules!r}:
 
 @cache
 def python_arguments(program: str) -> tuple[str, ...]:
-    """What makes `python3` run one of these programs, with nothing installed and no module shadowed."""
+    """Return the `python3` arguments that run one of these programs, with nothing installed in the sandbox."""
     modules = [
         ("__main__" if name == program else f"{__name__}.{name}", source)
         for name, source in sources(program).items()
@@ -28,7 +28,7 @@ def python_arguments(program: str) -> tuple[str, ...]:
 
 
 def sources(module: str) -> dict[str, str]:
-    """The module's source, after those of the modules here that it imports."""
+    """Return the source of a module and of the guest modules that it imports, dependencies first."""
     source = resources.files(__name__).joinpath(f"{module.replace('.', '/')}.py").read_text("utf-8")
     found: dict[str, str] = {}
     for imported in _IMPORT.findall(source):

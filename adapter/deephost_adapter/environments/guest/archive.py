@@ -22,7 +22,7 @@ FOLDER = "folder"
 
 
 def signature(path: str) -> str | None:
-    """Changes whenever the file does. None if there is nothing that could be copied."""
+    """Return a string that changes whenever the file does, or None if there is nothing that could be copied."""
     try:
         info = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -33,15 +33,17 @@ def signature(path: str) -> str | None:
 
 
 def scan(root: str, skip: Callable[[str], bool], unreadable: list[str]) -> dict[str, str]:
-    """Each path's signature. Folders that cannot be listed are added to `unreadable`."""
-    found, folders = {}, [""]
+    """Return the signature of each path under `root`. Folders that cannot be listed are added to `unreadable`."""
+    found = {}
+    folders = [""]
     for folder in folders:
         try:
             for name in os.listdir(os.path.join(root, folder)):
                 path = folder + name
-                if not skip(path) and (mark := signature(os.path.join(root, path))):
-                    found[path] = mark
-                    if mark == FOLDER:
+                current = None if skip(path) else signature(os.path.join(root, path))
+                if current:
+                    found[path] = current
+                    if current == FOLDER:
                         folders.append(path + "/")
         except OSError:
             unreadable.append(folder)
@@ -53,32 +55,39 @@ def in_git(path: str) -> bool:
 
 
 def pack(root: str, paths: Iterable[str], stream: IO[bytes]) -> None:
-    """Leaves out what cannot be opened. Hard links become copies, so that each member stands alone."""
+    """Write the paths to `stream` as a tar archive, skipping those that cannot be opened.
+
+    Hard links become copies, so that each member can be extracted alone.
+    """
     with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as archive:
         for path in sorted(paths):
-            full, member = os.path.join(root, path), tarfile.TarInfo(path)
+            full = os.path.join(root, path)
+            member = tarfile.TarInfo(path)
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 info = os.lstat(full)
-                member.mode, member.mtime = info.st_mode & 0o777, info.st_mtime
+                member.mode = info.st_mode & 0o777
+                member.mtime = info.st_mtime
                 if stat.S_ISREG(info.st_mode):
                     member.size = info.st_size
                     with open(full, "rb") as file:
                         archive.addfile(member, file)
                     continue
                 if stat.S_ISLNK(info.st_mode):
-                    member.type, member.linkname = tarfile.SYMTYPE, os.readlink(full)
+                    member.type = tarfile.SYMTYPE
+                    member.linkname = os.readlink(full)
                 else:
                     member.type = tarfile.DIRTYPE
                 archive.addfile(member)
 
 
 def parts(stream: IO[bytes]) -> Iterator[bytes]:
+    """Split the stream into pieces that are small enough for one transfer."""
     stream.seek(0)
     return iter(lambda: stream.read(PART_BYTES), b"")
 
 
-def inside(root: str, path: str) -> str:
-    """The full path, if the way to it passes no symlink and stays within `root`."""
+def safe_join(root: str, path: str) -> str:
+    """Join `path` to `root`. Raises `PermissionError` if it passes a symlink or leaves `root`."""
     full = os.path.join(root, path)
     parent = os.path.dirname(full)
     if "\0" in path or {"", ".", ".."} & set(path.split("/")) or os.path.realpath(parent) != parent:
@@ -86,8 +95,8 @@ def inside(root: str, path: str) -> str:
     return full
 
 
-def place(archive: tarfile.TarFile, member: tarfile.TarInfo, full: str) -> None:
-    """Put one member in place in a single step, replacing a symlink there and never following it."""
+def extract_member(archive: tarfile.TarFile, member: tarfile.TarInfo, full: str) -> None:
+    """Extract one member to `full` atomically. A symlink there is replaced, never followed."""
     if member.isdir():
         if signature(full) not in (FOLDER, None):
             os.unlink(full)
@@ -95,10 +104,11 @@ def place(archive: tarfile.TarFile, member: tarfile.TarInfo, full: str) -> None:
         return
     os.makedirs(os.path.dirname(full), exist_ok=True)
     partial = os.path.join(os.path.dirname(full), f".incoming-{os.urandom(8).hex()}")
+    content = archive.extractfile(member) if member.isreg() else None
     try:
         if member.issym():
             os.symlink(member.linkname, partial)
-        elif member.isreg() and (content := archive.extractfile(member)):
+        elif content:
             with open(partial, "xb") as file:
                 shutil.copyfileobj(content, file)
             os.chmod(partial, member.mode & 0o777)
@@ -113,13 +123,19 @@ def place(archive: tarfile.TarFile, member: tarfile.TarInfo, full: str) -> None:
 
 
 def unpack(root: str, job: str, count: int, deleted: list[str], owner: str) -> dict[str, str | None]:
-    """The user's files win over whatever the sandbox has in their place."""
+    """Delete the `deleted` paths, extract the uploaded archive, and return the new files' signatures.
+
+    The user's files replace whatever the sandbox has in their place.
+    """
     os.makedirs(root, exist_ok=True)
     placed: dict[str, str | None] = {}
     for path in sorted(deleted, reverse=True):
         with suppress(OSError):
-            full = inside(root, path)
-            (os.rmdir if signature(full) == FOLDER else os.unlink)(full)
+            full = safe_join(root, path)
+            if signature(full) == FOLDER:
+                os.rmdir(full)
+            else:
+                os.unlink(full)
     with tempfile.TemporaryFile(dir=job) as stream:
         for index in range(count):
             with open(f"{job}/{index}", "rb") as part:
@@ -128,17 +144,17 @@ def unpack(root: str, job: str, count: int, deleted: list[str], owner: str) -> d
         with tarfile.open(fileobj=stream) as archive:
             for member in archive:
                 with suppress(PermissionError):
-                    full = inside(root, member.name)
+                    full = safe_join(root, member.name)
                     if not member.isdir() and signature(full) == FOLDER:
                         shutil.rmtree(full)
-                    place(archive, member, full)
-                    hand_over(full, owner)
+                    extract_member(archive, member, full)
+                    set_owner(full, owner)
                     placed[member.name] = signature(full)
-    hand_over(root, owner)
+    set_owner(root, owner)
     return placed
 
 
-def hand_over(path: str, owner: str) -> None:
+def set_owner(path: str, owner: str) -> None:
     if owner != "root":
         import pwd
 

@@ -13,13 +13,17 @@ import os
 import sys
 
 NS_GET_USERNS = 0xB701
-MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
+MS_RDONLY = 1
+MS_REMOUNT = 32
+MS_BIND = 4096
+MS_REC = 16384
 # nosuid, nodev and noexec have the same bits in statvfs as in mount. The kernel refuses to drop them.
 KEPT_FLAGS = 2 | 4 | 8
 libc = ctypes.CDLL(None, use_errno=True)
 
 
 def check(result: int) -> None:
+    """Raise `OSError` if a libc call failed."""
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 

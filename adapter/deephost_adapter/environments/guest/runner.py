@@ -37,24 +37,29 @@ MAX_FILE_BYTES = 64 << 20
 MAX_PROGRESS_BYTES = 256 << 10
 POLL_SECONDS = 0.05
 PROGRESS_SECONDS = 0.2
-PAUSE, RESUME = b"p", b"r"
+PAUSE = b"p"
+RESUME = b"r"
 PR_SET_CHILD_SUBREAPER = 36
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def adopt_orphans() -> None:
+def become_subreaper() -> None:
+    """Make orphaned descendants children of this process, so that they can still be found and killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def living_descendants() -> list[int]:
+    """Return the ids of all descendants but zombies. It reads /proc, as a sandbox has no psutil."""
     children: dict[int, list[int]] = {}
     ended = set()
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else []):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-            children.setdefault(int(fields[1]), []).append(int(name))
-            if fields[0] == b"Z" and int(fields[17]) <= 1:
+            parent = int(fields[1])
+            threads = int(fields[17])
+            children.setdefault(parent, []).append(int(name))
+            if fields[0] == b"Z" and threads <= 1:
                 ended.add(int(name))
     found = [os.getpid()]
     for pid in found:
@@ -63,7 +68,7 @@ def living_descendants() -> list[int]:
 
 
 def kill_descendants() -> None:
-    """Goes round again, as a process may fork between being seen and being killed."""
+    """Kill all descendants. It repeats, as a process may fork between being listed and being killed."""
     deadline = time.monotonic() + 5
     while (pids := living_descendants()) and time.monotonic() < deadline:
         for pid in pids:
@@ -73,7 +78,7 @@ def kill_descendants() -> None:
 
 
 def signal_descendants(number: int) -> None:
-    """Goes round again until it finds no new one."""
+    """Send a signal once to each descendant, repeating until no new one appears."""
     signalled: set[int] = set()
     while True:
         fresh = set(living_descendants()) - signalled
@@ -85,11 +90,12 @@ def signal_descendants(number: int) -> None:
         signalled |= fresh
 
 
-class Output:
-    """The start and the end of one stream. What lies between them is dropped as it arrives."""
+class OutputBuffer:
+    """Keeps the start and the end of one output stream, and drops the middle as it arrives."""
 
     def __init__(self) -> None:
-        self.start, self.end = bytearray(), bytearray()
+        self.start = bytearray()
+        self.end = bytearray()
         self.size = 0
 
     def add(self, data: bytes) -> None:
@@ -104,7 +110,8 @@ class Output:
         return self.size > MAX_STREAM_BYTES
 
     def __bytes__(self) -> bytes:
-        start, end = self.start, self.end
+        start = self.start
+        end = self.end
         if not self.is_cut:
             return bytes(start + end)
         # The lines that were cut go too: half of a secret would not be recognized, and so not hidden.
@@ -117,31 +124,35 @@ class Output:
 
 
 class Command:
+    """One running shell command, with its output and its deadline."""
+
     def __init__(self, request: dict[str, Any]) -> None:
-        adopt_orphans()
+        become_subreaper()
         self.exit_code: int | None = None
         self.deadline = time.monotonic() + request["timeout"]
         self.wakeup, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-        self.kept = {out: Output(), err: Output()}
-        self.open = [out, err]
-        self.reported = [0, 0]
-        self.room = MAX_PROGRESS_BYTES if request.get("progress") else 0
+        out, out_end = os.pipe()
+        err, err_end = os.pipe()
+        self.buffers = {out: OutputBuffer(), err: OutputBuffer()}
+        self.open_pipes = [out, err]
+        self.progress_sent = [0, 0]
+        self.progress_left = MAX_PROGRESS_BYTES if request.get("progress") else 0
         self.pid = os.fork()
         if self.pid == 0:
-            become_shell(request, out_end, err_end)
+            exec_shell(request, out_end, err_end)
         os.close(out_end)
         os.close(err_end)
 
     def finish(self, cancelled: Callable[[], bool], send: Callable[[bytes], object]) -> bytes:
-        """The reply, once the shell has ended. What it left in the background is not waited for."""
-        timed_out, next_report = False, time.monotonic() + PROGRESS_SECONDS
+        """Wait for the shell to exit, and return the reply. Background processes are not waited for."""
+        timed_out = False
+        next_report = time.monotonic() + PROGRESS_SECONDS
         while self.exit_code is None:
             if time.monotonic() > next_report:
-                self.report(send)
+                self.send_progress(send)
                 next_report = time.monotonic() + PROGRESS_SECONDS
             timed_out = time.monotonic() > self.deadline
             if timed_out or cancelled():
@@ -150,12 +161,12 @@ class Command:
                 kill_descendants()
                 self.exit_code = 128 + signal.SIGKILL
             else:
-                self.pump(POLL_SECONDS)
-        self.pump(0)
-        if any(self.reported):
-            self.report(send)
-        out, err = map(bytes, self.kept.values())
-        truncated = any(kept.is_cut for kept in self.kept.values())
+                self.poll(POLL_SECONDS)
+        self.poll(0)
+        if any(self.progress_sent):
+            self.send_progress(send)
+        out, err = map(bytes, self.buffers.values())
+        truncated = any(buffer.is_cut for buffer in self.buffers.values())
         head = {
             "exit_code": self.exit_code,
             "timed_out": timed_out,
@@ -164,68 +175,78 @@ class Command:
         }
         return reply(head, out + err)
 
-    def report(self, send: Callable[[bytes], object]) -> None:
-        for stream, kept in enumerate(self.kept.values()):
-            start = self.reported[stream]
-            if fresh := kept.start[start : start + self.room]:
-                self.reported[stream] += len(fresh)
-                self.room -= len(fresh)
+    def send_progress(self, send: Callable[[bytes], object]) -> None:
+        """Send the output that is new since the last call, up to `MAX_PROGRESS_BYTES` in all."""
+        for stream, buffer in enumerate(self.buffers.values()):
+            start = self.progress_sent[stream]
+            fresh = buffer.start[start : start + self.progress_left]
+            if fresh:
+                self.progress_sent[stream] += len(fresh)
+                self.progress_left -= len(fresh)
                 with suppress(OSError):
                     send(b"+%d" % stream + binascii.b2a_base64(fresh))
 
-    def obey(self, peer: socket.socket) -> bool:
-        """Stop the command, and its clock, until each PAUSE has had its RESUME. True if it is cancelled."""
+    def handle_control(self, peer: socket.socket) -> bool:
+        """Handle a pause or a cancel from the host. Returns True if the command is cancelled.
+
+        A pause stops the command and its timeout until each PAUSE has had its RESUME.
+        """
         if not select.select([peer], [], [], 0)[0]:
             return False
-        order = read_order(peer)
-        if order != PAUSE:
-            return not order  # The host cancels by closing its sending side.
-        pauses, paused_at = 1, time.monotonic()
+        control = read_control(peer)
+        if control != PAUSE:
+            return not control  # The host cancels by closing its sending side.
+        pauses = 1
+        paused_at = time.monotonic()
         signal_descendants(signal.SIGSTOP)
-        while order and pauses:
+        while control and pauses:
             if select.select([peer], [], [], PROGRESS_SECONDS)[0]:
-                order = read_order(peer)
-                pauses += 1 if order == PAUSE else -1
+                control = read_control(peer)
+                pauses += 1 if control == PAUSE else -1
             else:
                 with suppress(OSError):
-                    peer.sendall(b"+0\n")  # No output, but a sign of life.
+                    peer.sendall(b"+0\n")  # A keep-alive, with no output.
         signal_descendants(signal.SIGCONT)
         self.deadline += time.monotonic() - paused_at
-        return not order
+        return not control
 
-    def linger(self) -> None:
+    def drain(self) -> None:
         """Keep reading, so that a server in the background neither blocks nor dies when it prints."""
-        while self.open:
-            self.pump(None)
+        while self.open_pipes:
+            self.poll(None)
 
-    def pump(self, timeout: float | None) -> None:
-        for ready in select.select([self.wakeup, *self.open], [], [], timeout)[0]:
+    def poll(self, timeout: float | None) -> None:
+        """Read the output that is ready, and reap the children that have exited."""
+        for ready in select.select([self.wakeup, *self.open_pipes], [], [], timeout)[0]:
             data = os.read(ready, MAX_STREAM_BYTES)
             if ready == self.wakeup:
                 self.reap()
             elif not data:
-                self.open.remove(ready)
+                self.open_pipes.remove(ready)
             else:
-                self.kept[ready].add(data)
+                self.buffers[ready].add(data)
 
     def reap(self) -> None:
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
                 if pid == self.pid and self.exit_code is None:
                     signalled = os.WIFSIGNALED(status)
                     self.exit_code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
 
 
-def read_order(peer: socket.socket) -> bytes:
-    """Empty if the host has gone, or has closed its sending side."""
+def read_control(peer: socket.socket) -> bytes:
+    """Read one control byte. It is empty if the host has gone, or has closed its sending side."""
     try:
         return peer.recv(1)
     except OSError:
         return b""
 
 
-def become_shell(request: dict[str, Any], out: int, err: int) -> None:
+def exec_shell(request: dict[str, Any], out: int, err: int) -> None:
+    """In the forked child, set up the command's environment and replace the process with bash."""
     try:
         os.setsid()
         for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
@@ -249,7 +270,9 @@ def become_shell(request: dict[str, Any], out: int, err: int) -> None:
 
 
 def transfer(request: dict[str, Any], data: bytes) -> bytes:
-    path, writing = request["path"], request["action"] == "write"
+    """Read or write one file for the host, and return the reply."""
+    path = request["path"]
+    writing = request["action"] == "write"
     try:
         if writing:
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -271,6 +294,7 @@ def reply(head: dict[str, Any], data: bytes = b"") -> bytes:
 
 
 def answer(peer: socket.socket) -> None:
+    """Handle the one request on a connection: a file transfer, a new socket or a command."""
     with peer.makefile("rb") as stream:
         request = json.loads(stream.readline())
         data = stream.read(request.get("size", 0))
@@ -282,14 +306,15 @@ def answer(peer: socket.socket) -> None:
             peer.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [made.fileno()]))])
         return
     command = Command(request)
-    result = command.finish(lambda: command.obey(peer), peer.sendall)
+    result = command.finish(lambda: command.handle_control(peer), peer.sendall)
     with suppress(OSError), peer:
         peer.sendall(result)
-    command.linger()
+    command.drain()
 
 
 def serve(control: socket.socket) -> None:
-    adopt_orphans()
+    """Fork a handler for each connection that the host passes, until the control socket closes."""
+    become_subreaper()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with suppress(ConnectionError):
         control.sendall(b".")
@@ -311,7 +336,10 @@ def append(path: str, data: bytes) -> None:
 
 
 def once(result: str, request: dict[str, Any]) -> None:
-    """An empty `result` means that the command has started. A file beside it cancels the command."""
+    """Run one command, and leave its reply in the file `result`.
+
+    That file is empty while the command runs. Creating `RESULT.cancel` cancels the command.
+    """
     for fetched in request["forget"]:
         with suppress(OSError):
             os.unlink(fetched)
@@ -326,7 +354,8 @@ def once(result: str, request: dict[str, Any]) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), inherited)
     if os.path.exists(result + ".cancel"):
         request["command"] = "exit 137"
-    command, progress = Command(request), result + ".progress"
+    command = Command(request)
+    progress = result + ".progress"
     outcome = command.finish(lambda: os.path.exists(result + ".cancel"), lambda line: append(progress, line))
     with suppress(OSError):
         os.unlink(progress)
@@ -334,13 +363,13 @@ def once(result: str, request: dict[str, Any]) -> None:
         file.write(outcome)
     os.replace(result + ".part", result)
     os.close(finishing)
-    command.linger()
+    command.drain()
 
 
 if __name__ == "__main__":
     # Survive the agent's `pkill python`. Unlike ignoring them, a handler is not inherited by commands.
-    for polite in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(polite, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
     if sys.argv[1] == "serve":
         serve(socket.socket(fileno=int(sys.argv[2])))
     else:

@@ -10,7 +10,14 @@ from pathlib import Path
 
 from deephost.resolve.redaction.env_files import MAX_ENV_FILE_BYTES, is_env_file
 from deephost.workspace.hidden import Hidden
-from deephost_adapter.environments.guest.archive import FOLDER, in_git, inside, place, scan, signature
+from deephost_adapter.environments.guest.archive import (
+    FOLDER,
+    extract_member,
+    in_git,
+    safe_join,
+    scan,
+    signature,
+)
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.folder import RemoteFolder
 
@@ -108,7 +115,7 @@ class Mirror:
 
     def _delete(self, path: str) -> list[str]:
         try:
-            full = inside(self._local, path)
+            full = safe_join(self._local, path)
             mark = signature(full)
             refused = mark and mark != FOLDER and self._guard.refusal(full, "delete")
             if refused:
@@ -127,7 +134,7 @@ class Mirror:
 
     def _receive(self, archive: tarfile.TarFile, member: tarfile.TarInfo, conflicts: Path) -> list[str]:
         path = member.name
-        full = inside(self._local, path)
+        full = safe_join(self._local, path)
         if member.size > shutil.disk_usage(self._local).free:
             raise OSError("it is larger than the free space here")
         mark = signature(full)
@@ -135,11 +142,11 @@ class Mirror:
         if refused:
             return [] if member.isdir() else [f"{path!r} was not copied back from the sandbox: {refused}"]
         if not _differs(self._here.get(path), mark) or (member.isdir() and mark in (FOLDER, None)):
-            place(archive, member, full)
+            extract_member(archive, member, full)
             self._here[path] = signature(full) or ""
             return []
-        theirs = inside(os.path.realpath(conflicts), path)
-        place(archive, member, theirs)
+        theirs = safe_join(os.path.realpath(conflicts), path)
+        extract_member(archive, member, theirs)
         if mark and member.isreg() and filecmp.cmp(full, theirs, shallow=False):
             return []
         return [f"{path!r} changed both here and in the sandbox. Yours was kept; the agent's is at {theirs}"]

@@ -1,4 +1,4 @@
-"""Change a file completely or not at all, one writer at a time."""
+"""Atomic file writes, with a lock that admits one writer at a time."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS, errno.E
 
 
 def write(real: str, data: bytes) -> None:
+    """Create or replace the file with exactly these bytes."""
     if not os.path.lexists(real):
         return create(real, data)
     with locked(real) as file:
@@ -28,7 +29,7 @@ def write(real: str, data: bytes) -> None:
 
 @contextmanager
 def locked(real: str) -> Iterator[BinaryIO]:
-    """The lock is the system's, so it also binds other processes."""
+    """Open a file under an exclusive `flock`, which other processes honour too."""
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         with open_regular(real, os.O_RDWR) as file:
@@ -41,6 +42,7 @@ def locked(real: str) -> Iterator[BinaryIO]:
 
 
 def _lock(file: BinaryIO) -> bool:
+    """Try to lock the file. Returns False only if another writer holds the lock."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -50,7 +52,10 @@ def _lock(file: BinaryIO) -> bool:
 
 
 def replace(real: str, old: BinaryIO, content: Callable[[], Iterable[bytes]]) -> None:
-    """Give the locked file `old` a new content, which may be read from it. Its hard links keep the old one."""
+    """Replace the content of the locked file `old`. Its other hard links keep the old content.
+
+    `content` may read from `old`, and may be called twice.
+    """
     before = os.fstat(old.fileno())
     try:
         with _staged(real, 0o600) as new:
@@ -71,16 +76,19 @@ def replace(real: str, old: BinaryIO, content: Callable[[], Iterable[bytes]]) ->
 
 
 def create(real: str, data: bytes) -> None:
-    missing = [real]
-    while not os.path.lexists(parent := os.path.dirname(missing[-1])):
+    """Create a file and its missing folders. On failure, the new folders are removed again."""
+    missing = []
+    parent = os.path.dirname(real)
+    while not os.path.lexists(parent):
         missing.append(parent)
+        parent = os.path.dirname(parent)
     try:
-        if missing[1:]:
-            os.makedirs(missing[1], exist_ok=True)
+        if missing:
+            os.makedirs(missing[0], exist_ok=True)
         with _staged(real, 0o666) as new:
             new.write(data)
     except OSError:
-        for folder in missing[1:]:
+        for folder in missing:
             with suppress(OSError):
                 os.rmdir(folder)
         raise
@@ -88,7 +96,7 @@ def create(real: str, data: bytes) -> None:
 
 @contextmanager
 def _staged(real: str, mode: int) -> Iterator[BinaryIO]:
-    """A file that takes the place of `real` in one step, if the block succeeds."""
+    """Yield a temporary file that is renamed to `real` if the block succeeds."""
     partial = os.path.join(os.path.dirname(real), f".writing-{os.urandom(8).hex()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -101,12 +109,13 @@ def _staged(real: str, mode: int) -> Iterator[BinaryIO]:
 
 
 def _copy_attributes(old: int, new: int, before: os.stat_result) -> None:
+    """Give the new file the old one's owner, mode and extended attributes."""
     made = os.fstat(new)
     if (made.st_uid, made.st_gid) != (before.st_uid, before.st_gid):
         try:
             os.fchown(new, before.st_uid, before.st_gid)
         except OSError:
-            # Writing in place keeps the owner, but is no choice for a file with hard links.
+            # Writing in place keeps the owner, but would change the file's other hard links too.
             if before.st_nlink == 1:
                 raise
     os.fchmod(new, stat.S_IMODE(before.st_mode))
@@ -118,14 +127,14 @@ def _copy_attributes(old: int, new: int, before: os.stat_result) -> None:
 
 
 def _check_unchanged(real: str, before: os.stat_result) -> None:
-    """A command or an editor takes no lock."""
+    """Raise if the file changed during the write. Commands and editors take no lock."""
     now = os.stat(real)
     if (now.st_ino, now.st_size, now.st_mtime_ns) != (before.st_ino, before.st_size, before.st_mtime_ns):
         raise OSError(errno.EAGAIN, "another program changed it meanwhile; read it and try again")
 
 
 def _overwrite(file: BinaryIO, content: Iterable[bytes]) -> None:
-    """For a file that cannot be swapped for a new one. A failure puts the old bytes back."""
+    """Write in place, for a file that cannot be renamed over. A failure restores the old bytes."""
     import tempfile
 
     with tempfile.TemporaryFile() as new, tempfile.TemporaryFile() as backup:

@@ -1,4 +1,4 @@
-"""`edit_file`: find text as `read_file` shows it, and change no byte but those that differ."""
+"""`edit_file`: replaces text as `read_file` shows it, and leaves every other byte as it is."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from deephost_adapter.environments.guest.files.atomic import locked, replace
-from deephost_adapter.environments.guest.files.non_utf8 import check_edit, is_foreign
+from deephost_adapter.environments.guest.files.non_utf8 import check_edit, is_unknown_encoding
 from deephost_adapter.environments.guest.files.text import REPLACEMENT, Text
-from deephost_adapter.environments.guest.files.versions import Expected
+from deephost_adapter.environments.guest.files.versions import ExpectedVersion
 
 CHUNK_BYTES = 1 << 20
 
 
-def edit(real: str, old: str, new: str, replace_all: bool, expected: Expected) -> tuple[int, bool]:
-    """Returns how many places were changed, and whether the file was as the agent expected.
+def edit(real: str, old: str, new: str, replace_all: bool, expected: ExpectedVersion) -> tuple[int, bool]:
+    """Replace `old` by `new`. Returns the number of replacements, and whether the file was as the agent last
+    saw it.
 
-    An edit of one place loses nobody's work, so it is made even in a file that has changed.
+    A single replacement loses nobody's work, so it is made even in a file that has changed.
     """
     if not old:
         raise ValueError("old_string cannot be empty. Give the exact text to replace.")
@@ -27,10 +28,10 @@ def edit(real: str, old: str, new: str, replace_all: bool, expected: Expected) -
         if text.binary:
             # It may be UTF-16 without a byte order mark, which one byte more or less would garble.
             raise ValueError("it is not UTF-8 text, and an edit could damage it.")
-        line_ends = _LineEnds()
+        line_ends = _LineEndCounter()
         count = 0
         for piece, found in _split(text, old):
-            line_ends.see(piece)
+            line_ends.add(piece)
             count += found
         if not count:
             raise ValueError(_not_found(text, old))
@@ -53,21 +54,22 @@ def edit(real: str, old: str, new: str, replace_all: bool, expected: Expected) -
                 yield piece.encode(text.encoding, text.errors)
             yield text.rest
 
-        if any(is_foreign(text, block) for block in text.blocks()):
+        if any(is_unknown_encoding(text, block) for block in text.blocks()):
             cut = (f"\n{piece}\n" if found else piece for piece, found in _split(text, old))
             check_edit(text.chunks(CHUNK_BYTES), cut, edited())
         replace(real, file, content)
     return count, was_expected
 
 
-class _LineEnds:
-    """Counts a file's line ends, as new lines get the commoner kind."""
+class _LineEndCounter:
+    """Counts a file's line ends, so that new lines can get the more common kind."""
 
     def __init__(self) -> None:
-        self.lines = self.crlf = 0
+        self.lines = 0
+        self.crlf = 0
         self._last = ""
 
-    def see(self, piece: str) -> None:
+    def add(self, piece: str) -> None:
         self.lines += piece.count("\n")
         self.crlf += (self._last + piece).count("\r\n")
         self._last = piece[-1:] or self._last
@@ -78,27 +80,29 @@ class _LineEnds:
 
 
 def _split(text: Text, old: str) -> Iterator[tuple[str, bool]]:
-    """The whole file in pieces, each with whether it is `old`. Its LF finds CRLF too."""
-    held = ""
+    """Yield the whole file in pieces, each with whether it is a match of `old`."""
+    buffer = ""
     for chunk in text.chunks(max(CHUNK_BYTES, 4 * len(old))):
-        held += chunk
+        buffer += chunk
         done = 0
-        for start, end in _spans(held, old):
-            yield held[done:start], False
-            yield held[start:end], True
+        for start, end in _spans(buffer, old):
+            yield buffer[done:start], False
+            yield buffer[start:end], True
             done = end
-        # What is held back could be the start of a match that the next chunk completes.
-        safe = max(done, len(held) - 2 * len(old))
-        yield held[done:safe], False
-        held = held[safe:]
-    yield held, False
+        # What is buffer back could be the start of a match that the next chunk completes.
+        safe = max(done, len(buffer) - 2 * len(old))
+        yield buffer[done:safe], False
+        buffer = buffer[safe:]
+    yield buffer, False
 
 
 def _spans(raw: str, old: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end in `raw` of each match of `old`. An LF in `old` matches CRLF too."""
     view = raw if "\r\n" in old else raw.replace("\r\n", "\n")
     start = view.find(old)
     dropped = []
     if start >= 0 and len(view) < len(raw):
+        # The position in `view` of each CR that was dropped from it.
         dropped = [found.start() - index for index, found in enumerate(re.finditer("\r\n", raw))]
     while start >= 0:
         end = start + len(old)
@@ -107,34 +111,37 @@ def _spans(raw: str, old: str) -> Iterator[tuple[int, int]]:
 
 
 def _replacement(raw: str, old: str, new: str, line_end: str) -> str:
-    """What takes the place of `raw`, the file's own spelling of `old`."""
+    """Return `new` with the line ends of `raw`, which is the match of `old` as the file has it."""
     if raw == old and line_end == "\n":
         return new
     # An `old` that spells out CRLF is about line ends, so those of `new` are taken as given.
     exact = "\r\n" in old
-    spelled = list(raw) if exact else re.findall("(?s)\r\n|.", raw)
+    units = list(raw) if exact else re.findall("(?s)\r\n|.", raw)
     new = new if exact else new.replace("\r\n", "\n")
-    head = _common_start(old, new)
-    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
     # The line ends of the changed part are used again, in order. Further ones follow the last.
-    ends = [unit for unit in spelled[head : len(old) - tail] if unit.endswith("\n")]
-    usual = "\n" if exact else next((unit for unit in reversed(spelled) if unit.endswith("\n")), line_end)
+    ends = [unit for unit in units[head : len(old) - tail] if unit.endswith("\n")]
+    last_end = next((unit for unit in reversed(units) if unit.endswith("\n")), line_end)
+    usual = "\n" if exact else last_end
     ends.reverse()
 
-    def spell(character: str) -> str:
+    def translate(character: str) -> str:
         if character == "\n":
             return ends.pop() if ends else usual
         return character
 
-    return "".join([*spelled[:head], *map(spell, new[head : len(new) - tail]), *spelled[len(old) - tail :]])
+    changed = map(translate, new[head : len(new) - tail])
+    return "".join([*units[:head], *changed, *units[len(old) - tail :]])
 
 
-def _common_start(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     shorter = min(len(one), len(other))
     return next((index for index in range(shorter) if one[index] != other[index]), shorter)
 
 
 def _not_found(text: Text, old: str) -> str:
+    """Return the error message for an `old` that is not in the file."""
     if REPLACEMENT in old:
         return "String not found in file. U+FFFD stands for a byte that is not UTF-8: leave it out of old_string."
     bare = old.strip()

@@ -12,6 +12,7 @@ from deephost_adapter.environments.guest.files.text import shown_path
 
 
 def entries(mounts: Mounts, path: str) -> list[dict[str, Any]]:
+    """List a folder, with the mounts inside it and without what is hidden."""
     folder = tidy(path).rstrip("/")
     mounted = (mount.at[len(folder) + 1 :].partition("/")[0] for mount in mounts.below(tidy(path)))
     is_dir = {name: True for name in mounted if not name.startswith(".")}
@@ -29,12 +30,15 @@ def entries(mounts: Mounts, path: str) -> list[dict[str, Any]]:
     except OSError:
         if not is_dir:
             raise
-    return [
-        {"path": f"{folder}/{name}" + "/" * is_dir[name], "is_dir": is_dir[name]} for name in sorted(is_dir)
-    ]
+    listed = []
+    for name in sorted(is_dir):
+        slash = "/" if is_dir[name] else ""
+        listed.append({"path": f"{folder}/{name}{slash}", "is_dir": is_dir[name]})
+    return listed
 
 
 def delete(mounts: Mounts, path: str, workspace: str) -> None:
+    """Delete a file, a symlink or a whole folder, unless it is the workspace or holds hidden state."""
     real = mounts.locate(path, write=True, follow=False)
     if os.path.islink(real) or not os.path.isdir(real):
         os.unlink(real)

@@ -18,7 +18,7 @@ _RUN = re.compile(rf"{_SHIFT}[^\x1b\n]*(?:\x1b\([BJ])?|(?:[^\0-\x7f][0-~]?)+")
 _DAMAGE = "it is not UTF-8, and this could damage its text."
 
 
-def is_foreign(text: Text, part: str) -> bool:
+def is_unknown_encoding(text: Text, part: str) -> bool:
     """Whether this part of the file shows it to be in an encoding that the tools do not know."""
     if text.mark or text.encoding != "utf-8":
         return False
@@ -28,7 +28,10 @@ def is_foreign(text: Text, part: str) -> bool:
 
 
 def check_edit(before: Iterable[str], cut: Iterable[str], after: Iterable[str]) -> None:
-    """Each is the whole file, in pieces. `cut` is `before` with a line break at both ends of each match."""
+    """Raise `ValueError` if an edit would split a run or add a new one.
+
+    Each argument is the whole file, in pieces. `cut` is `before` with a line break at both ends of each match.
+    """
     runs = _count_runs(before)
     if _count_runs(cut) != runs or _count_runs(after) - runs:
         raise ValueError(
@@ -40,7 +43,7 @@ def check_edit(before: Iterable[str], cut: Iterable[str], after: Iterable[str]) 
 def check_rewrite(text: Text, old: str, new: str) -> None:
     """Raise `ValueError` if replacing the file's whole text `old` by `new` could damage it."""
     loses_bytes = REPLACEMENT in new and SURROGATE.search(old)
-    mixes_encodings = is_foreign(text, old) and not set(_RUN.findall(new)) <= set(_RUN.findall(old))
+    mixes_encodings = is_unknown_encoding(text, old) and not set(_RUN.findall(new)) <= set(_RUN.findall(old))
     if loses_bytes or mixes_encodings:
         raise ValueError(
             f"{_DAMAGE} Use edit_file on its ASCII parts, or delete it first to write it anew in UTF-8."
@@ -49,12 +52,12 @@ def check_rewrite(text: Text, old: str, new: str) -> None:
 
 def _count_runs(pieces: Iterable[str]) -> Counter[str]:
     runs: Counter[str] = Counter()
-    held: list[str] = []
+    unfinished: list[str] = []
     for piece in pieces:
         lines, line_end, rest = piece.rpartition("\n")
         if line_end:
-            runs.update(_RUN.findall("".join([*held, lines])))
-            held = []
-        held.append(rest)
-    runs.update(_RUN.findall("".join(held)))
+            runs.update(_RUN.findall("".join([*unfinished, lines])))
+            unfinished = []
+        unfinished.append(rest)
+    runs.update(_RUN.findall("".join(unfinished)))
     return runs

@@ -14,7 +14,8 @@ MAX_CHARACTERS = 4096
 MAX_ALTERNATIVES = 1000
 WILDCARD = re.compile(r"[*?\[{(\\]")
 # Any number of folders. Only the second, which a pattern without a slash starts with, enters dot folders.
-_FOLDERS, _ALL_FOLDERS = "**", "/"
+_FOLDERS = "**"
+_ALL_FOLDERS = "/"
 _CLASSES = {
     "alpha": "a-zA-Z",
     "digit": "0-9",
@@ -32,19 +33,21 @@ if TYPE_CHECKING:
     """For each alternative that can still match, the names that it still needs."""
 
 
-class Filter:
-    """What a pattern wants of one folder."""
+class GlobFilter:
+    """A glob pattern's state in one folder: which files match, and which folders are worth entering."""
 
-    def __init__(self, wanted: Remaining, barred: Remaining) -> None:
-        self._wanted, self._barred = wanted, barred
-        self.takes = _last_names(wanted, False)
+    def __init__(self, included: Remaining, excluded: Remaining) -> None:
+        self._included = included
+        self._excluded = excluded
+        self.matches = _file_matcher(included, False)
         """Whether a file of this name matches."""
-        if barred:
-            takes, bars = self.takes, _last_names(barred, True)
-            self.takes = lambda name: takes(name) and not bars(name)
+        if excluded:
+            is_included = self.matches
+            is_excluded = _file_matcher(excluded, True)
+            self.matches = lambda name: is_included(name) and not is_excluded(name)
 
     @classmethod
-    def of(cls, pattern: str | None) -> Filter:
+    def parse(cls, pattern: str | None) -> GlobFilter:
         if pattern and len(pattern) > MAX_CHARACTERS:
             raise ValueError(f"the pattern is longer than {MAX_CHARACTERS} characters")
         if pattern and re.search(r"[!+*]\([^()]*\|[^()]*\)|(^|/)!\(", pattern):
@@ -52,63 +55,70 @@ class Filter:
                 "!(..), +(..) and *(..) are not supported. Use {a,b}, or a leading ! to exclude."
             )
         words = split_list(pattern) if pattern else []
-        wanted = [word for word in words if not word.startswith("!")] or ["*", ".*"]
-        return cls(_parsed(wanted), _parsed(word[1:].rstrip("/") for word in words if word.startswith("!")))
+        included = [word for word in words if not word.startswith("!")] or ["*", ".*"]
+        excluded = [word[1:].rstrip("/") for word in words if word.startswith("!")]
+        return cls(_parse(included), _parse(excluded))
 
-    def enter(self, name: str) -> Filter | None:
+    def enter(self, name: str) -> GlobFilter | None:
         """The filter for a folder within, or None if nothing there can match."""
-        if self._barred and _last_names(self._barred, True)(name):
+        if self._excluded and _file_matcher(self._excluded, True)(name):
             return None
-        wanted, barred = _advance(self._wanted, name, False), _advance(self._barred, name, True)
-        if (wanted, barred) == (self._wanted, self._barred):
+        included = _advance(self._included, name, False)
+        excluded = _advance(self._excluded, name, True)
+        if (included, excluded) == (self._included, self._excluded):
             return self
-        return Filter(wanted, barred) if wanted else None
+        return GlobFilter(included, excluded) if included else None
 
 
 def split_list(pattern: str) -> list[str]:
-    """`*.py, *.md !test_*` is three patterns, but `my notes/*.md` is one."""
+    """Split a list of patterns. `*.py, *.md !test_*` is three, but `my notes/*.md` is one."""
     words: list[str] = re.findall(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|[^\s,|])+", pattern)
     if "(" not in pattern and words and all("*" in word or word[0] == "!" for word in words):
         return words
     return [pattern]
 
 
-def with_plain_classes(pattern: str) -> str:
-    """`[[:digit:]]` as `[0-9]`."""
+def expand_posix_classes(pattern: str) -> str:
+    """Rewrite POSIX character classes: `[[:digit:]]` becomes `[0-9]`."""
     return re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), pattern)
 
 
-def _parsed(patterns: Iterable[str]) -> Remaining:
-    return _with_skips(_names(each) for pattern in patterns for each in _alternatives(pattern))
+def _parse(patterns: Iterable[str]) -> Remaining:
+    return _with_zero_folders(
+        _split_names(each) for pattern in patterns for each in _expand_alternatives(pattern)
+    )
 
 
-def _alternatives(pattern: str) -> list[str]:
+def _expand_alternatives(pattern: str) -> list[str]:
+    """Expand braces, number ranges and `@(a|b)` into plain patterns."""
     pattern = re.sub(r"@\(([^()|]*)\)", r"\1", pattern)
     pattern = re.sub(
         r"([@?]?)\(([^()|]*\|[^()]*)\)",
         lambda found: "{" + "," * (found[1] == "?") + found[2].replace("|", ",") + "}",
         pattern,
     )
-    done, waiting = [], [pattern]
+    done = []
+    waiting = [pattern]
     for each in waiting:
         if len(waiting) > MAX_ALTERNATIVES:
             raise ValueError("the pattern has too many alternatives")
         found = re.search(r"(?<!\\)\{(?:([^{},]*,[^{}]*)|(\d+)\.\.(\d+)|(?<=\.\{)(\w+))\}", each)
         if found:
-            choices = _numbers(found[2], found[3]) if found[2] else (found[1] or found[4]).split(",")
+            choices = _expand_range(found[2], found[3]) if found[2] else (found[1] or found[4]).split(",")
             waiting += (each[: found.start()] + choice + each[found.end() :] for choice in choices)
         else:
             done.append(each)
     return done
 
 
-def _numbers(first: str, last: str) -> list[str]:
+def _expand_range(first: str, last: str) -> list[str]:
     low, high = sorted((int(first), int(last)))
     width = len(first) if first.startswith("0") else 0
     return [str(number).zfill(width) for number in range(low, high + 1)[:MAX_ALTERNATIVES]]
 
 
-def _names(pattern: str) -> tuple[str, ...]:
+def _split_names(pattern: str) -> tuple[str, ...]:
+    """Split a pattern into one part for each level of folders."""
     names = [] if "/" in pattern else [_ALL_FOLDERS]
     for name in pattern.split("/"):
         if name == "..":
@@ -122,8 +132,8 @@ def _names(pattern: str) -> tuple[str, ...]:
     return (*names, "*") if names[-1] in (_FOLDERS, _ALL_FOLDERS) else tuple(names)
 
 
-def _with_skips(alternatives: Iterable[tuple[str, ...]]) -> Remaining:
-    """Any number of folders may also be none."""
+def _with_zero_folders(alternatives: Iterable[tuple[str, ...]]) -> Remaining:
+    """Add the alternatives in which a leading `**` matches no folder."""
     found = set()
     for names in alternatives:
         found.add(names)
@@ -134,27 +144,28 @@ def _with_skips(alternatives: Iterable[tuple[str, ...]]) -> Remaining:
 
 
 def _advance(remaining: Remaining, name: str, dots: bool) -> Remaining:
+    """Return what remains to be matched inside the folder `name`. With `dots`, wildcards match dot names."""
     following = []
     for names in remaining:
         if names[0] == _ALL_FOLDERS or (names[0] == _FOLDERS and (dots or name[0] != ".")):
             following.append(names)
         elif names[0] != _FOLDERS and names[1:] and _matcher((names[0],), dots)(name):
             following.append(names[1:])
-    return _with_skips(following)
+    return _with_zero_folders(following)
 
 
 @lru_cache(maxsize=256)
-def _last_names(remaining: Remaining, dots: bool) -> Callable[[str], object]:
+def _file_matcher(remaining: Remaining, dots: bool) -> Callable[[str], object]:
     return _matcher(tuple(names[0] for names in remaining if len(names) == 1), dots)
 
 
 @lru_cache(maxsize=2 * MAX_ALTERNATIVES)
 def _matcher(patterns: tuple[str, ...], dots: bool) -> Callable[[str], object]:
-    return re.compile("|".join(_expression(pattern, dots) for pattern in patterns) or "(?!)").match
+    return re.compile("|".join(_to_regex(pattern, dots) for pattern in patterns) or "(?!)").match
 
 
-def _expression(pattern: str, dots: bool) -> str:
-    plain = with_plain_classes(pattern).replace("[^", "[!")
+def _to_regex(pattern: str, dots: bool) -> str:
+    plain = expand_posix_classes(pattern).replace("[^", "[!")
     plain = re.sub(r"\\(.)", lambda found: f"[{found[1]}]" if found[1] in "*?[" else found[1], plain)
     expression = ("" if dots or plain.startswith(".") else r"(?!\.)") + fnmatch.translate(plain)
     # Web frameworks name files `[id].tsx`, and models write such a name as it is.

@@ -16,8 +16,8 @@ from typing import BinaryIO
 
 # A longer line counts as several, since a model is shown at most 80,000 characters at once.
 MAX_LINE = 60_000
-_SNIFFED_BYTES = 8192
-_MARKS = {
+_HEAD_BYTES = 8192
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -31,6 +31,7 @@ _BREAKS = " \t,;\"'<>"
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY) -> BinaryIO:
+    """Open a regular file. Raises `OSError` for a folder, a pipe or a device."""
     # Opening a named pipe would otherwise wait for its other end.
     descriptor = os.open(path, flags | os.O_NONBLOCK)
     mode = os.fstat(descriptor).st_mode
@@ -43,19 +44,20 @@ def open_regular(path: str, flags: int = os.O_RDONLY) -> BinaryIO:
 
 
 class Text:
-    """An open file as characters which encode back to the very same bytes."""
+    """An open file, decoded to characters that encode back to the same bytes."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        head = file.read(_SNIFFED_BYTES)
-        self.mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-        self.encoding = _MARKS.get(self.mark, "utf-8")
+        head = file.read(_HEAD_BYTES)
+        self.mark = next((mark for mark in _BYTE_ORDER_MARKS if head.startswith(mark)), b"")
+        self.encoding = _BYTE_ORDER_MARKS.get(self.mark, "utf-8")
         self.errors = "surrogateescape" if self.encoding == "utf-8" else "surrogatepass"
         self.binary = self.encoding == "utf-8" and _is_binary(head)
         self.rest = b""
         """Once `chunks` has ended: what follows the last whole character of a UTF-16 file that was cut."""
 
     def chunks(self, size: int) -> Iterator[str]:
+        """Yield the text from its start, decoding `size` bytes at a time."""
         self._file.seek(len(self.mark))
         decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
         while data := self._file.read(size):
@@ -64,28 +66,40 @@ class Text:
         yield "" if self.rest else decoder.decode(b"", True)
 
     def blocks(self) -> Iterator[str]:
-        """Each is either whole lines, or has no line end: a part of a long line, or the last line."""
-        held = ""
+        """Yield the text in blocks of whole lines. A part of a long line, or an unfinished last line, comes
+        alone.
+        """
+        buffer = ""
         for chunk in self.chunks(1 << 16):
-            held += chunk
-            while cut := held.rfind("\n", 0, MAX_LINE + 1) + 1 or _long_line_cut(held):
-                yield held[:cut]
-                held = held[cut:]
-        if held:
-            yield held
+            buffer += chunk
+            while cut := _block_length(buffer):
+                yield buffer[:cut]
+                buffer = buffer[cut:]
+        if buffer:
+            yield buffer
 
 
 def _is_binary(head: bytes) -> bool:
-    """Exports and logs may hold a stray NUL, and are text all the same."""
-    return b"\0" in head and len(head) - len(head.translate(None, _CONTROLS)) > max(len(head) // 100, 1)
+    """Whether a file's first bytes are binary. One stray NUL, as in some exports and logs, is not enough."""
+    if b"\0" not in head:
+        return False
+    controls = len(head) - len(head.translate(None, _CONTROLS))
+    return controls > max(len(head) // 100, 1)
 
 
-def _long_line_cut(held: str) -> int:
-    return break_before(held, MAX_LINE) if len(held) > MAX_LINE else 0
+def _block_length(buffer: str) -> int:
+    """Return the length of the next block, or 0 if more text is needed to tell."""
+    whole_lines = buffer.rfind("\n", 0, MAX_LINE + 1) + 1
+    if whole_lines or len(buffer) <= MAX_LINE:
+        return whole_lines
+    return break_before(buffer, MAX_LINE)
 
 
 def break_before(text: str, position: int) -> int:
-    """Between words if possible, as a secret that is cut in two would no longer be recognized."""
+    """Return a place to cut at or before `position`.
+
+    It is between words if possible, as a secret that is cut in two would no longer be recognized.
+    """
     return max(text.rfind(mark, max(position - 500, 0), position) for mark in _BREAKS) + 1 or position
 
 
@@ -106,5 +120,5 @@ def count_lines(block: str) -> int:
 
 
 def lines_of(block: str) -> list[str]:
-    """A line ends at LF or CRLF, as for `grep -n`. A lone CR or a form feed is part of its line."""
+    """Split a block into lines at LF or CRLF, as `grep -n` does. A lone CR or a form feed ends no line."""
     return block.replace("\r\n", "\n").split("\n")[: count_lines(block)]

@@ -23,12 +23,12 @@ from deephost_adapter.environments.guest.files.search import GREP_SECONDS, glob,
 from deephost_adapter.environments.guest.files.text import open_regular
 from deephost_adapter.environments.guest.files.versions import (
     NO_FILE,
-    Expected,
+    ExpectedVersion,
     check_unchanged_below,
     current_versions,
     version_at,
 )
-from deephost_adapter.environments.guest.files.walk import OutOfTime
+from deephost_adapter.environments.guest.files.walk import SearchTimeout
 from deephost_adapter.environments.guest.files.write import write
 
 ANSWER = "file-tool-answer:"
@@ -37,18 +37,19 @@ _VERBS = {"ls": "list", "glob": "search", "grep": "search"}
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Every refusal is an answer with an `error`.
+    """Run one request and return its result. A failure is a result with an `error`.
 
-    If the request has `seen`, the versions of the files that the agent has seen, so has the answer: those that
-    this call showed or made.
+    If the request has `seen`, the versions of the files that the agent has seen, the result has `seen` too: the
+    versions that this call read or wrote.
     """
     learned: dict[str, str] = {}
-    result = _attempt(request, learned)
+    result = _run_or_error(request, learned)
     return {**result, "seen": learned} if "seen" in request else result
 
 
-def _attempt(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
-    tool, path = request["tool"], request["path"]
+def _run_or_error(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
+    tool = request["tool"]
+    path = request["path"]
     try:
         return _run(request, learned)
     except TooLarge as error:
@@ -60,11 +61,14 @@ def _attempt(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]
 
 
 def failure(request: dict[str, Any], cause: str) -> dict[str, Any]:
+    """Build the error result for a request."""
     return {"error": f"Cannot {_VERBS.get(request['tool'], request['tool'])} {request['path']!r}: {cause}"}
 
 
 def _run(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
-    tool, path, arguments = request["tool"], request["path"], request["arguments"]
+    tool = request["tool"]
+    path = request["path"]
+    arguments = request["arguments"]
     mounts = Mounts(Mount(*mount) for mount in request["mounts"])
     if tool == "ls":
         return {"entries": entries(mounts, path)}
@@ -92,9 +96,9 @@ def _run(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
         learned.update(dict.fromkeys(removed, NO_FILE))
         return {"path": path}
 
-    expected = Expected(seen.get(name))
+    expected = ExpectedVersion(seen.get(name))
     if tool == "write":
-        replaced = _text_of(real, arguments["max_replaced"]) if "max_replaced" in arguments else {}
+        replaced = _replaced_text(real, arguments["max_replaced"]) if "max_replaced" in arguments else {}
         write(real, arguments["content"], expected)
         learned[name] = version_at(real)
         return {"path": path, **replaced}
@@ -105,8 +109,8 @@ def _run(request: dict[str, Any], learned: dict[str, str]) -> dict[str, Any]:
     return {"path": path, "occurrences": count}
 
 
-def _text_of(real: str, max_bytes: int) -> dict[str, str]:
-    """Empty text for a file that is too large, or is no UTF-8."""
+def _replaced_text(real: str, max_bytes: int) -> dict[str, str]:
+    """Return the text that a write is about to replace. It is empty if the file is too large or not UTF-8."""
     with suppress(OSError, UnicodeError), open_regular(real) as file:
         if os.fstat(file.fileno()).st_size <= max_bytes:
             return {"replaced": file.read(max_bytes).decode()}
@@ -114,6 +118,7 @@ def _text_of(real: str, max_bytes: int) -> dict[str, str]:
 
 
 def pack(message: dict[str, Any]) -> str:
+    """Encode a message as compressed JSON in base64, to pass as an argument or a line of output."""
     return binascii.b2a_base64(zlib.compress(json.dumps(message).encode(), 1), newline=False).decode()
 
 
@@ -122,7 +127,7 @@ def unpack(packed: str, max_bytes: int = 0) -> dict[str, Any]:
 
 
 def _interrupt(*_: object) -> None:
-    raise OutOfTime
+    raise SearchTimeout
 
 
 def main(packed: str) -> None:

@@ -44,8 +44,8 @@ def current_versions(mounts: Mounts, paths: list[str]) -> dict[str, str]:
     return found
 
 
-class Expected:
-    """What the agent last saw at one path. `version` is None if it never looked."""
+class ExpectedVersion:
+    """The version that the agent last saw at one path. It is None if the agent never read the file."""
 
     def __init__(self, version: str | None) -> None:
         self._version = version
@@ -61,7 +61,7 @@ class Expected:
 
 
 def check_unchanged_below(mounts: Mounts, top: str, seen: dict[str, str]) -> list[str]:
-    """The seen files at or below `top`. Raises if one of them holds something that the agent has not seen."""
+    """Return the seen files at or below `top`. Raises if one has changed since the agent saw it."""
     below = [path for path in seen if within(path, top)]
     for path, version in current_versions(mounts, below).items():
         if path in seen and version not in (NO_FILE, seen[path]):

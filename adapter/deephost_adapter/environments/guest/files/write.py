@@ -1,4 +1,4 @@
-"""`write_file`: give a file a new text, in the form that its old text had."""
+"""`write_file`: replaces a file's text, and keeps its encoding and line ends."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from itertools import islice
 from deephost_adapter.environments.guest.files.atomic import create, locked, replace
 from deephost_adapter.environments.guest.files.non_utf8 import check_rewrite
 from deephost_adapter.environments.guest.files.text import Text
-from deephost_adapter.environments.guest.files.versions import Expected
+from deephost_adapter.environments.guest.files.versions import ExpectedVersion
 
-# The form of a larger file is taken from its start.
+# The line ends of a larger file are judged by its start.
 _CHUNK_BYTES = 1 << 20
 _MAX_CHUNKS = 16
 _LINE = re.compile(r"^(.*?)(\r?\n)", re.MULTILINE)
 
 
-def write(real: str, content: str, expected: Expected) -> None:
+def write(real: str, content: str, expected: ExpectedVersion) -> None:
     data = content.encode()  # Refuses a lone surrogate, which would be stored as a stray byte.
     if not os.path.lexists(real):
         expected.check(None)
@@ -27,13 +27,13 @@ def write(real: str, content: str, expected: Expected) -> None:
     with locked(real) as file:
         text = Text(file)
         if not text.binary:
-            data = _in_form_of(text, content)
+            data = _encode_like(text, content)
         expected.check(file)
         replace(real, file, lambda: [data])
 
 
-def _in_form_of(text: Text, content: str) -> bytes:
-    """`content` with the file's byte order mark, encoding and line ends."""
+def _encode_like(text: Text, content: str) -> bytes:
+    """Encode `content` with the existing file's byte order mark, encoding and line ends."""
     old = "".join(islice(text.chunks(_CHUNK_BYTES), _MAX_CHUNKS))
     if text.mark and content.startswith("\ufeff"):
         content = content[1:]
@@ -45,7 +45,7 @@ def _in_form_of(text: Text, content: str) -> bytes:
 
 
 def _with_line_ends_of(old: str, content: str) -> str:
-    """A line that `old` has keeps its own end, and a new line gets the commoner one."""
+    """Give each line the end that it has in `old`, and each new line the more common end."""
     usual = "\r\n" if 2 * old.count("\r\n") > old.count("\n") else "\n"
     ends = defaultdict(list)
     for line, end in reversed(_LINE.findall(old)):
