@@ -63,7 +63,7 @@ async def test_a_large_workspace_goes_up_in_parts(spec, standin, monkeypatch):
         assert (await environment.backend.adownload_files(["/workspace/large"]))[0].content == content
 
 
-async def test_changes_travel_both_ways(turn, spec):
+async def test_changes_are_synced_both_ways(turn, spec):
     work, odd = spec.workspace, "-odd $(x) 'é'\n"
     _, changes = await turn(
         f"echo new > a.txt; chmod +x a.txt; rm -r b.txt src; mkdir b.txt empty; echo d > b.txt/d;"
@@ -130,7 +130,7 @@ async def test_nothing_comes_back_outside_the_workspace_or_into_state_or_git(tur
 @pytest.mark.parametrize("name", ["../up", "/absolute", "a/../../up", "a//b", "", "nul\0"])
 def test_a_name_from_a_tampered_archive_is_refused(tmp_path, name):
     with pytest.raises(PermissionError):
-        archive.inside(str(tmp_path), name)
+        archive.safe_join(str(tmp_path), name)
 
 
 async def test_changes_that_could_not_be_fetched_come_with_the_next_turn(turn, spec, standin):

@@ -14,9 +14,9 @@ __all__ = ["Environment", "EnvironmentSpec", "open_environment"]
 
 @asynccontextmanager
 async def open_environment(spec: EnvironmentSpec) -> AsyncIterator[Environment]:
-    """The environment that the config asks for. Leaving the context destroys its sandbox."""
+    """Open the environment that the config asks for. Leaving the context destroys its sandbox."""
     provider = import_module(spec.plan.config.sandbox_provider.module)
-    # A host that is killed cleans nothing up, so this lies with the runtime and not in /tmp.
+    # A host that is killed cleans nothing up, so staging is in the runtime's folder and not in /tmp.
     shutil.rmtree(spec.staging, ignore_errors=True)
     try:
         skills = {

@@ -1,4 +1,4 @@
-"""What the agent's graph needs from the place where it works."""
+"""The interface between the agent's graph and its environment."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -26,6 +26,8 @@ async def _ask_nobody(kind: QuestionKind, content: Any) -> None:
 
 @dataclass(frozen=True)
 class EnvironmentSpec:
+    """What a provider needs to open an environment."""
+
     plan: RunPlan
     """`plan.artifacts` must stay out of the agent's reach, even inside the workspace."""
     workspace: Path
@@ -38,17 +40,19 @@ class EnvironmentSpec:
 
     @property
     def scratch(self) -> Path:
-        """Beside `offload`, for what the environment keeps only while it is open."""
+        """A folder for what the environment keeps only while it is open."""
         return self.offload.with_name(SCRATCH_FOLDER)
 
     @property
     def staging(self) -> Path:
-        """For copies that the agent is shown in place of the originals. It may not exist yet."""
+        """A folder for copies that the agent sees in place of the originals. It may not exist yet."""
         return self.offload.with_name("staging")
 
 
 @dataclass
 class TurnChanges:
+    """What a turn left behind in the environment."""
+
     artifacts: list[ArtifactRef] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: ErrorInfo | None = None
@@ -56,17 +60,19 @@ class TurnChanges:
 
 
 class Environment(Protocol):
+    """The place where an agent works: its files, its shell if it has one, and the record of its changes."""
+
     @property
     def backend(self) -> BackendProtocol:
         """The one backend that the main agent and its subagents share for the runtime's life."""
 
     @property
     def instructions(self) -> str:
-        """What the model must be told about paths and the shell. May be empty."""
+        """Text for the system prompt about paths and the shell. May be empty."""
 
     @property
     def middleware(self) -> Sequence[AgentMiddleware[Any, Any, Any]]:
-        """For the main agent and every subagent. May be empty."""
+        """Middleware for the main agent and every subagent. May be empty."""
 
     def skill_path(self, name: str) -> str:
         """Where the agent finds a skill's folder."""
@@ -75,10 +81,12 @@ class Environment(Protocol):
         """Where the agent finds a file of the workspace."""
 
     def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
-        """Where the coming turn's changes go, what ends the wait for them, and what they must not hold."""
+        """Start recording a turn's changes in `turn_folder`, without secrets. `halt` ends the wait for the
+        record.
+        """
 
     async def begin_turn(self) -> None:
-        """Raises `TurnFailure` if a lost sandbox cannot be replaced."""
+        """Make the environment ready for a turn. Raises `TurnFailure` if a lost sandbox cannot be replaced."""
 
     async def before_tool(self, name: str = "", path: object = None) -> None:
         """Bring a remote sandbox up to date for a tool of this name and `file_path` argument."""
@@ -90,4 +98,4 @@ class Environment(Protocol):
         """Run the caller's command, between turns. What it changes is no turn's work."""
 
     async def end_turn(self, turn_folder: Path) -> TurnChanges:
-        """Called however the turn ended. `turn_folder` is for artifacts, and does not exist until needed."""
+        """Finish the turn's record, however the turn ended. `turn_folder` is made only if an artifact needs it."""

@@ -12,7 +12,7 @@ from deephost.workspace.protection.git_commands import read_config
 
 
 def outer_checkout(workspace: Path) -> Checkout | None:
-    """The workspace's checkout, if git's folder lies outside the workspace and is rightly the agent's to use."""
+    """Return the workspace's checkout, if its git folder is outside the workspace and the agent may use it."""
     checkout = Checkout.around(workspace)
     if checkout is None or checkout.common_dir.is_relative_to(workspace) or not checkout.common_dir.is_dir():
         return None
@@ -27,14 +27,14 @@ def outer_checkout(workspace: Path) -> Checkout | None:
     return None
 
 
-def fill_command(checkout: Checkout, shown: Iterable[Path]) -> str:
+def outer_copy_command(checkout: Checkout, mounted: Iterable[Path]) -> str:
     """A command that writes the index's files around the workspace, so that git does not see them as deleted.
 
     The sandbox gets these copies in place of the user's files, which may be private, and may not be changed.
     """
     others = [
         f":(exclude,literal){path.relative_to(checkout.top)}"
-        for path in shown
+        for path in mounted
         if checkout.top in path.parents
     ]
     around = f"-- . {shlex.join(others)}"

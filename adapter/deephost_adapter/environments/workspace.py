@@ -1,4 +1,4 @@
-"""What all providers share: where things are, and the record of what a turn changed."""
+"""The part of an `Environment` that all providers share."""
 
 import asyncio
 import posixpath
@@ -22,10 +22,22 @@ OFFLOAD = "/.offload"
 # A subagent's own calls are announced one by one, so `task` itself changes nothing.
 READING_TOOLS = frozenset({"ls", "read_file", "glob", "grep", "task", "write_todos"})
 WRITING_TOOLS = frozenset({"write_file", "edit_file", "delete"})
+PATH_ARGUMENTS = {
+    "read_file": "file_path",
+    "write_file": "file_path",
+    "edit_file": "file_path",
+    "delete": "file_path",
+    "ls": "path",
+    "glob": "path",
+    "grep": "path",
+}
+"""The name of each file tool's path argument."""
 
 
 @dataclass(kw_only=True)
 class Workspace:
+    """An `Environment` that maps the agent's paths and records what each tool call changes."""
+
     backend: BackendProtocol
     root: str
     skill_paths: Mapping[str, str]
@@ -69,10 +81,11 @@ class Workspace:
         return name not in READING_TOOLS
 
     def _relative(self, path: object) -> str | None:
-        """A file tool's path as seen from the workspace's top, if it plainly lies inside."""
+        """Return a file tool's path relative to the workspace, or None unless it is plainly inside."""
         if not isinstance(path, str) or ".." in path or path.startswith("~"):
             return None
-        full, top = self.workspace_path(path), self.root.rstrip("/") + "/"
+        full = self.workspace_path(path)
+        top = self.root.rstrip("/") + "/"
         return full.removeprefix(top) if full.startswith(top) and not full.startswith("//") else None
 
     async def execute(self, command: str, timeout_seconds: int) -> ExecuteResponse:

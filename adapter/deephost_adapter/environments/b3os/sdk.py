@@ -24,13 +24,15 @@ def _errno(code: str, detail: str) -> int | None:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _service_errors() -> Iterator[None]:
+    """Convert the SDK's errors to `ServiceError`."""
     from b3os import B3OSError
 
     try:
         yield
     except B3OSError as error:
-        code, detail = str(getattr(error, "code", "error")), str(getattr(error, "detail", error))
+        code = str(getattr(error, "code", "error"))
+        detail = str(getattr(error, "detail", error))
         raise ServiceError(
             f"{code}: {detail}",
             errno=_errno(code, detail.casefold()),
@@ -41,7 +43,7 @@ def _translated() -> Iterator[None]:
 
 
 class B3OSHandle:
-    """One sandbox."""
+    """A `Handle` for one B3OS sandbox."""
 
     def __init__(self, sandbox: Any) -> None:
         self._sandbox = sandbox
@@ -50,7 +52,7 @@ class B3OSHandle:
     def create(cls, template: str, lifetime_seconds: int) -> "B3OSHandle":
         from b3os import B3OS
 
-        with _translated():
+        with _service_errors():
             return cls(B3OS().sandboxes.create({"template": template, "timeout_s": lifetime_seconds}))
 
     @property
@@ -58,19 +60,19 @@ class B3OSHandle:
         return str(self._sandbox.id)
 
     def exec(self, argv: Sequence[str], user: str, seconds: int) -> None:
-        with _translated():
+        with _service_errors():
             self._sandbox.exec(
                 list(argv), cwd="/", user=user, timeout_ms=seconds * 1000, max_output_bytes=4096
             )
 
     def read(self, path: str) -> bytes:
-        with _translated():
+        with _service_errors():
             return bytes(self._sandbox.files.read(path))
 
     def write(self, path: str, data: bytes) -> None:
-        with _translated():
+        with _service_errors():
             self._sandbox.files.write(path, data, mkdir=True)
 
     def kill(self) -> None:
-        with _translated():
+        with _service_errors():
             self._sandbox.kill()

@@ -1,4 +1,4 @@
-"""What a provider supplies: a way to reach the runner, and files."""
+"""The interface that a provider implements to run commands and transfer files."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -7,6 +7,8 @@ from deephost_adapter.agent.failures import TurnFailure
 
 
 class SandboxLost(TurnFailure):
+    """The sandbox has ended, so the turn fails."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(
             "sandbox_lost", f"The sandbox is gone ({cause}). A runtime makes a new one for its next turn."
@@ -19,15 +21,19 @@ class AnswerLost(Exception):
 
 
 class Job(Protocol):
+    """One request to the runner."""
+
     def run(self, progress: Callable[[bytes], object]) -> bytes:
-        """The runner's reply, after its lines of progress. Raises `AnswerLost` or `SandboxLost`."""
+        """Send the request and return the reply, passing on lines of progress. Raises `AnswerLost` or
+        `SandboxLost`.
+        """
 
     def cancel(self) -> None:
-        """From another thread: kill the command's processes, or keep it from starting."""
+        """Kill the command's processes, or keep it from starting. It is called from another thread."""
 
 
 class Machine(Protocol):
-    """All but `job` may block."""
+    """A place where the runner runs. Every method but `job` may block."""
 
     @property
     def id(self) -> str: ...
@@ -35,6 +41,6 @@ class Machine(Protocol):
     def job(self, request: Mapping[str, Any]) -> Job: ...
 
     def read(self, path: str) -> bytes:
-        """Raises `OSError` or `TransferError`, as `write` does."""
+        """Return a file's content. Raises `OSError` or `TransferError`, as `write` does."""
 
     def write(self, path: str, data: bytes) -> None: ...

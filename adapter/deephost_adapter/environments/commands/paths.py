@@ -8,14 +8,14 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-_CHANGING = ("write_file", "edit_file", "delete")
-_PATH_ARGUMENT = dict.fromkeys(("read_file", *_CHANGING), "file_path") | dict.fromkeys(
-    ("ls", "glob", "grep"), "path"
-)
+from deephost_adapter.environments.workspace import PATH_ARGUMENTS, WRITING_TOOLS
 
 
 class ShellPaths(AgentMiddleware[Any, Any, Any]):
-    """Deep Agents would root a relative path at `/` and refuse `..`."""
+    """Resolves file tools' paths from the shell's working folder.
+
+    Deep Agents alone would resolve a relative path from `/`, and refuse `..`.
+    """
 
     def __init__(self, cwd: str, read_only: Iterable[str]) -> None:
         super().__init__()
@@ -28,14 +28,16 @@ class ShellPaths(AgentMiddleware[Any, Any, Any]):
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
         call = request.tool_call
-        name, args = call["name"], dict(call["args"])
-        key = _PATH_ARGUMENT.get(name, "")
+        name = call["name"]
+        args = dict(call["args"])
+        key = PATH_ARGUMENTS.get(name, "")
         given = args.get(key) or ("." if key == "path" else None)
         # Deep Agents has its own answer to a path that is missing or starts with `~`.
         if not key or not isinstance(given, str) or given.startswith("~"):
             return await handler(request)
-        path = args[key] = "/" + posixpath.normpath(posixpath.join(self._cwd, given)).lstrip("/")
-        if name in _CHANGING and f"{path}/".startswith(self._read_only):
+        path = "/" + posixpath.normpath(posixpath.join(self._cwd, given)).lstrip("/")
+        args[key] = path
+        if name in WRITING_TOOLS and f"{path}/".startswith(self._read_only):
             return ToolMessage(
                 f"Error: {path} is read-only.", tool_call_id=call["id"], name=name, status="error"
             )

@@ -27,9 +27,12 @@ MAX_REPLY_BYTES = 65 << 20
 
 
 class ProcessMachine:
+    """A `Machine` whose runner is a child process, reached over Unix sockets."""
+
     def __init__(self, python: Callable[[], Sequence[str]], variables: Mapping[str, str]) -> None:
-        """`python` gives the command line that starts an interpreter, afresh for each start."""
-        self._python, self._variables = python, variables
+        """`python` returns the command line that starts an interpreter. It is called at each start."""
+        self._python = python
+        self._variables = variables
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self.lost: SandboxLost | None = None
@@ -45,15 +48,15 @@ class ProcessMachine:
         return self._process.pid if self._process else 0
 
     async def start(self) -> None:
-        """Raises `OSError` with the cause."""
+        """Start the runner and wait until it is ready. Raises `OSError` with the cause."""
         self._control, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as complaints:
+        with theirs, tempfile.TemporaryFile() as stderr:
             # On the loop's thread, since bubblewrap ends with the thread that started it.
             self._process = subprocess.Popen(
                 [*self._python(), *python_arguments("runner"), "serve", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=complaints,
+                stderr=stderr,
                 pass_fds=[theirs.fileno()],
                 env=self._variables,
                 cwd="/",
@@ -63,8 +66,8 @@ class ProcessMachine:
             self._control.setblocking(False)
             ready = asyncio.get_running_loop().sock_recv(self._control, 1)
             if not await asyncio.wait_for(ready, START_SECONDS):
-                complaints.seek(0)
-                raise OSError(complaints.read(2000).decode(errors="replace").strip())
+                stderr.seek(0)
+                raise OSError(stderr.read(2000).decode(errors="replace").strip())
         self._control.setblocking(True)
         self.lost = None
 
@@ -72,10 +75,10 @@ class ProcessMachine:
         if self._control:
             self._control.close()
         if self._process:
-            await in_thread(_end, self._process)
+            await in_thread(_wait_or_kill, self._process)
 
     def job(self, request: Mapping[str, Any]) -> Job:
-        return _Exchange(self, request, b"", request["timeout"] + GRACE_SECONDS)
+        return _SocketJob(self, request, b"", request["timeout"] + GRACE_SECONDS)
 
     def read(self, path: str) -> bytes:
         return self._transfer("read", path, b"")
@@ -85,16 +88,16 @@ class ProcessMachine:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The commands that are running stand still, and so do their timeouts."""
+        """Suspend the running commands, and their timeouts, for the length of the block."""
         commands = self.commands.copy()
-        _tell(commands, PAUSE)
+        _send_control(commands, PAUSE)
         try:
             yield
         finally:
-            _tell(commands, RESUME)
+            _send_control(commands, RESUME)
 
     def open_socket(self, family: int, kind: int) -> socket.socket:
-        """A socket in the runner's network namespace. Raises `OSError`."""
+        """Create a socket in the runner's network namespace. Raises `OSError`."""
         try:
             peer = self.connect()
         except SandboxLost as lost:
@@ -109,6 +112,7 @@ class ProcessMachine:
         return socket.socket(fileno=descriptors[0])
 
     def connect(self) -> socket.socket:
+        """Open a new connection to the runner, for one request."""
         assert self._control is not None
         ours, theirs = socket.socketpair()
         with theirs:
@@ -116,42 +120,45 @@ class ProcessMachine:
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
             except OSError:
                 ours.close()
-                raise self._lose() from None
+                raise self._mark_lost() from None
         return ours
 
     def check_alive(self) -> None:
+        """Raise `SandboxLost` if the runner has ended."""
         assert self._control is not None
-        # The runner says nothing after its greeting, so anything to read is its end.
+        # The runner sends nothing after its first byte, so a readable socket is a closed one.
         poll = select.poll()
         poll.register(self._control, select.POLLIN)
         if poll.poll(100):
-            raise self._lose()
+            raise self._mark_lost()
 
-    def _lose(self) -> SandboxLost:
+    def _mark_lost(self) -> SandboxLost:
         self.lost = SandboxLost("its process has ended")
         return self.lost
 
     def _transfer(self, action: str, path: str, data: bytes) -> bytes:
-        os.fsencode(path)
+        os.fsencode(path)  # Raises `UnicodeError` for a path that no file can have.
         request = {"action": action, "path": path, "size": len(data)}
         try:
-            line, _, content = _Exchange(self, request, data, TRANSFER_SECONDS).run().partition(b"\n")
+            line, _, content = _SocketJob(self, request, data, TRANSFER_SECONDS).run().partition(b"\n")
         except SandboxLost as lost:
             raise TransferError(f"sandbox_not_running: {lost.cause}") from None
         except AnswerLost as lost:
             raise TransferError(f"stream_interrupted: {lost}") from None
-        if code := json.loads(line).get("errno"):
+        code = json.loads(line).get("errno")
+        if code:
             raise OSError(code, os.strerror(code))
         return content
 
 
-class _Exchange:
+class _SocketJob:
     """One request and its reply, on a socket of their own."""
 
     def __init__(
         self, machine: ProcessMachine, request: Mapping[str, Any], data: bytes, seconds: float
     ) -> None:
-        self._machine, self._seconds = machine, seconds
+        self._machine = machine
+        self._seconds = seconds
         self._message = json.dumps(request).encode() + b"\n" + data
         self._is_command = "command" in request
         self._peer: socket.socket | None = None
@@ -181,26 +188,31 @@ class _Exchange:
                 self._peer.shutdown(socket.SHUT_WR)
 
 
-def _tell(commands: set[socket.socket], order: bytes) -> None:
+def _send_control(commands: set[socket.socket], control: bytes) -> None:
     for peer in commands:
         with suppress(OSError):  # It has ended, or was cancelled.
-            peer.send(order)
+            peer.send(control)
 
 
 def _read_reply(peer: socket.socket, progress: Callable[[bytes], object]) -> bytes:
+    """Read the runner's reply, passing each line of progress before it to `progress`."""
     received = bytearray()
-    # A command that ended with an order unread resets the connection, after its whole reply.
+    # A command that ended with a control byte unread resets the connection, after its whole reply.
     with suppress(ConnectionResetError):
-        while len(received) < MAX_REPLY_BYTES and (chunk := peer.recv(1 << 18)):
+        while len(received) < MAX_REPLY_BYTES:
+            chunk = peer.recv(1 << 18)
+            if not chunk:
+                break
             received += chunk
-            while received.startswith(b"+") and (end := received.find(b"\n") + 1):
+            while received.startswith(b"+") and b"\n" in received:
+                end = received.index(b"\n") + 1
                 progress(bytes(received[:end]))
                 del received[:end]
     return bytes(received)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """With its socket closed, the runner kills what it started and exits."""
+def _wait_or_kill(process: subprocess.Popen[bytes]) -> None:
+    """Wait for the runner, which exits once its socket is closed, and kill it if it is slow."""
     try:
         process.wait(STOP_SECONDS)
     except subprocess.TimeoutExpired:

@@ -21,6 +21,8 @@ TIMEOUT_EXIT_CODE = 124
 
 
 class CommandSandbox(SandboxFiles, BaseSandbox):
+    """Runs commands and the file tools through a machine's runner."""
+
     def __init__(
         self,
         machine: Machine,
@@ -56,9 +58,12 @@ class CommandSandbox(SandboxFiles, BaseSandbox):
     ) -> ExecuteResponse:
         job, seconds = self._job(command, timeout, progress=bool(progress))
         loop = asyncio.get_running_loop()
-        running = in_thread(
-            _run, job, seconds, lambda line: progress and loop.call_soon_threadsafe(progress.take, line)
-        )
+
+        def report(line: bytes) -> None:
+            if progress:
+                loop.call_soon_threadsafe(progress.feed, line)
+
+        running = in_thread(_run, job, seconds, report)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -76,6 +81,7 @@ class CommandSandbox(SandboxFiles, BaseSandbox):
         return download_each(paths, self._machine.read)
 
     def _job(self, command: str, timeout: int | None, progress: bool = False) -> tuple[Job, int]:
+        """Return the job for a command, and its timeout in seconds."""
         asked = self._timeout if timeout is None else timeout
         if asked < 0:
             raise ValueError(f"timeout must not be negative, but is {asked}")
@@ -86,22 +92,25 @@ class CommandSandbox(SandboxFiles, BaseSandbox):
 
 def _run(job: Job, seconds: int, progress: Callable[[bytes], object]) -> ExecuteResponse:
     try:
-        return _response(job.run(progress), seconds)
+        return _parse_reply(job.run(progress), seconds)
     except AnswerLost as lost:
         # One JSON line, which is how a Deep Agents sandbox reports a failure that has no exit code.
         return ExecuteResponse(json.dumps({"error": f"{lost}. The command may or may not have run."}))
 
 
-def _response(reply: bytes, seconds: int) -> ExecuteResponse:
+def _parse_reply(reply: bytes, seconds: int) -> ExecuteResponse:
     line, _, streams = reply.partition(b"\n")
     try:
         head = json.loads(line)
-        split, exit_code, timed_out = int(head["stdout"]), int(head["exit_code"]), head["timed_out"]
+        split = int(head["stdout"])
+        exit_code = int(head["exit_code"])
+        timed_out = head["timed_out"]
         truncated = bool(head["truncated"])
     except (ValueError, KeyError, TypeError):
         raise AnswerLost("The process that watched the command ended without a result") from None
     out, err = (part.decode(errors="backslashreplace") for part in (streams[:split], streams[split:]))
     output = f"{out}\n{err}" if out and err and not out.endswith("\n") else out + err
     if timed_out:
-        output, exit_code = f"The command timed out after {seconds} seconds.\n{output}", TIMEOUT_EXIT_CODE
+        output = f"The command timed out after {seconds} seconds.\n{output}"
+        exit_code = TIMEOUT_EXIT_CODE
     return ExecuteResponse(output, exit_code, truncated)

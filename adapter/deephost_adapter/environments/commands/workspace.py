@@ -54,14 +54,14 @@ Watch = Callable[[Awaitable[ExecuteResponse]], Awaitable[ExecuteResponse]]
 """Awaits a command, and may add to its output."""
 
 
-class OwnedMachine(Machine, Protocol):
+class ManagedMachine(Machine, Protocol):
     """A machine that the runtime makes, replaces and destroys."""
 
     @property
     def lost(self) -> SandboxLost | None: ...
 
     async def start(self) -> None:
-        """Raises `OSError` with the cause."""
+        """Create the sandbox. Raises `OSError` with the cause."""
 
     async def stop(self) -> None: ...
 
@@ -84,7 +84,8 @@ class ShellBackend(GuardedBackend):
         super().__init__(
             files, {f"{OFFLOAD}/": offload}, guard, workspace_root(spec.plan.config, spec.workspace)
         )
-        self._shell, self._watch = shell, watch
+        self._shell = shell
+        self._watch = watch
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         with self._guard.writing() as notes:
@@ -93,20 +94,24 @@ class ShellBackend(GuardedBackend):
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         async with self._guard.awriting() as notes:
-            running = self._shell.aexecute(command, timeout=timeout, progress=OutputProgress.if_watched())
+            running = self._shell.aexecute(
+                command, timeout=timeout, progress=OutputProgress.for_current_call()
+            )
             done = await (self._watch(running) if self._watch else running)
         return self._with_notes(done, notes)
 
     def _with_notes(self, done: ExecuteResponse, notes: list[str]) -> ExecuteResponse:
-        told = filter(None, [self._guard.explain(done.output), *notes])
-        return replace(done, output=done.output + "".join(f"\n[{note}]" for note in told))
+        all_notes = filter(None, [self._guard.explain(done.output), *notes])
+        return replace(done, output=done.output + "".join(f"\n[{note}]" for note in all_notes))
 
 
 class ShellWorkspace(Workspace):
+    """A workspace with a machine for commands, which it starts, replaces when lost, and stops."""
+
     def __init__(
         self,
         spec: EnvironmentSpec,
-        machine: OwnedMachine,
+        machine: ManagedMachine,
         guard: Guard,
         *,
         timeout: int,
@@ -114,12 +119,17 @@ class ShellWorkspace(Workspace):
         limits: Mapping[str, int] | None = None,
         skill_paths: Mapping[str, str] | None = None,
         files: BackendProtocol | None = None,
-        shown: Iterable[Path] = (),
+        sources: Iterable[Path] = (),
         shared: Sequence[Mount] = (),
         watch: Watch | None = None,
     ) -> None:
-        """`shown` names what a new sandbox gets from this machine besides the workspace and skills."""
-        root, skills = workspace_root(spec.plan.config, spec.workspace), skills_root(spec.plan.config)
+        """`advice` is added to the model's instructions, and `files` replaces the machine's own file tools.
+
+        `sources` names the paths of this machine that a new sandbox mounts besides the workspace and skills.
+        `shared` names the folders whose files the host can read without asking the sandbox.
+        """
+        root = workspace_root(spec.plan.config, spec.workspace)
+        skills = skills_root(spec.plan.config)
         needed = _git_files(spec) if spec.plan.config.sandbox_provider.confined else {}
         shell = CommandSandbox(
             machine, timeout=timeout, cwd=root, env=_variables(spec), limits=limits, needed=needed
@@ -139,10 +149,11 @@ class ShellWorkspace(Workspace):
                 f"What you start with `&` keeps running for later commands. {advice}"
             ),
         )
-        self._machine, self._shell = machine, backend
+        self._machine = machine
+        self._shell = backend
         self._setup: str | None = spec.plan.config.environment.settings.get("setup")
         self._ready = False
-        self._sources = {path: os.path.realpath(path) for path in (*spec.skills.values(), *shown)}
+        self._sources = {path: os.path.realpath(path) for path in (*spec.skills.values(), *sources)}
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["ShellWorkspace"]:
@@ -166,6 +177,7 @@ class ShellWorkspace(Workspace):
         await self._machine.start()
 
     async def _start(self) -> None:
+        """Start the machine and run the config's `setup` command."""
         self._ready = False
         await self._start_machine()
         if self._setup:
@@ -201,14 +213,17 @@ class ShellWorkspace(Workspace):
 
 
 def _job_finder(machine: Machine, spec: EnvironmentSpec, root: str) -> Callable[[], JobSighting] | None:
-    """Only the jobs of a sandbox on this machine write to the workspace itself."""
+    """Return a function that lists background jobs. None for a remote sandbox, whose jobs write only to a copy."""
     if isinstance(machine, ProcessMachine):
         return lambda: find_jobs(machine.pid, os.path.realpath(spec.workspace), root)
     return None
 
 
 def _git_files(spec: EnvironmentSpec) -> dict[str, str]:
-    """Git ignores the state and the config. `git stash -u` would fail halfway, as it cannot remove them."""
+    """Return the sandbox's git config and exclude file, by path.
+
+    Git must ignore deephost's state and config: `git stash -u` cannot remove them, and would fail halfway.
+    """
     checkout = Checkout.around(spec.workspace.resolve())
     patterns = [f"{DEFAULT_ARTIFACTS}/"]
     for path in map(Path.resolve, (spec.plan.artifacts, *spec.plan.sources)):
@@ -219,6 +234,7 @@ def _git_files(spec: EnvironmentSpec) -> dict[str, str]:
 
 
 def _variables(spec: EnvironmentSpec) -> dict[str, str]:
+    """Return the environment variables that the config gives to commands."""
     config = spec.plan.config
     passed = set(config.environment.env_names) - withheld_variables(config)
     author = {"GIT_CONFIG_SYSTEM": _GIT_CONFIG} if config.sandbox_provider.confined else {}

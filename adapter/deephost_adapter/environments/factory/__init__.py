@@ -31,7 +31,7 @@ def open_environment(spec: EnvironmentSpec) -> AbstractAsyncContextManager[Envir
 
 
 def _create(plan: RunPlan, loop: asyncio.AbstractEventLoop) -> BackendHandle:
-    """Runs in a thread. An async factory is run on the host's loop."""
+    """Call the user's factory and wrap its backend. This runs in a thread; an async factory runs on `loop`."""
     environment = plan.config.environment
     with ExitStack() as clean_up:
         try:
@@ -52,6 +52,8 @@ def _enter(
     clean_up: ExitStack,
     loop: asyncio.AbstractEventLoop,
 ) -> object:
+    """Call a factory of any supported kind, and add its teardown to `clean_up`."""
+
     def on_loop(awaitable: Any) -> Any:
         return asyncio.run_coroutine_threadsafe(awaitable, loop).result()
 

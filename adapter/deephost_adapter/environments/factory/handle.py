@@ -26,28 +26,31 @@ _ERRNO = {FILE_NOT_FOUND: errno.ENOENT, IS_DIRECTORY: errno.EISDIR, PERMISSION_D
 
 
 class BackendHandle:
+    """A `Handle` for a Deep Agents sandbox backend."""
+
     def __init__(self, backend: SandboxBackendProtocol, clean_up: Callable[[], object]) -> None:
-        self._backend, self._clean_up = backend, clean_up
+        self._backend = backend
+        self._clean_up = clean_up
 
     @property
     def id(self) -> str:
         return self._backend.id
 
     def exec(self, argv: Sequence[str], user: str, seconds: int) -> None:
-        """The backend decides who the user is."""
+        """Run a command. `user` is ignored, as the backend decides that."""
         command = shlex.join(argv)
         if len(command) > MAX_COMMAND_BYTES:
             script = f"/tmp/.script-{secrets.token_hex(12)}"
             self.write(script, f"rm -f {script}\n{command}\n".encode())
             command = f"sh {script}"
         limit = {"timeout": seconds} if execute_accepts_timeout(type(self._backend)) else {}
-        with self._translated():
+        with self._service_errors():
             done = self._backend.execute(command, **limit)
         if done.exit_code != 0:
             raise self._failure(f"exit code {done.exit_code}: {done.output.strip()[-500:]}")
 
     def read(self, path: str) -> bytes:
-        with self._translated():
+        with self._service_errors():
             [response] = self._backend.download_files([path])
         if response.error or response.content is None:
             raise self._failure(response.error or "no content")
@@ -70,13 +73,13 @@ class BackendHandle:
             raise ServiceError(root_cause(error)) from error
 
     def _upload(self, path: str, data: bytes) -> None:
-        with self._translated():
+        with self._service_errors():
             [response] = self._backend.upload_files([(path, data)])
         if response.error:
             raise self._failure(response.error)
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _service_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -85,11 +88,12 @@ class BackendHandle:
     def _failure(self, cause: str) -> ServiceError:
         if cause in _ERRNO:
             return ServiceError(cause, errno=_ERRNO[cause])
-        # Backends have no common word for a sandbox that has ended, so it is asked.
-        alive = any(map(self._answers, PROBE_PAUSES))
+        # Backends have no common error for a sandbox that has ended, so probe it.
+        alive = any(map(self._probe, PROBE_PAUSES))
         return ServiceError(cause, gone=not alive, answer_lost=alive)
 
-    def _answers(self, pause: float) -> bool:
+    def _probe(self, pause: float) -> bool:
+        """Wait `pause` seconds, then return whether the sandbox still runs commands."""
         time.sleep(pause)
         with suppress(Exception):
             return self._backend.execute("true").exit_code == 0

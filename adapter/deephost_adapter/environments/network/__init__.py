@@ -1,1 +1,1 @@
-"""A sandbox's way out to the hosts on an allow list: a proxy in the host, which listens inside the sandbox."""
+"""Limits a sandbox's network to an allow list, with a proxy in the host that listens inside the sandbox."""

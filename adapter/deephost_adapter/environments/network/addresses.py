@@ -1,4 +1,4 @@
-"""Which addresses a listed name must not lead to."""
+"""Recognizes local and cloud metadata addresses, to which an allowed host name must not resolve."""
 
 from collections.abc import Collection
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network

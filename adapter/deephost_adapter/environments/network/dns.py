@@ -16,22 +16,27 @@ _ADDRESSES = IPv4Network("127.61.0.0/16")
 # From RFC 1035, section 4.1.
 _HEADER = struct.Struct("!2sHHHHH")
 _RECORD = struct.Struct("!HHHIH4s")
-_RESPONSE, _NO_SUCH_NAME = 0x8180, 3
-_A, _INTERNET = 1, 1
+_RESPONSE = 0x8180
+_NO_SUCH_NAME = 3
+_A = 1
+_INTERNET = 1
 _NAME_OF_THE_QUESTION = 0xC000 | _HEADER.size
 _TTL_SECONDS = 3600
 _MAX_QUERY_BYTES = 512
 
 
 class NameServer:
+    """Assigns a loopback address to each host name, and answers DNS queries with it."""
+
     def __init__(self) -> None:
         self._addresses: dict[str, IPv4Address] = {}
         self._names: dict[str, str] = {}
 
     def address_of(self, name: str) -> IPv4Address:
-        """Raises `IndexError` once there is none left."""
+        """Return the name's address, assigning one if it is new. Raises `IndexError` once none is left."""
         if name not in self._addresses:
-            address = self._addresses[name] = _ADDRESSES[len(self._addresses) + 1]
+            address = _ADDRESSES[len(self._addresses) + 1]
+            self._addresses[name] = address
             self._names[str(address)] = name
         return self._addresses[name]
 
@@ -43,13 +48,14 @@ class NameServer:
         server.setblocking(False)
         loop = asyncio.get_running_loop()
         while True:
-            with suppress(OSError, IndexError, struct.error):  # What is no query gets no answer.
+            with suppress(OSError, IndexError, struct.error):  # A malformed query gets no answer.
                 query, client = await loop.sock_recvfrom(server, _MAX_QUERY_BYTES)
                 server.sendto(self._answer(query), client)
             await asyncio.sleep(0)  # A flood of queries must not hold up the host.
 
     def _answer(self, query: bytes) -> bytes:
-        labels, position = [], _HEADER.size
+        labels = []
+        position = _HEADER.size
         while query[position]:
             end = position + 1 + query[position]
             labels.append(query[position + 1 : end].decode("ascii", "replace"))
@@ -66,6 +72,7 @@ class NameServer:
 
 
 def _host_name(labels: list[str]) -> str | None:
+    """Join a query's labels into a host name. None if they do not form one."""
     try:
         pattern = HostPattern.parse(".".join(labels))
     except ValueError:

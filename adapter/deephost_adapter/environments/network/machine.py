@@ -24,16 +24,18 @@ _PROXY = HostPattern("127.0.0.1", 61080)
 # Where resolvers look when there is no resolv.conf.
 _NAME_SERVER = HostPattern("127.0.0.1", 53)
 _WEB_PORTS = (80, 443)
-_OWN_NAMES = "localhost,127.0.0.1,::1,0.0.0.0"
+_LOOPBACK_NAMES = "localhost,127.0.0.1,::1,0.0.0.0"
 _BACKLOG = 4096
 _PROXY_VARIABLES = {
     **dict.fromkeys(("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"), f"http://{_PROXY}"),
-    **dict.fromkeys(("no_proxy", "NO_PROXY"), _OWN_NAMES),
+    **dict.fromkeys(("no_proxy", "NO_PROXY"), _LOOPBACK_NAMES),
     "NODE_USE_ENV_PROXY": "1",
 }
 
 
 class SandboxMachine(ProcessMachine):
+    """A `ProcessMachine` that also runs the proxy and the name server for an allow list."""
+
     def __init__(
         self,
         python: Callable[[], Sequence[str]],
@@ -57,8 +59,8 @@ class SandboxMachine(ProcessMachine):
         self._proxy.serve(await in_thread(self._bind, _PROXY, socket.SOCK_STREAM))
         # Low ports are open to the host, as it owns the sandbox's user namespace. A setuid bwrap may make none.
         with suppress(PermissionError):
-            for place in _places_to_intercept(self._policy.allowed, names):
-                self._proxy.intercept(await in_thread(self._bind, place, socket.SOCK_STREAM))
+            for endpoint in _addresses_to_intercept(self._policy.allowed, names):
+                self._proxy.intercept(await in_thread(self._bind, endpoint, socket.SOCK_STREAM))
             self._proxy.serve_names(await in_thread(self._bind, _NAME_SERVER, socket.SOCK_DGRAM))
 
     async def stop(self) -> None:
@@ -93,6 +95,7 @@ class SandboxMachine(ProcessMachine):
         return replace(response, output="".join([response.output, ending, *notes]))
 
     def _bind(self, at: HostPattern, kind: int) -> socket.socket:
+        """Create a server socket inside the sandbox's network namespace."""
         with ExitStack() as if_failed:
             family = socket.AF_INET6 if ":" in at.host else socket.AF_INET
             server = if_failed.enter_context(self.open_socket(family, kind))
@@ -103,20 +106,20 @@ class SandboxMachine(ProcessMachine):
         return server
 
 
-def _places_to_intercept(allowed: Iterable[HostPattern], names: NameServer) -> list[HostPattern]:
+def _addresses_to_intercept(allowed: Iterable[HostPattern], names: NameServer) -> list[HostPattern]:
     """Where in the sandbox a program that ignores the proxy variables would connect. High ports come first."""
-    places = {HostPattern("0.0.0.0", port) for port in _WEB_PORTS}
+    endpoints = {HostPattern("0.0.0.0", port) for port in _WEB_PORTS}
     for pattern in allowed:
         if pattern.port in (None, *_WEB_PORTS) or pattern.host.startswith("*"):
             continue
         address = pattern.address or names.address_of(pattern.host)
         if address.is_loopback:
-            places.add(HostPattern(str(address), pattern.port))
-    return sorted(places, key=lambda place: place.port or 0, reverse=True)
+            endpoints.add(HostPattern(str(address), pattern.port))
+    return sorted(endpoints, key=lambda endpoint: endpoint.port or 0, reverse=True)
 
 
 def _describe(network: bool | NetworkConfig) -> str:
-    """For the model."""
+    """Describe the network for the model's instructions."""
     if isinstance(network, bool):
         return "" if network else " There is no network."
     return (

@@ -12,10 +12,12 @@ _NOT_LISTED = "it is not in environment.settings.network.allow"
 
 
 class Refused(Exception):
-    """Its text is for the command, the model and the user alike."""
+    """A connection is not allowed. The message is shown to the command, the model and the user."""
 
 
 class NetworkPolicy:
+    """Allows or refuses a sandbox's connections, and collects the refusals."""
+
     def __init__(
         self,
         allow: Iterable[str],
@@ -24,14 +26,15 @@ class NetworkPolicy:
     ) -> None:
         """`ask` gets `host:port`. It gives "once", "always", "no", or None if nobody can answer."""
         self.allowed = [HostPattern.parse(entry) for entry in allow]
-        self._ask, self._pause_commands = ask, pause_commands
+        self._ask = ask
+        self._pause_commands = pause_commands
         self._questions: dict[HostPattern, asyncio.Task[object]] = {}
         self._running_commands = 0
         self._refusals: list[str] = []
 
     @contextmanager
     def command(self) -> Iterator[None]:
-        """The user is asked only while a command runs. "once" and "no" hold until none does."""
+        """Mark a command as running. The user is asked only then, and "once" and "no" hold until none runs."""
         self._running_commands += 1
         try:
             yield
@@ -44,14 +47,15 @@ class NetworkPolicy:
 
     @asynccontextmanager
     async def admit(self, destination: HostPattern) -> AsyncIterator[None]:
-        """Raises `Refused`. It looks up no name, since a lookup would carry that name out.
+        """Enter the block if the destination is allowed, asking the user if needed. Raises `Refused`.
 
-        Commands that were paused for a question go on after the block, so that they find their answer ready.
+        The name is not resolved here, since a DNS query would leak it. Commands that were paused for a question
+        resume after the block, when their connection is ready.
         """
         if self.is_listed(destination):
             yield
             return
-        question = self._question_about(destination)
+        question = self._question_for(destination)
         if question.done():
             self._check_answer(destination, question)
             yield
@@ -64,7 +68,7 @@ class NetworkPolicy:
     def usable_addresses(
         self, destination: HostPattern, found: Iterable[Address], own: Collection[Address]
     ) -> list[Address]:
-        """Those of a name's addresses that may be dialled. Raises `Refused` if none may."""
+        """Return those of a name's addresses that may be connected to. Raises `Refused` if there is none."""
         usable = [
             address
             for address in found
@@ -84,12 +88,12 @@ class NetworkPolicy:
     def is_listed(self, destination: HostPattern) -> bool:
         return any(pattern.matches(destination) for pattern in self.allowed)
 
-    def _question_about(self, destination: HostPattern) -> asyncio.Task[object]:
-        """One for all connections to that place."""
+    def _question_for(self, destination: HostPattern) -> asyncio.Task[object]:
+        """Return the question to the user about a destination, which all connections to it share."""
         address = destination.address
-        # Cloud SDKs try the metadata service unbidden, and few people would know it by its number.
-        is_obscure = address and not address.is_loopback and is_local(address, own_addresses())
-        if is_obscure or not self._running_commands:
+        # Cloud SDKs probe the metadata service by themselves, and few users would recognize its address.
+        is_internal = address and not address.is_loopback and is_local(address, own_addresses())
+        if is_internal or not self._running_commands:
             raise self._refuse(destination, _NOT_LISTED)
         if destination not in self._questions:
             self._questions[destination] = asyncio.create_task(self._ask_user(destination))

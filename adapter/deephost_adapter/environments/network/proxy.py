@@ -1,4 +1,4 @@
-"""An HTTP proxy that connects only where a `NetworkPolicy` lets it. It tunnels TLS, and never opens it."""
+"""An HTTP proxy that connects only where a `NetworkPolicy` allows. It tunnels TLS without decrypting it."""
 
 import asyncio
 import os
@@ -27,11 +27,13 @@ _HOP_HEADERS = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-autho
 
 
 class Proxy:
+    """Serves a sandbox's proxy requests, direct connections and DNS queries."""
+
     def __init__(self, policy: NetworkPolicy, names: NameServer) -> None:
         self._policy = policy
         self._names = names
         self._relay = Relay()
-        self._room = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def serve(self, listener: socket.socket) -> None:
@@ -43,7 +45,7 @@ class Proxy:
         self._start(self._names.serve(server), server)
 
     def intercept(self, listener: socket.socket) -> None:
-        """Join each connection of `listener` to the place that its program meant, whatever the protocol."""
+        """Relay each connection of `listener` to the host that its program meant, whatever the protocol."""
         self._start(self._accept(listener, self._handle_intercepted), listener)
 
     async def close(self) -> None:
@@ -53,6 +55,7 @@ class Proxy:
         self._relay.close()
 
     def _start(self, work: Coroutine[Any, Any, None], owned: socket.socket) -> None:
+        """Run `work` as a task, and close `owned` when it ends."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -65,25 +68,25 @@ class Proxy:
         while True:
             try:
                 client, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # Such as too many open files, which passes.
+            except OSError:  # Usually temporary, such as too many open files.
                 await asyncio.sleep(0.1)
                 continue
             with ExitStack() as if_cancelled:
                 if_cancelled.enter_context(client)
-                await self._room.acquire()
+                await self._slots.acquire()
                 if_cancelled.pop_all()
-            self._start(self._attend(client, handle), client)
+            self._start(self._serve_client(client, handle), client)
 
-    async def _attend(
+    async def _serve_client(
         self, client: socket.socket, handle: Callable[[socket.socket], Awaitable[None]]
     ) -> None:
         try:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await handle(client)
         except* (OSError, h11.ProtocolError):
-            pass  # One side broke off. The other learns of it as its socket closes.
+            pass  # One side disconnected. The other finds out when its socket closes.
         finally:
-            self._room.release()
+            self._slots.release()
 
     async def _handle_intercepted(self, client: socket.socket) -> None:
         address, port = client.getsockname()[:2]
@@ -96,7 +99,7 @@ class Proxy:
                 server = closing.enter_context(await self._connect(destination, upstream))
                 if upstream:
                     await _send(client, await _open_tunnel(server, destination, upstream))
-            await self._join(client, server)
+            await self._relay_both_ways(client, server)
 
     async def _handle_request(self, client: socket.socket) -> None:
         incoming = h11.Connection(h11.SERVER)
@@ -127,15 +130,19 @@ class Proxy:
                 return
             if is_tunnel:
                 await _send(server, incoming.trailing_data[0])
-                await self._join(client, server)
+                await self._relay_both_ways(client, server)
             else:
-                await self._exchange(_for_server(request, upstream), incoming, client, server)
+                await self._forward_request(_outgoing_request(request, upstream), incoming, client, server)
 
     async def _connect(self, destination: HostPattern, upstream: UpstreamProxy | None) -> socket.socket:
-        """A name is resolved once, so the address that is dialled is the one that was checked."""
+        """Connect to the destination or the upstream proxy.
+
+        A name is resolved only once, so the address that is used is the one that was checked.
+        """
         host, port = (upstream.host, upstream.port) if upstream else (destination.host, destination.port)
         entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = [address for address in (parse_address(str(entry[4][0])) for entry in entries) if address]
+        parsed = (parse_address(str(sockaddr[0])) for *_, sockaddr in entries)
+        addresses = [address for address in parsed if address]
         if not (upstream or destination.address):
             addresses = self._policy.usable_addresses(destination, addresses, own_addresses())
         # IPv4 first: a network that drops IPv6 would cost a timeout for each such address.
@@ -145,33 +152,36 @@ class Proxy:
                 return await _dial(str(address), port)
         return await _dial(str(last), port)
 
-    async def _join(self, client: socket.socket, server: socket.socket) -> None:
+    async def _relay_both_ways(self, client: socket.socket, server: socket.socket) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._relay.copy(client, server))
             group.create_task(self._relay.copy(server, client))
 
-    async def _exchange(
+    async def _forward_request(
         self, request: h11.Request, incoming: h11.Connection, client: socket.socket, server: socket.socket
     ) -> None:
-        """One request for each connection: a second could name another host to an upstream proxy."""
+        """Forward one plain HTTP request and its response.
+
+        Each connection carries only one, as a second could name another host to an upstream proxy.
+        """
         outgoing = h11.Connection(h11.CLIENT)
         await _send(server, outgoing.send(request))
         async with asyncio.TaskGroup() as group:
-            uploading = group.create_task(_upload(incoming, client, outgoing, server))
-            # Not in turn: a client may wait for `100 Continue`, and a server may answer early.
+            uploading = group.create_task(_forward_body(incoming, client, outgoing, server))
+            # Both directions at once: a client may wait for `100 Continue`, and a server may answer early.
             response = await _next_event(outgoing, server)
             while isinstance(response, h11.InformationalResponse):
-                await _send(client, _head(response, response.headers.raw_items()))
+                await _send(client, _encode_head(response, response.headers.raw_items()))
                 response = await _next_event(outgoing, server)
             if isinstance(response, h11.Response):
-                headers = [*_end_to_end(response), (b"Connection", b"close")]
-                await _send(client, _head(response, headers) + outgoing.trailing_data[0])
+                headers = [*_end_to_end_headers(response), (b"Connection", b"close")]
+                await _send(client, _encode_head(response, headers) + outgoing.trailing_data[0])
                 await self._relay.copy(server, client)
             uploading.cancel()
 
 
 def _destination_of(request: h11.Request) -> HostPattern:
-    """Raises `ValueError`."""
+    """Return the host and port that a proxy request names. Raises `ValueError` if it is malformed."""
     target = request.target.decode("ascii")
     if request.method == b"CONNECT":
         destination = HostPattern.parse(target)
@@ -189,14 +199,18 @@ def _authority(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _for_server(request: h11.Request, upstream: UpstreamProxy | None) -> h11.Request:
-    """`Host` comes from the URL that was checked, or it could name another site of the same server."""
+def _outgoing_request(request: h11.Request, upstream: UpstreamProxy | None) -> h11.Request:
+    """Rewrite a request for the next hop.
+
+    `Host` comes from the URL that was checked. The client's own could name another site on the same server.
+    """
     url = request.target.decode("ascii")
-    parts, authority = urlsplit(url), _authority(url)
+    parts = urlsplit(url)
+    authority = _authority(url)
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     headers = [
         (b"Host", authority.encode()),
-        *_end_to_end(request, b"host"),
+        *_end_to_end_headers(request, b"host"),
         (b"Connection", b"close"),
         *(upstream.headers if upstream else ()),
     ]
@@ -204,22 +218,23 @@ def _for_server(request: h11.Request, upstream: UpstreamProxy | None) -> h11.Req
     return h11.Request(method=request.method, target=target, headers=headers)
 
 
-def _end_to_end(message: h11.Request | h11.Response, *left_out: bytes) -> list[tuple[bytes, bytes]]:
+def _end_to_end_headers(message: h11.Request | h11.Response, *left_out: bytes) -> list[tuple[bytes, bytes]]:
+    """Return a message's headers without the hop-by-hop ones."""
     dropped = {*_HOP_HEADERS, *left_out}
     if any(name == b"transfer-encoding" for name, _ in message.headers):
         dropped.add(b"content-length")  # The next hop must find the body's end where this one does.
     return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
 
 
-def _head(
+def _encode_head(
     response: h11.Response | h11.InformationalResponse, headers: Iterable[tuple[bytes, bytes]]
 ) -> bytes:
-    """Written here, since h11 would go on to frame the body, which is passed on as it is."""
+    """Serialize a response's status line and headers. h11 would also frame the body, which is relayed as it is."""
     lines = [b"HTTP/1.1 %d %s" % (response.status_code, response.reason), *map(b": ".join, headers)]
     return b"\r\n".join(lines) + b"\r\n\r\n"
 
 
-async def _upload(
+async def _forward_body(
     incoming: h11.Connection, client: socket.socket, outgoing: h11.Connection, server: socket.socket
 ) -> None:
     """Pass on the request's body, and then the end of the client's side."""
@@ -234,7 +249,8 @@ async def _upload(
 
 async def _open_tunnel(server: socket.socket, destination: HostPattern, upstream: UpstreamProxy) -> bytes:
     """Ask the upstream proxy for a tunnel. Returns what has come through it already."""
-    outgoing, target = h11.Connection(h11.CLIENT), str(destination).encode()
+    outgoing = h11.Connection(h11.CLIENT)
+    target = str(destination).encode()
     request = h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *upstream.headers])
     await _send(server, outgoing.send(request))
     async with asyncio.timeout(3 * _CONNECT_SECONDS):

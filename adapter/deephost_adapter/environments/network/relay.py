@@ -10,7 +10,7 @@ _PIPE_BYTES = 1 << 20
 
 
 class Relay:
-    """All connections share one pipe, which is empty whenever another task may run."""
+    """Copies between sockets through one shared pipe, which is empty whenever another task may run."""
 
     def __init__(self) -> None:
         self._pipe_out, self._pipe_in = os.pipe()
@@ -22,7 +22,7 @@ class Relay:
         os.close(self._pipe_in)
 
     async def copy(self, source: socket.socket, target: socket.socket) -> None:
-        """Until `source` ends, which `target` is then told. Both must be non-blocking."""
+        """Copy until `source` ends, then shut down `target` for writing. Both must be non-blocking."""
         while True:
             await _readable(source)
             try:
@@ -39,7 +39,8 @@ class Relay:
 
 
 async def _readable(source: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(source, ready.set)
     try:
         await ready.wait()

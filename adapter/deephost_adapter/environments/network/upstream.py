@@ -18,7 +18,7 @@ class UpstreamProxy:
 
 
 def upstream_for(destination: HostPattern, scheme: str, environ: Mapping[str, str]) -> UpstreamProxy | None:
-    """By the usual variables. Raises `OSError` if they name a proxy that cannot be used."""
+    """Return the proxy that the standard variables name for a destination. Raises `OSError` if it is unusable."""
 
     def variable(prefix: str) -> str:
         return environ.get(f"{prefix}_proxy") or environ.get(f"{prefix.upper()}_PROXY", "")

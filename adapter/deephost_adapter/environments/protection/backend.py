@@ -1,4 +1,4 @@
-"""A backend whose every change passes the guard."""
+"""A backend that checks every change with the guard."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -25,25 +25,26 @@ _VERBS: dict[type, str] = {WriteResult: "write", EditResult: "edit", DeleteResul
 
 
 class GuardedBackend(CompositeBackend):
-    """`root` is where the agent sees the workspace."""
+    """Refuses writes to protected paths. `root` is where the agent sees the workspace."""
 
     def __init__(
         self, files: BackendProtocol, routes: dict[str, BackendProtocol], guard: Guard, root: str
     ) -> None:
         super().__init__(files, routes, artifacts_root=OFFLOAD)
-        self._guard, self._root = guard, root.rstrip("/")
+        self._guard = guard
+        self._root = root.rstrip("/")
 
     def write(self, file_path: str, content: str) -> WriteResult:
         write = super().write
-        return self._change(WriteResult, file_path, lambda: write(file_path, content))
+        return self._guarded(WriteResult, file_path, lambda: write(file_path, content))
 
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         write = super().awrite
-        return await self._achange(WriteResult, file_path, lambda: write(file_path, content))
+        return await self._aguarded(WriteResult, file_path, lambda: write(file_path, content))
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         edit = super().edit
-        return self._change(
+        return self._guarded(
             EditResult, file_path, lambda: edit(file_path, old_string, new_string, replace_all)
         )
 
@@ -51,17 +52,17 @@ class GuardedBackend(CompositeBackend):
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         edit = super().aedit
-        return await self._achange(
+        return await self._aguarded(
             EditResult, file_path, lambda: edit(file_path, old_string, new_string, replace_all)
         )
 
     def delete(self, file_path: str) -> DeleteResult:
         delete = super().delete
-        return self._change(DeleteResult, file_path, lambda: delete(file_path))
+        return self._guarded(DeleteResult, file_path, lambda: delete(file_path))
 
     async def adelete(self, file_path: str) -> DeleteResult:
         delete = super().adelete
-        return await self._achange(DeleteResult, file_path, lambda: delete(file_path))
+        return await self._aguarded(DeleteResult, file_path, lambda: delete(file_path))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         responses = []
@@ -77,34 +78,35 @@ class GuardedBackend(CompositeBackend):
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return await in_thread(self.upload_files, files)
 
-    def _change(self, kind: type[Result], path: str, change: Callable[[], Result]) -> Result:
+    def _guarded(self, kind: type[Result], path: str, change: Callable[[], Result]) -> Result:
         if is_within(path, [OFFLOAD]) and ".." not in path:
             return change()
-        refused = self._refused(kind, path)
+        refused = self._refusal_result(kind, path)
         if refused:
             return refused
         with self._guard.writing():
             return change()
 
-    async def _achange(
+    async def _aguarded(
         self, kind: type[Result], path: str, change: Callable[[], Awaitable[Result]]
     ) -> Result:
         if is_within(path, [OFFLOAD]) and ".." not in path:
             return await change()
-        refused: Result | None = await self._guard.in_thread(self._refused, kind, path)
+        refused: Result | None = await self._guard.in_thread(self._refusal_result, kind, path)
         if refused:
             return refused
         async with self._guard.awriting():
             return await change()
 
-    def _refused(self, kind: type[Result], path: str) -> Result | None:
+    def _refusal_result(self, kind: type[Result], path: str) -> Result | None:
         cause = self._refusal(path, "delete" if kind is DeleteResult else "write")
         return kind(error=f"Cannot {_VERBS[kind]} {path!r}: {cause}") if cause else None
 
     def _refusal(self, path: str, action: Action) -> str | None:
+        """Return why the agent may not do this to the path as it names it, or None if it may."""
         path = tidy(path if path.startswith("/") else f"{self._root}/{path}")
         if "\0" in path or not path.startswith(f"{self._root}/") or path == "/":
-            return None  # The file tools have their own answer to these.
+            return None  # The file tools report these themselves.
         named = as_on_disk(self._guard.places[0] + path.removeprefix(self._root))
         parent, name = os.path.split(named)
         is_link_itself = action == "delete" and os.path.islink(named)

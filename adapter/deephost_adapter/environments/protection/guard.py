@@ -20,14 +20,17 @@ from deephost_adapter.environments.base import EnvironmentSpec
 
 T = TypeVar("T")
 
-HOW_TO_LIFT = "Only the user can change that, or allow it in environment.unprotected."
+HOW_TO_UNPROTECT = "Only the user can change that, or allow it in environment.unprotected."
 _TICK_SECONDS = 0.2
-_LEASE = 3 * SECOND
+_LEASE_NANOSECONDS = 3 * SECOND
 logger = logging.getLogger(__name__)
 
 
 class Guard:
-    """Work that may write happens within `writing` or `awriting`. Overlapping work shares one period."""
+    """Checks changes against the protected paths, and logs the periods in which the agent can write.
+
+    Work that may write runs within `writing` or `awriting`. Overlapping work shares one period.
+    """
 
     needs_sweep = False
 
@@ -39,7 +42,8 @@ class Guard:
         self._is_stale = True
         self._scope: tuple[str, int] | None = None
         self._period: int | None = None
-        self._renewed = self._ended = 0
+        self._renewed = 0
+        self._ended = 0
         self._writers = 0
         self._warnings: list[str] = []
         self._lock = threading.RLock()
@@ -54,10 +58,11 @@ class Guard:
 
     @property
     def protection(self) -> Protection:
-        """Worked out once in each turn that writes, as the user may have added a hook since the last."""
+        """The protected paths. They are found again in each turn that writes, as the user may have added a hook."""
         with self._lock:
             if self._protection is None or self._is_stale:
-                self._protection, self._is_stale = self._find_protection(), False
+                self._protection = self._find_protection()
+                self._is_stale = False
             return self._protection
 
     def refusal(self, path: str, action: Action) -> str | None:
@@ -66,7 +71,7 @@ class Guard:
             return None
         with self._lock:
             reason = refusal(self.protection, path, action)
-        return reason and f"it is protected, because {reason}. {HOW_TO_LIFT}"
+        return f"it is protected, because {reason}. {HOW_TO_UNPROTECT}" if reason else None
 
     def explain(self, output: str) -> str | None:
         """A note for the model, if a command's output shows that it ran into a protected path."""
@@ -74,7 +79,7 @@ class Guard:
 
     @contextmanager
     def writing(self) -> Iterator[list[str]]:
-        """Afterwards the list holds what the model must be told."""
+        """Mark a block in which the agent may write. Afterwards, the yielded list holds notes for the model."""
         notes: list[str] = []
         try:
             self._enter()
@@ -94,14 +99,15 @@ class Guard:
         notes += await self.in_thread(self._leave)
 
     async def in_thread(self, work: Callable[..., T], *args: object) -> T:
+        """Run `work` on the guard's own thread, after the work that is already queued there."""
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *args)))
 
     async def end_turn(self) -> list[str]:
-        """Returns warnings for the user."""
+        """Run a last sweep, and return the turn's warnings for the user."""
         return await self.in_thread(self._end_turn) if self._protection else []
 
     async def close(self) -> None:
-        """Call it once nothing of the agent's is running."""
+        """End the current period and close the log. Call it once none of the agent's processes is running."""
         self._closed.set()
         if self._protection:
             await self.in_thread(self._close)
@@ -117,10 +123,12 @@ class Guard:
         return False
 
     def _enforce(self) -> None:
-        """Called before each write, and a few times a second during a period."""
+        """Restore the protection if it has lapsed. Called before each write, and a few times a second in a
+        period.
+        """
 
     def _sweep(self) -> list[str]:
-        """Called after each write. Returns what was undone."""
+        """Undo changes to protected paths, and return a note on each. Called after each write."""
         return []
 
     def _enter(self) -> None:
@@ -134,7 +142,7 @@ class Guard:
                 self._scope = (text, self._log.add_scope(protection))
             if self._period is None:
                 self._renewed = time.time_ns()
-                until = self._renewed + _LEASE
+                until = self._renewed + _LEASE_NANOSECONDS
                 self._period = self._log.begin_period(self._scope[1], until, needs_sweep=self.needs_sweep)
             if self._watcher is None:
                 self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -143,12 +151,12 @@ class Guard:
     def _leave(self) -> list[str]:
         with self._lock:
             self._writers -= 1
-            return self._settle()
+            return self._sweep_and_end_if_idle()
 
-    def _settle(self) -> list[str]:
+    def _sweep_and_end_if_idle(self) -> list[str]:
         if self._period is None:
             return []
-        # Asked first: what a process writes just before it ends must not slip past the sweep.
+        # Checked first: what a process writes just before it ends must not slip past the sweep.
         is_over = not self._writers and not self._has_processes()
         notes = self._sweep()
         self._warnings += notes
@@ -172,17 +180,18 @@ class Guard:
                 logger.exception("The protected paths could not be checked.")
 
     def _tick(self, period: int) -> None:
+        """Renew the period's lease, which bounds it if the host dies, and end it if nothing can write any more."""
         now = time.time_ns()
         if now - self._renewed > SECOND:
-            self._log.end_period(period, now + _LEASE, swept=not self.needs_sweep)
+            self._log.end_period(period, now + _LEASE_NANOSECONDS, swept=not self.needs_sweep)
             self._renewed = now
         self._enforce()
         if not self._writers and not self._has_processes():
-            self._settle()
+            self._sweep_and_end_if_idle()
 
     def _end_turn(self) -> list[str]:
         with self._lock:
-            self._settle()
+            self._sweep_and_end_if_idle()
             self._is_stale = True
             warnings, self._warnings = self._warnings, []
         # From here on, a change of the user's gets a later stamp than the period's end.

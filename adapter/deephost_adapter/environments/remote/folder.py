@@ -32,20 +32,24 @@ class Listing(BaseModel):
 
 
 class RemoteFolder:
-    """Each method blocks, and raises `OSError` or `SandboxLost`."""
+    """Transfers a sandbox folder's files as archives. Each method blocks, and raises `OSError` or `SandboxLost`."""
 
     def __init__(self, machine: RemoteMachine, path: str, owner: str) -> None:
-        self._machine, self._path, self._owner = machine, path, owner
+        self._machine = machine
+        self._path = path
+        self._owner = owner
         self._job = ""
 
     def upload(self, source: str, paths: Collection[str], deleted: Collection[str] = ()) -> dict[str, str]:
-        """The signatures that the uploaded files have there."""
+        """Upload `paths` from the folder `source`, remove `deleted`, and return the new files' remote
+        signatures.
+        """
         job = _new_job()
         with tempfile.TemporaryFile() as stream:
             archive.pack(source, paths, stream)
             count = 0
             for part in archive.parts(stream):
-                self._call(self._machine.handle.write, f"{job}/{count}", part)
+                self._with_retries(self._machine.handle.write, f"{job}/{count}", part)
                 count += 1
         return self._run("unpack", job, count=count, deleted=list(deleted), owner=self._owner).files
 
@@ -57,14 +61,15 @@ class RemoteFolder:
         job = _new_job()
         with tempfile.TemporaryFile() as stream:
             for index in range(self._run("pack", job, paths=list(paths)).count):
-                stream.write(self._call(self._machine.handle.read, f"{job}/{index}"))
+                stream.write(self._with_retries(self._machine.handle.read, f"{job}/{index}"))
             stream.seek(0)
             with tarfile.open(fileobj=stream, mode="r:gz") as files:
                 yield files
 
     def _run(self, action: str, job: str, **request: Any) -> Listing:
+        """Run the archive program in the sandbox, and remove the previous run's temporary files."""
         if request:
-            self._call(self._machine.handle.write, f"{job}/request", json.dumps(request).encode())
+            self._with_retries(self._machine.handle.write, f"{job}/request", json.dumps(request).encode())
         command = shlex.join(["python3", *python_arguments("archive"), action, self._path, job])
         if self._job:
             command = f"rm -rf {self._job}; {command}"
@@ -73,18 +78,18 @@ class RemoteFolder:
         if done.exit_code != 0:
             cause = done.output.strip().rpartition("\n")[2][:500]
             raise OSError(f"could not {action} {self._path}: {cause}")
-        packed = self._call(self._machine.handle.read, f"{job}/result")
+        packed = self._with_retries(self._machine.handle.read, f"{job}/result")
         try:
             return Listing(**json.loads(zlib.decompressobj(wbits=31).decompress(packed, MAX_LISTING_BYTES)))
         except (zlib.error, ValueError, TypeError):
             raise OSError(f"the sandbox's list of {self._path} is damaged") from None
 
-    def _call(self, call: Callable[..., T], *args: object) -> T:
-        """Unlike a command, a transfer can safely be repeated."""
+    def _with_retries(self, call: Callable[..., T], *args: object) -> T:
+        """Make a transfer, and repeat it if its answer is lost. Unlike a command, a transfer is idempotent."""
         tries = 0
         while True:
             try:
-                with self._machine.calling():
+                with self._machine.detecting_loss():
                     return call(*args)
             except ServiceError as error:
                 tries += 1

@@ -5,7 +5,7 @@ from typing import Protocol
 
 
 class ServiceError(OSError):
-    """`errno` is set if it is one of the usual file errors."""
+    """A call to the sandbox service failed. `errno` is set if the cause is an ordinary file error."""
 
     def __init__(
         self,
@@ -18,7 +18,10 @@ class ServiceError(OSError):
     ) -> None:
         """`gone`: the sandbox has ended. `answer_lost`: the service may have done what was asked."""
         super().__init__()
-        self.summary, self.errno, self.gone, self.answer_lost = summary, errno, gone, answer_lost
+        self.summary = summary
+        self.errno = errno
+        self.gone = gone
+        self.answer_lost = answer_lost
         self._request_id = request_id
 
     def __str__(self) -> str:
@@ -26,7 +29,7 @@ class ServiceError(OSError):
 
 
 class Handle(Protocol):
-    """One sandbox. All calls block, and raise `ServiceError`."""
+    """A client for one remote sandbox. All calls block, and raise `ServiceError`."""
 
     @property
     def id(self) -> str: ...
@@ -36,6 +39,6 @@ class Handle(Protocol):
     def read(self, path: str) -> bytes: ...
 
     def write(self, path: str, data: bytes) -> None:
-        """Makes the folders that are missing."""
+        """Write a file, creating any missing folders."""
 
     def kill(self) -> None: ...

@@ -16,6 +16,7 @@ from deephost_adapter.environments.commands.sandbox import MAX_TIMEOUT_SECONDS
 from deephost_adapter.environments.files.transfers import TransferError
 from deephost_adapter.environments.guest import python_arguments
 from deephost_adapter.environments.remote.handle import Handle, ServiceError
+from deephost_adapter.environments.threads import drain
 
 # The runner times the command itself. The service's own limit is only a backstop.
 GRACE_SECONDS = 10
@@ -26,8 +27,11 @@ ARGUMENT_BYTES = 100_000
 
 
 class RemoteMachine:
+    """A `Machine` on a remote sandbox's `Handle`, which runs commands as `user`."""
+
     def __init__(self, handle: Handle, user: str) -> None:
-        self.handle, self.user = handle, user
+        self.handle = handle
+        self.user = user
         self.lost: SandboxLost | None = None
         # Fetched replies, for the next command's runner to delete.
         self.fetched: deque[str] = deque()
@@ -36,23 +40,23 @@ class RemoteMachine:
     def id(self) -> str:
         return self.handle.id
 
-    def job(self, request: Mapping[str, Any]) -> "_Job":
-        return _Job(self, request)
+    def job(self, request: Mapping[str, Any]) -> "_RemoteJob":
+        return _RemoteJob(self, request)
 
     def read(self, path: str) -> bytes:
-        with self._transferring():
+        with self._transfer_errors():
             return self.handle.read(path)
 
     def write(self, path: str, data: bytes) -> None:
-        with self._transferring():
+        with self._transfer_errors():
             self.handle.write(path, data)
             if self.user != "root":
                 # The files API acts as root, and would leave the user's commands unable to change the file.
                 self.handle.exec(["chown", "-h", "--", f"{self.user}:", path], "root", GRACE_SECONDS)
 
     @contextmanager
-    def calling(self) -> Iterator[None]:
-        """Once the sandbox is known to be gone, no further call is made."""
+    def detecting_loss(self) -> Iterator[None]:
+        """Wrap a call to the service, and raise `SandboxLost` if the sandbox is gone, now or earlier."""
         if self.lost is None:
             try:
                 yield
@@ -64,9 +68,10 @@ class RemoteMachine:
         raise SandboxLost(self.lost.cause)
 
     @contextmanager
-    def _transferring(self) -> Iterator[None]:
+    def _transfer_errors(self) -> Iterator[None]:
+        """Convert a failure that has no errno to `TransferError`."""
         try:
-            with self.calling():
+            with self.detecting_loss():
                 yield
         except SandboxLost as lost:
             raise TransferError(lost.cause) from None
@@ -76,79 +81,83 @@ class RemoteMachine:
             raise TransferError(error.summary) from None
 
 
-class _Job:
+class _RemoteJob:
+    """One command in a remote sandbox."""
+
     def __init__(self, machine: RemoteMachine, request: Mapping[str, Any]) -> None:
-        self._machine, self._request = machine, request
+        self._machine = machine
+        self._request = request
         self._reply_file = f"/tmp/.command-{secrets.token_hex(12)}"
         self._cancelled = threading.Event()
 
     def run(self, progress: Callable[[bytes], object]) -> bytes:
         ended = threading.Event()
         if self._request["progress"]:
-            threading.Thread(target=self._follow, args=(progress, ended), daemon=True).start()
+            threading.Thread(target=self._poll_progress, args=(progress, ended), daemon=True).start()
         try:
-            return self._reply()
+            return self._exec_and_fetch()
         finally:
             ended.set()
 
-    def _follow(self, progress: Callable[[bytes], object], ended: threading.Event) -> None:
-        """`exec` says nothing until the command ends, so its output is fetched from a file meanwhile."""
+    def _poll_progress(self, progress: Callable[[bytes], object], ended: threading.Event) -> None:
+        """Poll the file that holds the command's output so far, as `exec` returns only at the end."""
         seen = 0
         while not ended.wait(PROGRESS_SECONDS):
             with suppress(OSError, TransferError):
                 lines = self._machine.read(f"{self._reply_file}.progress").split(b"\n")[:-1]
-                for line in () if ended.is_set() else lines[seen:]:
+                if ended.is_set():
+                    return
+                for line in lines[seen:]:
                     progress(line)
                 seen = len(lines)
 
-    def _reply(self) -> bytes:
+    def _exec_and_fetch(self) -> bytes:
         seconds = self._request["timeout"] + GRACE_SECONDS
         deadline = time.monotonic() + seconds
-        cause, patience = (
-            "The command left no result; the sandbox needs python3, bash and a writable /tmp",
-            0.0,
-        )
+        cause = "The command left no result; the sandbox needs python3, bash and a writable /tmp"
+        max_silence = 0.0
         try:
-            with self._machine.calling():
+            with self._machine.detecting_loss():
                 self._machine.handle.exec(self._argv(), self._machine.user, min(seconds, MAX_TIMEOUT_SECONDS))
         except ServiceError as error:
             if not error.answer_lost:
                 raise AnswerLost(str(error)) from None
-            cause, patience = str(error), SILENCE_SECONDS
-        return self._fetch(cause, patience, deadline)
+            cause = str(error)
+            max_silence = SILENCE_SECONDS
+        return self._fetch(cause, max_silence, deadline)
 
     def cancel(self) -> None:
         self._cancelled.set()
         for _ in range(3):
-            with suppress(ServiceError), self._machine.calling():
+            with suppress(ServiceError), self._machine.detecting_loss():
                 return self._machine.handle.write(f"{self._reply_file}.cancel", b"")
         return None
 
     def _argv(self) -> list[str]:
-        forget = []
-        with suppress(IndexError):
-            while True:
-                forget.append(self._machine.fetched.popleft())
+        forget = drain(self._machine.fetched)
         packed = base64.b64encode(json.dumps({**self._request, "forget": forget}).encode()).decode()
         pieces = (packed[start : start + ARGUMENT_BYTES] for start in range(0, len(packed), ARGUMENT_BYTES))
         return ["python3", *python_arguments("runner"), "once", self._reply_file, *pieces]
 
-    def _fetch(self, cause: str, patience: float, deadline: float) -> bytes:
+    def _fetch(self, cause: str, max_silence: float, deadline: float) -> bytes:
         """Wait for the reply while the command is seen to be running. It is never run again."""
-        last_sign, pause = time.monotonic(), 0.05
+        last_seen = time.monotonic()
+        pause = 0.05
         while True:
             try:
-                with self._machine.calling():
+                with self._machine.detecting_loss():
                     reply = self._machine.handle.read(self._reply_file)
                 if reply:
                     self._machine.fetched.append(self._reply_file)
                     return reply
-                last_sign, patience = time.monotonic(), SILENCE_SECONDS
+                last_seen = time.monotonic()
+                max_silence = SILENCE_SECONDS
             except ServiceError as error:
                 if error.errno != errno.ENOENT:
-                    cause, patience = str(error), SILENCE_SECONDS
-            if time.monotonic() >= min(deadline, last_sign + patience) or self._cancelled.wait(pause):
-                # Were the request still on its way, it must not run after the agent has moved on.
+                    cause = str(error)
+                    max_silence = SILENCE_SECONDS
+            if time.monotonic() >= min(deadline, last_seen + max_silence) or self._cancelled.wait(pause):
+                # If the request is still on its way, it must not run after the agent has moved on.
                 self.cancel()
                 raise AnswerLost(cause)
             pause = min(pause * 2, SILENCE_SECONDS / 4)

@@ -22,8 +22,10 @@ STOP_SECONDS = 2.5
 logger = logging.getLogger(__name__)
 
 
-class OwnedSandbox:
-    """Stands for the current sandbox, so that the graph keeps one backend when that is replaced."""
+class RemoteSandbox:
+    """A `ManagedMachine` that forwards to the current sandbox, so the graph keeps its backend when that is
+    replaced.
+    """
 
     mirror: Mirror
     _machine: RemoteMachine
@@ -31,7 +33,9 @@ class OwnedSandbox:
 
     def __init__(self, spec: EnvironmentSpec, create: Callable[[], Handle], user: str, guard: Guard) -> None:
         self._guard = guard
-        self._spec, self._create, self._user = spec, create, user
+        self._spec = spec
+        self._create = create
+        self._user = user
         self._creating: asyncio.Future[Handle] | None = None
 
     @property
@@ -56,24 +60,28 @@ class OwnedSandbox:
         try:
             handle = await asyncio.shield(self._creating)
             as_root = RemoteMachine(handle, "root")
-            self.mirror = await in_thread(self._fill, as_root)
+            self.mirror = await in_thread(self._upload_files, as_root)
         except Exception as error:
             raise OSError(
                 str(error) if isinstance(error, OSError | SandboxLost) else root_cause(error)
             ) from error
-        self._machine, self._as_root = RemoteMachine(handle, self._user), as_root
+        self._machine = RemoteMachine(handle, self._user)
+        self._as_root = as_root
 
     async def stop(self) -> None:
         creating, self._creating = self._creating, None
         try:
             async with asyncio.timeout(STOP_SECONDS):
                 # A start that was cancelled may still be creating its sandbox.
-                if creating and await asyncio.wait([creating]) and not creating.exception():
-                    await in_thread(_kill, creating.result())
+                if creating:
+                    await asyncio.wait([creating])
+                    if not creating.exception():
+                        await in_thread(_kill, creating.result())
         except (TimeoutError, ServiceError) as error:
             logger.warning("The sandbox was not killed, and will end with its lifetime: %s", error)
 
-    def _fill(self, as_root: RemoteMachine) -> Mirror:
+    def _upload_files(self, as_root: RemoteMachine) -> Mirror:
+        """Copy the skills and the workspace into a new sandbox."""
         plan = self._spec.plan
         for name, folder in self._spec.skills.items():
             files = scan(str(folder), Hidden.within(folder, plan).covers, [])
@@ -85,6 +93,7 @@ class OwnedSandbox:
 
 
 def _kill(handle: Handle) -> None:
+    """Kill the sandbox, with one retry. It is no error if it has ended already."""
     for last_try in (False, True):
         try:
             return handle.kill()

@@ -1,4 +1,4 @@
-"""When files move to and from a runtime's remote sandbox."""
+"""Decides when files are synced with a runtime's remote sandbox."""
 
 import asyncio
 import posixpath
@@ -20,16 +20,15 @@ from deephost_adapter.environments.commands.machine import SandboxLost
 from deephost_adapter.environments.commands.workspace import ShellWorkspace
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.remote.handle import Handle
-from deephost_adapter.environments.remote.sandbox import OwnedSandbox
+from deephost_adapter.environments.remote.sandbox import RemoteSandbox
 from deephost_adapter.environments.threads import in_thread
-from deephost_adapter.environments.workspace import READING_TOOLS, WRITING_TOOLS
+from deephost_adapter.environments.workspace import PATH_ARGUMENTS, READING_TOOLS, WRITING_TOOLS
 
-_TOOLS_OF_ONE_PATH = frozenset({"read_file", "write_file", "edit_file", "delete"})
 _NOT_PUSHED = "Local changes were not copied to the sandbox"
 
 
 class _CopyGuard(Guard):
-    """The agent's tools change only the copy. Files here change when that is fetched."""
+    """A guard that ignores the agent's tools, which change only the copy. Local files change at a pull."""
 
     @asynccontextmanager
     async def awriting(self) -> AsyncIterator[list[str]]:
@@ -37,12 +36,14 @@ class _CopyGuard(Guard):
 
 
 class MirroredWorkspace(ShellWorkspace):
+    """A workspace that is pushed to a remote sandbox before a turn's first tool, and pulled when the turn ends."""
+
     def __init__(
         self, spec: EnvironmentSpec, create: Callable[[], Handle], *, timeout: int, user: str = "root"
     ) -> None:
         """`create` makes a new sandbox, and may block."""
         guard = _CopyGuard(spec)
-        self._sandbox = OwnedSandbox(spec, create, user, guard)
+        self._sandbox = RemoteSandbox(spec, create, user, guard)
         advice = "Only the workspace is copied back to the user, without its .git folder."
         super().__init__(spec, self._sandbox, guard, timeout=timeout, advice=advice)
         self._push: asyncio.Future[None] | None = None
@@ -60,7 +61,7 @@ class MirroredWorkspace(ShellWorkspace):
         redactor.add_source(self._secrets_in_sandbox)
 
     def _secrets_in_sandbox(self, text: str) -> dict[str, Secret]:
-        """A command may have made an env file, which is not here until the turn ends."""
+        """Find secrets in env files that a command made, which are not pulled until the turn ends."""
         return self._secrets.in_copy(text, self._read_env_files) if self._may_have_changed else {}
 
     def _read_env_files(self) -> dict[str, bytes]:
@@ -80,7 +81,7 @@ class MirroredWorkspace(ShellWorkspace):
 
     async def before_tool(self, name: str = "", path: object = None) -> None:
         await self._push_once()
-        if name in _TOOLS_OF_ONE_PATH and isinstance(path, str) and "\0" not in path:
+        if PATH_ARGUMENTS.get(name) == "file_path" and isinstance(path, str) and "\0" not in path:
             # The user may have saved the file since the turn began, and a write must notice that.
             refresh = partial(
                 self._sandbox.mirror.refresh, posixpath.relpath(self.workspace_path(path), self.root)
@@ -130,6 +131,7 @@ class MirroredWorkspace(ShellWorkspace):
         await asyncio.shield(self._push)
 
     def _transfer(self, failure: str, move: Callable[[], None]) -> None:
+        """Run one transfer at a time. An error becomes a warning that starts with `failure`."""
         with self._lock:
             try:
                 move()

@@ -1,4 +1,4 @@
-"""Work out the protected paths: the one list that file tools, mounts and copies from a sandbox all obey."""
+"""Finds the protected paths: the one list that file tools, mounts and pulls from a sandbox all enforce."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,22 +28,25 @@ _MAX_PLAIN_REPOSITORIES = 100
 def find_protection(
     plan: RunPlan, places: list[str], repositories: Iterable[str] = (), earlier: Protection | None = None
 ) -> Protection:
-    """The protected paths in `places`, for the checkout around the first of them and for `repositories`.
+    """Find the protected paths in `places`, for the checkout around the first of them and for `repositories`.
 
-    `earlier` is that of an agent which is still at work. What it could have made is not taken for the user's.
+    `earlier` is the protection of an agent that is still running. Files that it could have made are not treated
+    as the user's.
     """
-    protection = Protection(places, lifted=_lifted(plan, Path(places[0])), repositories=sorted(repositories))
+    protection = Protection(
+        places, lifted=_unprotected_paths(plan, Path(places[0])), repositories=sorted(repositories)
+    )
     around = Checkout.around(Path(places[0]))
     if around:
-        _add(protection, dict.fromkeys(git_commands.named_paths(around), GIT_REASON))
+        _protect(protection, dict.fromkeys(git_commands.named_paths(around), GIT_REASON))
     for repository in protection.repositories:
-        _add(protection, dict.fromkeys(_repository_paths(Path(repository)), GIT_REASON))
+        _protect(protection, dict.fromkeys(_repository_paths(Path(repository)), GIT_REASON))
         # A sandbox does not see that work tree, so `git worktree prune` would delete its state.
         work_tree = read_text(Path(repository), "gitdir")
         is_own = around is not None and repository == str(around.git_dir)
         if work_tree and not is_own and not is_within(os.path.realpath(Path(repository, work_tree)), places):
-            _add(protection, {Path(repository): "it belongs to a work tree outside the workspace"})
-    _add(protection, _installation_in(plan.state_folder, *places) | config_files(plan))
+            _protect(protection, {Path(repository): "it belongs to a work tree outside the workspace"})
+    _protect(protection, _installation_in(plan.state_folder, *places) | config_files(plan))
     if earlier:
         made = {*earlier.absent, *_swept_files(protection.repositories)}.difference(earlier.read_only)
         protection.read_only = [path for path in protection.read_only if not is_within(path, made)]
@@ -55,20 +58,22 @@ def find_protection(
 
 @lru_cache(maxsize=1)
 def _installation_in(state_folder: Path | None, *places: str) -> dict[Path, str]:
-    """Worked out once in a host's life. Usually it is empty."""
+    """Return the files of deephost's own installation that lie in `places`. Usually there are none."""
     files = installation_files(state_folder)
     return {path: files[path] for path in files if any(is_within(step, places) for step in steps(path))}
 
 
 def _swept_files(repositories: list[str]) -> Iterator[str]:
+    """Yield the files of these repositories that the sweep cleans."""
     for repository in repositories:
         yield from map(str, git_commands.own_files(Path(repository)))
         yield f"{repository}/{git_commands.TODO}"
 
 
 def users_repositories(found: Iterable[str], places: list[str], log: ActivityLog) -> list[str]:
-    """Leaves out those that an agent made and that run nothing, so that it can still delete them."""
-    kept, plain = [], []
+    """Choose the repositories to protect. Harmless ones that an agent made are left out, so it can delete them."""
+    kept = []
+    plain = []
     for name in sorted(found, key=len):
         path = Path(name)
         has_commands = path.is_dir() and not git_commands.runs_nothing(path, places)
@@ -98,7 +103,7 @@ def refusal(protection: Protection, path: str, action: Action) -> str | None:
         marker = str(folder / ".git")
         if marker not in protection.repositories and os.path.lexists(marker):
             protection.repositories.append(marker)
-            _add(protection, dict.fromkeys(_repository_paths(Path(marker)), GIT_REASON))
+            _protect(protection, dict.fromkeys(_repository_paths(Path(marker)), GIT_REASON))
     if action != "write" and any(is_within(link, [path]) for link in protection.links):
         return "a protected path is reached through it"
     # Case is ignored because some file systems ignore it.
@@ -127,6 +132,7 @@ def _is_part_of_git_folder(path: Path) -> bool:
 
 
 def _repository_paths(repository: Path) -> Iterator[Path]:
+    """Yield the paths from which git takes commands for one repository."""
     checkout = Checkout.at(repository.parent) if repository.name == ".git" else None
     if checkout is None:
         checkout = Checkout(repository, repository, repository)
@@ -140,13 +146,14 @@ def _repository_paths(repository: Path) -> Iterator[Path]:
     yield from git_commands.named_paths(checkout)
 
 
-def _add(protection: Protection, reasons: Mapping[Path, str]) -> None:
+def _protect(protection: Protection, reasons: Mapping[Path, str]) -> None:
+    """Add paths to `protection`, each with its reason and with the symlinks on the way to it."""
     for path, reason in sorted(reasons.items()):
         if is_within(path, protection.lifted):
             continue
         if path.match(".git/hooks") and any(is_within(lifted, [path]) for lifted in protection.lifted):
             # The folder must take that one hook. The sweep removes any other new one.
-            _add(protection, dict.fromkeys(git_commands.hooks_in(path), reason))
+            _protect(protection, dict.fromkeys(git_commands.hooks_in(path), reason))
             continue
         for step in map(str, steps(path)):
             is_writable = is_within(step, protection.places) and step != protection.places[0]
@@ -164,8 +171,10 @@ def _add(protection: Protection, reasons: Mapping[Path, str]) -> None:
             protection.reasons[step] = reason
 
 
-def _lifted(plan: RunPlan, workspace: Path) -> list[str]:
-    """No symlink is followed, as the agent could point one anywhere."""
+def _unprotected_paths(plan: RunPlan, workspace: Path) -> list[str]:
+    """Return the paths of `environment.unprotected`. No symlink is followed, as the agent could point one
+    anywhere.
+    """
     lifted = []
     for text in plan.config.environment.unprotected:
         from_base = as_written(plan, text)

@@ -22,7 +22,7 @@ CONFIGS = ("config", "config.worktree")
 TODO = "rebase-merge/git-rebase-todo"
 STRATEGY_FILES = ("rebase-merge/strategy", "sequencer/opts")
 SET_ASIDE = ".untrusted"
-"""Part of the name of a file that was put out of git's way."""
+"""The marker in the name of a file that was renamed so that git ignores it."""
 EXEC_LINE = re.compile(r"^[^\S\n]*(exec|x)\s.*\n?", re.MULTILINE)
 
 # Git gains settings that name a command all the time, so these are the ones that are known to name none.
@@ -36,8 +36,8 @@ _HARMLESS = re.compile(
     r"|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune|merge\.(ff|conflictstyle)"
     r"|(commit|tag)\.gpgsign|gc\.auto|maintenance\.auto|lfs\.repositoryformatversion"
 )
-_ADDRESS = re.compile(r"(remote|submodule)\..*\.(url|pushurl)|branch\..*\.(remote|pushremote)")
-_PLAIN_ADDRESS = re.compile(r"(https?|ssh|git|file)://[^-].*|(?!.*(::|://))[^-].*")
+_REMOTE_KEY = re.compile(r"(remote|submodule)\..*\.(url|pushurl)|branch\..*\.(remote|pushremote)")
+_PLAIN_URL = re.compile(r"(https?|ssh|git|file)://[^-].*|(?!.*(::|://))[^-].*")
 _INCLUDE = re.compile(r"include\.path|includeif\..*\.path")
 # Hook managers install a stub that takes its commands from these files.
 _MANAGER_FILES = {
@@ -76,6 +76,7 @@ def read_config(file: Path) -> tuple[Setting, ...] | None:
 
 @lru_cache(maxsize=1024)
 def _parse(file: Path, *version: int) -> tuple[Setting, ...] | None:
+    """Have git parse a config. `version` serves only as a part of the cache's key."""
     try:
         listed = run_git("config", "--file", str(file), "--no-includes", "--list", "-z", cwd=Path("/"))
     except GitError:
@@ -89,10 +90,11 @@ def is_harmless(setting: Setting, git_dir: Path, places: Collection[str]) -> boo
     key, value = setting
     if key == "core.worktree":
         return is_within(os.path.realpath(git_dir / value), places)
-    return bool(_HARMLESS.fullmatch(key) or (_ADDRESS.fullmatch(key) and _PLAIN_ADDRESS.fullmatch(value)))
+    return bool(_HARMLESS.fullmatch(key) or (_REMOTE_KEY.fullmatch(key) and _PLAIN_URL.fullmatch(value)))
 
 
 def hooks_in(folder: Path) -> list[Path]:
+    """Return the active hooks in a folder."""
     try:
         names = os.listdir(folder)
     except OSError:
@@ -121,17 +123,21 @@ def own_files(git_dir: Path) -> Iterator[Path]:
 
 
 def named_paths(checkout: Checkout) -> set[Path]:
-    """What a checkout's configs include, and what they and its hooks run. Some may not exist yet."""
+    """Return the files that a checkout's configs include, and that they and its hooks run. Some may not exist
+    yet.
+    """
     top = checkout.top
     configs = [*_users_configs(), checkout.common_dir / "config", checkout.git_dir / "config.worktree"]
     own = set(configs[-2:])
     hook_folders = [checkout.common_dir / "hooks"]
-    found, commands = set(), []
+    found = set()
+    commands = []
     for config in configs:
         for key, value in read_config(config) or ():
             if _INCLUDE.fullmatch(key):
                 included = Path(os.path.normpath(config.parent / os.path.expanduser(value)))
-                configs += [] if included in configs else [included]
+                if included not in configs:
+                    configs.append(included)
             elif key == "core.hookspath" and value:
                 hook_folders.append(top / os.path.expanduser(value))
             elif key == "init.templatedir" and value:
@@ -149,7 +155,7 @@ def named_paths(checkout: Checkout) -> set[Path]:
 
 
 def _users_configs() -> list[Path]:
-    """These lie in the workspace if that is the home folder, or holds the user's dotfiles."""
+    """Return the system's and the user's git configs, which may lie in a workspace that holds dotfiles."""
     home = Path(os.path.expanduser("~"))
     named = filter(None, map(os.environ.get, ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")))
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")

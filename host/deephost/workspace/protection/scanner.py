@@ -15,29 +15,34 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 
 @dataclass
-class Found:
+class ScanResult:
+    """The repositories and the runtimes' state folders in a tree."""
+
     repositories: list[str] = field(default_factory=list)
     """Each git folder, and each `.git` that is a file or a symlink."""
     state_folders: list[str] = field(default_factory=list)
 
 
 class _Listing(NamedTuple):
+    """A folder's cached listing. `version` is None if the folder changed too recently to trust its ctime."""
+
     version: tuple[int, int] | None
     folders: list[str]
     repositories: list[str]
 
 
 class Scanner:
-    """Ignore rules do not apply, as an agent can write those too."""
+    """Scans folder trees, and caches the listings. Ignore rules do not apply, as an agent can write those too."""
 
     def __init__(self, skipped: Collection[str] = ()) -> None:
         self._skipped = set(skipped)
         self._listings: dict[str, _Listing] = {}
         self._is_first = True
 
-    def scan(self, places: Iterable[str], *, unlock: bool = False) -> Found:
-        """With `unlock`, a folder that can be entered but not listed is made readable again."""
-        found, listings = Found(), {}
+    def scan(self, places: Iterable[str], *, unlock: bool = False) -> ScanResult:
+        """Scan `places`. With `unlock`, a folder that can be entered but not listed is made readable again."""
+        found = ScanResult()
+        listings = {}
         settled = time.time_ns() - _SETTLED_NANOSECONDS
         waiting = list(places)
         while waiting:
@@ -52,12 +57,14 @@ class Scanner:
             if folder in self._skipped:
                 continue
             try:
-                listing = listings[folder] = self._list(folder, settled, unlock)
+                listing = self._list(folder, settled, unlock)
             except OSError:
                 continue
+            listings[folder] = listing
             waiting += listing.folders
             found.repositories += listing.repositories
-        self._listings, self._is_first = listings, False
+        self._listings = listings
+        self._is_first = False
         return found
 
     def _list(self, folder: str, settled: int, unlock: bool) -> _Listing:

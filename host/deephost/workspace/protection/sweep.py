@@ -20,7 +20,10 @@ from deephost.workspace.protection.git_commands import Setting
 
 
 def sweep(protection: Protection, repositories: Iterable[str], until: int = sys.maxsize) -> list[str]:
-    """Returns a sentence on each change that was undone. What changed after `until` is the user's, and stays."""
+    """Undo the agent's changes to protected paths, and return a note on each.
+
+    What changed after `until` is the user's, and stays.
+    """
     sweeper = _Sweeper(protection, until)
     for link, target in protection.links.items():
         sweeper.restore_link(Path(link), target)
@@ -37,8 +40,11 @@ def sweep(protection: Protection, repositories: Iterable[str], until: int = sys.
 
 
 class _Sweeper:
+    """Carries out one sweep, and collects its notes."""
+
     def __init__(self, protection: Protection, until: int) -> None:
-        self._protection, self._until = protection, until
+        self._protection = protection
+        self._until = until
         self.notes: list[str] = []
 
     def restore_link(self, link: Path, target: str) -> None:
@@ -47,43 +53,46 @@ class _Sweeper:
                 return
         if os.path.lexists(link):
             self.set_aside(link, "a protected path is reached through it")
-        with suppress(OSError), _opened(link.parent) as folder:
+        with suppress(OSError), _open_folder(link.parent) as folder:
             if self._until == sys.maxsize:
                 os.symlink(target, link.name, dir_fd=folder)
-                self.notes.append(f"The protected symlink {self._shown(link)} was put back.")
+                self.notes.append(f"The protected symlink {self._display(link)} was put back.")
 
     def clean_git_folder(self, git_dir: Path) -> None:
         for name in git_commands.CONFIGS:
             self._clean_config(git_dir / name)
         hooks = git_dir / "hooks"
-        if self._is_agents(hooks):
-            for hook in [hooks] if hooks.is_symlink() else git_commands.hooks_in(hooks):
+        if self._agent_could_have_written(hooks):
+            new_hooks = [hooks] if hooks.is_symlink() else git_commands.hooks_in(hooks)
+            for hook in new_hooks:
                 self.set_aside(hook)
         if not _is_linked_work_tree(git_dir):
             self.set_aside(git_dir / "commondir")
         self._clean_rebase(git_dir)
 
     def check_new_checkout(self, marker: Path) -> None:
-        """A new `.git` may lead to the user's hooks, which then run the agent's files beside it."""
+        """Set aside a new `.git` that leads outside, or to hooks that would run the agent's files beside it."""
         checkout = Checkout.at(marker.parent)
-        if checkout is None or not self._is_agents(marker):
+        if checkout is None or not self._agent_could_have_written(marker):
             return
         is_outside = checkout.git_dir.exists() and not is_within(checkout.git_dir, self._protection.places)
         is_hidden = is_within(checkout.git_dir, self._protection.hidden)
-        runs = [path for path in paths_run_in_work_tree(marker) if self._is_agents(path)]
+        runs = [path for path in paths_run_in_work_tree(marker) if self._agent_could_have_written(path)]
         if is_outside or is_hidden or runs:
             self.set_aside(marker)
 
     def set_aside(self, path: Path, reason: str = GIT_REASON, replacement: str | None = None) -> None:
+        """Rename a file that the agent wrote so that nothing runs it, and write any `replacement` in its place."""
         # If the path goes through a symlink, that is what the agent made.
         links = [step for step in (path, *path.parents) if step.is_symlink()]
         if links and links[-1] != path:
-            path, replacement = links[-1], None
-        if not self._is_agents(path):
+            path = links[-1]
+            replacement = None
+        if not self._agent_could_have_written(path):
             return
         name = f"{path.name}{git_commands.SET_ASIDE}-{os.urandom(3).hex()}"
         try:
-            with _opened(path.parent) as folder:
+            with _open_folder(path.parent) as folder:
                 os.rename(path.name, name, src_dir_fd=folder, dst_dir_fd=folder)
                 if replacement is not None:
                     file = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
@@ -91,14 +100,15 @@ class _Sweeper:
                         stream.write(os.fsencode(replacement))
         except OSError as error:
             self.notes.append(
-                f"The agent wrote {self._shown(path)}, and {reason}. Remove it: that failed ({error.strerror})."
+                f"The agent wrote {self._display(path)}, and {reason}. Remove it: that failed ({error.strerror})."
             )
             return
         kept = "" if replacement is None else " What in it runs nothing was kept."
-        self.notes.append(f"{self._shown(path)} was set aside as {name}, because {reason}.{kept}")
+        self.notes.append(f"{self._display(path)} was set aside as {name}, because {reason}.{kept}")
 
     def _clean_config(self, file: Path) -> None:
-        if not self._is_agents(file):
+        """Replace a git config that the agent wrote by its harmless settings."""
+        if not self._agent_could_have_written(file):
             return
         settings = None if file.is_symlink() else git_commands.read_config(file)
         if settings is None:
@@ -111,9 +121,10 @@ class _Sweeper:
             self.set_aside(file, replacement="".join(map(_config_text, kept)))
 
     def _clean_rebase(self, git_dir: Path) -> None:
+        """Remove the commands that a pending rebase would run."""
         for name in (git_commands.TODO, *git_commands.STRATEGY_FILES):
             file = git_dir / name
-            if not self._is_agents(file):
+            if not self._agent_could_have_written(file):
                 continue
             text = read_text(git_dir, name)
             if file.is_symlink() or file.parent.is_symlink():
@@ -124,9 +135,10 @@ class _Sweeper:
             elif "/" in text and (file.name == "strategy" or re.search("strategy", text, re.IGNORECASE)):
                 self.set_aside(file)  # Git runs `git-merge-STRATEGY`, which with a slash is a path.
 
-    def _is_agents(self, path: Path) -> bool:
+    def _agent_could_have_written(self, path: Path) -> bool:
         """Whether it exists, and the agent could have made it what it is."""
-        protection, name = self._protection, str(path)
+        protection = self._protection
+        name = str(path)
         try:
             stamp = os.lstat(path).st_ctime_ns
         except OSError:
@@ -137,7 +149,7 @@ class _Sweeper:
             return False
         return stamp <= self._until and is_within(name, protection.places)
 
-    def _shown(self, path: Path) -> str:
+    def _display(self, path: Path) -> str:
         return repr(os.path.relpath(path, self._protection.places[0]))
 
 
@@ -149,8 +161,8 @@ def _is_linked_work_tree(git_dir: Path) -> bool:
 
 
 @contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    """A folder that can be written, reached without a symlink that a running command may have swapped in."""
+def _open_folder(folder: Path) -> Iterator[int]:
+    """Open a folder and make it writable. Fails if a running command has swapped in a symlink on the way."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         if os.readlink(f"/proc/self/fd/{descriptor}") != str(folder):
@@ -166,10 +178,10 @@ def _opened(folder: Path) -> Iterator[int]:
 def _config_text(setting: Setting) -> str:
     key, value = setting
     section, *middle, name = key.split(".")
-    subsection = f" {_quoted('.'.join(middle))}" if middle else ""
-    return f"[{section}{subsection}]\n\t{name} = {_quoted(value)}\n"
+    subsection = f" {_quote('.'.join(middle))}" if middle else ""
+    return f"[{section}{subsection}]\n\t{name} = {_quote(value)}\n"
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'"{escaped}"'

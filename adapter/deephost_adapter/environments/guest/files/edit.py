@@ -89,7 +89,7 @@ def _split(text: Text, old: str) -> Iterator[tuple[str, bool]]:
             yield buffer[done:start], False
             yield buffer[start:end], True
             done = end
-        # What is buffer back could be the start of a match that the next chunk completes.
+        # The end of the buffer could be the start of a match that the next chunk completes.
         safe = max(done, len(buffer) - 2 * len(old))
         yield buffer[done:safe], False
         buffer = buffer[safe:]
