@@ -110,6 +110,7 @@ def byok(fee, upstream, flag=True):
     [
         (byok(0, 3), 3, 3),
         (byok(0.5, 3), 3.5, 3.5),
+        (byok(0, 3, flag=None), 3, 3),
         ({"cost": 0, "is_byok": True, "cost_details": UPSTREAM_PARTS}, 3, 3),
         (byok(3, 3, flag=False), 3, 3),
         (byok(0.5, None), 0.52, None),

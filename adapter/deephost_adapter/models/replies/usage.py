@@ -90,7 +90,10 @@ def _cost(metadata: dict[str, Any], by_price: float | None) -> float | None:
         upstream = _upstream_cost(usage.get("cost_details"))
         # With the user's own key (BYOK), a gateway bills only its fee, and the model's provider the rest.
         # Otherwise the upstream cost is a part of what was billed.
-        if usage.get("is_byok", upstream > billed):
+        is_byok = usage.get("is_byok")
+        if is_byok is None:
+            is_byok = upstream > billed
+        if is_byok:
             rest = upstream or by_price
             return None if rest is None else billed + rest
         if billed:

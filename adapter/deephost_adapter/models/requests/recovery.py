@@ -14,7 +14,14 @@ from deephost_adapter.models.replies.finish_reasons import REFUSED, finish_reaso
 from deephost_adapter.models.requests import edits, probes
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import key_of
-from deephost_adapter.models.requests.remedies import GUESSES, FormatChange, Remedy, hinted_at, mentions_media
+from deephost_adapter.models.requests.remedies import (
+    GUESSES,
+    NO_CACHE_MARKS,
+    FormatChange,
+    Remedy,
+    hinted_at,
+    mentions_media,
+)
 from deephost_adapter.models.requests.render import Rendered
 from deephost_config.providers import RequestFormat
 
@@ -95,7 +102,9 @@ class Recovery:
         for _ in range(_ROUNDS):
             if self._may_be_transient:
                 if not await self._accepts(probes.empty(history)):
-                    raise self._failure("endpoint")
+                    if not await self._refuses_cache_marks():
+                        raise self._failure("endpoint")
+                    self._original = self._remedied(self._original, [NO_CACHE_MARKS])
                 for _ in range(_TRIES_PER_ROUND):
                     yield self._original
         self._raise_if_flaky()
@@ -126,6 +135,17 @@ class Recovery:
     def _may_be_transient(self) -> bool:
         """Whether the refusal names nothing in the request."""
         return self._refusal.reason == "unknown" and not mentions_media(self._refusal.text)
+
+    async def _refuses_cache_marks(self) -> bool:
+        """Whether an empty probe is refused only for its `cache_control`, which every request carries."""
+        form = self._original.form
+        if not form.cache_marks:
+            return False
+        probe = probes.empty(self._original.history)
+        for _ in range(_ROUNDS):
+            if not await self._accepts(probe, NO_CACHE_MARKS.change(form)) or await self._accepts(probe):
+                return False
+        return not self._is_flaky
 
     def _raise_if_flaky(self) -> None:
         if self._is_flaky:
@@ -174,9 +194,9 @@ class Recovery:
             raise self._failure("content")
         return edits.WITHHELD
 
-    async def _accepts(self, probe: History) -> bool:
+    async def _accepts(self, probe: History, form: RequestFormat | None = None) -> bool:
         """Whether the endpoint takes the probe in one of two tries."""
-        attempt = self._prepare(probe, self._original.form)
+        attempt = self._prepare(probe, form or self._original.form)
         attempt = replace(attempt, forced=False, is_probe=True)
         for is_retry in (False, True):
             _, outcome = await self._send_with_hints(attempt)
