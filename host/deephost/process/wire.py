@@ -42,6 +42,8 @@ class Start(WireModel):
     folder: Path
     runtime_id: str
     thread_id: str
+    user: str | None = None
+    """Whose runtime it is. None if it was started without `user=`."""
     cursor: Cursor | None = None
     """The checkpoint that the store must have reached. None for a runtime with no stored turn."""
     history: list[Message] = Field(default_factory=list)

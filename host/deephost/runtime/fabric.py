@@ -68,6 +68,7 @@ class Fabric(StoredRuntimes):
         fork: str | None = None,
         at_turn: int | None = None,
         name: str | None = None,
+        user: str | None = None,
         labels: Mapping[str, str] | None = None,
         history: Sequence[Mapping[str, Any]] | None = None,
         wait_seconds: float = 0,
@@ -88,6 +89,7 @@ class Fabric(StoredRuntimes):
 
         `name` resumes the runtime of that name, or creates it. `history` is a new runtime's earlier messages,
         in OpenAI's format. `wait_seconds` is how long to wait for a runtime that is open elsewhere.
+        `user` is whose memory the runtime uses. Resumes and forks keep it, and a resume cannot name another.
         `seed_workspace` is a folder that a new runtime's own workspace starts as a copy of, without the
         paths in `seed_exclude`.
         `tools` are plain functions, sync or async, that the agent may call. They run in this process.
@@ -119,6 +121,7 @@ class Fabric(StoredRuntimes):
                 wait_seconds,
                 seed,
                 excluded,
+                user,
             )
             plan = make_plan(config, base_dir, env)
             functions = read_functions(tools)
@@ -142,6 +145,7 @@ class Fabric(StoredRuntimes):
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         name: str | None = None,
+        user: str | None = None,
         labels: Mapping[str, str] | None = None,
         history: Sequence[Mapping[str, Any]] | None = None,
         wait_seconds: float = 0,
@@ -159,6 +163,7 @@ class Fabric(StoredRuntimes):
             config,
             base_dir=base_dir,
             name=name,
+            user=user,
             labels=labels,
             history=history,
             wait_seconds=wait_seconds,
@@ -189,6 +194,7 @@ class Fabric(StoredRuntimes):
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         name: str | None = None,
+        user: str | None = None,
         labels: Mapping[str, str] | None = None,
         history: Sequence[Mapping[str, Any]] | None = None,
         wait_seconds: float = 0,
@@ -206,6 +212,7 @@ class Fabric(StoredRuntimes):
                 context=context,
                 idempotency_key=idempotency_key,
                 name=name,
+                user=user,
                 labels=labels,
                 history=history,
                 wait_seconds=wait_seconds,

@@ -28,6 +28,8 @@ class OpenRequest:
     """What a runtime's own workspace starts as a copy of."""
     seed_exclude: Collection[Path] = ()
     """Real paths that the copy leaves out."""
+    user: str | None = None
+    """None keeps the user of the runtime that is resumed or forked."""
 
     def __post_init__(self) -> None:
         for pair in (("resume", "fork"), ("resume", "name"), ("resume", "history"), ("fork", "history")):
@@ -40,6 +42,8 @@ class OpenRequest:
             raise error_for("config_invalid", message)
         if self.name is not None:
             check_name(self.name)
+        if self.user is not None:
+            check_name(self.user, "user=")
         check_labels(self.labels)
 
 
@@ -60,7 +64,7 @@ def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedR
     """Try once to open the runtime. It blocks, and raises `runtime_locked` if another process owns it."""
     runtime_id = request.resume if request.name is None else store.find(request.name)
     if runtime_id is None:
-        new = NewRuntime(agent_name, request.name, request.labels)
+        new = NewRuntime(agent_name, request.name, request.labels, request.user)
         if request.fork is not None:
             return OpenedRuntime(store.fork(request.fork, request.at_turn, new), is_new=True)
         lines = [Entry.of_history(request.history)] if request.history else []
@@ -72,6 +76,10 @@ def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedR
             raise locked(runtime_id) from None  # Its owner removed it just now, so the next try creates it.
         raise
     try:
+        if request.user not in (None, runtime.user):
+            whose = "has no user" if runtime.user is None else "belongs to another user"
+            message = f"Runtime {runtime_id} {whose}, so it cannot be resumed with user={request.user!r:.80}."
+            raise error_for("config_invalid", message)
         if request.labels:
             store.relabel(runtime_id, request.labels)
     except BaseException:

@@ -21,6 +21,8 @@ class NewRuntime:
     agent_name: str
     name: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    user: str | None = None
+    """A fork that names none has its source's."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class OwnedRuntime(Protocol):
 
     runtime_id: str
     thread_id: str
+    user: str | None
     journal: Journal
     folder: Path
     """Where a host on this machine keeps the runtime's files: its log, its own workspace, its artifacts."""

@@ -34,9 +34,10 @@ class RuntimeRecord(BaseModel):
     forked_from: str | None = None
     name: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
+    user: str | None = None
 
     @classmethod
-    def of(cls, new: NewRuntime, forked_from: str | None) -> Self:
+    def of(cls, new: NewRuntime, forked_from: str | None = None, source_user: str | None = None) -> Self:
         return cls(
             format_version=FORMAT_VERSION,
             thread_id=uuid.uuid4().hex,
@@ -45,6 +46,7 @@ class RuntimeRecord(BaseModel):
             forked_from=forked_from,
             name=new.name,
             labels=dict(new.labels),
+            user=new.user or source_user,
         )
 
     @classmethod
@@ -54,7 +56,10 @@ class RuntimeRecord(BaseModel):
         version = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise ValueError(f"it has format {version}, newer than {FORMAT_VERSION}, so upgrade deephost")
-        return cls.model_validate(data)
+        record = cls.model_validate(data)
+        if "user" not in data and "thread_id" in record.labels:
+            record.user = record.labels.get("user")  # The server of 0.2.0 named the user only in a label.
+        return record
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
@@ -66,4 +71,5 @@ class RuntimeRecord(BaseModel):
             # A copy of a folder under another id is not the runtime that the name leads to.
             "name": self.name if id_for(self.name) == runtime_id else None,
             "labels": self.labels,
+            "user": self.user,
         }

@@ -46,6 +46,7 @@ class RuntimeInfo(Record):
     state: Literal["open", "stopped", "awaiting_approval", "unreadable"]
     name: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
+    user: str | None = None
     agent_name: str = ""
     forked_from: str | None = None
     first_input: str = ""

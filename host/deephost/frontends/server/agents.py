@@ -49,6 +49,7 @@ class Agent:
         return await fabric.start_runtime(
             self.config,
             name=thread.runtime_name,
+            user=user.id or None,
             labels={"thread_id": thread.thread_id, **({"user": user.id} if user.id else {})},
             history=history or None,
             env=user.env,

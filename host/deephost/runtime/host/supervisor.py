@@ -103,6 +103,7 @@ class HostSupervisor:
             folder=stored.folder,
             runtime_id=stored.runtime_id,
             thread_id=stored.thread_id,
+            user=stored.user,
             cursor=journal.cursor,
             history=[] if journal.cursor else journal.history_at(0),
             call_ids=journal.call_ids,

@@ -34,6 +34,7 @@ class OwnedFolder:
         self._file = file
         self.runtime_id = folder.runtime_id
         self.thread_id = record.thread_id
+        self.user = record.user
         self.folder = folder.path
         self.journal = file.journal
         self._has_appended = False

@@ -33,22 +33,17 @@ class FolderStore:
         self._artifacts = artifacts
 
     def create(self, new: NewRuntime, lines: Sequence[Line] = ()) -> OwnedFolder:
-        return self._make(new, None, lambda folder, thread_id: lines)
+        return self._make(RuntimeRecord.of(new), lambda folder, thread_id: lines)
 
     def fork(self, source_id: str, at_turn: int | None, new: NewRuntime) -> OwnedFolder:
         source = self._folder(source_id)
-        source.read_record()
-        return self._make(
-            new, source_id, lambda folder, thread: copy_runtime(source, at_turn, folder, thread)
-        )
+        record = RuntimeRecord.of(new, source_id, source.read_record().user)
+        return self._make(record, lambda folder, thread: copy_runtime(source, at_turn, folder, thread))
 
-    def _make(
-        self, new: NewRuntime, forked_from: str | None, fill: Callable[[Path, str], Sequence[Line]]
-    ) -> OwnedFolder:
+    def _make(self, record: RuntimeRecord, fill: Callable[[Path, str], Sequence[Line]]) -> OwnedFolder:
         """Build a runtime in a temporary folder, and rename that into place."""
-        record = RuntimeRecord.of(new, forked_from)
         draft = temporary_folder(self._artifacts)
-        folder = RuntimeFolder(self._artifacts / id_for(new.name))
+        folder = RuntimeFolder(self._artifacts / id_for(record.name))
         file = JournalFile()
         with (
             storage_errors(f"A runtime cannot be made in {self._artifacts}", sqlite3.Error),

@@ -18,6 +18,7 @@ class OwnedRow:
         self.lease = copy
         self.runtime_id = copy.runtime_id
         self.thread_id = copy.thread_id
+        self.user = copy.user
         self.journal = copy.journal
         self.folder = copy.folder
 

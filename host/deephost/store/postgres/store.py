@@ -46,16 +46,15 @@ class PostgresStore:
 
     def create(self, new: NewRuntime, lines: Sequence[Line] = ()) -> OwnedRow:
         runtime_id = id_for(new.name)
-        record = RuntimeRecord.of(new, None)
+        record = RuntimeRecord.of(new)
         return self._make(runtime_id, lambda tx: rows.insert_runtime(tx, runtime_id, record, lines), False)
 
     def fork(self, source_id: str, at_turn: int | None, new: NewRuntime) -> OwnedRow:
         runtime_id = id_for(new.name)
-        record = RuntimeRecord.of(new, source_id)
 
         def insert(connection: Connection) -> Row:
             source = self._row(connection, source_id)
-            source.read_record()
+            record = RuntimeRecord.of(new, source_id, source.read_record().user)
             point = ForkPoint.of(source.replay(rows.read_lines(connection, source.key)), at_turn, source_id)
             row = rows.insert_runtime(connection, runtime_id, record, point.entries)
             checkpoints.copy_rows(connection, source.key, row.key, point.cursor, beyond=point.beyond)
