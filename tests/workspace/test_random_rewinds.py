@@ -20,7 +20,7 @@ import pytest
 from deephost import FabricError
 from deephost.workspace import files
 from deephost.workspace.patch import patch_of
-from deephost.workspace.record import baseline, originals, steps
+from deephost.workspace.record import baseline, originals, snapshot, steps
 from deephost.workspace.record.tracker import settle
 from tests.environments.support import write
 from tests.support.programs import git
@@ -50,6 +50,7 @@ def turn_limits_low(patch, rng):
     patch.setattr(originals, "MAX_COPIED_BYTES", rng.choice([0, 3000, 1 << 20, 1 << 20]))
     patch.setattr(steps, "MAX_PATCH_BYTES", rng.choice([500, 1 << 20]))
     patch.setattr(baseline, "MAX_HASHED_FILES", rng.choice([4, 100]))
+    patch.setattr(snapshot, "MIN_WATCHED_FILES", rng.choice([1, 100]))
     patch.setattr(steps, "_MAX_RENAMED_BYTES", 100)
 
 

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from deephost.workspace import files
-from deephost.workspace.record import baseline, originals, steps
+from deephost.workspace.record import baseline, originals, snapshot, steps
 from deephost.workspace.record.jobs import JobSighting
 from deephost.workspace.record.tracker import Secrets, settle
 from tests.environments.support import write
@@ -270,3 +270,20 @@ async def test_a_turn_whose_baseline_is_on_another_machine_is_named(project):
     outcome = project.rewind()
     assert outcome.restored == ["new"]
     assert "cut short" in outcome.not_restored["(turn 1)"]
+
+
+async def test_a_large_workspace_is_walked_before_a_tool_only_if_something_changed(project, monkeypatch):
+    monkeypatch.setattr(snapshot, "MIN_WATCHED_FILES", 1)
+    write(project.path, {"deep/er/notes": "old\n"})
+    await project.turn(lambda: write(project.path, {"a": "1\n"}))
+    project.begin()
+    with monkeypatch.context() as patch:
+        patch.delattr(files, "list_folder")
+        scope = await project.recorder.begin_tool()
+    write(project.path, {"made/b": "2\n"})
+    await project.recorder.end_tool(scope)
+    for path in ("made/mine", "deep/er/notes"):
+        write(project.path, {path: "mine\n"})
+        await project.tool(lambda: None)
+    assert (await project.recorder.end_turn()).warnings == []
+    assert project.rewind().restored == ["a", "made/b"]

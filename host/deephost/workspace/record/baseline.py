@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from deephost.system.files import lock
 from deephost.workspace import files
-from deephost.workspace.files import MODE, MODIFIED_NS, Stamp
+from deephost.workspace.files import MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.hidden import Hidden
 from deephost.workspace.record.changes import content_key
 from deephost.workspace.record.checkouts import Checkouts, git_path
@@ -77,6 +77,7 @@ class Baseline:
 
     def close(self) -> None:
         """Leave it on disk."""
+        self.snapshot.close()
         self.originals.close()
         self._log.close()
 
@@ -102,7 +103,13 @@ class Baseline:
             if self._is_only_relinked(path, stamps[path]):
                 del stamps[path]
         vouched = self.checkouts.unconverted_files() if len(stamps) > MAX_HASHED_FILES else {}
-        update.held = self.originals.borrow(stamps, self.checkouts.objects, vouched)
+        # For one small file, a copy is quicker than reading the index.
+        is_worth_it = (
+            update.found.checkouts
+            or len(stamps) > 1
+            or any(stamp[SIZE] > files.CHUNK_BYTES for stamp in stamps.values())
+        )
+        update.held = self.originals.borrow(stamps, self.checkouts.objects, vouched) if is_worth_it else {}
         rest = {path: stamp for path, stamp in stamps.items() if path not in update.held}
         for path in rest:
             if path in self.held:  # A new rule must not put a file into a patch, or take it out of one.

@@ -165,9 +165,11 @@ class Checkouts:
         """The topmost ignored path at or above a file, or "" if the file is not ignored."""
         rules, in_ignored_folder = self._rules_in(self.prefix + path[: path.rfind("/") + 1])
         if not in_ignored_folder:
+            if not rules.cover(self.prefix + path, is_folder=False):
+                return ""
             # Outside git nothing says which files are tracked, so the user's own count as such.
             is_tracked = (is_users and self._main is None) or path in self.objects
-            return "" if is_tracked or not rules.cover(self.prefix + path, is_folder=False) else path
+            return "" if is_tracked else path
         names = path.split("/")
         for depth in range(1, len(names) + 1):
             step = "/".join(names[:depth])

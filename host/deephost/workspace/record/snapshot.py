@@ -3,12 +3,14 @@
 import stat
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from deephost.workspace import files, tree
 from deephost.workspace.files import CHANGED_NS, INODE, MODE, MODIFIED_NS, SIZE, Stamp
 from deephost.workspace.hidden import STAGING_PREFIX
+from deephost.workspace.record.watcher import Watcher
 
+MIN_WATCHED_FILES = 2000
 _SECOND_NS = 10**9
 
 
@@ -31,6 +33,9 @@ class Snapshot:
     ) -> None:
         self._root, self._is_hidden, self._is_tracked = root, is_hidden, is_tracked
         self._listings: dict[str, dict[str, Stamp]] = {}
+        self._listed: set[str] = set()
+        self._checkouts: list[str] = []
+        self._watcher: Watcher | None = None
         self.rebuildable: set[str] = set()
         self.unreadable: set[str] = set()
         """The folders that could not be listed at the last walk."""
@@ -41,8 +46,30 @@ class Snapshot:
         folder, slash, name = path.rpartition("/")
         return self._listings.get(folder + slash, {}).get(name)
 
-    def compare_all(self) -> Differences:
-        """Walk the whole workspace."""
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+
+    def compare_all(self, *, trust_watcher: bool = False) -> Differences:
+        """Compare the whole workspace. With `trust_watcher`, a large one is walked only if it has had an event."""
+        if trust_watcher and not self.unreadable and self._watcher and self._watcher.is_quiet():
+            return replace(self.compare_paths([]), checkouts=self._checkouts)
+        if self._watcher:
+            self._watcher.begin_walk()
+        found, listed = self._walk()
+        self._checkouts = found.checkouts
+        if self._watcher:
+            self._watcher.watch(
+                path for path in listed if path[:-1] in found.stamps or path not in self._listed
+            )
+        elif len(found.stamps) >= MIN_WATCHED_FILES:
+            self._watcher = Watcher(self._root)
+            self._watcher.watch(listed)
+        self._listed = listed
+        return found
+
+    def _walk(self) -> tuple[Differences, set[str]]:
+        """What differs, and the folders that were listed."""
         found, listed = Differences(), set()
         # A folder that was only renamed keeps its inode and its time.
         renamed = {identity(stamp) for stamp in map(self.stamp_of, self.rebuildable) if stamp}
@@ -63,7 +90,7 @@ class Snapshot:
                 found.stamps.update(dict.fromkeys(path + name for name in self._listings[path]))
         for path in self.too_fresh | (found.rebuildable ^ self.rebuildable):
             found.stamps.setdefault(path, self.stamp_of(path))
-        return found
+        return found, listed
 
     def compare_paths(self, paths: Iterable[str]) -> Differences:
         """Look only at these files, and at the folders above them."""

@@ -127,7 +127,7 @@ class Tracker:
         step = Step(prefix=baseline.checkouts.prefix)
         gone: list[str] = []
         if ANY_FILE in scopes:
-            found = baseline.snapshot.compare_all()
+            found = baseline.snapshot.compare_all(trust_watcher=not self._scopes and not self._jobs)
             update = Update(found, baseline.checkouts.read(found.checkouts, step))
             gone = _find_gone_checkouts(baseline, update, step)
         else:
