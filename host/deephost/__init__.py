@@ -141,7 +141,7 @@ __all__ = [
     "Transcript",
 ]
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Batches would be a tenth of every program's import, so they are loaded when they are first named.
 _BATCH_MODULES = {"Batch": "batch", "TaskResult": "results.model"}

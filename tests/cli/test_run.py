@@ -1,4 +1,5 @@
 import json
+from itertools import groupby
 
 import pytest
 
@@ -28,15 +29,10 @@ def test_json_keeps_the_exact_text_and_a_prefix_resumes(cli, agent, model):
 def test_events_are_json_lines_that_end_with_the_result(cli, agent, model):
     model.will(call("ls", path="/"), "two words")
     lines = list(map(json.loads, cli("run", agent(), "-i", "go", "--events").out.splitlines()))
-    assert [line["type"] for line in lines] == [
-        "usage",
-        "tool_start",
-        "tool_end",
-        "text",
-        "text",
-        "usage",
-        "result",
-    ]
+    types = [type for type, _ in groupby(line["type"] for line in lines)]
+    assert types == ["usage", "tool_start", "tool_end", "text", "usage", "result"]
+    pieces = [line["text"] for line in lines if line["type"] == "text"]
+    assert len(pieces) > 1 and "".join(pieces) == "two words"
     assert lines[-1]["result"]["output"]["response"] == "two words"
 
 
@@ -80,7 +76,7 @@ def test_a_waiting_approval_exits_3_and_flags_decide_it(cli, agent, model, tmp_p
     ("arguments", "stdin", "cause"),
     [
         ([], b" \n", "There is no input"),
-        ([], b"ok\n\xe9", "line 2: neither UTF-8"),
+        ([], b"ok\n\xe9", "line 2: not UTF-8"),
         (["--json", "--events"], b"go", "not both"),
         (["--approve"], b"", "--approve goes with --resume"),
         (["--continue", "--reject", "-i", "go"], b"", "without --input"),
@@ -106,9 +102,9 @@ def test_a_mistake_exits_2_and_names_its_cause(cli, agent, model, tmp_path, argu
 def test_a_missing_or_broken_config_exits_2(cli, tmp_path):
     ran = cli("run", "agent.json", "-i", "go")
     assert ran.code == 2 and "deephost init" in ran.err
-    (tmp_path / "agent.json").write_text('{"models": {},}')
+    (tmp_path / "agent.json").write_text('{"models": {}\n"tools": {}}')
     ran = cli("run", "agent.json", "-i", "go")
-    assert ran.code == 2 and "trailing comma" in ran.err
+    assert ran.code == 2 and "line 2" in ran.err
 
 
 def test_chat_without_a_terminal_points_to_run(cli, agent):
