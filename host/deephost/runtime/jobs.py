@@ -1,4 +1,4 @@
-"""A runtime does one thing at a time, in the order request: a turn, a command, a rewind. Each is a job."""
+"""A runtime does one thing at a time, in the order asked: a turn, a command, a rewind. Each is a job."""
 
 import asyncio
 import threading

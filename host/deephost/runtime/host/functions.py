@@ -117,7 +117,7 @@ class FunctionCalls:
     async def _answer(self, call: wire.FunctionCall) -> None:
         runtime = ToolRuntime(self._context, call.call_id)
         try:
-            self._confirm_ownership()  # This process may have been paused since the host request.
+            self._confirm_ownership()  # This process may have been paused since the host asked.
             answer = await self._functions[call.name].call(call.arguments, runtime, self._site.run)
         except (StorageError, RuntimeError) as error:  # The second if no thread could be started.
             answer = failure(f"The function was not run: {error}")
