@@ -104,7 +104,7 @@ def test_a_misspelt_list_in_an_editors_file_fails(fabric, config, tmp_path, key)
         ([rule("/secrets/*", mode="allow"), rule("/secrets/**")], None),
     ],
 )
-def test_a_path_rule_that_cannot_bind_fails(fabric, config, workspace, rules, advice):
+def test_a_path_rule_that_has_no_effect_fails_the_start(fabric, config, workspace, rules, advice):
     for folder in ("secrets", ".venv"):
         (workspace / folder).mkdir()
     (workspace / "secrets/key").touch()
@@ -114,7 +114,7 @@ def test_a_path_rule_that_cannot_bind_fails(fabric, config, workspace, rules, ad
         assert advice in found if advice else not found
 
 
-async def test_a_rule_binds_a_folder_at_any_depth_by_any_path(fabric, config, model, workspace):
+async def test_a_rule_covers_a_folder_at_any_depth_by_any_path(fabric, config, model, workspace):
     (workspace / "a/secrets").mkdir(parents=True)
     (workspace / "a/secrets/key").write_text("the text")
     config["harness"] = deepagents(permissions=[rule("/**/secrets")])

@@ -58,7 +58,7 @@ async def test_steering_at_any_moment_is_answered_exactly_once(fabric, config, m
 
 
 @pytest.mark.parametrize("ending", ["cancel", "crash"])
-async def test_steering_outlives_a_turn_that_is_cut_short(fabric, config, model, ending):
+async def test_steering_survives_an_interrupted_turn(fabric, config, model, ending):
     async with fabric.start_runtime(config) as runtime:
         pid = (await runtime.invoke(input="first")).metadata["host_pid"]
         model.will(hang())
@@ -95,7 +95,7 @@ async def test_steering_waits_with_an_approval(fabric, config, model):
     assert (said(result.output.messages), model.refusals) == (["go", "one", "two"], [])
 
 
-async def test_compact_summarizes_now_and_for_good(fabric, config, model):
+async def test_compact_summarizes_at_once_and_the_summary_persists(fabric, config, model):
     model.will("a", "b", "THE SUMMARY")
     async with fabric.start_runtime(config) as runtime:
         assert (await runtime.compact()).warnings == ["There is nothing to summarize."]

@@ -66,7 +66,7 @@ async def test_an_import_in_the_workspace_cannot_lead_out_of_it(run, config, wor
         ({"blocked": ["read_file"]}, {}),
     ],
 )
-async def test_an_import_gets_past_nothing_that_guards_read_file(run, config, workspace, tools, settings):
+async def test_an_import_obeys_the_same_guards_as_read_file(run, config, workspace, tools, settings):
     config["tools"] = tools
     write(workspace, {"AGENTS.md": "Mine. @vault/pay.txt @link", "vault/pay.txt": "Not for the agent."})
     (workspace / "link").symlink_to("vault/pay.txt")
@@ -98,7 +98,7 @@ async def test_a_file_in_a_further_writable_folder_imports_nothing_from_this_mac
     assert "cannot import ../private.md" in warning
 
 
-async def test_a_memory_file_that_cannot_be_taken_whole_is_left_out_by_name(run, workspace):
+async def test_an_unusable_memory_file_is_skipped_with_a_warning(run, workspace):
     files = {"AGENTS.md": "Fine.\nCafé".encode("cp1252"), "BIG.md": "x" * (2 << 20), "0.md": "@1.md"}
     write(workspace, files | {f"{depth}.md": f"Depth {depth}. @{depth + 1}.md" for depth in range(1, 7)})
     prompt, warnings = await run("AGENTS.md", "BIG.md", "0.md")

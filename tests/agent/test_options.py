@@ -132,7 +132,7 @@ async def test_loop_detection_can_be_tuned_or_turned_off(fabric, config, model, 
 @pytest.mark.parametrize(
     ("command", "code"), [("sleep 0; echo running", None), ("ls sleep", "loop_detected")]
 )
-async def test_waiting_for_a_job_is_no_loop(fabric, config, model, command, code):
+async def test_polling_a_job_is_not_detected_as_a_loop(fabric, config, model, command, code):
     config["environment"]["provider"] = "shell"
     model.will(*[call("execute", command=command)] * 8, "done")
     result = await fabric.run(config, input="go")

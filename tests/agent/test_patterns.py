@@ -26,7 +26,7 @@ RECORD = {"record", "fs_record", "mcp__fs__record"}
         "rec*?",
     ],
 )
-def test_an_entry_stands_for_a_tool_by_any_of_its_names(entry):
+def test_an_entry_matches_a_tool_by_any_of_its_names(entry):
     assert not ToolsConfig(blocked=[entry]).allows(*RECORD)
     assert ToolsConfig(enabled=[entry]).allows(*RECORD)
     assert not list(check_names("tools.blocked", [entry], RECORD, is_guard=True))
@@ -49,7 +49,7 @@ def test_an_entry_enables_no_more_than_it_says(entry):
         (["record?", "rec*"], ["record?"]),
     ],
 )
-def test_a_name_beats_a_pattern_and_a_pattern_beats_one_that_holds_it(entries, deciding):
+def test_the_most_specific_entry_wins(entries, deciding):
     assert closest_entries(entries, RECORD) == deciding
 
 

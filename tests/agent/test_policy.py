@@ -60,12 +60,12 @@ async def test_a_subagent_can_narrow_but_not_widen(fabric, config, model):
 @pytest.mark.parametrize(
     ("slip", "meant"), [("write_fiel", "write_file"), ("Execute", "execute"), ("tsak", "task")]
 )
-async def test_a_near_miss_fails_the_start(fabric, config, slip, meant):
+async def test_a_misspelled_tool_name_fails_the_start(fabric, config, slip, meant):
     with pytest.raises(FabricConfigError, match=f"{slip}.*did you mean '{meant}'"):
         await fabric.start_runtime({**config, "tools": {"blocked": [slip]}})
 
 
-async def test_an_enabled_name_like_no_tool_is_a_warning(fabric, config):
+async def test_an_unknown_enabled_tool_is_a_warning(fabric, config):
     result = await fabric.run({**config, "tools": {"enabled": ["web_search", "ls"]}}, input="go")
     assert (result.status, len(result.warnings)) == ("succeeded", 1)
     assert "'web_search', which matches no tool" in result.warnings[0]

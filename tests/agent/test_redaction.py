@@ -81,7 +81,7 @@ def test_the_usual_names_and_forms_are_hidden(name, value, secret):
         f"STRIPE_PUBLISHABLE_KEY=pk_live_{TOKEN}",
     ],
 )
-def test_settings_and_placeholders_are_no_secrets(line):
+def test_settings_and_placeholders_are_not_redacted(line):
     name, _, value = line.partition("=")
     assert secrets_among({name: value}) == {}
 
@@ -139,7 +139,7 @@ def test_an_env_file_is_read_however_it_is_written(tmp_path, line, encoding):
     assert list(WorkspaceSecrets(tmp_path)("")) == [TOKEN]
 
 
-def test_a_default_from_the_example_is_no_secret_and_odd_files_do_no_harm(tmp_path):
+def test_env_example_defaults_are_not_secrets_and_odd_env_files_are_tolerated(tmp_path):
     (tmp_path / ".env.example").write_text("JWT_SECRET=only-for-development-1\nAPI_KEY=\n")
     (tmp_path / ".env").write_text(f"JWT_SECRET=only-for-development-1\nAPI_KEY={TOKEN}\nOWN_TOKEN={OTHER}\n")
     os.mkfifo(tmp_path / "pipe.env")

@@ -74,7 +74,7 @@ def test_a_short_or_plain_password_is_hidden_only_in_its_place(form, word):
         ("X-Api-Key: abc.123.def", "abc.123.def"),
     ],
 )
-def test_awkward_credentials(text, hidden):
+def test_unusual_credentials_are_redacted(text, hidden):
     assert redactor_of(environment={"env": {"A": text}}).text(hidden) == "[redacted]"
 
 
@@ -91,7 +91,7 @@ def test_the_argument_after_a_flag_is_known_by_that_flag():
     assert redactor_of(mcp={"servers": {"a": server}}).config_secrets == [PASSWORD]
 
 
-def test_the_lists_overrule_the_guess():
+def test_secrets_and_not_secrets_override_detection():
     env = {"PARTITION_KEY": GUESSED, "LICENCE": "opensesame", "PIN": "4711"}
     environment = {"env": env, "secrets": ["LICENCE", "PIN", "AMBIENT"], "not_secrets": ["PARTITION_KEY"]}
     redactor = redactor_of({"AMBIENT": PASSWORD}, environment=environment)

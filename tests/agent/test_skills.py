@@ -40,7 +40,7 @@ def test_front_matter_is_read_as_it_was_meant(tmp_path, front_matter, name, desc
         assert (skill.name, skill.description) == (name, description)
 
 
-async def test_a_bad_skill_is_a_warning_and_spares_the_others(fabric, config, model, tmp_path):
+async def test_a_bad_skill_is_a_warning_and_the_others_load(fabric, config, model, tmp_path):
     shelf = tmp_path / "shelf"
     write(shelf / "tidy", "---\ndescription: Tidies code. Use for: imports\nwhen_to_use: On request.\n---\n")
     write(shelf / "bare", "# No front matter")

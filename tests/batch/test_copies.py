@@ -57,7 +57,7 @@ def test_inline_files_never_follow_a_symlink(workspace, tmp_path):
 
 
 @pytest.mark.parametrize("travel", [list, packed])
-def test_a_copy_has_no_way_back_to_the_original(workspace, tmp_path, travel):
+def test_a_copy_cannot_reach_the_original(workspace, tmp_path, travel):
     (workspace / "file").write_text("original")
     (workspace / "absolute").symlink_to(workspace / "file")
     (workspace / ".git").write_text(f"gitdir: {tmp_path}/main/.git/worktrees/x\n")
@@ -69,7 +69,7 @@ def test_a_copy_has_no_way_back_to_the_original(workspace, tmp_path, travel):
     assert sorted(contents(tmp_path / "copy")) == ["absolute", "file", "module", "module/.git"]
 
 
-def test_a_sweep_spares_a_running_batch(temporary):
+def test_cleanup_skips_a_running_batch(temporary):
     first, second = Scratch(), Scratch()
     assert set(temporary.iterdir()) == {first.path, second.path}
     first.close()

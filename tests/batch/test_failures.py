@@ -27,7 +27,7 @@ async def test_a_retry_starts_clean_and_its_usage_counts(fabric, config, model):
     assert result.warnings[0].startswith("Attempt 1 failed with model_unavailable")
 
 
-async def test_failures_touch_no_other_task(fabric, config, model):
+async def test_a_failure_does_not_affect_other_tasks(fabric, config, model):
     replies = {"busy": Reply("busy", status=503), "refused": Reply("no", status=400)}
     model.otherwise = lambda request: replies.get(request.last) or obey(request)
     config["harness"] = deepagents(interrupt_on={"execute": True})

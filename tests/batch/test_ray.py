@@ -151,7 +151,7 @@ def test_workers_share_the_batchs_limits(run_scenario):
     assert "max_cost_usd is 2.5" in summary["warnings"][0]
 
 
-def test_a_cluster_of_its_own_is_ended_and_faults_stop_the_batch(run_scenario):
+def test_a_cluster_started_by_the_batch_is_shut_down_and_faults_stop_the_batch(run_scenario):
     no_key, no_cluster = run_scenario("own_cluster")["errors"]
     assert no_key[0] == "credential_missing"
     assert no_key[1].startswith("On a Ray worker: models.default: The variable TEST_MODEL_KEY is not set.")

@@ -76,7 +76,7 @@ async def test_results_of_the_second_release_are_resumed_and_regraded(fabric, co
 
 
 @pytest.mark.parametrize("fields", [{"reward": float("nan")}, {"usage": {"cost_usd": float("inf")}}])
-async def test_a_result_whose_figure_is_no_number_is_refused(fabric, config, tmp_path, fields):
+async def test_a_result_with_a_non_numeric_figure_is_refused(fabric, config, tmp_path, fields):
     row = read_lines(Path(__file__).parents[1] / "fixtures/first-release-results.jsonl")[0]
     (tmp_path / "out").write_text(json.dumps({**row, **fields}) + "\n")
     with pytest.raises(FabricError, match=r"Line 1 .* is not a task's result"):

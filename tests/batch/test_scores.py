@@ -28,7 +28,9 @@ async def test_a_turn_that_hits_a_limit_is_graded_once(fabric, config, model, li
     )
 
 
-async def test_the_unscored_are_in_no_mean_and_are_all_that_a_rerun_redoes(fabric, config, model, tmp_path):
+async def test_unscored_tasks_are_excluded_from_the_mean_and_only_they_are_rerun(
+    fabric, config, model, tmp_path
+):
     def scorer(task, result, workspace):
         if task.id == "scorer" and not (tmp_path / "mended").exists():
             raise SystemExit("no judge")
@@ -127,7 +129,9 @@ async def test_mixing_models_in_one_file_gives_a_warning(fabric, config, tmp_pat
     assert [row["model"] for row in read_lines(tmp_path / "out")] == ["test-model", "other"]
 
 
-async def test_regrading_mends_a_check_that_could_not_start(fabric, config, model, monkeypatch, tmp_path):
+async def test_regrading_scores_a_task_whose_check_could_not_start(
+    fabric, config, model, monkeypatch, tmp_path
+):
     tasks = [
         {"id": n, "input": f"$ echo {n} >> answer", "setup": "cp start answer", "files": {"start": "0\n"}}
         for n in (1, 2, 3)

@@ -20,7 +20,7 @@ async def test_files_and_setup_come_first_and_are_not_the_agents_work(fabric, sa
     assert (patch.count("diff --git"), patch.endswith("+é\n+é\n")) == (1, True)
 
 
-async def test_a_tasks_config_is_laid_over_the_batchs(fabric, config, model, tmp_path):
+async def test_a_task_config_overrides_the_batch_config(fabric, config, model, tmp_path):
     write_skill(tmp_path / "skills/review", "Reviews with care.")
     config |= {
         "instructions": {"system": "Usual."},

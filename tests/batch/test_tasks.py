@@ -26,7 +26,7 @@ ARRAY = "// Two tasks.\n[\n" + ROWS.replace("\n", ",\n") + "]"
         b"".join(f"{line}\n".encode("utf-8-sig") for line in ROWS.split("\n")),
     ],
 )
-def test_saved_forms_give_the_same_tasks(tmp_path, data):
+def test_every_file_format_gives_the_same_tasks(tmp_path, data):
     (tmp_path / "here").mkdir()
     (tmp_path / "tasks.jsonl").write_bytes(data)
     tasks = load_tasks(tmp_path / "tasks.jsonl", tmp_path / "elsewhere")

@@ -57,7 +57,7 @@ def test_rewind_restores_files_and_show_keeps_the_undone_turn(cli, edited, works
     assert cli("diff", ".", edited).err == "No file was changed.\n"
 
 
-def test_fork_prints_an_id_that_goes_on_from_that_turn(cli, edited, model, workspace):
+def test_fork_prints_an_id_that_resumes_from_that_turn(cli, edited, model, workspace):
     forked = cli("fork", ".", edited, "--at-turn", 1).out.strip()
     assert (workspace / "é <b>").exists()
     assert cli("diff", ".", forked).out == cli("diff", ".", edited, "--turn", 1).out

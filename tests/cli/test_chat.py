@@ -65,7 +65,7 @@ def test_commands(cli, agent, model, workspace, tmp_path):
     assert len(cli("list", "--json").json) == 2
 
 
-def test_files_commands_and_always(agent, model, workspace, tmp_path):
+def test_file_mentions_shell_commands_and_always_approve(agent, model, workspace, tmp_path):
     (workspace / "src").mkdir()
     (workspace / "src/deep file.py").write_text("MENTIONED")
     (tmp_path / "outside.txt").write_text("ATTACHED")

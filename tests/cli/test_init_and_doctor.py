@@ -11,7 +11,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("sandbox", ["local", "shell"])
-def test_a_new_agent_runs_at_once_and_goes_on(cli, sandbox):
+def test_a_new_agent_runs_and_can_be_continued(cli, sandbox):
     made = cli("init", "my agent", "--sandbox", sandbox)
     assert (made.code, made.out) == (0, "")
     assert "deephost run 'my agent/agent.json'" in made.err and "--model" in made.err

@@ -33,7 +33,7 @@ def test_model_may_name_a_role(agent, config, tmp_path):
     assert load_config(tmp_path / agent(models=models), model="cheap").models["default"].model == "tiny"
 
 
-def test_a_server_of_ones_own_needs_a_role(agent, tmp_path):
+def test_a_self_hosted_server_needs_a_role(agent, tmp_path):
     file = tmp_path / agent(models={"default": {"provider": "openai", "model": "gpt"}})
     with pytest.raises(CommandError, match=r"base_url.*add a role"):
         load_config(file, model="openai-compatible:mine")

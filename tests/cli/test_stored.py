@@ -104,7 +104,7 @@ def test_list_shows_the_latest_first(cli, agent, new_runtime):
     assert rows[0].endswith(r"just now   [b]second\x1b") and rows[1].endswith("first of two")
 
 
-def test_rm_removes_nothing_unless_every_id_is_clear(cli, new_runtime, tmp_path):
+def test_rm_removes_nothing_unless_every_id_is_unambiguous(cli, new_runtime, tmp_path):
     original = tmp_path / "artifacts" / new_runtime()
     twins = [original.with_name(f"runtime-abc{digit * 13}") for digit in "01"]
     for twin in twins:
@@ -125,7 +125,7 @@ def test_rm_removes_nothing_unless_every_id_is_clear(cli, new_runtime, tmp_path)
     assert list(original.parent.glob("runtime-*")) == [original]
 
 
-def test_rm_spares_what_is_open_recent_or_unreadable(cli, fabric, new_runtime, tmp_path, monkeypatch):
+def test_rm_skips_open_recent_and_unreadable_runtimes(cli, fabric, new_runtime, tmp_path, monkeypatch):
     old, held = new_runtime(), new_runtime()
     unreadable = tmp_path / "artifacts" / f"runtime-{'0' * 16}"
     unreadable.mkdir()

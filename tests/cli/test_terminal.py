@@ -22,7 +22,7 @@ ENTER, ALT_ENTER, UP, LEFT, CTRL_C, CTRL_D, CTRL_U = (
 )
 
 
-def test_a_chat_streams_edits_cancels_and_is_picked_up(cli, agent, model, workspace, tmp_path):
+def test_a_chat_streams_edits_cancels_and_resumes(cli, agent, model, workspace, tmp_path):
     model.will(
         f"**Bold** {HOSTILE}",
         hang("First block.\n\nunfinished"),

@@ -230,7 +230,7 @@ async def test_an_interrupts_id_is_known_before_the_pause():
     assert pause.id == pause.value
 
 
-async def test_the_answer_to_an_unknown_tool_and_a_subagents_mark():
+async def test_the_unknown_tool_reply_and_the_subagent_marker_are_unchanged():
     agent = create_agent(calling("nope"), middleware=[ThirdParty()])
     assert stack.UNKNOWN_TOOL in (await agent.ainvoke({"messages": "go"}))["messages"][2].text
     assert stack.SUBAGENT_METADATA.items() <= agent.config["metadata"].items()

@@ -41,11 +41,11 @@ def in_relay_header(config, text):
         ("pa$$word pa$$A a$A $5 $2b$12$Abc", "pa$$word pa$$A a$A $5 $2b$12$Abc"),
     ],
 )
-def test_the_forms(text, expanded):
+def test_each_variable_syntax_is_expanded(text, expanded):
     assert (expand_variables(text, {"A": "a"}), variable_fault(text, {"A": "a"})) == (expanded, None)
 
 
-def test_the_windows_form_is_told_from_other_percent_signs():
+def test_windows_variable_syntax_is_distinguished_from_other_percent_signs():
     for text in ("Bearer %TOKEN%", r"%APPDATA%\npm", "--home=%USERPROFILE%/notes"):
         assert "not understood" in variable_fault(text, {}, in_script=True)
     for text in ("%E4%B8%AD", "?q=%CAFE%20", "name LIKE '%ERROR%'", "date +%Y%m%d", "pa%WORD%"):

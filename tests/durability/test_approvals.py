@@ -90,7 +90,7 @@ async def test_each_call_runs_once_through_parallel_subagents_and_pauses(fabric,
     assert (result.status, len(model.requests)) == ("succeeded", 9)
 
 
-async def test_misuse_is_refused_and_spends_nothing(fabric, config, model, workspace):
+async def test_an_invalid_decision_is_refused_and_the_approval_still_waits(fabric, config, model, workspace):
     schema = {"properties": {"file_path": {"pattern": "^/safe"}}}
     config["harness"] = deepagents(
         interrupt_on={"write_file": {"allowed_decisions": ["approve", "edit"], "args_schema": schema}}
@@ -183,7 +183,7 @@ async def test_a_command_waits_for_approval(fabric, config, model, workspace):
 
 
 @pytest.mark.parametrize("change", ["provider", "workspace"])
-async def test_a_call_is_not_approved_into_another_place(fabric, config, model, tmp_path, change):
+async def test_a_call_cannot_be_approved_in_another_environment(fabric, config, model, tmp_path, change):
     model.will(write("a"))
     paused = await fabric.run(config, input="go")
     (tmp_path / "other").mkdir()

@@ -83,7 +83,7 @@ async def test_a_cancel_ends_a_fast_stream_every_time(fabric, config, model):
             assert (result.status, result.warnings) == ("cancelled", [])
 
 
-async def test_a_call_that_swallows_cancels_ends_all_the_same():
+async def test_a_call_that_swallows_cancellation_still_ends():
     swallowed = []
 
     async def stubborn():

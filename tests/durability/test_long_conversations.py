@@ -60,7 +60,7 @@ async def test_the_state_follows_the_window_and_every_turn_can_be_returned_to(
             assert model.requests[-1].inputs[1:] == asked[number][1:]
 
 
-async def test_approvals_steering_and_call_ids_outlast_what_is_shed(fabric, config, model):
+async def test_approvals_steering_and_call_ids_survive_pruning(fabric, config, model):
     model.quirks.add("same_ids")
     config["harness"] = deepagents(interrupt_on={"write_file": True})
     model.will(call("ls", path="/"))
@@ -139,7 +139,7 @@ async def test_a_window_may_hold_no_reply(fabric, config, model, tmp_path):
     assert texts(result.output.messages) == [*echoed("one"), "two", *echoed("three")]
 
 
-async def test_shedding_that_fails_halfway_stores_nothing(fabric, config, tmp_path):
+async def test_pruning_that_fails_halfway_stores_nothing(fabric, config, tmp_path):
     async with fabric.start_runtime(config) as runtime:
         for text in ("one", "two"):
             await runtime.invoke(input=text)
@@ -157,7 +157,7 @@ async def test_shedding_that_fails_halfway_stores_nothing(fabric, config, tmp_pa
 
 
 @pytest.mark.store("folder")
-async def test_a_journal_that_lacks_what_was_shed_is_refused(fabric, config, tmp_path):
+async def test_a_journal_that_lacks_pruned_messages_is_refused(fabric, config, tmp_path):
     async with fabric.start_runtime(config) as runtime:
         await runtime.invoke(input="one")
         older = (journal := tmp_path / "artifacts" / runtime.runtime_id / "turns.jsonl").read_bytes()

@@ -93,7 +93,7 @@ async def test_a_fork_is_independent_and_leaves_its_source_as_it_was(fabric, con
             assert model.requests[-1].inputs == [*held, "new"]
 
 
-async def test_a_fork_can_decide_otherwise(fabric, config, model):
+async def test_a_fork_can_make_a_different_decision(fabric, config, model):
     config["harness"] = deepagents(interrupt_on={"ls": True})
     model.will(call("ls", path="/"))
     async with fabric.start_runtime(config) as runtime:
@@ -129,7 +129,7 @@ async def test_a_damaged_or_newer_store_is_refused_and_left_untouched(fabric, co
 
 
 @pytest.mark.store("folder")
-async def test_half_a_line_at_the_end_of_the_journal_is_no_damage(fabric, config, tmp_path):
+async def test_a_partial_last_journal_line_is_tolerated(fabric, config, tmp_path):
     runtime_id = await converse(fabric, config, "one")
     with (tmp_path / "artifacts" / runtime_id / "turns.jsonl").open("a") as journal:
         journal.write('{"number": 2, "invoca' + "x" * 5000)

@@ -151,7 +151,7 @@ async def test_the_editors_servers_are_under_the_policy_and_taken_literally(star
 
 
 @pytest.mark.slow
-async def test_failures_name_their_cause_and_the_session_goes_on(start_editor, config, model, project):
+async def test_failures_name_their_cause_and_the_session_continues(start_editor, config, model, project):
     config["runtime"]["max_turns"] = 2
     config["environment"]["provider"] = "shell"
     async with start_editor() as editor:

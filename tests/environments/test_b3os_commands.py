@@ -67,7 +67,7 @@ def test_an_answer_that_cannot_be_recovered_is_one_line_of_json(sandbox, standin
 
 
 @pytest.mark.parametrize("code", ["sandbox_not_found", "sandbox_not_running"])
-def test_once_it_is_gone_no_further_call_is_made(sandbox, standin, code):
+def test_no_call_is_made_after_the_sandbox_is_lost(sandbox, standin, code):
     standin.fail("write", code, detail="gone", path="/b")
     results = sandbox.upload_files([("/a", b""), ("/b", b""), ("/c", b"")])
     assert [result.error for result in results] == [None, f"{code}: gone", f"{code}: gone"]
@@ -92,7 +92,7 @@ def test_file_errors_are_mapped(sandbox, standin):
     assert len(standin.calls("read")) == len(expected)
 
 
-def test_timeouts_are_held_to_an_hour(handle, standin):
+def test_timeouts_are_capped_at_an_hour(handle, standin):
     sandbox = B3OSSandbox(handle, timeout=7)
     for timeout in (None, 0, 9999):
         assert sandbox.execute("true", timeout=timeout).exit_code == 0

@@ -53,7 +53,7 @@ async def test_start_sends_few_transfers_and_stop_kills(spec, standin):
     assert not any(call["on_loop"] for call in standin.calls())
 
 
-async def test_a_large_workspace_goes_up_in_parts(spec, standin, monkeypatch):
+async def test_a_large_workspace_is_uploaded_in_parts(spec, standin, monkeypatch):
     assert archive.PART_BYTES < 64 << 20
     monkeypatch.setattr(archive, "PART_BYTES", 100_000)
     content = random.randbytes(250_000)
@@ -104,7 +104,7 @@ async def test_what_the_user_changed_meanwhile_is_never_overwritten(turn, spec, 
     assert (output, changes.warnings) == ("mine\n" * 4, [])
 
 
-async def test_nothing_comes_back_outside_the_workspace_or_into_state_or_git(turn, spec, tmp_path):
+async def test_a_pull_never_writes_outside_the_workspace_or_into_state_or_git(turn, spec, tmp_path):
     outside = tmp_path / "outside"
     write(outside, {"c.txt": "kept"})
 

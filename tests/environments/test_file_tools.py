@@ -1,4 +1,4 @@
-"""What the file tools do. They are one implementation, which `test_same_everywhere` runs in the sandboxes."""
+"""What the file tools do. They are one implementation, which `test_provider_parity` runs in the sandboxes."""
 
 import base64
 import fcntl
@@ -140,7 +140,7 @@ def test_a_change_to_text_in_another_encoding_is_right_or_refused(files, tmp_pat
         (b"\1\0\2\0\xff\r\n", "é\n", "é\n".encode()),
     ],
 )
-def test_a_rewrite_keeps_the_files_form(files, tmp_path, before, content, after):
+def test_a_rewrite_keeps_line_endings_and_encoding(files, tmp_path, before, content, after):
     write(tmp_path, {"f": before})
     assert files.write("/f", content).error is None
     assert (tmp_path / "f").read_bytes() == after
@@ -256,7 +256,7 @@ def test_all_of_a_very_long_line_can_be_read_and_found(files, tmp_path):
 
 
 @pytest.mark.parametrize("end", ["\n", " "])
-def test_memory_does_not_follow_the_files_size(files, tmp_path, end):
+def test_memory_use_does_not_grow_with_file_size(files, tmp_path, end):
     write(tmp_path, {"log": f"{'x' * 99}{end}" * 240_000 + "needle"})
     tracemalloc.start()
     try:
@@ -372,7 +372,7 @@ def test_a_pattern_may_be_a_regular_expression(files, tmp_path):
         ("foo(bar)", "foobar", [1], None),
     ],
 )
-def test_a_line_that_spells_out_the_pattern_hides_no_other_in_silence(tmp_path, pattern, other, lines, note):
+def test_a_literal_match_does_not_silently_hide_regex_matches(tmp_path, pattern, other, lines, note):
     write(tmp_path, {"f": f"# {pattern}\n{other}\n"})
     answer = search.grep(Mounts([Mount("/", str(tmp_path.resolve()))]), pattern, "/", None, None)
     assert [match["line"] for match in answer["matches"]] == lines

@@ -55,7 +55,7 @@ async def test_files_are_written_edited_found_and_deleted(files, spec):
         "/nul\0",
     ],
 )
-async def test_no_path_leads_out(files, tmp_path, path):
+async def test_no_path_escapes_the_workspace(files, tmp_path, path):
     folder = path.rpartition("/")[0] or path
     results = [
         files.read(path),

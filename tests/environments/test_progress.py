@@ -31,7 +31,7 @@ async def test_output_comes_early_with_no_secret_or_character_cut_in_two(fabric,
     assert {event.tool for event in events} == {"execute"}
 
 
-async def test_a_flood_is_cut_and_says_so(fabric, config, model):
+async def test_excessive_output_is_truncated_with_a_note(fabric, config, model):
     config["environment"]["provider"] = "shell"
     events = await progress_until(fabric, config, model, "yes | head -c 3000000", CUT)
     assert "".join(event.text for event in events) == "y\n" * (MAX_PROGRESS_BYTES // 2) + CUT

@@ -128,7 +128,7 @@ def test_the_template_is_asked_for_what_a_config_needs(fabric, config, sections,
 
 
 @forked
-async def test_a_dead_template_is_replaced_and_its_hosts_go_on(fabric, config):
+async def test_a_dead_template_is_replaced_and_its_hosts_keep_running(fabric, config):
     async with fabric.start_runtime(config) as runtime:
         before = await runtime.invoke(input="one")
         template = template_of(before)

@@ -136,7 +136,7 @@ def test_what_makes_loaded_code_stale(change, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("change", [*resident_caller.CHANGES, "nothing"])
-def test_no_change_of_rights_or_limits_goes_unseen(change):
+def test_every_change_of_privileges_or_limits_is_detected(change):
     if change == "affinity" and len(os.sched_getaffinity(0)) == 1:
         pytest.skip("needs two cores")
     ours, theirs = socket.socketpair()
@@ -162,7 +162,7 @@ def test_no_change_of_rights_or_limits_goes_unseen(change):
         ("ctypes.CDLL(None).prctl(24, 0, 0, 0, 0)", "CapBnd"),
     ],
 )
-def test_what_root_gives_up_is_seen(change, line):
+def test_dropped_root_privileges_are_detected(change, line):
     with subprocess.Popen(
         [sys.executable, "-S", "-c", f"import ctypes, os; {change}; os.write(1, b'.'); os.read(0, 1)"],
         stdin=-1,
@@ -175,7 +175,7 @@ def test_what_root_gives_up_is_seen(change, line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("namespace", ["user", "mount", "net", "ipc", "uts", "cgroup"])
-def test_a_new_namespace_is_seen(namespace):
+def test_a_new_namespace_is_detected(namespace):
     command = ["unshare", "--map-root-user", f"--{namespace}", "sh", "-c", "echo; read _"]
     with subprocess.Popen(command, stdin=-1, stdout=-1) as other:
         other.stdout.readline()

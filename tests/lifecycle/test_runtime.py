@@ -27,7 +27,7 @@ async def test_turns_share_one_host_and_one_thread(fabric, config, model, tmp_pa
     assert stat.S_IMODE((tmp_path / "artifacts" / runtime.runtime_id).stat().st_mode) == 0o700
 
 
-async def test_a_result_reads_both_ways_and_is_plain_json(fabric, config):
+async def test_a_result_reads_as_an_object_or_a_mapping_and_is_plain_json(fabric, config):
     result = await fabric.run(
         config, request=RunRequest(input={"b": 1, "a": 2}, request_id="mine", context={"k": 1})
     )
@@ -120,7 +120,7 @@ async def test_a_cancelled_start_leaves_nothing(fabric, config, tmp_path):
     + [("a\ud800b", "a\ufffdb")],
     ids=["empty", "controls", "protocol", "long", "surrogate"],
 )
-async def test_any_text_crosses_in_both_directions(fabric, config, model, text, arrives_as):
+async def test_any_text_round_trips_through_the_host(fabric, config, model, text, arrives_as):
     model.will(text)
     async with fabric.start_runtime(config) as runtime:
         result = await runtime.invoke(input=text)

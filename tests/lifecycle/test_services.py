@@ -39,7 +39,7 @@ async def test_threads_with_loops_of_their_own_get_their_turns_in_call_order(fab
     assert model.requests[-1].inputs == ["0", "1", "2", "3"]
 
 
-async def test_a_busy_default_thread_pool_holds_up_nothing(fabric, config):
+async def test_a_busy_default_thread_pool_blocks_nothing(fabric, config):
     loop, release = asyncio.get_running_loop(), threading.Event()
     loop.set_default_executor(ThreadPoolExecutor(1))
     busy = loop.run_in_executor(None, release.wait)
@@ -185,7 +185,7 @@ async def test_a_host_that_never_had_a_turn_ends_too(fabric, config):
     assert starts.read_text() == "\n\n"
 
 
-async def test_a_job_that_comes_as_the_idle_timer_is_due_never_runs_beside_the_rest():
+async def test_a_job_that_races_the_idle_timer_never_overlaps_other_jobs():
     steps = []
 
     async def step(name):

@@ -213,7 +213,7 @@ async def test_a_server_that_fails_at_start_is_quoted_without_its_secret(fabric,
     assert said in (await fabric.run(config, input="go")).warnings[0]
 
 
-async def test_a_server_that_wants_a_sign_in_says_so(fabric, config):
+async def test_a_server_that_needs_authentication_says_so(fabric, config):
     class Refuses(JsonHandler):
         def do_POST(self):
             self.read()

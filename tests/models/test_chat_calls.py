@@ -65,7 +65,7 @@ def test_fragments_are_joined(case):
     assert joined(fragments) == expected
 
 
-def test_interleaved_calls_survive_any_cutting():
+def test_interleaved_calls_survive_any_chunking():
     rng = random.Random(1)
     for _ in range(500):
         values = [{"n": {"n": rng.choice(["{", "}", '{"n": 1}', "", {}])}} for _ in range(rng.randint(1, 4))]
@@ -100,7 +100,7 @@ async def test_a_call_that_is_sent_twice_runs_once(fabric, config, replay, works
     assert (workspace / "a.txt").read_text() == "the whole text"
 
 
-async def test_a_cut_call_never_runs(fabric, config, replay, workspace):
+async def test_a_truncated_call_never_runs(fabric, config, replay, workspace):
     cut = fragment(WRITE[:-8], "write_file", id="a")
     closed_by_the_server = fragment(WRITE[:-8] + '"}', "write_file", id="a")
     replay.will(calling(cut, finish="length"), calling(cut), calling(closed_by_the_server, finish="length"))

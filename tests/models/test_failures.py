@@ -20,7 +20,7 @@ BROKEN_CALL = {"name": "write_file", "arguments": '{"file_path": "/a.txt", "cont
         (404, "model_rejected", False),
     ],
 )
-async def test_each_status_has_its_code_and_the_runtime_goes_on(
+async def test_each_status_has_its_code_and_the_runtime_stays_usable(
     fabric, config, model, status, code, retryable
 ):
     model.will(Reply("the reason", status=status))
@@ -115,7 +115,7 @@ async def test_an_echoed_key_is_stored_nowhere(fabric, config, model, tmp_path, 
     assert not any(KEY.encode() in data for data in stored)
 
 
-async def test_a_stream_that_is_cut_off_is_no_success(fabric, config, model):
+async def test_a_truncated_stream_fails_the_turn(fabric, config, model):
     model.will(Reply("The answer is", cut_off=True))
     async with fabric.start_runtime(config) as runtime:
         result = await runtime.stream(input="go").result()

@@ -23,11 +23,11 @@ def marked_roles(request):
         ("https://openrouter.ai/api/v1", "openai/gpt-5.6", False),
     ],
 )
-def test_which_models_need_marks(url, name, wanted):
+def test_which_models_need_cache_markers(url, name, wanted):
     assert request_format_for(PROVIDERS["openai-compatible"], url, name, "chat").cache_marks == wanted
 
 
-async def test_the_marks_move_with_the_conversation(fabric, config, model):
+async def test_cache_markers_move_with_the_conversation(fabric, config, model):
     aim(config, model, "openrouter", model=CLAUDE, price={"input": 1e6, "output": 0, "cache_write": 2e6})
     config["instructions"] = {"system": "Be brief."}
     model.will(call("ls", path="/"), call("glob", pattern="*"))
@@ -45,14 +45,14 @@ async def test_the_marks_move_with_the_conversation(fabric, config, model):
     assert "cache_control" not in str(result.output.messages)
 
 
-async def test_the_responses_api_gets_one_mark(fabric, config, model):
+async def test_the_responses_api_gets_one_cache_marker(fabric, config, model):
     aim(config, model, "openrouter", model=CLAUDE, api="responses")
     await fabric.run(config, input="go")
     assert [request.body["cache_control"] for request in model.requests] == [{"type": "ephemeral"}]
 
 
 @pytest.mark.parametrize("forbidden", [[], ["cache_control"]], ids=["by name", "without a reason"])
-async def test_a_gateway_that_refuses_marks_gets_no_more(fabric, config, model, forbidden):
+async def test_a_gateway_that_refuses_cache_markers_gets_no_more(fabric, config, model, forbidden):
     aim(config, model, "openrouter" if forbidden else "chat", model=CLAUDE)
     model.forbidden = forbidden
     async with fabric.start_runtime(config) as runtime:

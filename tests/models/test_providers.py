@@ -52,7 +52,7 @@ async def test_an_openai_style_provider_sends_its_key_and_calls_a_tool(
     assert (workspace / "proof.txt").read_text() == "called"
 
 
-async def test_only_openai_takes_the_openai_key_unasked(fabric, config, model, monkeypatch):
+async def test_only_openai_uses_the_openai_key_by_default(fabric, config, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-openai-key")
     role = config["models"]["default"]
     del role["api_key_env"]

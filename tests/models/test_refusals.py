@@ -49,7 +49,7 @@ async def test_a_text_only_model_gets_notes_and_the_history_keeps_the_image(fabr
     assert json.dumps(model.requests[-1].body).count(encoded(PNG)) == 2
 
 
-async def test_one_broken_image_costs_no_other(fabric, config, model, workspace):
+async def test_one_broken_image_does_not_drop_the_others(fabric, config, model, workspace):
     (workspace / "a.png").write_bytes(PNG)
     (workspace / "bad.png").write_bytes(b"\xff no image")
     model.will(READS_THE_PICTURE, call("read_file", file_path="/bad.png"), READS_THE_PICTURE, "done")
@@ -159,7 +159,7 @@ async def test_a_summary_leaves_out_the_part_that_is_refused(fabric, config, mod
     assert "Summary: True" in model.requests[-1].inputs[0]
 
 
-async def test_an_old_message_that_is_now_refused_costs_no_other(fabric, config, model):
+async def test_an_old_message_that_is_now_refused_is_the_only_one_dropped(fabric, config, model):
     model.otherwise = lambda request: "Noted." if request.tools else f"Summary: {'42' in request.last}"
     async with fabric.start_runtime(config) as runtime:
         for text in ("Remember 42.", "POISON", "Hello."):
@@ -177,7 +177,7 @@ def failing(times):
 
 
 @pytest.mark.parametrize("times", [1, 2, 3, 4, 6, 9, 20])
-async def test_a_gateway_that_fails_for_a_while_costs_no_history(fabric, config, model, workspace, times):
+async def test_a_temporary_gateway_failure_drops_no_history(fabric, config, model, workspace, times):
     (workspace / "a.txt").write_text("The door is green.")
     (workspace / "a.png").write_bytes(PNG)
 

@@ -24,7 +24,7 @@ def text_of(events, kind="text"):
         ("insufficient_system_resource", "error", "model_unavailable", ""),
     ],
 )
-async def test_each_ending_is_read_alike_streamed_or_not(
+async def test_each_finish_reason_is_the_same_streamed_or_not(
     fabric, config, replay, word, finish_reason, code, warning
 ):
     replay.will(completion("Half", word), completion("fine"), [chunk({"content": "Half"}), chunk(None, word)])
@@ -230,9 +230,7 @@ async def test_the_window_of_llama_cpps_one_model_is_found(fabric, config, model
     assert "8,192" in checks["models.default.context_window"]
 
 
-async def test_an_error_for_a_call_that_the_model_wrote_badly_is_no_refusal_of_the_request(
-    fabric, config, replay
-):
+async def test_a_malformed_tool_call_error_is_not_taken_for_a_rejected_request(fabric, config, replay):
     groq = {
         "code": "tool_use_failed",
         "type": "invalid_request_error",
@@ -251,7 +249,7 @@ async def test_an_error_for_a_call_that_the_model_wrote_badly_is_no_refusal_of_t
     assert "a-long-call-id" in str(replay.bodies[-1])  # No remedy has shortened it.
 
 
-async def test_the_words_of_the_provider_behind_a_router_are_shown_and_heeded(fabric, config, replay):
+async def test_an_upstream_error_behind_a_router_is_shown_and_classified(fabric, config, replay):
     def routed(status, raw):
         error = {"code": status, "message": "Provider returned error", "metadata": {"raw": raw}}
         return Body({"error": error}, status)
@@ -263,7 +261,7 @@ async def test_the_words_of_the_provider_behind_a_router_are_shown_and_heeded(fa
     assert replay.bodies[1]["max_completion_tokens"] == 9
 
 
-async def test_a_plain_body_in_place_of_a_stream_is_retried_and_the_way_out_is_named(fabric, config, replay):
+async def test_a_plain_body_in_place_of_a_stream_is_retried_and_the_fix_is_named(fabric, config, replay):
     role = config["models"]["default"]
     role["max_retries"] = 1
     replay.will({"error": {"code": 502}}, says("Done"), *[completion("Whole")] * 3)

@@ -65,7 +65,7 @@ def test_an_entry_that_is_no_host_is_refused(fabric, entry):
         ("local", {"allow": []}, "has no settings"),
     ],
 )
-def test_a_list_that_would_not_bind_is_refused(fabric, provider, network, message):
+def test_an_allow_list_that_cannot_be_enforced_is_refused(fabric, provider, network, message):
     with pytest.raises(FabricConfigError, match=message):
         plan(fabric, provider, network)
 
@@ -136,7 +136,7 @@ def test_which_upstream_proxy_is_used(destination, environ, expected):
 
 
 @pytest.mark.parametrize("url", ["socks5://ann:hunter2@corp:1", "http://ann:hunter2/@corp"])
-def test_an_upstream_proxy_that_cannot_be_used_is_not_passed_by(url):
+def test_an_unusable_upstream_proxy_is_not_bypassed(url):
     with pytest.raises(OSError, match="HTTPS_PROXY must have the form") as raised:
         upstream_for(HostPattern("example.com", 443), "https", {"HTTPS_PROXY": url})
     assert "hunter2" not in str(raised.value)

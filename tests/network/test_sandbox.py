@@ -70,7 +70,7 @@ async def test_the_proxy_passes_on_what_was_checked(fabric, allowing, web, site,
         assert (await output(own)).startswith("HTTP/1.0 200")
 
 
-async def test_a_listed_host_that_is_down_is_no_refusal(fabric, allowing, site):
+async def test_a_listed_host_that_is_down_is_not_reported_as_refused(fabric, allowing, site):
     with web_server(site) as gone:
         pass
     async with fabric.start_runtime(allowing(gone.place)) as runtime:
@@ -78,7 +78,7 @@ async def test_a_listed_host_that_is_down_is_no_refusal(fabric, allowing, site):
     assert output.startswith("HTTP/1.1 502") and "refused a connection" not in output
 
 
-async def test_a_sandbox_that_is_replaced_keeps_its_way_out(fabric, allowing, web):
+async def test_a_replaced_sandbox_keeps_its_proxy(fabric, allowing, web):
     async with fabric.start_runtime(allowing(web.place)) as runtime:
         host = psutil.Process((await runtime.invoke(input="Hello.")).metadata["host_pid"])
         [sandbox] = host.children()

@@ -44,7 +44,7 @@ async def test_what_a_command_plants_never_runs(project, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PLANTS)
-def test_each_of_those_would_run_without_the_guard(project, name):
+def test_each_planted_file_would_run_without_the_guard(project, name):
     project.git("config", "extensions.worktreeConfig", "true")
     subprocess.run(
         ["bash", "-c", PLANTS[name].replace("TOUCH", project.touch)], cwd=project.top, capture_output=True
@@ -148,7 +148,7 @@ async def test_file_tools_change_no_git_folder_and_make_none(project):
 
 
 @pytest.mark.parametrize("provider", ["local", "bubblewrap"])
-async def test_unprotected_lifts_it_for_that_path_alone(project, provider):
+async def test_unprotected_lifts_the_protection_of_that_path_alone(project, provider):
     async with project.agent(provider, unprotected=[".git/hooks/pre-push", ".git/config"]) as agent:
         assert await agent.write(".git/config", "[alias]\nx = !true\n") is None
         assert await agent.write(".git/hooks/pre-push") is None

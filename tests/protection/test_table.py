@@ -31,7 +31,7 @@ def users_process():
 
 
 @pytest.mark.parametrize("provider", [*PROVIDERS[:-1], B3OS])
-async def test_the_table_is_true(project, provider, users_process):
+async def test_the_documented_table_of_protections_is_true(project, provider, users_process):
     write(project.base, {"outside": "private", "state/other/log": "private"})
     top, could = project.top, {}
     async with project.agent(provider) as agent:

@@ -119,7 +119,7 @@ def test_any_rewards_can_be_plotted(cli, tmp_path, rewards):
     assert len(bars) == 2 + sum(reward is not None for reward in rewards)
 
 
-def test_files_as_people_have_them(cli, tmp_path):
+def test_results_files_are_read_however_they_were_saved(cli, tmp_path):
     clean, path = OLD.read_bytes(), tmp_path / OLD.name
     wanted = lines(cli("report", OLD))
     for variant in (b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n\r\n"), clean.rstrip(), clean + clean[:40]):

@@ -39,7 +39,9 @@ def test_another_account_is_refused(server):
 
 @pytest.mark.parametrize("by_netlink", [True, False])
 @pytest.mark.parametrize(("address", "family"), [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
-def test_a_connection_is_own_only_while_it_is_held(monkeypatch, by_netlink, address, family):
+def test_a_connection_counts_as_the_same_account_only_while_it_is_open(
+    monkeypatch, by_netlink, address, family
+):
     assert accounts._has_socket_diagnostics()
     monkeypatch.setattr(accounts, "_has_socket_diagnostics", lambda: by_netlink)
     try:

@@ -204,7 +204,7 @@ async def test_a_turn_that_had_ended_is_adopted_with_its_result(fleet):
     assert len(fleet.model.requests) == asked + 2
 
 
-async def test_work_goes_on_when_the_database_is_back(fleet):
+async def test_work_resumes_when_the_database_is_back(fleet):
     async with fleet.client() as client, fleet.http() as http:
         thread = await new_thread(client)
         await client.runs.wait(thread, "agent", input=says("Before."))

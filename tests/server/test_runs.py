@@ -40,7 +40,7 @@ async def begin_hanging(client, thread, served, text="first"):
     return run["run_id"], reply
 
 
-async def test_a_stream_tells_each_step_in_each_mode(client, thread, served):
+async def test_a_stream_reports_each_step_in_each_mode(client, thread, served):
     todos = [{"content": "Write", "status": "in_progress"}]
     served.will(Reply(calls=[call("write_todos", todos=todos)]), Reply("All done.", reasoning="Easy."))
     parts = await stream(client, thread, input=says("Go.", id="mine"))
@@ -122,7 +122,7 @@ async def test_a_repeated_approval_does_not_approve_the_next_call(client, thread
     assert (await http.get(f"/threads/{thread}/files/keys.env")).status_code == 200
 
 
-async def test_an_interrupt_can_be_dismissed_or_talked_over(client, thread, served, http):
+async def test_an_interrupt_is_dropped_by_a_command_or_a_new_message(client, thread, served, http):
     served.will(delete(), delete(), "Kept.")
     await client.runs.wait(thread, "agent", input=says("Tidy."))
     assert "__interrupt__" not in await client.runs.wait(thread, "agent", command={"goto": "__end__"})

@@ -40,7 +40,7 @@ async def numbers(reader):
     return [number async for batch in reader for number, _ in batch]
 
 
-async def test_a_thread_takes_only_so_many_runs(state):
+async def test_a_threads_run_queue_is_bounded(state):
     thread_id = (await new_run(state)).thread_id
     await new_run(state, thread_id)
     with pytest.raises(ApiError) as refused:

@@ -56,7 +56,7 @@ async def test_a_thread_is_a_stored_runtime_until_it_is_deleted(client, thread, 
     ]
 
 
-async def test_a_thread_works_in_its_own_copy_and_gives_out_only_that(client, thread, served, server, http):
+async def test_a_thread_works_in_its_own_copy_and_serves_only_that(client, thread, served, server, http):
     served.will(Reply(calls=[call("write_file", file_path="/out/a b.txt", content="made\n")]), "Done.")
     await client.runs.wait(thread, "agent", input=says("Write."))
     files = f"/threads/{thread}/files"

@@ -145,7 +145,7 @@ DYING = """
     "dies_after",
     ["branches.replace_file", "Owner.append", "branches.cut_checkpoints", "Owner.switch_checkpoints"],
 )
-async def test_a_jump_whose_caller_died_is_whole_or_not_begun(fabric, config, model, tmp_path, dies_after):
+async def test_a_branch_switch_is_atomic_if_the_caller_dies(fabric, config, model, tmp_path, dies_after):
     async with fabric.start_runtime(config, name="n") as runtime:
         await say(runtime, "1", "2", "3")
         await runtime.rewind(to_turn=1)

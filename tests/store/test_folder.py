@@ -48,7 +48,7 @@ def test_listing_replays_a_journal_only_to_make_a_missing_summary(store, format_
 
 
 @pytest.mark.parametrize("summary", [None, b"", b"[]", b'{"summary": 1}'], ids=str)
-def test_a_stale_or_damaged_summary_is_made_anew(store, summary):
+def test_a_stale_or_damaged_summary_is_rebuilt(store, summary):
     runtime = store.create(NewRuntime("agent"))
     stale = (runtime.folder / "summary.json").read_bytes()
     add_turns(runtime, "one")

@@ -69,7 +69,7 @@ def test_a_name_is_any_text(store, name):
     assert store.read(stored(store, name=name)).turns == []
 
 
-def test_of_those_who_create_one_name_at_once_one_wins(store):
+def test_only_one_concurrent_create_of_a_name_wins(store):
     def create(_):
         try:
             return store.create(NewRuntime("agent", "shared"))

@@ -73,7 +73,7 @@ async def test_a_rewind_waits_its_turn_and_undoes_one_whose_host_died(fabric, co
     assert model.requests[-1].inputs == ["one", "three"]
 
 
-async def test_a_rewind_to_a_pause_lets_it_be_decided_otherwise(fabric, config, model):
+async def test_a_rewind_to_a_pause_allows_a_different_decision(fabric, config, model):
     """A subagent pauses twice, which makes LangGraph replace rows of the first pause."""
     config["harness"] = deepagents(interrupt_on={"ls": True})
     model.will(call("task", description="Go.", subagent_type="general-purpose"), *[call("ls", path="/")] * 2)
@@ -126,7 +126,7 @@ async def test_a_resume_finishes_a_rewind_whose_caller_died(fabric, config, mode
 
 
 @pytest.mark.parametrize("gives_up", [False, True])
-async def test_files_that_cannot_be_written_hold_up_turns(
+async def test_an_unfinished_file_restore_blocks_turns(
     fabric, config, model, workspace, monkeypatch, gives_up
 ):
     begin = Restore.begin

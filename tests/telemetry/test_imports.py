@@ -28,7 +28,7 @@ print(json.dumps([observers, loaded, psutil.Process().num_threads() - threads]))
 
 
 @needs_relay
-def test_off_loads_nothing_and_loading_ahead_starts_no_thread(tmp_path):
+def test_disabled_telemetry_loads_nothing_and_preloading_starts_no_thread(tmp_path):
     off, on = agent(), agent(telemetry={"providers": {"native": {}, "relay": {}}})
     modules = [module for module in telemetry_modules(on) if not module.startswith("langchain")]
     command = [sys.executable, "-c", PROBE, json.dumps(off.to_mapping()), *modules]

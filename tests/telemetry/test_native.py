@@ -143,7 +143,7 @@ async def test_an_endpoint_gets_its_own_settings_and_no_other_key(transport, rec
     assert span.scope == "agents"
 
 
-async def test_waiting_for_approval_is_no_error(receiver, tmp_path):
+async def test_waiting_for_approval_is_not_an_error(receiver, tmp_path):
     write = calls(("write_file", {"file_path": "/a.txt", "content": ""}))
     config = agent([calls(task("writer")), "Done."], {"writer": [write, "Written."]}, {"write_file": True})
     async with Fabric().start_runtime(traced(config, collector(receiver.url)), base_dir=tmp_path) as runtime:

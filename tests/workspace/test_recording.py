@@ -21,7 +21,7 @@ SECRET = "sk-live-0123456789"
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-async def test_what_is_kept_follows_the_change(project, in_git):
+async def test_the_record_grows_only_with_the_change(project, in_git):
     write(project.path, {f"data/{n}": random.Random(n).randbytes(50_000) for n in range(40)})
     if in_git:
         project.commit()
@@ -55,7 +55,7 @@ async def test_a_file_that_git_holds_needs_no_copy(project, monkeypatch, most_ha
     assert (project.path / "dos").read_bytes() == b"a\r\n"
 
 
-async def test_a_named_file_spares_the_walk(project, monkeypatch):
+async def test_a_write_to_a_named_file_skips_the_walk(project, monkeypatch):
     write(project.path, {"old": "1\n", ".gitignore": "build/\n"})
     before = tree(project.path)
     with monkeypatch.context() as patch:
@@ -89,7 +89,7 @@ async def test_a_large_file_is_moved_and_moved_back_without_a_copy(project):
     assert project.stored_bytes() < 5000
 
 
-async def test_an_ignored_folder_too_large_for_the_room_is_not_copied_yet_outlives_deletion(
+async def test_an_ignored_folder_over_the_copy_limit_is_not_copied_but_survives_deletion(
     project, monkeypatch
 ):
     monkeypatch.setattr(originals, "MAX_COPIED_BYTES", 1 << 20)
@@ -135,7 +135,7 @@ async def test_what_comes_back_is_what_was_on_disk_whatever_git_holds(
     assert (project.rewind().not_restored, tree(project.path)) == ({}, before)
 
 
-async def test_a_failure_of_git_is_told_and_the_files_still_come_back(project):
+async def test_a_git_failure_is_reported_and_the_files_are_still_restored(project):
     write(project.path, {"a": "1\n"})
     project.commit()
     write(project.path, {".git/index": "damaged"})
@@ -223,7 +223,7 @@ async def test_a_secret_is_stored_nowhere_and_still_comes_back(project, tmp_path
     assert (project.path / "near").read_text() == f"{SECRET}\nmore\n"
 
 
-async def test_an_env_file_comes_back_although_it_alone_knew_its_secret(project):
+async def test_an_env_file_is_restored_even_if_it_held_the_only_copy_of_a_secret(project):
     write(project.path, {".env": f"KEY={SECRET}\n"})
     project.secrets = Secrets([SECRET], [SECRET])
     await project.turn((project.path / ".env").unlink)
@@ -233,7 +233,7 @@ async def test_an_env_file_comes_back_although_it_alone_knew_its_secret(project)
     assert (project.path / ".env").read_text() == f"KEY={SECRET}\n"
 
 
-async def test_a_halted_turn_does_not_wait_for_a_slow_disk(project, monkeypatch):
+async def test_a_cancelled_turn_does_not_wait_for_a_slow_disk(project, monkeypatch):
     project.begin()
     await project.recorder.begin_tool()
     write(project.path, {"new": "x\n"})

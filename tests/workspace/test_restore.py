@@ -346,7 +346,7 @@ async def test_head_stays_if_the_user_has_committed_since(project):
     assert git(project.path, "log", "--format=%s") + git(project.path, "ls-files") == "mine\nfirst\nnew\n"
 
 
-async def test_after_a_move_that_the_last_release_recorded_by_halves_the_only_copy_stays(project):
+async def test_the_only_copy_stays_after_a_move_that_0_2_0_recorded_in_part(project):
     """Release 0.2.0 kept the new name's content, and left the old name out when it had no room."""
     write(project.path, {"2024/photo": "p"})
     mode = (project.path / "2024/photo").stat().st_mode

@@ -116,7 +116,7 @@ async def test_a_save_during_an_approval_is_kept(start, config, model, workspace
 
 
 @with_a_shell
-async def test_the_agents_own_commands_are_not_someone_else(start, model, workspace):
+async def test_the_agents_own_commands_cause_no_conflict(start, model, workspace):
     write(workspace, {"f": "one\n"})
     answers = await answers_to(
         start, model, reads("f"), runs("echo two > f"), writes("f", "three"), [runs("rm f"), writes("f")]
@@ -125,7 +125,7 @@ async def test_the_agents_own_commands_are_not_someone_else(start, model, worksp
     assert (workspace / "f").read_text() == "the agent's\n"
 
 
-async def test_no_later_call_makes_an_unseen_change_seen(start, model, workspace, after_saving):
+async def test_an_unread_change_stays_unread_after_other_calls(start, model, workspace, after_saving):
     write(workspace, {"f": "one\nx x\n"})
     _, _, one_place, *refused, _, beside_a_read = await answers_to(
         start,
@@ -183,7 +183,7 @@ async def test_what_was_read_outlasts_a_summary_and_a_restart(start, model, work
 
 
 @everywhere
-async def test_a_files_form_and_its_other_links_stay(start, model, workspace, tmp_path):
+async def test_a_write_keeps_the_file_format_and_other_hard_links(start, model, workspace, tmp_path):
     japanese = "ソ表 C:\\dir\n".encode("shift_jis")
     write(workspace, {"marked": b"\xef\xbb\xbfa\r\nb\r\n", "japanese": japanese})
     write(tmp_path, {"outside": "one\n"})

@@ -45,7 +45,7 @@ def tree(root):
     return found
 
 
-async def test_a_workspace_travels_less_what_tools_rebuild(fabric, config, elsewhere, tmp_path):
+async def test_a_workspace_is_synced_without_rebuildable_folders(fabric, config, elsewhere, tmp_path):
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute(PROJECT)).exit_code == 0
     here = tree(folder_of(tmp_path, runtime.runtime_id) / "workspace")
@@ -75,7 +75,7 @@ async def test_a_workspace_travels_less_what_tools_rebuild(fabric, config, elsew
         assert (await error_of(fabric.read_file(third, name="n", path=path))).code == "file_not_found"
 
 
-async def test_a_folder_that_tools_rebuild_travels_only_if_git_tracks_it(fabric, config, elsewhere):
+async def test_a_rebuildable_folder_is_synced_only_if_git_tracks_it(fabric, config, elsewhere):
     project = r"""
     git init -q . && mkdir -p env/bin target vendor/node_modules odd/.venv && touch vendor/node_modules/a odd/.venv/a
     touch env/pyvenv.cfg env/bin/python target/CACHEDIR.TAG && git add vendor
@@ -125,7 +125,7 @@ async def test_ignored_files_in_a_copy_of_the_last_release_are_sent_and_not_dele
     assert await fabric.list_files(elsewhere("b"), name="n") == [".env", ".gitignore"]
 
 
-async def test_past_the_most_files_the_fullest_folder_stays_and_is_named(
+async def test_past_the_file_limit_the_largest_folder_is_skipped_with_a_warning(
     fabric, config, elsewhere, model, monkeypatch
 ):
     monkeypatch.setattr(trees, "MAX_ENTRIES", 50)
@@ -138,7 +138,7 @@ async def test_past_the_most_files_the_fullest_folder_stays_and_is_named(
     assert len(await fabric.list_files(elsewhere("b"), name="n", folder="data")) == 9
 
 
-def test_what_rewinds_kept_travels(fabric, config, elsewhere):
+def test_files_kept_by_a_rewind_are_synced(fabric, config, elsewhere):
     here, there = (store_for(fabric.plan(each)) for each in (config, elsewhere("b")))
     runtime = here.create(NewRuntime("agent"))
     (runtime.folder / "kept/node_modules").mkdir(parents=True)
@@ -154,7 +154,7 @@ def test_what_rewinds_kept_travels(fabric, config, elsewhere):
     moved.release()
 
 
-async def test_a_file_that_was_deleted_elsewhere_goes_here_too(fabric, config, elsewhere):
+async def test_a_deletion_on_another_machine_is_synced(fabric, config, elsewhere):
     async def run(where, command):
         async with fabric.start_runtime(where, name="n") as runtime:
             done = await runtime.execute(command)
@@ -167,7 +167,7 @@ async def test_a_file_that_was_deleted_elsewhere_goes_here_too(fabric, config, e
     assert await run(config, "ls -A") == [".git", "node_modules"]
 
 
-async def test_a_conversation_goes_on_anywhere(fabric, config, elsewhere, model):
+async def test_a_conversation_resumes_on_any_machine(fabric, config, elsewhere, model):
     config["environment"], config["harness"] = {}, deepagents(interrupt_on={"ls": True})
     model.will(call("write_file", file_path="/a.txt", content="42\n"), "Written.", call("dump"), "Dumped.")
 
@@ -236,7 +236,7 @@ def test_random_changes_on_three_machines_agree(fabric, config, elsewhere, seed)
 
 
 @pytest.mark.parametrize("harm", ["a file", "the checkpoints", "all"])
-async def test_a_damaged_copy_is_mended_from_the_database(fabric, config, model, tmp_path, harm):
+async def test_a_damaged_copy_is_repaired_from_the_database(fabric, config, model, tmp_path, harm):
     async with fabric.start_runtime(config, name="n") as runtime:
         await runtime.execute("echo 1 > a")
         await runtime.invoke(input="one")
@@ -255,7 +255,7 @@ async def test_a_damaged_copy_is_mended_from_the_database(fabric, config, model,
     assert await fabric.read_file(config, name="n", path="a") == b"1\n"
 
 
-async def test_a_file_that_cannot_travel_is_named_once(fabric, config, model):
+async def test_a_file_that_cannot_be_synced_is_reported_once(fabric, config, model):
     model.will(call("execute", command="truncate -s 2G huge; truncate -s 17M big"))
     async with fabric.start_runtime(config, name="n") as runtime:
         told = [(await runtime.invoke(input=text)).warnings for text in ("one", "two")]
@@ -265,7 +265,9 @@ async def test_a_file_that_cannot_travel_is_named_once(fabric, config, model):
         assert (await runtime.execute("ls")).output.split() == ["big", "huge"]
 
 
-async def test_bytes_are_kept_once_and_go_with_their_last_runtime(fabric, config, elsewhere, tmp_path, sql):
+async def test_blobs_are_deduplicated_and_deleted_with_their_last_runtime(
+    fabric, config, elsewhere, tmp_path, sql
+):
     (seed := tmp_path / "seed").mkdir()
     (seed / "a").write_text("the same")
     for name in "xy":
@@ -316,7 +318,7 @@ git submodule -q add ./library inner && mkdir -p inner/.venv odd/.venv && printf
 """
 
 
-async def test_what_a_submodule_tracks_travels(fabric, config, elsewhere):
+async def test_files_tracked_by_a_submodule_are_synced(fabric, config, elsewhere):
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute(SUBMODULE)).exit_code == 0
     async with fabric.start_runtime(elsewhere("b"), name="n") as runtime:
@@ -333,7 +335,7 @@ async def test_a_new_workspace_is_stored_before_any_turn(fabric, config, elsewhe
             assert await fabric.list_files(elsewhere("b"), runtime.runtime_id) == names
 
 
-def test_what_stays_behind_is_kept_until_another_machine_writes_it(fabric, config, elsewhere, monkeypatch):
+def test_an_unsynced_file_is_kept_until_another_machine_writes_it(fabric, config, elsewhere, monkeypatch):
     def open_file(root, path):  # The tests may run as root, who can read all.
         if path.endswith("closed\udce9"):
             raise PermissionError

@@ -87,7 +87,7 @@ async def test_after_sigkill_no_run_is_lost_and_no_tool_runs_twice(tmp_path, mod
     assert (workspace / "approved.txt").read_text() == "yes"
 
 
-async def test_a_thread_at_rest_has_no_process(tmp_path, fabric):
+async def test_an_idle_thread_has_no_process(tmp_path, fabric):
     with Server(tmp_path, [scripted("echo", runtime={"idle_seconds": 0.2})]) as server:
         async with server.client() as client:
             thread = await new_thread(client)

@@ -16,7 +16,7 @@ TASK = call("task", description="Wait.", subagent_type="general-purpose")
 
 @pytest.mark.parametrize("where", ["model", "subagent"])
 @pytest.mark.parametrize("how", ["cancel", "task", "stop", "deadline"])
-async def test_a_turn_ends_and_the_conversation_goes_on(fabric, config, model, how, where):
+async def test_the_conversation_continues_after_an_interrupted_turn(fabric, config, model, how, where):
     replies = [TASK, hang()] if where == "subagent" else [hang()]
     model.will(*replies)
     limits = {**config["runtime"], "timeout_seconds": 2 if how == "deadline" else 60}
@@ -107,7 +107,7 @@ async def test_a_host_that_does_not_respond_is_replaced(fabric, config, model, h
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
 @pytest.mark.parametrize("after", ["usage", "tool_end"])
-async def test_a_halt_between_two_steps_leaves_a_valid_history(fabric, config, model, after, how):
+async def test_stopping_between_two_steps_leaves_a_valid_history(fabric, config, model, after, how):
     """For a few milliseconds after an event, its step is stored but is in no checkpoint yet."""
     model.otherwise = lambda request: call("ls", path="/") if request.last == "go" else "done"
     async with fabric.start_runtime(config) as runtime:

@@ -90,7 +90,9 @@ async def test_an_owner_paused_past_its_lease_neither_writes_nor_starts_a_tool(
     assert texts(result.output.messages) == ["one", "two", "echo: two"] and not (tmp_path / "ran").exists()
 
 
-async def test_a_lapse_ends_the_turn_but_not_a_runtime_that_nobody_took(fabric, config, model, tmp_path, sql):
+async def test_an_expired_lease_ends_the_turn_but_not_an_unclaimed_runtime(
+    fabric, config, model, tmp_path, sql
+):
     go = held_back(model, call("execute", command=f"touch {tmp_path}/ran"))
     async with fabric.start_runtime(config) as runtime:
         stream = runtime.stream(input="one")
@@ -101,7 +103,7 @@ async def test_a_lapse_ends_the_turn_but_not_a_runtime_that_nobody_took(fabric, 
         assert (await runtime.invoke(input="two")).status == "succeeded"
 
 
-async def test_work_goes_on_when_the_database_is_back(fabric, config, elsewhere, model, cluster, tmp_path):
+async def test_work_resumes_when_the_database_is_back(fabric, config, elsewhere, model, cluster, tmp_path):
     async with fabric.start_runtime(config, name="n") as runtime:
         await runtime.invoke(input="one")
         go = held_back(model, call("execute", command=f"touch {tmp_path}/ran"))
@@ -138,7 +140,7 @@ async def test_a_process_without_runtimes_stops_calling_a_database_that_is_gone(
     assert (await fabric.run(config, input="again")).status == "succeeded"
 
 
-def test_a_frozen_database_holds_nobody_for_ever(fabric, config, cluster, monkeypatch):
+def test_calls_to_a_frozen_database_time_out(fabric, config, cluster, monkeypatch):
     runtime = (store := store_for(fabric.plan(config))).create(NewRuntime("agent"))
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "answer_seconds", 0.3)
@@ -150,7 +152,7 @@ def test_a_frozen_database_holds_nobody_for_ever(fabric, config, cluster, monkey
     runtime.release()
 
 
-def test_an_owner_cannot_write_to_a_namesake_or_past_lost_commits(fabric, config, sql):
+def test_an_owner_cannot_write_to_a_recreated_runtime_or_past_lost_commits(fabric, config, sql):
     store = store_for(fabric.plan(config))
     stale = store.create(NewRuntime("agent", "n"))
     sql(LAPSE)
@@ -165,7 +167,7 @@ def test_an_owner_cannot_write_to_a_namesake_or_past_lost_commits(fabric, config
     namesake.release()
 
 
-def test_of_those_who_take_a_runtime_at_once_one_wins(fabric, config):
+def test_only_one_concurrent_acquire_wins(fabric, config):
     (runtime := (store := store_for(fabric.plan(config))).create(NewRuntime("agent"))).release()
 
     def take(_):
@@ -203,7 +205,7 @@ def test_a_forked_child_leaves_its_parents_connections_alone(fabric, config):
     runtime.release()
 
 
-def test_a_lease_that_lapsed_only_here_is_renewed_no_more(fabric, config, sql):
+def test_a_locally_expired_lease_is_not_renewed(fabric, config, sql):
     store = store_for(fabric.plan(config))
     stale, sound = (store.create(NewRuntime("agent")) for _ in range(2))
     add_turns(stale, "one")

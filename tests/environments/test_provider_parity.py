@@ -101,7 +101,7 @@ def contents(workspace):
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))])
-async def test_random_calls_end_alike(fabric, config, model, tmp_path, seed):
+async def test_random_calls_give_the_same_results_on_every_provider(fabric, config, model, tmp_path, seed):
     config["runtime"]["loop_detection"] = {"enabled": False}
     outcomes = []
     for provider, root in (("local", ""), ("bubblewrap", "/workspace"), ("b3os", "/workspace")):
@@ -151,7 +151,7 @@ async def test_the_model_reaches_the_end_of_an_offloaded_line(fabric, config, mo
     assert shown.startswith(",".join(map(str, range(1, 45001))))
 
 
-async def test_the_model_is_told_how_its_search_was_taken(fabric, config, model, workspace):
+async def test_the_model_is_told_how_its_pattern_was_interpreted(fabric, config, model, workspace):
     write(workspace, {"src/a.txt": b"caf\xe9\n"})
     model.will(
         call("grep", pattern="tea|caf."),
