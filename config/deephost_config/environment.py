@@ -39,6 +39,8 @@ class EnvironmentConfig(FabricBaseModel):
     """Used when `runtime.artifacts` is not set."""
     env: dict[VariableName, Argument] = Field(default_factory=dict)
     """Variables for the runtime and for the agent's commands. `${NAME}` is expanded."""
+    env_file: PathText | None = None
+    """A file of `NAME=value` lines for the runtime. They replace the caller's variables, but not those of `env=`."""
     env_names: list[VariableName] = Field(default_factory=list)
     """Variables of the caller that are passed on to the agent's commands."""
     secrets: list[Text] = Field(default_factory=list)

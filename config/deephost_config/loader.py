@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from deephost_config.base import faults_of
 from deephost_config.errors import FabricConfigError, Fault
-from deephost_config.files import read_config_file
 from deephost_config.limits import check_limits
+from deephost_config.project import Location, read_config
 from deephost_config.root import FabricConfig
 
 PathLike = str | os.PathLike[str]
@@ -33,7 +33,7 @@ def load_config(source: ConfigSource) -> FabricConfig:
 def find_base_dir(source: ConfigSource, base_dir: PathLike | None) -> Path:
     """Return the folder that relative paths start at: `base_dir`, the file's, or the current one."""
     if base_dir is None and isinstance(source, str | os.PathLike):
-        base_dir = Path(source).parent
+        base_dir = Location.of(source).base_dir
     elif base_dir is None and isinstance(source, FabricConfig):
         base_dir = source.folder
     folder = os.path.expanduser(base_dir or ".")
@@ -49,7 +49,7 @@ def salvage_config(source: ConfigSource) -> FabricConfig | None:
     """Return an invalid config without its faulty parts, so that the rest can still be checked."""
     try:
         if isinstance(source, str | os.PathLike):
-            data = read_config_file(Path(source))[0]
+            data = read_config(Location.of(source))[0]
         else:
             data = source.to_mapping() if isinstance(source, FabricConfig) else copy.deepcopy(dict(source))
         check_limits(data)

@@ -13,7 +13,10 @@ from deephost.frontends.cli.output.formats import short_id
 
 Config = Annotated[
     Path,
-    typer.Argument(metavar="CONFIG", help="The agent's JSON file, or its folder. Default: agent.json."),
+    typer.Argument(
+        metavar="CONFIG",
+        help="A config, a langgraph.json, the folder of either, or file.py:name. Default: this folder.",
+    ),
 ]
 Source = Annotated[
     Path,

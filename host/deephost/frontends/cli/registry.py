@@ -9,7 +9,11 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from deephost.frontends.cli.config.default_path import insert_default_config, make_config_optional
+from deephost.frontends.cli.config.default_path import (
+    insert_default_config,
+    make_config_optional,
+    with_graph_option,
+)
 
 COMMANDS = {
     "init": ("init", "Write an agent for a git repository, or a small example."),
@@ -41,7 +45,8 @@ PLAIN_HELP: dict[str, Any] = {"pretty_exceptions_enable": False, "rich_markup_mo
 def load_command(name: str) -> Any:
     """Import a command's module and build its parser."""
     single = typer.Typer(add_completion=False, **PLAIN_HELP)
-    single.command(name)(resolve_name(f"{__package__}.commands.{name}:{COMMANDS[name][0]}"))
+    function = resolve_name(f"{__package__}.commands.{name}:{COMMANDS[name][0]}")
+    single.command(name)(with_graph_option(function))
     command = typer.main.get_command(single)
     make_config_optional(command)
     return command

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from deephost.frontends.cli.config.loader import load_agent
+from deephost.frontends.cli.config.loader import each_graph, load_agent
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.options import EnvFile
 from deephost.frontends.server.settings import Limits, Settings
@@ -18,7 +18,8 @@ from deephost.types.errors import install_extra
 
 def serve(
     configs: Annotated[
-        list[Path], typer.Argument(metavar="CONFIG...", help="Each agent's JSON file, or its folder.")
+        list[Path],
+        typer.Argument(metavar="CONFIG...", help="Configs, langgraph.json files, or file.py:name."),
     ],
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs DEEPHOST_API_KEY or --auth.")
@@ -59,7 +60,7 @@ def serve(
         raise CommandError(f"The server needs FastAPI and uvicorn. {install_extra('serve')}")
     from deephost.frontends.server import startup
 
-    loaded = [load_agent(config, env_file=env_file) for config in configs]
+    loaded = [load_agent(path, env_file=env_file) for config in configs for path in each_graph(config)]
     key = os.environ.get("DEEPHOST_API_KEY")
     settings = Settings(
         host=host,

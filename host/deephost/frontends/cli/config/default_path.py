@@ -1,28 +1,59 @@
-"""Supplies the default config when a command's CONFIG argument is left out."""
+"""Completes a command's CONFIG argument: with the default config if it is left out, and with `--graph`."""
 
+import inspect
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from typer.core import TyperArgument
 
 from deephost_config.files import CONFIG_SUFFIXES
 from deephost_config.jsonfile import first_character
+from deephost_config.project import PROJECT_FILE, Location
 from deephost_config.text import decode_text
 
 CONFIG_NAME = "agent.json"
+_Graph = Annotated[
+    str | None, typer.Option("--graph", metavar="NAME", help="Which graph of a langgraph.json.")
+]
 
 
 def default_config_path(folder: Path) -> Path:
-    """Return the first of `agent.json`, `.jsonc`, `.yaml` and `.yml` in a folder, or else `agent.json`."""
+    """Return the first of `agent.json`, `.jsonc`, `.yaml`, `.yml` and `langgraph.json`, or else `agent.json`."""
     default = folder / CONFIG_NAME
-    return next(filter(os.path.exists, map(default.with_suffix, CONFIG_SUFFIXES)), default)
+    candidates = [*map(default.with_suffix, CONFIG_SUFFIXES), folder / PROJECT_FILE]
+    return next(filter(os.path.exists, candidates), default)
 
 
 def make_config_optional(command: Any) -> None:
     for config in _arguments(command)[:1]:
         config.required = False
+
+
+def with_graph_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that takes a CONFIG the option `--graph NAME`, which stands for `CONFIG:NAME`."""
+    signature = inspect.signature(command)
+    argument = next(iter(signature.parameters), None)
+    if argument not in ("config", "configs"):
+        return command
+
+    def choose(path: Path, graph: str) -> Path:
+        return Path(f"{default_config_path(path) if path.is_dir() else path}:{graph}")
+
+    def call(graph: str | None, **values: Any) -> None:
+        if graph and argument == "configs":
+            values["configs"] = [choose(path, graph) for path in values["configs"]]
+        elif graph:
+            values["config"] = choose(values["config"], graph)
+        command(**values)
+
+    option = inspect.Parameter("graph", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Graph)
+    call.__doc__ = command.__doc__
+    call.__dict__["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), option])
+    return call
 
 
 def insert_default_config(command: Any, parent: Any, words: list[str]) -> list[str]:
@@ -46,7 +77,7 @@ def _omits_config(command: Any, parent: Any, words: list[str]) -> bool:
     first, *others = (parsed.get(argument.name) for argument in arguments)
     if not first:
         return True
-    if not others or os.path.isdir(first):
+    if not others or os.path.isdir(first) or Location.of(first).graph:
         return False
     missing = [argument for argument, given in zip(arguments[1:], others, strict=True) if not given]
     if first.endswith(CONFIG_SUFFIXES):

@@ -10,11 +10,19 @@ from deephost.frontends.cli.config.env_file import load_env_file
 from deephost.frontends.cli.config.models import model_role_from_spec
 from deephost.frontends.cli.config.trust import ask_for_trust
 from deephost.frontends.cli.errors import CommandError
+from deephost_config.project import Location, Project
 
 
 def config_file(path: Path) -> Path:
     """Return the config file for a path that may be a folder."""
     return default_config_path(path) if path.is_dir() else path
+
+
+def each_graph(path: Path) -> list[Path]:
+    """Return a path for each graph of a `langgraph.json`, or else the path itself."""
+    file = config_file(path)
+    project = Project.read(file) if file.is_file() else None
+    return [Path(f"{file}:{name}") for name in project.graphs] if project else [path]
 
 
 def load_config(
@@ -27,7 +35,7 @@ def load_config(
             "This user may not enter the current folder. Go to another, or give the config's full path."
         )
     file = config_file(path)
-    if not file.exists():
+    if not Location.of(file).file.exists():
         raise CommandError(f"There is no config at {file}. Check the path, or make one: deephost init")
     config = FabricConfig.from_file(file)
     if env_file is not None:
@@ -59,7 +67,7 @@ def command_line(command: str, path: Path, **options: object) -> str:
 
 def _choose_model(config: FabricConfig, name: str) -> ModelConfig:
     """Return the model for `--model`. It takes its key and endpoint only from a role of the same provider."""
-    configured = config.model_for(name) if name else None
+    configured = config.model_for(name) if name and config.models else None
     if configured and not name.startswith("scripted:"):  # An inline script would win over the named one.
         return configured
     return ModelConfig.from_mapping(model_role_from_spec(name))
