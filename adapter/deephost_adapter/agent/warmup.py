@@ -66,6 +66,9 @@ class _NullSink:
 
     seconds_left = 0.0
 
+    def use_store(self, operations: object) -> list[Any]:
+        return []
+
     async def ask(self, kind: str, content: object) -> None:
         pass
 

@@ -18,6 +18,7 @@ from deephost.process.wire import (
 )
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.events import StreamEvent
+from deephost.types.items import Found, Operation
 from deephost.types.results import ErrorInfo, Message
 from deephost.types.stored import Cursor
 from deephost.types.tools import ToolAnswer
@@ -40,7 +41,7 @@ def halted(reason: HaltReason, timeout_seconds: float) -> Done:
 
 
 class Sink(Protocol):
-    """The agent's connection to the caller. Only its async methods wait."""
+    """The agent's connection to the caller. Only its async methods and `use_store` wait."""
 
     @property
     def seconds_left(self) -> float:
@@ -59,6 +60,9 @@ class Sink(Protocol):
 
     async def call(self, name: str, arguments: dict[str, Any], call_id: str) -> ToolAnswer:
         """Run one of the caller's functions. Cancellation is forwarded to it."""
+
+    def use_store(self, operations: Sequence[Operation]) -> list[Found]:
+        """Have the caller run `ItemStore.batch` for the runtime's user. It blocks, on any thread."""
 
     async def ask(self, kind: QuestionKind, content: Any) -> Any:
         """Ask the user, with the turn's deadline paused. Returns None if nobody can answer."""

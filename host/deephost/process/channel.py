@@ -1,6 +1,7 @@
 """A line-based channel over a socket."""
 
 import asyncio
+import selectors
 import socket
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ class Channel:
         self._searched = 0
         self._outgoing = bytearray()
         self._flushing_on: asyncio.AbstractEventLoop | None = None
+        self._readable: asyncio.Event | None = None
 
     @property
     def backlog(self) -> int:
@@ -58,6 +60,8 @@ class Channel:
             try:
                 data = self._socket.recv(_READ_SIZE)
             except BlockingIOError:
+                if timeout is None:
+                    continue  # `receive_blocking` has read what came.
                 raise TimeoutError from None
             except OSError:
                 data = b""
@@ -69,12 +73,44 @@ class Channel:
         self._searched = 0
         return line
 
+    def receive_blocking(self, start: bytes) -> bytes:
+        """Block the event loop until a line that begins with `start` comes. Others are left for `receive`."""
+        if self._readable:
+            self._readable.set()
+        begin = searched = 0
+        while True:
+            end = self._incoming.find(b"\n", searched)
+            if end < 0:
+                searched = len(self._incoming)
+                self._transfer_blocking()
+            elif self._incoming.startswith(start, begin):
+                line = bytes(self._incoming[begin:end])
+                del self._incoming[begin : end + 1]
+                self._searched = 0
+                return line
+            else:
+                begin = searched = end + 1
+
+    def _transfer_blocking(self) -> None:
+        """Wait until something can be sent or read, and do so. Raises `EOFError`."""
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._outgoing else 0)
+        with selectors.PollSelector() as selector:
+            selector.register(self._socket, events)
+            selector.select()
+        if self._outgoing:
+            self._flush()
+        with suppress(BlockingIOError):
+            data = self._socket.recv(_READ_SIZE)
+            if not data:
+                raise EOFError
+            self._incoming += data
+
     async def _wait_until_readable(self, timeout: float | None) -> None:
         loop = asyncio.get_running_loop()
         descriptor = self._socket.fileno()
         if descriptor < 0:
             raise EOFError
-        ready = asyncio.Event()
+        ready = self._readable = asyncio.Event()
         loop.add_reader(descriptor, ready.set)
         timer = None if timeout is None else loop.call_later(timeout, ready.set)
         try:

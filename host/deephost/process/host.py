@@ -7,6 +7,8 @@ import logging
 import os
 import socket
 import sys
+import threading
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any, cast
 
@@ -20,6 +22,7 @@ from deephost.system.clock import lease_clock
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError, error_for, root_cause
 from deephost.types.events import StreamEvent, WarningEvent
+from deephost.types.items import Found, Operation, WriteConflict
 from deephost.types.results import ErrorInfo, Message
 from deephost.types.tools import ToolAnswer
 from deephost_config.errors import FabricError
@@ -28,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 _MAX_BACKLOG = 8 * 1024 * 1024
 _HEARTBEAT_SECONDS = 0.25
+_STORE_ERRORS = {"conflict": WriteConflict, "invalid": ValueError, "storage": StorageError}
+_NO_TURN = "With runtime.store, the store can be used only while a turn runs."
 
 
 def load_adapter() -> Adapter:
@@ -53,6 +58,10 @@ class Outbox:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.current_thread()
+        self._store_requests: set[int] = set()
+        self._is_in_turn = False
         self._dropping = False
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
@@ -114,6 +123,45 @@ class Outbox:
             answer: wire.Answer = await self._request_or_abandon(question)
         return answer.content
 
+    def use_store(self, operations: Sequence[Operation]) -> list[Found]:
+        request = wire.StoreRequest(number=next(self._numbers), operations=list(operations))
+        if threading.current_thread() is self._loop_thread:
+            answer = self._request_store_blocking(request)
+        else:
+            answer = asyncio.run_coroutine_threadsafe(self._request_store(request), self._loop).result()
+        if answer.failure:
+            raise _STORE_ERRORS[answer.failure](answer.message)
+        return answer.results
+
+    async def _request_store(self, request: wire.StoreRequest) -> wire.StoreResult:
+        self._require_turn()
+        self._store_requests.add(request.number)
+        try:
+            answer: wire.StoreResult = await self._request(request)
+        finally:
+            self._store_requests.remove(request.number)
+        return answer
+
+    def _request_store_blocking(self, request: wire.StoreRequest) -> wire.StoreResult:
+        """Serve async code that calls the store's sync methods, and so holds up the loop that would listen."""
+        self._require_turn()
+        self.send(request)
+        start = f'{{"type":"store_result","number":{request.number},'
+        return wire.StoreResult.model_validate_json(self._channel.receive_blocking(start.encode()))
+
+    def _require_turn(self) -> None:
+        if not self._is_in_turn:
+            raise StorageError(_NO_TURN)
+
+    def begin_turn(self) -> None:
+        self._is_in_turn = True
+
+    def end_turn(self) -> None:
+        """Fail the store requests that are open, as the caller listens only during a turn."""
+        self._is_in_turn = False
+        for number in self._store_requests:
+            self.deliver(wire.StoreResult(number=number, failure="storage", message=_NO_TURN))
+
     async def _request_or_abandon(self, question: wire.FunctionCall | wire.Question) -> Any:
         try:
             return await self._request(question)
@@ -122,7 +170,8 @@ class Outbox:
             raise
 
     async def _request(
-        self, question: wire.GateRequest | wire.SaveRequest | wire.FunctionCall | wire.Question
+        self,
+        question: wire.GateRequest | wire.SaveRequest | wire.FunctionCall | wire.StoreRequest | wire.Question,
     ) -> Any:
         """Send a request to the caller and wait for its answer."""
         self.send(question)
@@ -132,7 +181,7 @@ class Outbox:
         finally:
             del self._waiting[question.number]
 
-    def deliver(self, answer: wire.Verdict | wire.FunctionResult | wire.Answer) -> None:
+    def deliver(self, answer: wire.Verdict | wire.FunctionResult | wire.StoreResult | wire.Answer) -> None:
         """Pass the caller's answer to the task that waits for it."""
         waiting = self._waiting.get(answer.number)
         if waiting and not waiting.done():
@@ -175,7 +224,7 @@ class Host:
                     return
                 if request.type == "ping":
                     self._outbox.send(wire.Alive())
-                elif isinstance(request, wire.Verdict | wire.FunctionResult | wire.Answer):
+                elif isinstance(request, wire.Verdict | wire.FunctionResult | wire.StoreResult | wire.Answer):
                     self._outbox.deliver(request)
                 elif isinstance(request, wire.Steer):
                     self._steer(request.message)
@@ -244,9 +293,11 @@ class Host:
         self._outbox.countdown = Countdown(timeout_seconds)
         deadline = asyncio.create_task(self._enforce_deadline(self._outbox.countdown))
         heartbeat = asyncio.create_task(self._send_heartbeats(halt))
+        self._outbox.begin_turn()
         try:
             return await agent.run(turn, halt)
         finally:
+            self._outbox.end_turn()
             deadline.cancel()
             heartbeat.cancel()
 

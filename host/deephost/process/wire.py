@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
+from deephost.types.items import Found, Operation
 from deephost.types.outcome import TurnOutcome
 from deephost.types.recording import Recording
 from deephost.types.reports import DoctorCheck, RunPlan
@@ -77,6 +78,7 @@ class Decision(WireModel):
     type: DecisionType
     args: dict[str, Any] | None = None
     message: str | None = None
+    value: JsonValue = None
 
 
 class Turn(WireModel):
@@ -105,6 +107,8 @@ class Turn(WireModel):
     """What earlier turns have used of the budgets."""
     context: dict[str, Any] | None = None
     """The caller's data for the host's extensions. It is never stored."""
+    state: dict[str, Any] = Field(default_factory=dict)
+    configurable: dict[str, Any] = Field(default_factory=dict)
     trace_context: dict[str, str] = Field(default_factory=dict)
     relay_session_root: str | None = None
 
@@ -193,6 +197,22 @@ class FunctionResult(WireModel):
     answer: ToolAnswer
 
 
+class StoreRequest(WireModel):
+    """Runs operations on the user's items, if those are in Postgres. Answered by `StoreResult`."""
+
+    type: Literal["store_request"] = "store_request"
+    number: int
+    operations: list[Operation]
+
+
+class StoreResult(WireModel):
+    type: Literal["store_result"] = "store_result"
+    number: int
+    results: list[Found] = Field(default_factory=list)
+    failure: Literal["conflict", "invalid", "storage"] | None = None
+    message: str = ""
+
+
 class Command(WireModel):
     type: Literal["ping", "cancel", "close_calls", "stop"]
 
@@ -263,12 +283,13 @@ class Stopped(WireModel):
     warnings: list[str]
 
 
-Request = Start | Inspect | Turn | Steer | Verdict | FunctionResult | Answer | Execute | Command
+Request = Start | Inspect | Turn | Steer | Verdict | FunctionResult | StoreResult | Answer | Execute | Command
 Reply = (
     Alive
     | GateRequest
     | SaveRequest
     | FunctionCall
+    | StoreRequest
     | Question
     | Abandoned
     | Ready

@@ -39,9 +39,7 @@ class FolderBackend(FileTools):
         self._folders = Mounts(mounts)
 
     def _send(self, request: Message) -> Message:
-        if request["tool"] == "grep" and may_be_expression(request["arguments"]["text"]):
-            return _run_in_subprocess(request)
-        return answer(request)
+        return answer_on_host(request)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return upload_each(
@@ -54,6 +52,13 @@ class FolderBackend(FileTools):
     def _read_bytes(self, path: str) -> bytes:
         with open_regular(self._folders.locate(path)) as file:
             return file.read()
+
+
+def answer_on_host(request: Message) -> Message:
+    """Answer a request whose mounts are folders of this machine."""
+    if request["tool"] == "grep" and may_be_expression(request["arguments"]["text"]):
+        return _run_in_subprocess(request)
+    return answer(request)
 
 
 def _run_in_subprocess(request: Message) -> Message:

@@ -3,7 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from deepagents.backends.protocol import (
     BackendProtocol,
@@ -30,6 +30,17 @@ MAX_BINARY_BYTES = 32 << 20
 _MAX_REPLACED_BYTES = 1024 * 1024
 
 
+class VirtualFolder(Protocol):
+    """A folder that the file tools see beside the provider's files."""
+
+    path: str
+
+    def holds(self, path: str) -> bool: ...
+
+    def answer(self, request: Message) -> Message:
+        """Run one request and return its answer. It blocks."""
+
+
 class FileTools(BackendProtocol):
     """The base of all file backends. A subclass decides where a request runs."""
 
@@ -37,6 +48,7 @@ class FileTools(BackendProtocol):
         """`start` is the workspace, where a search without a path begins."""
         self._mounts = mounts
         self._start = start
+        self.virtual_folder: VirtualFolder | None = None
         self._max_binary_bytes = max_binary_bytes
 
     @abstractmethod
@@ -53,30 +65,55 @@ class FileTools(BackendProtocol):
                 await asyncio.wait([running], timeout=CANCEL_SECONDS)
             raise
 
+    def _virtual_folder_at(self, path: str) -> VirtualFolder | None:
+        folder = self.virtual_folder
+        return folder if folder and folder.holds(path) else None
+
+    def _route(self, request: Message) -> Message:
+        folder = self._virtual_folder_at(request["path"])
+        if folder:
+            return folder.answer(request)
+        return self._with_virtual_folder(request, self._send(request))
+
+    async def _aroute(self, request: Message) -> Message:
+        folder = self._virtual_folder_at(request["path"])
+        if folder:
+            return await in_thread(folder.answer, request)
+        return self._with_virtual_folder(request, await self._asend(request))
+
+    def _with_virtual_folder(self, request: Message, answer: Message) -> Message:
+        """Add the virtual folder to a listing of the root."""
+        if self.virtual_folder and request["path"] == "/" and "entries" in answer:
+            path = f"{self.virtual_folder.path}/"
+            others = [entry for entry in answer["entries"] if entry["path"] != path]
+            answer["entries"] = [*others, {"path": path, "is_dir": True}]
+        return answer
+
     async def _asend_with_versions(self, request: Message) -> Message:
         """Send a request with the file versions that the agent has seen, and record those in the answer."""
         seen = current_seen(self)
         if seen is None:
-            return await self._asend(request)
-        answer = await self._asend({**request, "seen": {} if request["tool"] == "read" else seen.known})
+            return await self._aroute(request)
+        answer = await self._aroute({**request, "seen": {} if request["tool"] == "read" else seen.known})
         seen.learned |= answer.pop("seen", {})
         return answer
 
     async def aversions(self, paths: list[str]) -> Versions:
-        """The present version of each of these files that can be reached."""
+        """The present version of each of these files that can be reached. No command changes a virtual one."""
+        paths = [path for path in paths if not self._virtual_folder_at(path)]
         if not paths:
             return {}
-        answer = await self._asend(self._request("versions", None, paths=paths))
+        answer = await self._aroute(self._request("versions", None, paths=paths))
         return dict(answer.get("versions", {}))
 
     def ls(self, path: str) -> LsResult:
-        return self._ls_result(self._send(self._request("ls", path)))
+        return self._ls_result(self._route(self._request("ls", path)))
 
     async def als(self, path: str) -> LsResult:
-        return self._ls_result(await self._asend(self._request("ls", path)))
+        return self._ls_result(await self._aroute(self._request("ls", path)))
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        return ReadResult(**_take_notes(self._send(self._read_request(file_path, offset, limit))))
+        return ReadResult(**_take_notes(self._route(self._read_request(file_path, offset, limit))))
 
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         return ReadResult(
@@ -84,7 +121,7 @@ class FileTools(BackendProtocol):
         )
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        return WriteResult(**_prefix_error(self._send(self._request("write", file_path, content=content))))
+        return WriteResult(**_prefix_error(self._route(self._request("write", file_path, content=content))))
 
     async def awrite(self, file_path: str, content: str) -> WriteResult:
         replaced = current_replaced()
@@ -97,7 +134,7 @@ class FileTools(BackendProtocol):
 
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         request = self._request("edit", file_path, old=old_string, new=new_string, replace_all=replace_all)
-        return EditResult(**_prefix_error(self._send(request)))
+        return EditResult(**_prefix_error(self._route(request)))
 
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
@@ -107,7 +144,7 @@ class FileTools(BackendProtocol):
 
     def delete(self, file_path: str) -> DeleteResult:
         return DeleteResult(
-            **_prefix_error(self._send(self._request("delete", file_path, workspace=self._start)))
+            **_prefix_error(self._route(self._request("delete", file_path, workspace=self._start)))
         )
 
     async def adelete(self, file_path: str) -> DeleteResult:
@@ -115,22 +152,22 @@ class FileTools(BackendProtocol):
         return DeleteResult(**_prefix_error(await self._asend_with_versions(request)))
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return _glob_result(self._send(self._request("glob", path, pattern=pattern)))
+        return _glob_result(self._route(self._request("glob", path, pattern=pattern)))
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return _glob_result(await self._asend(self._request("glob", path, pattern=pattern)))
+        return _glob_result(await self._aroute(self._request("glob", path, pattern=pattern)))
 
     def grep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
         request = self._request("grep", path, text=pattern, pattern=glob, max_count=max_count)
-        return GrepResult(**_prefix_error(_search_fields(self._send(request))))
+        return GrepResult(**_prefix_error(_search_fields(self._route(request))))
 
     async def agrep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
         request = self._request("grep", path, text=pattern, pattern=glob, max_count=max_count)
-        return GrepResult(**_prefix_error(_search_fields(await self._asend(request))))
+        return GrepResult(**_prefix_error(_search_fields(await self._aroute(request))))
 
     async def agrep_among(
         self,
@@ -148,7 +185,7 @@ class FileTools(BackendProtocol):
             request = self._request(
                 "grep", path, text=pattern, pattern=glob, max_count=None, excluded=excluded
             )
-            answer = await self._asend(request)
+            answer = await self._aroute(request)
             paths = [match["path"] for match in answer.get("matches", ())]
             hidden = set(paths) - await readable(paths)
             if not hidden:

@@ -10,12 +10,14 @@ from deephost.process.adapter import HaltReason, halted
 from deephost.process.countdown import Countdown
 from deephost.process.handle import HostProcess
 from deephost.runtime.host.functions import FunctionCalls, Functions
+from deephost.runtime.host.items import answer_store_request
 from deephost.runtime.host.questions import QuestionHandlers
 from deephost.runtime.host.startup import apply_history, await_reply, features_of, start_seconds
 from deephost.runtime.host.watchdog import WIND_UP_SECONDS, Watchdog
 from deephost.runtime.jobs import Job
 from deephost.runtime.storage.conversation import Conversation
 from deephost.runtime.turn.request import QueuedTurn
+from deephost.system.blocking import finish_in_thread
 from deephost.types.errors import error_for, root_cause
 from deephost.types.events import MessagesEvent, TextEvent, UsageEvent
 from deephost.types.gate import ModelGate
@@ -35,12 +37,14 @@ class HostConnection:
     def __init__(
         self,
         host: HostProcess,
+        start: wire.Start,
         conversation: Conversation,
         history: list[Message],
         ready: wire.Ready,
         questions: QuestionHandlers,
     ) -> None:
         self._host = host
+        self._start = start
         self._conversation = conversation
         self.pid = host.pid
         self.redactor = host.redactor
@@ -65,7 +69,7 @@ class HostConnection:
         except BaseException:
             await host.stop(_ABORT_SECONDS)
             raise
-        return cls(host, conversation, history, ready, questions)
+        return cls(host, start, conversation, history, ready, questions)
 
     async def responds(self) -> bool:
         """Ping the host. If it has died or hung, kill it and return False."""
@@ -130,6 +134,9 @@ class HostConnection:
             error = ErrorInfo.of("storage_failed", root_cause(failure))
         self._host.send(wire.Verdict(number=request.number, error=error))
 
+    async def _use_store(self, request: wire.StoreRequest) -> None:
+        self._host.send(await finish_in_thread(lambda: answer_store_request(self._start, request)))
+
     async def _ask_gate(self, request: wire.GateRequest, gate: ModelGate, countdown: Countdown) -> None:
         with countdown.paused():
             error = await gate.admit(request.refused)
@@ -173,6 +180,8 @@ class HostConnection:
                 self._answer_in_background(reply.number, self._ask_gate(reply, gate, watchdog.countdown))
             elif isinstance(reply, wire.SaveRequest):
                 self._answer_in_background(reply.number, self._save(reply))
+            elif isinstance(reply, wire.StoreRequest):
+                self._answer_in_background(reply.number, self._use_store(reply))
             elif isinstance(reply, wire.Emitted):
                 if isinstance(reply.event, UsageEvent):
                     usages.append(reply.event.usage)

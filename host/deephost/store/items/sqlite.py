@@ -1,0 +1,66 @@
+"""The items in one SQLite file of the artifacts folder, which any number of processes may use at once."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from deephost.store.errors import storage_errors
+from deephost.store.items.table import ItemStore, Sql
+from deephost.types.errors import StorageError
+from deephost.workspace.artifacts import make_artifacts_folder
+
+ITEMS_FILE = "memory.sqlite"
+_VERSION = 1
+_BUSY_SECONDS = 30
+_TABLE = """
+CREATE TABLE deephost_items (
+    owner TEXT, id TEXT, user_name TEXT, namespace TEXT, key TEXT, writer TEXT,
+    created_at REAL, updated_at REAL, value TEXT,
+    PRIMARY KEY (owner, id)
+)
+"""
+
+
+class SqliteItems(ItemStore):
+    """The first write makes the file."""
+
+    def __init__(self, artifacts: Path) -> None:
+        self._path = artifacts / ITEMS_FILE
+
+    @contextmanager
+    def reading(self) -> Iterator[Sql]:
+        with storage_errors(f"{self._path} cannot be read", sqlite3.Error):
+            if self._path.exists():
+                with self._transaction("BEGIN") as sql:
+                    if self._has_table(sql):
+                        yield sql
+                        return
+        yield lambda statement, values: []
+
+    @contextmanager
+    def writing(self, owner: str) -> Iterator[Sql]:
+        with storage_errors(f"{self._path} cannot be written", sqlite3.Error):
+            # Only if it is missing: closing any descriptor of the file would drop this process's locks on it.
+            if not self._path.exists():
+                make_artifacts_folder(self._path.parent)
+                self._path.touch(mode=0o600)
+            with self._transaction("BEGIN IMMEDIATE") as sql:
+                if not self._has_table(sql):
+                    sql(_TABLE, [])
+                    sql(f"PRAGMA user_version = {_VERSION}", [])
+                yield sql
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Sql]:
+        with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
+            db.execute("PRAGMA secure_delete = ON")
+            db.execute(begin)
+            yield lambda statement, values: db.execute(statement, values).fetchall()
+            db.execute("COMMIT")
+
+    def _has_table(self, sql: Sql) -> bool:
+        [(version,)] = sql("PRAGMA user_version", [])
+        if version > _VERSION:
+            raise StorageError(f"{self._path} was written by a newer deephost. Upgrade this one.")
+        return bool(version)
