@@ -4,12 +4,15 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.templates.resident_client import resident_templates
+from deephost.resolve.knowledge.prompts import read_prompt_file
+from deephost.resolve.knowledge.skills import find_skills
 from deephost.resolve.mcp.servers import mcp_env_files
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.resolve.redaction.values import secrets_typed_in
+from deephost.runtime.approval_rules import ApprovalRules
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.messages.completions import Completion
 from deephost.runtime.messages.formats import (
@@ -34,6 +37,7 @@ from deephost.workspace.diff import hunks as diff_hunks
 
 __all__ = [
     "STATE_VARIABLE",
+    "ApprovalRules",
     "BoundedBuffer",
     "Completion",
     "Fabric",
@@ -45,11 +49,13 @@ __all__ = [
     "UnsupportedMessageError",
     "database_for",
     "diff_hunks",
+    "find_skills",
     "import_runtimes",
     "langchain_to_openai",
     "mcp_env_files",
     "read_content",
     "read_part",
+    "read_prompt_file",
     "redactor_for",
     "resident_templates",
     "secrets_typed_in",

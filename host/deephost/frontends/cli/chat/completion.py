@@ -11,10 +11,10 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from deephost.frontends.cli.chat.session import ChatSession
-from deephost.frontends.cli.chat.slash_commands import COMMANDS
+from deephost.frontends.cli.chat.slash_commands import commands
 from deephost.frontends.cli.output.terminal import escape_controls
 
-COMPLETABLE = re.compile(r"\A/(?P<command>\w*)\Z|\A/model +(?P<role>\S*)\Z|(?<![^\s(])@(?P<file>\S*)\Z")
+COMPLETABLE = re.compile(r"\A/(?P<command>[\w:-]*)\Z|\A/model +(?P<role>\S*)\Z|(?<![^\s(])@(?P<file>\S*)\Z")
 
 _MAX_SEARCHED = 20_000
 _MAX_COMPLETIONS = 50
@@ -32,7 +32,8 @@ class ChatCompleter(Completer):
         typed = match[match.lastgroup or 0]
         offers: dict[str, str | None]
         if match.lastgroup == "command":
-            offers = {name: command.__doc__ for name, command in COMMANDS.items() if name.startswith(typed)}
+            table = commands(self._session)
+            offers = {name: escape_controls(table[name].help) for name in table if name.startswith(typed)}
         elif match.lastgroup == "role":
             models = self._session.agent.models
             offers = {

@@ -5,10 +5,11 @@ from typing import Any
 
 from prompt_toolkit.completion import ThreadedCompleter
 
-from deephost import FabricError, InvokeStream, RunResult, Transcript
+from deephost import FabricError, InvokeStream, RunResult
 from deephost.frontends.cli.chat.completion import COMPLETABLE, ChatCompleter
 from deephost.frontends.cli.chat.history import ChatHistory
 from deephost.frontends.cli.chat.mentions import mentioned_files
+from deephost.frontends.cli.chat.resume import print_last_exchange
 from deephost.frontends.cli.chat.session import ChatSession
 from deephost.frontends.cli.chat.slash_commands import COMMAND_LINE, run_command, run_in_sandbox
 from deephost.frontends.cli.chat.steering import Steering
@@ -17,41 +18,28 @@ from deephost.frontends.cli.conversation.progress import Progress
 from deephost.frontends.cli.conversation.prompts import Prompt
 from deephost.frontends.cli.conversation.turns import interrupt_cancels_turn, run_with_approvals
 from deephost.frontends.cli.errors import CommandError, report
-from deephost.frontends.cli.output.formats import one_line, pluralize
+from deephost.frontends.cli.output.formats import pluralize
 from deephost.frontends.cli.output.markdown import TerminalMarkdown
-from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, stderr
-from deephost.frontends.cli.stored.outline import outline
+from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
 from deephost.types.stored import RuntimeInfo
 
 _LABEL = "> "
 
 
-async def run_chat(session: ChatSession, stored: RuntimeInfo | None) -> None:
+async def run_chat(session: ChatSession, stored: RuntimeInfo | None, message: str | None) -> None:
     """Open a new or stored runtime, and chat until the user leaves."""
     await session.open(stored.runtime_id if stored else None)
     try:
         agent = session.agent
         resumed = f" · {pluralize(stored.turns, 'turn')} so far" if stored else ""
         print_note((agent.metadata.name, "bold not dim"), f" · {model_label(agent)}{resumed}")
-        print_note("/help lists the commands. Ctrl-C cancels a turn, Ctrl-D leaves.\n")
+        print_note("/help lists the commands. Esc cancels a turn, Ctrl-D leaves.\n")
         if stored:
-            _print_last_exchange(await session.transcript())
+            print_last_exchange(await session.transcript())
         with interrupt_cancels_turn(lambda: session.runtime):
-            await Repl(session).run()
+            await Repl(session).run(message)
     finally:
         await session.close()
-
-
-def _print_last_exchange(transcript: Transcript) -> None:
-    """Show where the conversation left off."""
-    inputs = [step.text for turn in transcript.turns for step in outline(turn) if step.kind == "input"]
-    if inputs:
-        stderr.print(Clipped((_LABEL + one_line(inputs[-1]), "dim")))
-        stderr.print()
-        response = transcript.turns[-1].response
-        if response:
-            stderr.print(TerminalMarkdown(response), style="dim")
-            stderr.print()
 
 
 class Repl:
@@ -63,7 +51,9 @@ class Repl:
         completer = ThreadedCompleter(ChatCompleter(session))
         self._prompt = Prompt(ChatHistory(session), completer, COMPLETABLE)
 
-    async def run(self) -> None:
+    async def run(self, first_input: str | None) -> None:
+        if first_input and first_input.strip():
+            self._steering.postponed.append(first_input)
         while True:
             try:
                 if self._steering.late_turns:
@@ -100,7 +90,9 @@ class Repl:
         session = self._session
         command = COMMAND_LINE.fullmatch(text)
         if command:
-            await run_command(session, command[1], (command[2] or "").strip())
+            message = await run_command(session, command[1], (command[2] or "").strip())
+            if message:
+                await self._run_turn(stream=self._send(message))
         elif text.startswith("!"):
             await run_in_sandbox(session, text[1:].strip())
         else:

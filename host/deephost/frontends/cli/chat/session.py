@@ -1,9 +1,10 @@
-"""The runtime behind a chat, which `/new` and `/model` replace."""
+"""The runtime behind a chat, which `/new`, `/resume`, `/reload` and `/model` replace."""
 
 from pathlib import Path
 from typing import Any
 
 from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
+from deephost.frontends.cli.chat.skills import load_skill_commands
 from deephost.frontends.cli.config.loader import command_line, load_agent
 from deephost.frontends.cli.conversation.lifecycle import start, stop
 from deephost.frontends.cli.errors import CommandError
@@ -19,8 +20,7 @@ class ChatSession:
     def __init__(self, path: Path, agent: FabricConfig, **overrides: Any) -> None:
         self._path = path
         self._overrides = overrides
-        self.agent = agent
-        self.plan = Fabric().plan(agent)
+        self._use(agent)
         self._is_new = True
         self.always: set[str] = set()
         """The tools whose calls are approved without a question."""
@@ -28,6 +28,11 @@ class ChatSession:
         """What goes with the next message."""
         self.undone_at: dict[int, float] = {}
         """When `/undo` last took each turn back."""
+
+    def _use(self, agent: FabricConfig) -> None:
+        self.agent = agent
+        self.plan = Fabric().plan(agent)
+        self.skills = load_skill_commands(self.plan)
 
     @property
     def folder(self) -> Path:
@@ -53,22 +58,21 @@ class ChatSession:
     async def transcript(self) -> Transcript:
         return await Fabric().read_runtime(self.agent, self.runtime.runtime_id)
 
-    async def restart(self) -> None:
-        """Reload the config and switch to a new runtime."""
+    async def switch(self, resume: str | None = None) -> None:
+        """Reload the config, and switch to a stored runtime or a new one."""
         agent = load_agent(self._path, **self._overrides)
-        runtime = await start(agent, None)
+        runtime = await start(agent, resume)
         await self.close()
-        self.agent = agent
-        self.plan = Fabric().plan(agent)
+        self._use(agent)
         self.runtime = runtime
-        self._is_new = True
+        self._is_new = resume is None
         self.always.clear()
         self.attachments.clear()
         self.undone_at.clear()
 
-    async def change_model(self, model: str) -> None:
-        """Restart the runtime with another model. If that fails, keep the old model."""
-        overrides = {**self._overrides, "model": model}
+    async def reload(self, **changes: str) -> None:
+        """Restart the runtime with the config as it is now. If that fails, keep the old config."""
+        overrides = {**self._overrides, **changes}
         agent = load_agent(self._path, **overrides)
         for check in Fabric().preflight(agent).checks:
             if check.status == "fail":  # Fail before the sandbox and the MCP servers are stopped.
@@ -80,6 +84,5 @@ class ChatSession:
         except FabricError:
             self.runtime = await start(self.agent, self.runtime.runtime_id)
             raise
-        self.agent = agent
-        self.plan = Fabric().plan(agent)
+        self._use(agent)
         self._overrides = overrides

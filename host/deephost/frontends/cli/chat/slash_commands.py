@@ -3,22 +3,36 @@
 import re
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
 
 from deephost import RunUsage, StoredTurn
+from deephost.frontends.cli.chat.resume import pick_conversation, print_last_exchange
 from deephost.frontends.cli.chat.session import ChatSession
+from deephost.frontends.cli.chat.skills import SkillCommand
 from deephost.frontends.cli.commands.rewind import print_restored
-from deephost.frontends.cli.conversation.diffs import patch_lines
+from deephost.frontends.cli.conversation.diffs import patch_lines, patch_summary
 from deephost.frontends.cli.conversation.keyboard import no_echo
 from deephost.frontends.cli.conversation.lifecycle import model_label
 from deephost.frontends.cli.conversation.turns import Outcome
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.formats import format_cost, one_line, pluralize
-from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, spinner, stderr, warn
+from deephost.frontends.cli.output.pager import page
+from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, spinner, stderr
+from deephost.frontends.cli.stored.lookup import find_runtime
 from deephost_config.base import nearest
 
-Command = Callable[[ChatSession, str], Awaitable[None]]
 
-COMMAND_LINE = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
+@dataclass(frozen=True)
+class Command:
+    """A slash command. `run` gets what was typed after the name, and may return a message for the agent."""
+
+    run: Callable[[ChatSession, str], Awaitable[str | None]]
+    help: str
+    takes_argument: bool = True
+
+
+COMMAND_LINE = re.compile(r"/([\w?-]*(?::[\w.-]+)?)(?:\s+(.*))?", re.DOTALL)
 """Matches a slash command, but not a message that begins with a path such as /etc/hosts."""
 
 _OTHER_INPUT = {
@@ -27,27 +41,46 @@ _OTHER_INPUT = {
     "Tab": "Complete a command or a file.",
     "Alt-Enter": "Add a line.",
     "Enter": "During a turn: steer it with what you have typed.",
+    "Esc": "Cancel the turn.",
     "Ctrl-C": "Cancel the turn, or clear the line.",
 }
 
 
 async def _help(session: ChatSession, argument: str) -> None:
     """List the commands and keys."""
-    rows = {f"/{name}": command.__doc__ or "" for name, command in COMMANDS.items()}
+    rows = {f"/{name}": command.help for name, command in commands(session).items()}
     for name, meaning in (rows | _OTHER_INPUT).items():
-        print_message((name.ljust(11), "cyan"), meaning)
+        stderr.print(Clipped((f"{name:10} ", "cyan"), meaning))
 
 
 async def _new(session: ChatSession, argument: str) -> None:
     """Begin a new conversation. This one stays stored."""
-    await session.restart()
+    await session.switch()
     print_note("This is a new conversation.")
+
+
+async def _resume(session: ChatSession, argument: str) -> None:
+    """Pick an earlier conversation to go on with, or name it: /resume ID."""
+    stored = await find_runtime(session.agent, argument) if argument else await pick_conversation(session)
+    if stored is None:
+        return
+    if stored.runtime_id == session.runtime.runtime_id:
+        raise CommandError("That is this conversation.")
+    await session.switch(stored.runtime_id)
+    print_note(f"Resumed, with {pluralize(stored.turns, 'turn')} so far.\n")
+    print_last_exchange(await session.transcript())
+
+
+async def _reload(session: ChatSession, argument: str) -> None:
+    """Read the config and the skills again, and keep the conversation."""
+    await session.reload()
+    print_note("Reloaded the config. The sandbox and the MCP servers were restarted.")
 
 
 async def _model(session: ChatSession, argument: str) -> None:
     """Show the model, or go on with another: /model PROVIDER:NAME."""
     if argument:
-        await session.change_model(argument)
+        await session.reload(model=argument)
     print_message("The model is ", (model_label(session.agent), "bold"), ".")
     if not argument:
         roles = ", ".join(role for role in session.agent.models if role != session.agent.main_role)
@@ -68,11 +101,7 @@ async def _compact(session: ChatSession, argument: str) -> None:
 async def _diff(session: ChatSession, argument: str) -> None:
     """Show all that this conversation has changed."""
     patch = await session.runtime.patch()
-    for line in patch_lines(patch.data):
-        print_message(line)
-    for path, reason in patch.left_out.items():
-        warn(f"Left out {path}: {reason}.")
-    print_note(f"{pluralize(len(patch.files), 'file')} changed.")
+    await page([*patch_summary(patch), *patch_lines(patch.data)])
 
 
 async def _undo(session: ChatSession, argument: str) -> None:
@@ -142,9 +171,16 @@ async def _exit(session: ChatSession, argument: str) -> None:
     raise EOFError
 
 
-COMMANDS: dict[str, Command] = {
+async def _skill(skill: SkillCommand, session: ChatSession, argument: str) -> str:
+    session.attachments.append({"name": f"{skill.name}.md", "data": skill.instructions(argument).encode()})
+    return f"/{skill.name} {argument}".rstrip()
+
+
+_BUILT_IN = {
     "help": _help,
     "new": _new,
+    "resume": _resume,
+    "reload": _reload,
     "model": _model,
     "compact": _compact,
     "diff": _diff,
@@ -154,19 +190,31 @@ COMMANDS: dict[str, Command] = {
     "tools": _tools,
     "exit": _exit,
 }
+_WITH_ARGUMENT = ("model", "resume")
 _ALIASES = {"clear": "new", "quit": "exit", "?": "help", "": "help"}
 
 
-async def run_command(session: ChatSession, name: str, argument: str) -> None:
-    """Run the slash command with this name or alias."""
-    command = COMMANDS.get(_ALIASES.get(name.lower(), name.lower()))
+def commands(session: ChatSession) -> dict[str, Command]:
+    """Return the commands that a session has now, by name. Help and completion use this table too."""
+    table = {name: Command(run, run.__doc__ or "", name in _WITH_ARGUMENT) for name, run in _BUILT_IN.items()}
+    for skill in session.skills:
+        is_taken = skill.name in table or skill.name in _ALIASES
+        name = f"skill:{skill.name}" if is_taken else skill.name
+        table[name] = Command(partial(_skill, skill), one_line(skill.description))
+    return table
+
+
+async def run_command(session: ChatSession, name: str, argument: str) -> str | None:
+    """Run the slash command with this name or alias. Return the message that it has for the agent, if any."""
+    table = commands(session)
+    command = table.get(name) or table.get(_ALIASES.get(name.lower(), name.lower()))
     if command is None:
-        closest = nearest(name, COMMANDS)
+        closest = nearest(name, table)
         hint = f" Did you mean /{closest}?" if closest else ""
         raise CommandError(f"There is no /{name}.{hint} See /help. To send it as text, put a space first.")
-    if argument and command is not _model:
+    if argument and not command.takes_argument:
         raise CommandError(f"/{name} takes nothing after it.")
-    await command(session, argument)
+    return await command.run(session, argument)
 
 
 async def run_in_sandbox(session: ChatSession, command: str) -> None:

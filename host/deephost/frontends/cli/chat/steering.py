@@ -21,6 +21,9 @@ from deephost.frontends.cli.errors import report
 from deephost.frontends.cli.output.formats import one_line
 from deephost.frontends.cli.output.terminal import Clipped, escape_controls, print_message, stderr
 
+_ESCAPE_SECONDS = 0.1
+"""How long an Esc must stand alone. Arrow keys and Alt begin with the same byte."""
+
 
 class Steering:
     """A small line editor whose messages go to the running turn."""
@@ -30,6 +33,7 @@ class Steering:
         self._input = create_input()
         self._sending: list[asyncio.Task[None]] = []
         self._after_escape = False
+        self._escape_timer: asyncio.TimerHandle | None = None
         self.draft = ""
         """Typed and not yet sent. The next prompt begins with it."""
         self.postponed = deque[str]()
@@ -40,9 +44,13 @@ class Steering:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Read keys for the length of a `with` block."""
-        with unbuffered_keys(), self._input.attach(lambda: self._handle_keys(self._input.read_keys())):
+        with unbuffered_keys(), self._input.attach(self._read_keys):
             self._handle_keys(get_typeahead(self._input))
-            yield
+            try:
+                yield
+            finally:
+                self._stop_escape_timer()
+                self._input.flush_keys()  # A late Esc must not join the next turn's first key.
 
     async def finish_sending(self) -> None:
         sending = self._sending
@@ -60,6 +68,20 @@ class Steering:
             shown = escape_controls(self.draft[-room:]).replace("\n", "↵").replace("\t", " ")
             lines.append(Clipped(("> ", "bold cyan"), shown, (" ", "reverse"), end=("  Enter steers", "dim")))
         return lines[-3:]
+
+    def _read_keys(self) -> None:
+        self._handle_keys(self._input.read_keys())
+        self._stop_escape_timer()
+        self._escape_timer = asyncio.get_running_loop().call_later(_ESCAPE_SECONDS, self._cancel_on_escape)
+
+    def _stop_escape_timer(self) -> None:
+        if self._escape_timer:
+            self._escape_timer.cancel()
+
+    def _cancel_on_escape(self) -> None:
+        if any(press.key == Keys.Escape for press in self._input.flush_keys()):
+            self._after_escape = False
+            self._sending.append(asyncio.create_task(self._session.runtime.cancel()))
 
     def _handle_keys(self, presses: list[KeyPress]) -> None:
         for press in presses:

@@ -1,6 +1,9 @@
 """`deephost chat`."""
 
 import asyncio
+from typing import Annotated
+
+import typer
 
 from deephost.frontends.cli import options
 from deephost.frontends.cli.config.loader import load_agent
@@ -11,6 +14,9 @@ from deephost.frontends.cli.output.terminal import is_interactive, stdout
 
 def chat(
     config: options.Config,
+    message: Annotated[
+        str | None, typer.Argument(metavar="MESSAGE", help="Begin with this message. Put it in quotes.")
+    ] = None,
     attach: options.Attach = None,
     resume: options.Resume = None,
     latest: options.Continue = False,
@@ -28,4 +34,4 @@ def chat(
     stored = asyncio.run(runtime_to_resume(agent, resume, latest))
     session = ChatSession(config, agent, model=model, workspace=workspace, env_file=env_file)
     session.attachments += attach or ()
-    asyncio.run(run_chat(session, stored))
+    asyncio.run(run_chat(session, stored, message))

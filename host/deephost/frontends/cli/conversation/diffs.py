@@ -1,5 +1,6 @@
 """Renders changes to files as coloured lines."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 from rich.text import Text
 
 from deephost import RunPlan, RunResult
+from deephost.frontends.cli.output.formats import pluralize
 from deephost.frontends.cli.output.patches import STYLES, parse_patch
 from deephost.frontends.cli.output.terminal import styled
 from deephost.sdk import diff_hunks
 from deephost.types.events import ToolStartEvent
+from deephost.types.patch import Patch
 from deephost_config.sandbox_paths import workspace_root
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -34,6 +37,27 @@ def _as_file(text: str) -> bytes:
 
 def patch_lines(patch: bytes) -> Iterator[Text]:
     return (styled((line, STYLES[kind])) for kind, line in parse_patch(patch))
+
+
+def patch_summary(patch: Patch) -> list[Text]:
+    """Return the totals, a line for each file with its added and removed lines, and what the patch leaves out."""
+    counts: dict[str, Counter[str]] = {}
+    for kind, line in parse_patch(patch.data):
+        if kind == "file":
+            of_file = counts.setdefault(line, Counter())
+        else:
+            of_file[kind] += 1
+
+    def changed_lines(count: Counter[str]) -> Text:
+        return styled((f"+{count['added']:,}", "green"), " ", (f"-{count['removed']:,}", "red"))
+
+    total = changed_lines(sum(counts.values(), Counter()))
+    lines = [styled((f"{pluralize(len(patch.files), 'file')} changed  ", "bold"), total)]
+    for path, status in patch.files.items():
+        lines.append(styled((f"  {status} ", "dim"), f"{path}  ", changed_lines(counts.get(path, Counter()))))
+    for path, reason in patch.left_out.items():
+        lines.append(styled((f"  Left out {path}: {reason}.", "dim")))
+    return [*lines, Text()] if patch.data else lines
 
 
 def current_text(path: str, plan: RunPlan) -> str | None:

@@ -1,0 +1,113 @@
+"""What "always" covers."""
+
+import random
+import subprocess
+
+import pytest
+
+from deephost.sdk import ApprovalRules
+from deephost.system.shell import split_commands
+from deephost.types.results import Approval
+
+
+def execute(command, tool="execute"):
+    return Approval(id="1", tool=tool, args={"command": command}, agent="main", allowed_decisions=["approve"])
+
+
+def allowing(*commands):
+    rules = ApprovalRules()
+    for command in commands:
+        rules.add(execute(command))
+    return rules
+
+
+@pytest.mark.parametrize(
+    ("approved", "later"),
+    [
+        ("pytest --version", "pytest tests -k 'a and b' 2>&1"),
+        ("git status", "git  status --short >/dev/null"),
+        ("git commit -m one", 'git commit -m "two; \\"three\\"\nfour"'),
+        ("cd src && pytest | tail -5", "(pytest -x; cd ..)\ntail log"),
+        (".venv/bin/python -m pytest", ".venv/bin/python -m pytest -q"),
+        ("python -m pip install a", "python -m pip install b"),
+        ("uv run pytest", "uv run pytest -q"),
+        ("CI=1 npm test", "CI=1 npm test -- a"),
+        ("rm -rf build", "rm -rf build"),
+        ("echo $HOME > a", "echo $HOME > a"),
+    ],
+)
+def test_covered(approved, later):
+    assert allowing(approved).covers(execute(later))
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        *("rm -rf docs", "rm build docs", "pytest; rm x", "pytest && rm x", "pytest | sh", "pytest & rm x"),
+        *(
+            "pytest\nrm x",
+            "pytest $(rm x)",
+            'pytest "`rm x`"',
+            "pytest <(rm x)",
+            "pytest > a.py",
+            "pytest $A",
+        ),
+        *("pytest <<E\n`rm x`\nE", "pytest\n\\\nrm x", "pytest \\ #; rm x", "pytest\r\nrm x", "pytest '"),
+        *(
+            "./pytest",
+            "PATH=. pytest",
+            "PATH=.; pytest",
+            "pytest() { rm x; }",
+            "",
+            "(" * 5000,
+            "pytest \ud800",
+        ),
+        *("git push", "git -C . push", "git -c alias.status=x status", "python -c 'b'", "python -m venv x"),
+        *("uv run rm x", "sudo ls /root", "gh pr merge 1", "pytest >/dev/null x", "pytest >&a"),
+    ],
+    ids=lambda line: ascii(line[:30]),
+)
+def test_not_covered(later):
+    rules = allowing("pytest --version", "git status", "git --version", "rm build", "python -c 'a'")
+    for command in ("python -m pytest", "uv run pytest", "sudo ls", "gh pr view 1"):
+        rules.add(execute(command))
+    assert not rules.covers(execute(later))
+
+
+def test_it_says_what_it_adds():
+    rules = allowing("cd src")
+    said = rules.describe(execute("cd a && git add . && rm x"))
+    assert said == "`git add` with any arguments, and exactly `rm x`"
+    assert rules.describe(execute("x", tool="write_file")) == "every call of write_file"
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shell_runs_no_command_that_the_parser_missed(shell, tmp_path):
+    pieces = [
+        "a",
+        "b",
+        "b",
+        " ",
+        " ",
+        ";",
+        "\n",
+        "&&",
+        "|",
+        "'",
+        '"',
+        "\\",
+        "#",
+        "(",
+        ")",
+        "`",
+        "$",
+        "=",
+        "\t",
+    ]
+    generator = random.Random(0)
+    lines = {"a " + "".join(generator.choices(pieces, k=generator.randint(2, 7))) for _ in range(3000)}
+    only_a = [line for line in sorted(lines) if {words[0] for words in split_commands(line) or ()} == {"a"}]
+    assert len(only_a) > 50
+    script = 'a() { :; }; b() { : > ran; }; for line; do (eval "$line"); done'
+    subprocess.run([shell, "-c", script, shell, *only_a], cwd=tmp_path, capture_output=True)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,63 @@
+"""`chat`'s first message, Esc, and its commands for conversations, skills and changes, on a pseudo-terminal."""
+
+import re
+
+import pytest
+
+from tests.cli.support import terminal
+from tests.cli.test_chat import ENTER, ask
+from tests.support.configs import write_skill
+from tests.support.model_server import call, hang
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+ESCAPE, UP = "\x1b", "\x1b[A"
+
+
+def test_first_message_escape_resume_reload_and_skills(agent, model, tmp_path):
+    skill = write_skill(tmp_path / "skills/code-review") / "SKILL.md"
+    skill.write_text(skill.read_text() + "Look at $ARGUMENTS.\n")
+    write_skill(tmp_path / "skills/diff")
+    model.will("One.", hang("Thinking"), "Two.", "Three.", "Four.")
+    with terminal(tmp_path, "chat", agent(), "fix the bug") as chat:
+        assert "One." in chat.answer("")
+        assert "no earlier conversation" in ask(chat, "/resume")
+        chat.child.send("slow" + ENTER)
+        chat.wait_for("Thinking")
+        chat.child.send(UP + "x")
+        chat.wait_for("Enter steers")
+        chat.child.send("\x15" + ESCAPE)
+        assert "Cancelled." in chat.answer("")
+
+        ask(chat, "/new")
+        ask(chat, "other")
+        assert re.search(r"1  \w{8} .* 2 turns +fix the bug", ask(chat, "/resume"))
+        ask(chat, "7")
+        assert "Resumed" in ask(chat, "1")
+
+        assert "There is no /code-review" in ask(chat, "/code-review")
+        (tmp_path / "agent.json").write_text("{")
+        assert "agent.json" in ask(chat, "/reload")
+        agent(skills={"paths": ["skills"]}, instructions={"system": "RELOADED"})
+        assert "Reloaded" in ask(chat, "/reload")
+        assert re.search(r"/code-review +Does a thing.*/skill:diff", ask(chat, "/help"), re.DOTALL)
+        ask(chat, "/code-r\t a.py")
+        request = model.requests[-1]
+        assert request.inputs[0] == "fix the bug" and "other" not in request.inputs
+        assert "/code-review a.py" in request.last and "Look at a.py." in request.last
+        assert "RELOADED" in str(request.body["messages"][0])
+
+
+def test_diff_has_a_summary_and_pages(agent, model, workspace, tmp_path):
+    caches = "mkdir .pytest_cache __pycache__; touch .pytest_cache/a __pycache__/a.pyc"
+    model.will(call("execute", command=f"seq 3 > short; {caches}"), "Done.")
+    model.will(call("execute", command="seq 1000 1200 > long"), "Done.")
+    config = agent(environment={"provider": "shell", "workspace": str(workspace)})
+    with terminal(tmp_path, "chat", config, "go", PAGER="sed s/^/paged:/") as chat:
+        drawn = chat.answer("") + ask(chat, "/diff")
+        assert re.search(r"1 file changed  \+3 -0\s+A short  \+3 -0\s+short", drawn)
+        assert "paged:" not in drawn and "warning" not in drawn and "Left out" not in drawn
+        ask(chat, "more")
+        drawn = ask(chat, "/diff")
+        assert "paged:2 files changed  +204 -0" in drawn and "paged:+1200" in drawn
+        assert "warning" not in ask(chat, "/undo") + ask(chat, "/undo")
