@@ -169,6 +169,7 @@ PROVIDERS: dict[str, Provider] = {
     "ollama": Provider(
         ("langchain_ollama",),
         client="ollama",
+        window=32_768,
         form=RequestFormat(plain_schemas=True),
         signals_end=True,
         default_role=_KEYLESS,

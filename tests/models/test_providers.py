@@ -33,6 +33,18 @@ async def test_a_langchain_provider_sends_its_key_and_calls_a_tool(
     assert (await fabric.run(config, input="go")).error.code == "model_unavailable"
 
 
+@pytest.mark.parametrize(("settings", "window"), [({}, 32_768), ({"num_ctx": 20_000}, 20_000)])
+async def test_ollama_is_sent_the_window_that_summaries_go_by(fabric, config, settings, window):
+    with ProviderServer(Ollama) as server:
+        role = config["models"]["default"]
+        role.pop("context_window", None)
+        role.update(provider="ollama", base_url=server.origin, settings=settings)
+        await fabric.run(config, input="go")
+        assert server.bodies[0]["options"]["num_ctx"] == window
+    messages = [check.message for check in (await fabric.doctor(config)).checks]
+    assert f"The context window is {window:,} tokens." in messages
+
+
 @pytest.mark.parametrize("provider", ["openai", "nvidia", "b3os"])
 async def test_an_openai_style_provider_sends_its_key_and_calls_a_tool(
     fabric, config, model, workspace, provider

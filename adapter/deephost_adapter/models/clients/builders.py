@@ -50,9 +50,11 @@ def _ollama(config: ModelConfig, key: str | None) -> BaseChatModel:
     # Unless it is told the window, Ollama uses a small one and silently drops what does not fit.
     arguments = {
         "num_predict": config.max_tokens,
-        "num_ctx": config.context_window,
+        "num_ctx": config.context_window or config.traits.window,
         **common_arguments(config),
     }
+    # `settings.num_ctx` may have replaced it, and summaries must go by the window in use.
+    arguments.setdefault("profile", {"max_input_tokens": arguments["num_ctx"]})
     if key:
         client = arguments.get("client_kwargs", {})
         headers = {**client.get("headers", {}), "Authorization": f"Bearer {key}"}
