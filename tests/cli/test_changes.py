@@ -40,7 +40,7 @@ def test_rewind_restores_files_and_show_keeps_the_undone_turn(cli, edited, works
     assert "restored é <b>\n" in told and "Undid 1 turn and restored 1 file." in told
     assert not (workspace / "é <b>").exists()
 
-    assert "brought back 1 turn and restored 1 file" in cli("rewind", ".", edited, "--to-turn", 2).err
+    assert "Brought back 1 turn and restored 1 file" in cli("rewind", ".", edited, "--to-turn", 2).err
     assert (workspace / "é <b>").exists()
     cli("rewind", ".", edited, "--to-turn", 1)
 

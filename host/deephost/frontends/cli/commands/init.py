@@ -3,9 +3,8 @@
 import json
 import os
 import shlex
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -21,6 +20,7 @@ from deephost.frontends.cli.config.repository import (
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.terminal import print_message
 from deephost_config.providers import provider_named
+from deephost_config.sandboxes import SANDBOX_PROVIDERS
 from deephost_config.schema import config_schema
 
 _STARTER = Path(__file__).parent.with_name("starter")
@@ -29,12 +29,10 @@ _STATE_FOLDER = ".deephost"
 _SCRIPT_NAME = "script.json"
 _LOCAL_SERVER = "http://localhost:8000/v1"
 
-
-class Sandbox(StrEnum):
-    LOCAL = "local"
-    SHELL = "shell"
-    BUBBLEWRAP = "bubblewrap"
-    B3OS = "b3os"
+if TYPE_CHECKING:
+    Sandbox = str
+else:
+    Sandbox = Literal[tuple(SANDBOX_PROVIDERS)]  # Typer reads the option's choices from its type.
 
 
 def init(
@@ -64,7 +62,7 @@ def init(
         _write_for_repository(place, role, sandbox)
         task = "What is this repository for?"
     else:
-        _write_example(place, role, sandbox or Sandbox.LOCAL)
+        _write_example(place, role, sandbox or "local")
         task = "What is left to do?"
     config_argument = f" {shlex.quote(str(folder / CONFIG_NAME))}" if folder else ""
     _print_next_steps(config_argument, role, task)
@@ -73,7 +71,7 @@ def init(
 def _write_example(folder: Path, role: dict[str, str], sandbox: Sandbox) -> None:
     sections = {
         "instructions": {"system": "You help with the files in the workspace. Be brief."},
-        "environment": {"provider": sandbox.value, "workspace": "workspace"},
+        "environment": {"provider": sandbox, "workspace": "workspace"},
         "skills": {"paths": ["skills"]},
     }
     config = _config(folder, _SCHEMA_NAME, role, sections)

@@ -36,10 +36,15 @@ def rewind(
         print_json(result.to_mapping())
         return
     print_restored(result)
-    turns = pluralize(len(result.undone_turns), "turn")
-    if result.redone_turns:
-        turns += f", brought back {pluralize(len(result.redone_turns), 'turn')}"
-    print_message(f"Undid {turns} and restored {pluralize(len(result.restored), 'file')}.")
+    undone = pluralize(len(result.undone_turns), "turn")
+    redone = pluralize(len(result.redone_turns), "turn")
+    if not result.redone_turns:
+        turns = f"Undid {undone}"
+    elif result.undone_turns:
+        turns = f"Undid {undone}, brought back {redone}"
+    else:
+        turns = f"Brought back {redone}"
+    print_message(f"{turns} and restored {pluralize(len(result.restored), 'file')}.")
 
 
 def print_restored(result: RewindResult) -> None:
