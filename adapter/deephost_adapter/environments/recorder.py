@@ -137,7 +137,7 @@ class ChangeRecorder:
         self._track(turn, end)
 
     def _track(self, turn: _Turn, work: Callable[[], None]) -> None:
-        """After a failure the rest of the turn is not recorded, and its record stays marked as cut short."""
+        """Run one step of the recording. After a failure no more is recorded, and the record stays incomplete."""
         if turn.failure is None:
             try:
                 self._tracker.secrets = turn.secrets()

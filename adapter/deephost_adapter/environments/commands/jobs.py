@@ -30,7 +30,10 @@ def find_jobs(runner_pid: int, workspace: str, shown_at: str) -> JobSighting:
 
 
 def _look_closer(process: psutil.Process, workspace: str, shown_at: str, sighting: JobSighting) -> None:
-    """Only Linux tells this much. psutil's `open_files` would drop paths that exist only in the sandbox."""
+    """Add what Linux's `/proc` shows of a process to `sighting`, such as the files that it has open for writing.
+
+    psutil's `open_files` would drop paths that exist only in the sandbox.
+    """
     for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
         with suppress(OSError):
             path = os.readlink(descriptor)

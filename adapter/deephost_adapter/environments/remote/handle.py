@@ -34,11 +34,14 @@ class Handle(Protocol):
     @property
     def id(self) -> str: ...
 
-    def exec(self, argv: Sequence[str], user: str, seconds: int) -> None: ...
+    def exec(self, argv: Sequence[str], user: str, seconds: int) -> None:
+        """Run a program as `user`, and wait up to `seconds` for it to end. Its results are read from files."""
 
-    def read(self, path: str) -> bytes: ...
+    def read(self, path: str) -> bytes:
+        """Read a file. If it is missing, the `ServiceError` must have the errno `ENOENT`."""
 
     def write(self, path: str, data: bytes) -> None:
         """Write a file, creating any missing folders."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> None:
+        """Destroy the sandbox."""

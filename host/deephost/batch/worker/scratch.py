@@ -13,7 +13,10 @@ _PREFIX = "deephost-batch-"
 
 
 class Scratch:
-    """Not under the artifacts folder, where git in a workspace's copy would find the user's repository."""
+    """A temporary folder for the tasks' copies of the workspace.
+
+    It is not under the artifacts folder, where git in a copy would find the user's repository.
+    """
 
     def __init__(self) -> None:
         _sweep()

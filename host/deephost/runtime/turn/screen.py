@@ -23,6 +23,6 @@ class InputScreen:
         return self._redactor.refresh().conversation(value)
 
     def check(self, input: Any, attachments: Sequence[AttachmentSource] = ()) -> list[bytes]:
-        """Raises what a turn would for this input. Returns the attachments' bytes, without secrets."""
+        """Validate an input as a turn would, and return the attachments' bytes, without secrets."""
         input_text(input)
         return [data for _, data in load_attachments(attachments, self._redactor.refresh().conversation)]

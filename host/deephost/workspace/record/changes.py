@@ -71,7 +71,7 @@ def is_same(one: Version | None, other: Version | None) -> bool:
 
 
 class Change(NamedTuple):
-    """None stands for "not there"."""
+    """A path's version before and after a change. None means that it does not exist."""
 
     before: Version | None
     after: Version | None

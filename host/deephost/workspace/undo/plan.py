@@ -108,7 +108,7 @@ class _Planner:
     def _version_now(
         self, path: str, stamp: Stamp, expected: Version | None, wanted: Version | None
     ) -> Version:
-        """It has the key of `expected` if it is that."""
+        """Return the path's current version. It has the key of `expected` if the content is the same."""
         if stat.S_ISDIR(stamp[MODE]):
             return next((side for side in (expected, wanted) if side and side.unit), Version(stamp[MODE]))
         now = Version(stamp[MODE], stamp[SIZE], large_key(stamp))

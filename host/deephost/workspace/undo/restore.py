@@ -91,7 +91,7 @@ class Restore:
         return self._manifest.exists()
 
     def begin(self, plan: Plan) -> None:
-        """Raises `storage_failed`, with nothing changed, if there is no room for the contents."""
+        """Stage the plan's files. Raises `storage_failed`, with nothing changed, if there is no room."""
         self._plan = plan
         if not plan.swaps and not plan.git:
             return
@@ -230,7 +230,7 @@ class Restore:
                 os.chmod(name, stat.S_IMODE(swap.wanted.mode), dir_fd=parent)
 
     def _give_to_owner(self, staged: str, like: str) -> None:
-        """Only root may give a file away, and only root needs to."""
+        """Give a staged file the owner of `like`. Only root can, and only root needs to."""
         with suppress(OSError), files.open_parent(self._root, staged) as (parent, name):
             owner = os.lstat(os.path.join(self._root, like))
             if (owner.st_uid, owner.st_gid) != (os.geteuid(), os.getegid()):
