@@ -174,6 +174,8 @@ class DeepAgentsSettings(FabricBaseModel):
     """Files, such as `AGENTS.md`, that are read into the prompt at each turn. Read-only outside the workspace."""
     todos: bool = False
     """Give the main agent `write_todos`, with which it keeps a plan."""
+    current_date: bool = False
+    """Tell every agent today's date. A new day does not spoil the prompt cache."""
     backend: Annotated[LocalShellConfig | None, BeforeValidator(_only_local_shell)] = None
     """Accepted for NeMo Fabric programs."""
 

@@ -73,7 +73,12 @@ def test_file_mentions_shell_commands_and_always_approve(agent, model, workspace
     (workspace / "link").symlink_to(tmp_path / "outside.txt")
     write = call("write_file", file_path=str(workspace / "b.txt"), content="x")
     model.will(
-        "Read.", call("execute", command="echo first > made"), call("execute", command="date"), write, "Done."
+        "Read.",
+        call("execute", command="date -u"),
+        call("execute", command="date"),
+        call("execute", command="date; echo first > made"),
+        write,
+        "Done.",
     )
     config = agent(harness=ASK_FIRST, environment={"provider": "shell", "workspace": str(workspace)})
     with terminal(tmp_path, "chat", config, "--attach", "outside.txt") as chat:
@@ -85,10 +90,12 @@ def test_file_mentions_shell_commands_and_always_approve(agent, model, workspace
         assert 'a @property in @"src/deep file.py", please' in model.requests[0].last
         assert all(text in model.requests[0].last for text in ("ATTACHED", "MENTIONED", "42\n"))
 
-        assert "$ echo first" in ask(chat, "go")
+        assert "Always allows `date` with any arguments" in ask(chat, "go")
         drawn = ask(chat, "a")
+        assert drawn.count("✓ execute date") == 2 and "$ date; echo first" in drawn
+        drawn = ask(chat, "y")
         assert re.search(r"made\s+new file.*\s+@@.*\s+\+first", drawn), "A command's change is shown too."
-        assert "✓ execute date" in drawn and "─ execute" not in drawn and "─ write_file" in drawn
+        assert "─ write_file" in drawn
         drawn = ask(chat, "y")
         assert "Done." in drawn and re.search(r"✓ write_file.*\s+@@.*\s+-before\s+\+x", drawn)
         assert model.requests[1].last == "go"

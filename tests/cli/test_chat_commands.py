@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.support import terminal
 from tests.cli.test_chat import ENTER, ask
-from tests.support.configs import write_skill
+from tests.support.configs import stdio_server, write_skill
 from tests.support.model_server import call, hang
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
@@ -19,7 +19,8 @@ def test_first_message_escape_resume_reload_and_skills(agent, model, tmp_path):
     skill.write_text(skill.read_text() + "Look at $ARGUMENTS.\n")
     write_skill(tmp_path / "skills/diff")
     model.will("One.", hang("Thinking"), "Two.", "Three.", "Four.")
-    with terminal(tmp_path, "chat", agent(), "fix the bug") as chat:
+    agent()
+    with terminal(tmp_path / "skills", "chat", "fix the bug in agent.json") as chat:
         assert "One." in chat.answer("")
         assert "no earlier conversation" in ask(chat, "/resume")
         chat.child.send("slow" + ENTER)
@@ -43,9 +44,24 @@ def test_first_message_escape_resume_reload_and_skills(agent, model, tmp_path):
         assert re.search(r"/code-review +Does a thing.*/skill:diff", ask(chat, "/help"), re.DOTALL)
         ask(chat, "/code-r\t a.py")
         request = model.requests[-1]
-        assert request.inputs[0] == "fix the bug" and "other" not in request.inputs
+        assert request.inputs[0] == "fix the bug in agent.json" and "other" not in request.inputs
         assert "/code-review a.py" in request.last and "Look at a.py." in request.last
         assert "RELOADED" in str(request.body["messages"][0])
+
+
+def test_context(agent, config, model, tmp_path):
+    config["models"]["default"]["context_window"] = 50_000
+    model.will("word " * 800)
+    with terminal(tmp_path, "chat", agent(mcp={"servers": {"docs": stdio_server()}})) as chat:
+        chat.answer("")
+        assert "Send a message first" in ask(chat, "/context")
+        ask(chat, "go")
+        drawn = ask(chat, "/context")
+        parts = {
+            name: int(size.replace(",", "")) for name, size in re.findall(r"  (\w.*?) +([\d,]+) +\d+%", drawn)
+        }
+        assert "of 50,000 tokens" in drawn and sum(parts.values()) == 50_000
+        assert parts["Messages"] == 1000 and parts["Tools"] > 0
 
 
 def test_diff_has_a_summary_and_pages(agent, model, workspace, tmp_path):

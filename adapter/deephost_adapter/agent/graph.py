@@ -25,6 +25,7 @@ from deephost_adapter.compat.stack import Graph, Middleware
 from deephost_adapter.compat.state import messages_reducer
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.middleware.call_order import CallOrder, CallTracker
+from deephost_adapter.middleware.current_date import CurrentDate
 from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.mcp import CurrentServerTools, ServerInstructions
 from deephost_adapter.middleware.memory import ReloadingMemory
@@ -173,6 +174,8 @@ class GraphBuilder:
                 RedactionGuard(environment.backend),
             ),
         ]
+        if self._settings.current_date:
+            middleware.append(CurrentDate())
         if self._config.runtime.loop_detection.enabled:
             middleware.append(LoopDetector(self._config.runtime.loop_detection))
         may_execute = all(tools.allows("execute") for tools in (self._config.tools, spec.tools))

@@ -25,6 +25,7 @@ class ThreadRecorder:
     agent: str
     position: int = 0
     """The number of messages that precede the reply being generated."""
+    window: int | None = None
     messages: Sequence[BaseMessage] = ()
     prompts: dict[int, tuple[str, list[Any]]] = field(default_factory=dict)
     discarded: list[Discarded] = field(default_factory=list)
@@ -61,7 +62,7 @@ def build_recording(notes: dict[str, ThreadRecorder], redactor: Redactor) -> Rec
     """Combine the recorders of one turn. Each distinct prompt and tool list is stored once."""
     texts: dict[str, str] = {}
 
-    def prompt(position: int, system: str, tools: list[Any]) -> Prompt:
+    def prompt(position: int, system: str, tools: list[Any], window: int | None) -> Prompt:
         as_json = json.dumps(tools, default=str)
         # Tools seldom hold a secret, and the template has packed the usual ones.
         holds_secret = bool(redactor.secrets_in(as_json))
@@ -69,12 +70,12 @@ def build_recording(notes: dict[str, ThreadRecorder], redactor: Redactor) -> Rec
         tools_key, packed_tools = _packed_tools(as_json, redactor if holds_secret else _NO_SECRETS)
         texts[system_key] = packed_system
         texts[tools_key] = packed_tools
-        return Prompt(position=position, system=system_key, tools=tools_key)
+        return Prompt(position=position, system=system_key, tools=tools_key, window=window)
 
     threads = {
         call_id: Thread(
             agent=thread.agent,
-            prompts=[prompt(position, *given) for position, given in thread.prompts.items()],
+            prompts=[prompt(position, *given, thread.window) for position, given in thread.prompts.items()],
             discarded=thread.discarded,
             messages=list(map(message_to_mapping, thread.messages)),
         )

@@ -67,6 +67,7 @@ class RequestRenderer(AgentMiddleware[Any, Any, Any]):
         model = self._model
         prompt = estimate_prompt(request)
         model.prompt_tokens[current_scope().agent] = prompt
+        current_scope().notes.window = model.window
         budget = Budget.of(model, prompt)
         if model.window and budget.tokens(model.endpoint.edited(request.messages)) > budget.room:
             message = f"The request does not fit the window of {model.config.model!r}. "

@@ -24,9 +24,11 @@ class Prompt(Record):
     """A key of `Recording.texts`."""
     tools: str
     """The same, for a JSON list of tools in OpenAI's format."""
+    window: int | None = None
+    """The model's context window in tokens, if it was known."""
 
     def says_the_same_as(self, other: "Prompt") -> bool:
-        return (self.system, self.tools) == (other.system, other.tools)
+        return (self.system, self.tools, self.window) == (other.system, other.tools, other.window)
 
 
 class Discarded(Record):

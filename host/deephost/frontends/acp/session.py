@@ -15,12 +15,10 @@ from deephost.frontends.acp.replay import replay
 from deephost.frontends.acp.tool_calls import code_block
 from deephost.frontends.acp.updates import Update, UpdateTranslator, notice
 from deephost.frontends.acp.workspace import EditorWorkspace
+from deephost.sdk import ApprovalRules
 from deephost.types.results import Approval
 
-_ALLOW = [
-    schema.PermissionOption(option_id="allow_once", kind="allow_once", name="Allow"),
-    schema.PermissionOption(option_id="allow_always", kind="allow_always", name="Always allow this tool"),
-]
+_ALLOW = schema.PermissionOption(option_id="allow_once", kind="allow_once", name="Allow")
 _REJECT = schema.PermissionOption(option_id="reject_once", kind="reject_once", name="Reject")
 _REJECTIONS: list[dict[str, Any]] = [
     {"type": "reject"},
@@ -46,7 +44,7 @@ class EditorSession:
         # An editor drops updates for a session whose id it has not got yet, so these wait for the first prompt.
         self._notes = [*notes, *runtime.warnings]
         self._sent_warnings: set[str] = set()
-        self._always_allowed: set[str] = set()
+        self._always = ApprovalRules()
         self._prompts: set[asyncio.Task[Any]] = set()
         self._prompt_lock = asyncio.Lock()
 
@@ -145,22 +143,24 @@ class EditorSession:
         Return None to end the prompt: it was cancelled, or the config allows no rejection.
         """
         can_approve = "approve" in approval.allowed_decisions
-        if not (can_approve and approval.tool in self._always_allowed):
+        if not self._always.covers(approval):
             # `shown` is None if the approval's event was dropped because the reader fell far behind.
             call = shown or schema.ToolCallUpdate(
                 tool_call_id=approval.id, title=approval.tool, raw_input=approval.args
             )
-            options = [*_ALLOW, _REJECT] if can_approve else [_REJECT]
+            label = f"Always allow {self._always.describe(approval)}"
+            always = schema.PermissionOption(option_id="allow_always", kind="allow_always", name=label)
+            options = [_ALLOW, always, _REJECT] if can_approve else [_REJECT]
             answer = await self._editor.request_permission(
                 session_id=self.runtime.runtime_id, tool_call=call, options=options
             )
             if not isinstance(answer.outcome, schema.AllowedOutcome):
                 return None
             chosen = answer.outcome.option_id
-            if not can_approve or chosen not in (option.option_id for option in _ALLOW):
+            if not can_approve or chosen not in (_ALLOW.option_id, always.option_id):
                 return next((no for no in _REJECTIONS if no["type"] in approval.allowed_decisions), None)
             if chosen == "allow_always":
-                self._always_allowed.add(approval.tool)
+                self._always.add(approval)
         return {"type": "approve"}
 
     async def _warn(self, warnings: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from deephost import Fabric, FabricError
+from deephost.frontends.cli.config.default_path import nearest_config_path
 from deephost.frontends.cli.config.loader import config_file
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.formats import short_id
@@ -56,7 +57,7 @@ def complete_runtime_id(context: typer.Context, incomplete: str) -> list[str]:
     """Return the ids that a shell can offer. With nothing typed yet, only the short ones."""
     try:
         # While an option still lacks its value, the arguments are left unparsed.
-        config = Path(context.params.get("config") or next(iter(context.args), "."))
+        config = Path(context.params.get("config") or next(iter(context.args), nearest_config_path()))
         runtimes = asyncio.run(Fabric().list_runtimes(config_file(config)))
     except (FabricError, OSError):  # A shell has no place to show an error.
         return []

@@ -7,7 +7,8 @@ from deephost_config.base import nearest
 from deephost_config.root import FabricConfig
 from deephost_config.tool_names import MCP_PREFIX, any_matches, is_optional, is_pattern
 
-BUILT_IN_TOOLS = ("ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "task", "execute")
+_FILE_TOOLS = ("ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep")
+BUILT_IN_TOOLS = (*_FILE_TOOLS, "task", "execute")
 _REMOTE_TASK_TOOLS = (
     "start_async_task",
     "check_async_task",
@@ -15,7 +16,7 @@ _REMOTE_TASK_TOOLS = (
     "cancel_async_task",
     "list_async_tasks",
 )
-# What other agents call the built-in tools, in lower case and without underscores. Only for error messages.
+# What other agents call the built-in tools, in lower case and without underscores.
 _OTHER_PRODUCTS_NAMES = {
     "execute": (
         "bash",
@@ -53,7 +54,7 @@ def check_names(
     for entry in entries:
         if is_optional(entry) or any_matches([entry], known):
             continue
-        suggestion = _suggest(entry, known) or _built_in_equivalent(entry, known)
+        suggestion = _suggest(entry, known) or built_in_equivalent(entry, known)
         message = f"{where} names {entry!r}, which matches no tool"
         if_absent = f"If the tool is not always there, write {entry + '?'!r}."
         tools = f"The tools are {', '.join(sorted(known))}."
@@ -72,7 +73,7 @@ def check_names(
             yield DoctorCheck.warned("tools", message, fix)
 
 
-def _built_in_equivalent(entry: str, known: Collection[str]) -> str | None:
+def built_in_equivalent(entry: str, known: Collection[str]) -> str | None:
     """Return the built-in tool that does the job of another product's, such as `execute` for `Bash(rm:*)`."""
     theirs = entry.partition("(")[0].strip().lower().replace("_", "")
     for ours, others in _OTHER_PRODUCTS_NAMES.items():
@@ -109,6 +110,20 @@ def _is_denied_to_main_agent(entry: str, config: FabricConfig) -> bool:
     return any_matches(config.tools.blocked, [entry])
 
 
+def _check_file_tools(config: FabricConfig) -> Iterator[DoctorCheck]:
+    """Warn about a subagent whose `enabled` list seems meant to add tools, and so drops every file tool."""
+    inherited = [name for name in _FILE_TOOLS if config.tools.allows(name)]
+    for subagent in config.harness.read_settings().subagents:
+        tools = subagent.tools
+        mentioned = [*(tools.enabled or ()), *tools.blocked]
+        if inherited and tools.enabled and not any_matches(mentioned, _FILE_TOOLS):
+            yield DoctorCheck.warned(
+                "tools",
+                f"Subagent {subagent.name!r} has no file tools, since its tools.enabled names none.",
+                f"Add those that it needs: {', '.join(inherited)}. If it needs none, put them in its tools.blocked.",
+            )
+
+
 def check_tools(
     config: FabricConfig, added: Collection[str], *, complete: bool = True
 ) -> Iterator[DoctorCheck]:
@@ -134,6 +149,7 @@ def check_tools(
         if barred:
             message = f"{prefix}{', '.join(barred)} stays barred, as a subagent can only narrow the main agent's tools."
             yield DoctorCheck.warned("tools", message)
+    yield from _check_file_tools(config)
     if "execute" in (config.tools.enabled or ()) and not config.sandbox_provider.has_shell:
         yield DoctorCheck.warned(
             "tools", "'execute' is enabled, but there is no shell.", "Choose an environment.provider."

@@ -38,17 +38,22 @@ def skill_file(folder: Path) -> Path | None:
     )
 
 
-def read_skill(file: Path) -> Skill:
-    """Parse a SKILL.md. Raises `ValueError` with the cause."""
-    folder = file.parent
+def read_front_matter(file: Path) -> tuple[dict[str, Any], str]:
+    """Return a Markdown file's front matter, and the text below it. Raises `ValueError` with the cause."""
     text = _read(file)
     match = _FRONT_MATTER.match(text)
     if not match:
         raise ValueError(f"{file} does not start with a name and a description between two lines of ---.")
     if len(match[1]) > _MAX_FRONT_MATTER_LENGTH:
         raise ValueError(f"The front matter of {file} is over the limit of 64 KiB.")
-    fields = _parse(match[1])
-    description = fields.get("description", "").strip() or _first_paragraph(text[match.end() :])
+    return _parse(match[1]), text[match.end() :]
+
+
+def read_skill(file: Path) -> Skill:
+    """Parse a SKILL.md. Raises `ValueError` with the cause."""
+    folder = file.parent
+    fields, body = read_front_matter(file)
+    description = fields.get("description", "").strip() or _first_paragraph(body)
     if not description:
         raise ValueError(f"{file} has no description.")
     manual_only = str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")

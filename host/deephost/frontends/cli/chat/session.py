@@ -10,6 +10,7 @@ from deephost.frontends.cli.conversation.lifecycle import start, stop
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.output.formats import short_id
 from deephost.frontends.cli.output.terminal import print_message
+from deephost.sdk import ApprovalRules
 
 
 class ChatSession:
@@ -22,8 +23,7 @@ class ChatSession:
         self._overrides = overrides
         self._use(agent)
         self._is_new = True
-        self.always: set[str] = set()
-        """The tools whose calls are approved without a question."""
+        self.always = ApprovalRules()
         self.attachments: list[Path | dict[str, Any]] = []
         """What goes with the next message."""
         self.undone_at: dict[int, float] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from deephost import RunUsage, StoredTurn
+from deephost.frontends.cli.chat.context import show_context
 from deephost.frontends.cli.chat.resume import pick_conversation, print_last_exchange
 from deephost.frontends.cli.chat.session import ChatSession
 from deephost.frontends.cli.chat.skills import SkillCommand
@@ -155,15 +156,14 @@ async def _cost(session: ChatSession, argument: str) -> None:
 
 
 async def _tools(session: ChatSession, argument: str) -> None:
-    """List the agent's tools."""
+    """List the agent's tools, and what is always allowed."""
     tools = session.runtime.tools
     for name, description in tools.items():
-        always = " (always allowed)" if name in session.always else ""
-        stderr.print(
-            Clipped((name.ljust(max(map(len, tools)) + 2), "cyan"), one_line(description), end=always)
-        )
+        stderr.print(Clipped((name.ljust(max(map(len, tools)) + 2), "cyan"), one_line(description)))
     if not tools:
         print_note("The agent has no tools.")
+    for rule in session.always.rules:
+        print_note(f"Always allowed: {rule}")
 
 
 async def _exit(session: ChatSession, argument: str) -> None:
@@ -186,6 +186,7 @@ _BUILT_IN = {
     "diff": _diff,
     "undo": _undo,
     "redo": _redo,
+    "context": show_context,
     "cost": _cost,
     "tools": _tools,
     "exit": _exit,

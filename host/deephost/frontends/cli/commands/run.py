@@ -17,6 +17,7 @@ from deephost.frontends.cli.errors import EXIT_CODE_OF_STATUS, CommandError, Exi
 from deephost.frontends.cli.output.formats import short_id, summarize_args
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, print_note, stderr, warn
 from deephost.frontends.cli.text_input import read_stdin
+from deephost.sdk import ApprovalRules
 from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.results import Approval
 from deephost.types.stored import RuntimeInfo
@@ -109,7 +110,7 @@ async def _run(
         plan = Fabric().plan(agent)
         with interrupt_cancels_turn(lambda: runtime):
             outcome = await run_with_approvals(
-                runtime, plan, partial(printer.step, runtime, plan), set(), **request
+                runtime, plan, partial(printer.step, runtime, plan), ApprovalRules(), **request
             )
         if outcome.results:
             printer.finish(outcome.results[-1])

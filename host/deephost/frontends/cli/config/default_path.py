@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,24 @@ def default_config_path(folder: Path) -> Path:
     default = folder / CONFIG_NAME
     candidates = [*map(default.with_suffix, CONFIG_SUFFIXES), folder / PROJECT_FILE]
     return next(filter(os.path.exists, candidates), default)
+
+
+def nearest_config_path() -> Path:
+    """Return the config of the current folder, or else of the nearest folder above it that has one."""
+    default = default_config_path(Path())
+    if os.path.exists(default):
+        return default
+    with suppress(OSError):
+        below = Path.cwd()
+        for folder in below.parents:
+            if os.path.lexists(below / ".git"):
+                break  # A config outside a repository is for another project.
+            path = default_config_path(folder)
+            # Anyone can put a file in a shared folder such as /tmp.
+            if os.path.exists(path) and path.lstat().st_uid == os.geteuid():
+                return Path(os.path.relpath(path))
+            below = folder
+    return default
 
 
 def make_config_optional(command: Any) -> None:
@@ -58,7 +77,7 @@ def with_graph_option(command: Callable[..., None]) -> Callable[..., None]:
 
 def insert_default_config(command: Any, parent: Any, words: list[str]) -> list[str]:
     """Return a command's arguments, with the default config in front if they name none."""
-    return [str(default_config_path(Path())), *words] if _omits_config(command, parent, words) else words
+    return [str(nearest_config_path()), *words] if _omits_config(command, parent, words) else words
 
 
 def _arguments(command: Any) -> list[TyperArgument]:
@@ -79,6 +98,8 @@ def _omits_config(command: Any, parent: Any, words: list[str]) -> bool:
         return True
     if not others or os.path.isdir(first) or Location.of(first).graph:
         return False
+    if arguments[1].name == "message":
+        return not others[0] and _is_message(first)
     missing = [argument for argument, given in zip(arguments[1:], others, strict=True) if not given]
     if first.endswith(CONFIG_SUFFIXES):
         # Tasks may be a JSON file too.
@@ -87,6 +108,15 @@ def _omits_config(command: Any, parent: Any, words: list[str]) -> bool:
         return True
     takes_many = arguments[-1].nargs == -1
     return takes_many and not os.path.exists(first) and bool(re.fullmatch(r"(runtime-)?[0-9a-f]+", first))
+
+
+def _is_message(word: str) -> bool:
+    """Tell a message from a config's path, even a mistyped one."""
+    if os.path.exists(Location.of(word).file):
+        return False
+    looks_like_path = re.fullmatch(r"\S*(/|\.\w)\S*", word)
+    is_slash_command = re.fullmatch(r"/[\w:-]+", word)
+    return bool(is_slash_command or not looks_like_path)
 
 
 def _is_array(path: str) -> bool:

@@ -8,22 +8,23 @@ from deephost import RunPlan
 from deephost.frontends.cli.conversation.preview import preview
 from deephost.frontends.cli.conversation.prompts import Prompt
 from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
+from deephost.sdk import ApprovalRules
 from deephost.types.results import Approval
 
 _WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
 
 
 async def ask_decisions(
-    approvals: Sequence[Approval], plan: RunPlan, always: set[str]
+    approvals: Sequence[Approval], plan: RunPlan, always: ApprovalRules
 ) -> dict[str, dict[str, Any]]:
     """Return a decision for each approval, by its id.
 
-    Tools in `always` need no prompt, and the user can add to it.
+    Calls that `always` covers need no prompt, and the user can add to it.
     """
     prompt = Prompt()
     decisions = {}
     for number, approval in enumerate(approvals, 1):
-        if approval.tool in always and "approve" in approval.allowed_decisions:
+        if always.covers(approval):
             decisions[approval.id] = {"type": "approve"}
             continue
         prompt.discard_typeahead()
@@ -34,21 +35,20 @@ async def ask_decisions(
     return decisions
 
 
-async def _decide(approval: Approval, prompt: Prompt, question: str, always: set[str]) -> dict[str, Any]:
+async def _decide(approval: Approval, prompt: Prompt, question: str, always: ApprovalRules) -> dict[str, Any]:
     offered = {word: kind for kind, word in _WORDS.items() if kind in approval.allowed_decisions}
     if "yes" in offered:
         offered = {"yes": "approve", "always": "always", **offered}
     choices = " ".join(f"[{word[0]}]{word[1:]}" for word in offered)
+    if "always" in offered:
+        print_note(f"Always allows {always.describe(approval)}, for the rest of this conversation.")
     while True:
         answer = (await prompt.read(f"{question} {choices}: ")).strip().lower()
         match next((kind for word, kind in offered.items() if answer in (word, word[0])), None):
             case "approve":
                 return {"type": "approve"}
             case "always":
-                always.add(approval.tool)
-                print_note(
-                    f"{approval.tool} is allowed without a question for the rest of this conversation."
-                )
+                always.add(approval)
                 return {"type": "approve"}
             case "reject":
                 reason = (await prompt.read("Why? (optional) ")).strip()
@@ -62,7 +62,7 @@ async def _decide(approval: Approval, prompt: Prompt, question: str, always: set
                 if message:
                     return {"type": "respond", "message": message}
             case _:
-                print_note("Type a letter, then Enter. Always is for this tool in this conversation.")
+                print_note("Type a letter, then Enter.")
                 print_note("Ctrl-C cancels the turn; Ctrl-D leaves it waiting.")
 
 

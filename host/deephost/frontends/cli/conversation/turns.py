@@ -10,6 +10,7 @@ from typing import Any
 from deephost import FabricError, RunPlan, RunResult, Runtime, RunUsage
 from deephost.frontends.cli.output.formats import format_usage, pluralize
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, warn
+from deephost.sdk import ApprovalRules
 
 Step = Callable[..., Awaitable[RunResult]]
 """Runs and shows one turn, given `input=` or `decisions=`."""
@@ -48,7 +49,7 @@ class Outcome:
 
 
 async def run_with_approvals(
-    runtime: Runtime, plan: RunPlan, step: Step, always: set[str], **request: Any
+    runtime: Runtime, plan: RunPlan, step: Step, always: ApprovalRules, **request: Any
 ) -> Outcome:
     """Run a request, then prompt for each round of approvals.
 
