@@ -4,9 +4,10 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.templates.resident_client import resident_templates
-from deephost.resolve.knowledge.prompts import read_prompt_file
+from deephost.resolve.knowledge.prompts import memory_path, read_prompt_file
 from deephost.resolve.knowledge.skills import find_skills
 from deephost.resolve.mcp.servers import mcp_env_files
+from deephost.resolve.plan import make_plan
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.resolve.protection.trust import trust_files, untrusted_files
 from deephost.resolve.redaction.redactor import Redactor
@@ -30,8 +31,11 @@ from deephost.runtime.messages.parts import (
     to_openai_part,
 )
 from deephost.runtime.runtime import Runtime
+from deephost.runtime.storage.transfers import download_from_stored, upload_to_stored
+from deephost.runtime.storage.uploads import Uploads, check_upload_path
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_runtimes
+from deephost.store.open_request import OpenRequest
 from deephost.system.buffer import BoundedBuffer
 from deephost.workspace.diff import hunks as diff_hunks
 
@@ -44,15 +48,21 @@ __all__ = [
     "InputScreen",
     "Media",
     "MessageError",
+    "OpenRequest",
     "Redactor",
     "Runtime",
     "UnsupportedMessageError",
+    "Uploads",
+    "check_upload_path",
     "database_for",
     "diff_hunks",
+    "download_from_stored",
     "find_skills",
     "import_runtimes",
     "langchain_to_openai",
+    "make_plan",
     "mcp_env_files",
+    "memory_path",
     "read_content",
     "read_part",
     "read_prompt_file",
@@ -66,4 +76,5 @@ __all__ = [
     "to_openai_part",
     "trust_files",
     "untrusted_files",
+    "upload_to_stored",
 ]

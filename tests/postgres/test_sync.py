@@ -260,7 +260,7 @@ async def test_a_file_that_cannot_be_synced_is_reported_once(fabric, config, mod
     async with fabric.start_runtime(config, name="n") as runtime:
         told = [(await runtime.invoke(input=text)).warnings for text in ("one", "two")]
     assert [sum("'workspace/huge' (it is over 1 GiB)" in text for text in each) for each in told] == [1, 0]
-    assert (await error_of(fabric.read_file(config, name="n", path="big"))).code == "input_too_large"
+    assert len(await fabric.read_file(config, name="n", path="big")) == 17 << 20
     async with fabric.start_runtime(config, name="n") as runtime:
         assert (await runtime.execute("ls")).output.split() == ["big", "huge"]
 

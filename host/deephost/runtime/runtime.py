@@ -11,6 +11,7 @@ from deephost.runtime.commands import make_command
 from deephost.runtime.messages.completions import Completion
 from deephost.runtime.scheduler import Scheduler
 from deephost.runtime.session import Session
+from deephost.runtime.storage.uploads import Files, check_files
 from deephost.runtime.streams.invoke import InvokeStream
 from deephost.runtime.streams.openai import OpenAIInvokeStream
 from deephost.runtime.turn.attachments import AttachmentSource
@@ -193,6 +194,20 @@ class Runtime:
         """Run a command in the sandbox, between turns. The agent is not told."""
         request = make_command(self._session.plan, command, timeout_seconds)
         return await self._scheduler.run(lambda job: self._session.execute(job, request))
+
+    async def write_files(self, files: Files) -> None:
+        """Write files into the workspace between turns, each from bytes or a path. None deletes one.
+
+        They are your changes: they are in no patch, and a rewind keeps them.
+        """
+        uploads = check_files(files)
+        await self._scheduler.run(lambda _: self._session.write_files(uploads))
+
+    async def read_file(self, path: str) -> bytes:
+        """Return a file of the workspace, without secrets. It is queued like a turn, and follows no symlink."""
+        if not isinstance(path, str):
+            raise error_for("config_invalid", "The path must be text, such as 'out/chart.png'.", stage="read")
+        return await self._scheduler.run(lambda _: self._session.read_file(path))
 
     async def patch(self, *, turn: int | None = None) -> Patch:
         """Return the workspace changes of the whole conversation, or of one turn. It is queued like a turn."""

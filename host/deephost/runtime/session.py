@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import takewhile
 from typing import Self
 
@@ -13,8 +13,10 @@ from deephost.runtime.host.supervisor import HostSupervisor
 from deephost.runtime.jobs import Job
 from deephost.runtime.storage.acquire import acquire_runtime
 from deephost.runtime.storage.conversation import Conversation
+from deephost.runtime.storage.files import stream_file
 from deephost.runtime.storage.patches import patch_of_owned
 from deephost.runtime.storage.rewinds import plan_rewind
+from deephost.runtime.storage.uploads import Uploads
 from deephost.runtime.turn.decisions import check_decisions, check_site, describe, site_of
 from deephost.runtime.turn.idempotency import find_first, repeat_result
 from deephost.runtime.turn.request import QueuedTurn
@@ -175,6 +177,14 @@ class Session:
             self.conversation.mark_workspace_changed()
         await self.conversation.save()
         return result
+
+    async def write_files(self, uploads: Uploads) -> None:
+        await self.host.wait_for_file_record()  # Or they would pass for the work of the last tool.
+        await self.conversation.write_files(uploads)
+
+    async def read_file(self, path: str) -> bytes:
+        chunks = stream_file(self.plan, path, nullcontext(self.stored.folder))
+        return await finish_in_thread(lambda: b"".join(chunks))
 
     async def patch(self, turn: int | None) -> Patch:
         await self.host.wait_for_file_record()

@@ -80,6 +80,8 @@ def open_runtime(store: Store, request: OpenRequest, agent_name: str) -> OpenedR
             whose = "has no user" if runtime.user is None else "belongs to another user"
             message = f"Runtime {runtime_id} {whose}, so it cannot be resumed with user={request.user!r:.80}."
             raise error_for("config_invalid", message)
+        if request.history and runtime.journal.next_number == 1 and not runtime.journal.history:
+            runtime.append(Entry.of_history(request.history), sync=True)  # It had only files so far.
         if request.labels:
             store.relabel(runtime_id, request.labels)
     except BaseException:

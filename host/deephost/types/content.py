@@ -11,6 +11,8 @@ from deephost.types.results import new_id
 MAX_ATTACHED_BYTES = 20 * 1024 * 1024
 MAX_ATTACHMENTS = 100
 """For one input."""
+MAX_TRANSFER_BYTES = 1 << 30
+"""For one file that is written to a workspace, or read from it."""
 
 
 class Attachment(Record):

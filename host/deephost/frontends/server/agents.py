@@ -6,13 +6,21 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
+from deephost import Fabric, FabricConfig, FabricError, RunPlan, Runtime, Transcript
 from deephost.frontends.server.env_files import server_env_files
 from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
-from deephost.sdk import InputScreen, database_for
+from deephost.sdk import (
+    InputScreen,
+    OpenRequest,
+    Uploads,
+    database_for,
+    make_plan,
+    memory_path,
+    upload_to_stored,
+)
 
 fabric = Fabric()
 
@@ -41,6 +49,7 @@ class Agent:
         self.config.runtime.idle_seconds = None  # The server closes the whole runtime instead.
         if not self.shares_workspace:
             self.config.environment.workspace = None
+            _use_own_memory(self.config, plan)
 
     def screen_for(self, user: User) -> InputScreen:
         return _screen(self, tuple(user.env.items()))
@@ -50,13 +59,28 @@ class Agent:
             self.config,
             name=thread.runtime_name,
             user=user.id or None,
-            labels={"thread_id": thread.thread_id, **({"user": user.id} if user.id else {})},
+            labels=_labels(thread, user),
             history=history or None,
             env=user.env,
             seed_workspace=None if self.shares_workspace else self.workspace,
             seed_exclude=self.env_files,
             wait_seconds=WAIT_FOR_RUNTIME_SECONDS,
         )
+
+    def plan_for(self, user: User) -> RunPlan:
+        return make_plan(self.config, env=user.env)
+
+    async def upload(self, thread: Thread, user: User, uploads: Uploads) -> None:
+        """Change the files of a thread whose runtime is not open here. An idle replica hands it over."""
+        request = OpenRequest(
+            name=thread.runtime_name,
+            user=user.id or None,
+            labels=_labels(thread, user),
+            seed=None if self.shares_workspace else self.workspace,
+            seed_exclude=self.env_files,
+            wait_seconds=0.5,
+        )
+        await upload_to_stored(self.plan_for(user), request, uploads)
 
     async def read(self, thread: Thread) -> Transcript | None:
         """Read a thread's stored conversation. Returns None before its first turn."""
@@ -82,6 +106,20 @@ class Agent:
                 if error.code != "runtime_locked" or time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.1)
+
+
+def _labels(thread: Thread, user: User) -> dict[str, str]:
+    return {"thread_id": thread.thread_id, **({"user": user.id} if user.id else {})}
+
+
+def _use_own_memory(config: FabricConfig, plan: RunPlan) -> None:
+    """Make each memory file in the plan's workspace mean the copy in a thread's own."""
+    settings = config.harness.read_settings()
+    for index, path in enumerate(settings.memory):
+        inside = memory_path(plan, path)
+        if inside is not None:
+            settings.memory[index] = f"/{inside}"
+    config.harness.settings["deepagents"] = settings.model_dump(mode="json", exclude_unset=True)
 
 
 @lru_cache(maxsize=256)

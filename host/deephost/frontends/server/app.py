@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from deephost import FabricError
 from deephost.frontends.server import chat_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
-from deephost.frontends.server.graph_api import assistants, runs, threads
+from deephost.frontends.server.graph_api import assistants, files, runs, threads
 from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
 from deephost.frontends.server.settings import Settings
@@ -61,7 +61,7 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
         title="deephost", version=version("deephost"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     api.state.service = service
-    for router in (runs.router, threads.router, assistants.router, chat_api.router, _router):
+    for router in (runs.router, threads.router, files.router, assistants.router, chat_api.router, _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):
         api.add_exception_handler(kind, _handle_error)

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import logging
+import re
 import time
 import traceback
 from collections.abc import Callable
@@ -17,8 +18,11 @@ from deephost.frontends.server.accounts import is_own_connection
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import MIB, Settings
 from deephost.frontends.server.users import ANONYMOUS, AuthHook, User
+from deephost.types.content import MAX_TRANSFER_BYTES
 
 logger = logging.getLogger("deephost.server")
+
+_FILE_ROUTE = re.compile("/threads/[^/]+/files/")
 
 
 def is_loopback(host: str) -> bool:
@@ -62,7 +66,7 @@ class GuardMiddleware:
                 scope["user"] = await self._identify(scope)
                 if self._auth:
                     visit.enter_context(self._track_user(scope["user"]))
-                receive = self._limit_body(headers, receive)
+                receive = self._limit_body(scope, headers, receive)
             await self._app(scope, receive, send_noting_status)
         except ApiError as api_error:
             await api_error.response(scope["path"])(scope, receive, send_noting_status)
@@ -125,8 +129,9 @@ class GuardMiddleware:
             raise ApiError(401, "unauthorized", "The request's credentials are missing or not accepted.")
         return user
 
-    def _limit_body(self, headers: Headers, receive: Receive) -> Receive:
-        limit = self._settings.limits.body_bytes
+    def _limit_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
+        is_upload = scope["method"] == "PUT" and _FILE_ROUTE.match(scope["path"])
+        limit = MAX_TRANSFER_BYTES if is_upload else self._settings.limits.body_bytes
         received = 0
 
         def check(size: int) -> None:

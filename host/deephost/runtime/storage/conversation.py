@@ -10,6 +10,7 @@ from deephost.process import wire
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.storage import rewinds
+from deephost.runtime.storage.uploads import Uploads, write_uploads
 from deephost.runtime.turn.decisions import site_of
 from deephost.runtime.turn.idempotency import receipt_for
 from deephost.runtime.turn.request import QueuedTurn
@@ -21,6 +22,7 @@ from deephost.store.transcripts import relative_to
 from deephost.system.blocking import finish_in_thread
 from deephost.types.content import UserMessage
 from deephost.types.errors import StorageError
+from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.outcome import outcome_fields
 from deephost.types.reports import RunPlan
 from deephost.types.results import Approval, ErrorInfo, Message
@@ -151,6 +153,15 @@ class Conversation:
 
         if has_baseline(self.stored.folder):
             await finish_in_thread(record)
+
+    async def write_files(self, uploads: Uploads) -> None:
+        """Write the caller's files into the workspace, and store them. No tool may be running."""
+        await self.finish_rewind()
+        self.stored.confirm()
+        workspace = self._plan.workspace or self.stored.folder / WORKSPACE_FOLDER
+        self.mark_workspace_changed()
+        await finish_in_thread(lambda: write_uploads(self._plan, workspace, uploads))
+        await self.save()
 
     def mark_workspace_changed(self) -> None:
         if self.stored.lease:

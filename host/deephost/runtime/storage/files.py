@@ -1,16 +1,18 @@
 """Seed a stored runtime's workspace, and read its files without a host. All of this blocks."""
 
+import codecs
 import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.store.errors import storage_errors
 from deephost.store.protocol import Store
+from deephost.types.content import MAX_TRANSFER_BYTES
 from deephost.types.errors import error_for
 from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.reports import RunPlan
@@ -49,8 +51,6 @@ def _open_workspace(
             yield str(plan.workspace or folder / WORKSPACE_FOLDER), hidden
     except UnicodeEncodeError:
         raise error_for("file_not_found", f"{path!r:.200} is no file's name.", stage="read") from None
-    except files.TooLarge as error:
-        raise error_for("input_too_large", f"{path!r:.200} cannot be read: {error}.", stage="read") from None
     except OSError as error:
         message = f"{path!r:.200} cannot be read in the workspace: {files.reason_of(error)}."
         raise error_for("file_not_found", message, stage="read") from None
@@ -69,9 +69,29 @@ def list_files(plan: RunPlan, path: str, store: Store, runtime_id: str) -> list[
         )
 
 
+def view_of_file(store: Store, runtime_id: str, path: str) -> AbstractContextManager[Path]:
+    return store.view(runtime_id, [f"{WORKSPACE_FOLDER}/{path}".rstrip("/")], max_bytes=MAX_TRANSFER_BYTES)
+
+
 def read_file(plan: RunPlan, path: str, store: Store, runtime_id: str) -> bytes:
-    view = store.view(runtime_id, [f"{WORKSPACE_FOLDER}/{path}".rstrip("/")], max_bytes=files.MAX_FILE_BYTES)
-    with _open_workspace(plan, view, path) as (root, _):
-        data = files.read(root, path, stat.S_IFREG)
-        redactor = redactor_for(plan, Path(root)).refresh(data.decode(errors="replace"))
-    return redactor.conversation.data(data)
+    return b"".join(stream_file(plan, path, view_of_file(store, runtime_id, path)))
+
+
+def stream_file(plan: RunPlan, path: str, view: AbstractContextManager[Path]) -> Generator[bytes, None, None]:
+    """Yield a workspace file in pieces, without secrets. `view` provides the runtime's folder."""
+    with _open_workspace(plan, view, path) as (root, _), files.open_file(root, path) as (file, size):
+        if size > MAX_TRANSFER_BYTES:
+            message = f"{path!r:.200} cannot be read: it is over {MAX_TRANSFER_BYTES >> 30} GiB."
+            raise error_for("input_too_large", message, stage="read")
+        redactor = redactor_for(plan, Path(root)).refresh()
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        held = ""  # It may be the start of a secret.
+        while chunk := file.read(min(files.CHUNK_BYTES, size - file.tell())):
+            text = held + decoder.decode(chunk)
+            if "\0" not in text:
+                redactor.refresh(text)
+            length = redactor.conversation.safe_length(text)
+            held = text[length:]
+            yield redactor.conversation.data(text[:length].encode(errors="surrogateescape"))
+        rest = held + decoder.decode(b"", final=True)
+        yield redactor.conversation.data(rest.encode(errors="surrogateescape"))

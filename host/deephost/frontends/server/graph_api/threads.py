@@ -1,14 +1,12 @@
-"""The routes for threads, their states and their files."""
+"""The routes for threads and their states."""
 
 from typing import Annotated
-from urllib.parse import quote
 from uuid import UUID
 
 from fastapi import APIRouter, Query, Response
 
 from deephost import FabricError
-from deephost.frontends.server.agents import Agent, fabric
-from deephost.frontends.server.errors import ApiError, conflict, json_response, not_found, unsupported
+from deephost.frontends.server.errors import conflict, json_response, unsupported
 from deephost.frontends.server.graph_api.bodies import (
     MAX_PAGE,
     ConfigurableCheckpoint,
@@ -173,46 +171,3 @@ async def get_history(
     before: str | None = None,
 ) -> Response:
     return await search_history(request, thread_id, HistoryRequest(limit=limit, before=before, metadata={}))
-
-
-async def _with_files(request: ApiRequest, thread_id: UUID) -> tuple[Agent, str]:
-    """Return the agent and runtime name of a thread whose files may be served."""
-    thread = await request.thread(thread_id)
-    if thread.agent is None:
-        raise not_found("workspace yet in the thread", thread_id)
-    agent = request.agent(thread.agent)
-    if agent.hides_files:
-        raise ApiError(
-            403, "forbidden", "The agent's permissions keep files from being read, so none is served."
-        )
-    return agent, thread.runtime_name
-
-
-def _download(data: bytes, name: str) -> Response:
-    """Send a file as a download. An agent may have written it, so no browser may render it."""
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return Response(data, headers=headers, media_type="application/octet-stream")
-
-
-@router.get("/threads/{thread_id}/patch")
-async def get_patch(request: ApiRequest, thread_id: UUID, turn: int | None = None) -> Response:
-    """Download what the thread or one turn changed in the workspace, for `git apply`."""
-    agent, name = await _with_files(request, thread_id)
-    return _download((await fabric.read_patch(agent.config, name=name, turn=turn)).data, f"{thread_id}.patch")
-
-
-@router.get("/threads/{thread_id}/files")
-async def list_files(request: ApiRequest, thread_id: UUID, folder: str = "") -> Response:
-    """List one folder of the thread's workspace. The names of folders end in a slash."""
-    agent, name = await _with_files(request, thread_id)
-    return json_response(await fabric.list_files(agent.config, name=name, folder=folder))
-
-
-@router.get("/threads/{thread_id}/files/{path:path}")
-async def get_file(request: ApiRequest, thread_id: UUID, path: str) -> Response:
-    agent, name = await _with_files(request, thread_id)
-    data = await fabric.read_file(agent.config, name=name, path=path, env=request.caller.env)
-    return _download(data, path.rpartition("/")[2])

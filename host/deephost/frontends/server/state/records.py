@@ -22,7 +22,9 @@ class Thread(BaseModel):
     owner: str
     nonce: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
     agent: str | None = None
-    """Set by its first run."""
+    """Set by its first run or upload."""
+    has_uploads: bool = False
+    """A client has changed its files, so its runtime outlives the rollback of a first run."""
     temporary: bool = False
     """It is deleted after its run."""
     metadata: dict[str, Any] = Field(default_factory=dict)

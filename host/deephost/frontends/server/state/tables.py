@@ -87,6 +87,17 @@ class Tables(Transaction):
             raise ApiError(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
         return self._put_thread(thread)
 
+    def note_upload(self, known: Thread, agent: str) -> Thread:
+        """Bind a thread to its agent, as a client is about to change its files."""
+        thread = self._existing(known.thread_id)
+        if thread.nonce != known.nonce:
+            raise not_found("thread", known.thread_id)
+        if thread.agent not in (None, agent) or thread.status == "busy":
+            raise conflict("A run has begun on the thread. Change its files when that has ended.")
+        thread.agent = agent
+        thread.has_uploads = True
+        return self._put_thread(thread)
+
     def _found(self, query: ThreadQuery) -> tuple[str, list[Any]]:
         condition, values = self._matching(query)
         contains, wanted = self.contains("metadata", query.metadata)

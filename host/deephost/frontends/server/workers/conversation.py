@@ -23,6 +23,8 @@ class Conversation:
         self.thread = thread
         self.runtime: Runtime | None = None
         self.is_stored = False
+        self.has_begun = False
+        """Whether it is too late to give earlier messages. An upload alone does not begin it."""
         self.is_known = False
         """Whether the store has been read."""
         self.is_lost = False
@@ -56,16 +58,18 @@ class Conversation:
         self.approvals = last.approvals if last else ()
         self.structured = last.structured if last else None
         await self._sync_messages(messages_of(transcript) if transcript else [])
+        self.has_begun = bool(turns or self.messages or (transcript and transcript.undone))
         return transcript
 
     async def open(self, user: User, history: Sequence[Mapping[str, Any]] = ()) -> Runtime:
         """Return the runtime, starting it if it is closed or the user's `env` has changed."""
-        if user.env != self._env:
+        if user.env != self._env or history:
             await self.close()
         if self.runtime is None and not self.is_lost:
             self.runtime = await self.agent.start(self.thread, user, history)
             self._env = user.env
             self.is_stored = True
+            self.has_begun = True
             await self.catch_up()
         if self.runtime is None or self.is_lost:
             raise ApiError(503, "runtime_stopped", "The thread is no longer this server's.")

@@ -161,7 +161,7 @@ class Execution:
         is_first_run = len(own) == len(turns)
         if user and to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
-        if is_first_run and not conversation.is_lost:
+        if is_first_run and not (conversation.is_lost or conversation.thread.has_uploads):
             # The earlier messages that it brought are in no turn. The next runtime gets another name, so
             # a replica that comes late to this cannot delete that.
             await conversation.delete_runtime()
@@ -253,7 +253,7 @@ class Execution:
     def _split_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
         """Split the run's messages into a new conversation's history and this turn's input."""
         messages = self._run_input.messages
-        if not messages or not self._conversation.is_stored:
+        if not messages or not self._conversation.has_begun:
             return messages[:-1], messages[-1:]
         if messages[-1].get("id") in known:
             raise conflict(

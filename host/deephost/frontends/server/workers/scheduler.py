@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from deephost import Runtime
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
@@ -117,6 +118,14 @@ class Scheduler:
         """Return the conversation if a turn of it is running here. The store lacks that turn's messages."""
         worker = self._workers.get(thread.thread_id)
         return worker.conversation if worker and worker.execution else None
+
+    def open_runtime(self, thread: Thread) -> Runtime | None:
+        """Return the thread's runtime if a worker here has it open."""
+        worker = self._workers.get(thread.thread_id)
+        conversation = worker.conversation if worker else None
+        if conversation is None or conversation.thread.runtime_name != thread.runtime_name:
+            return None
+        return conversation.runtime
 
     async def delete(self, thread: Thread) -> None:
         """Delete a thread, wait for its worker to stop, and delete its runtime."""
