@@ -5,35 +5,14 @@ Record an addition with `python -m tests.test_public_api > tests/fixtures/public
 
 import inspect
 from pathlib import Path
-from typing import get_args
 
 from pydantic import BaseModel
 
 import deephost
-from deephost.batch.results.summary import BatchSummary
 from deephost.frontends.cli.registry import COMMANDS, load_command
-from deephost.types.content import Attachment
-from deephost.types.events import StreamEvent
-from deephost.types.results import Approval, Call, CommandResult, Todo
-from deephost.types.stored import RuntimeInfo
-from deephost_config.schema import config_schema
-
-# Programs read the fields of these, which calls return. The classes themselves are not exported.
-RETURNED = [
-    *get_args(get_args(StreamEvent)[0]),
-    Approval,
-    Attachment,
-    BatchSummary,
-    Call,
-    CommandResult,
-    RuntimeInfo,
-    Todo,
-]
 
 
 def public_api():
-    for model in RETURNED:
-        yield from (f"{model.__name__}.{field}" for field in model.model_fields)
     for name in deephost.__all__:
         yield name
         value = getattr(deephost, name)
@@ -46,7 +25,7 @@ def public_api():
                 yield from (
                     f"{name}.{member}({argument})" for argument in inspect.signature(method).parameters
                 )
-    schema = config_schema()
+    schema = deephost.config_schema()
     for name, section in {"FabricConfig": schema, **schema["$defs"]}.items():
         yield from (f"config {name}.{key}" for key in section.get("properties", ()))
     for name in COMMANDS:

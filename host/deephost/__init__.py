@@ -11,11 +11,26 @@ from deephost.fabric import Fabric
 from deephost.runtime.runtime import Runtime, RuntimeStatus
 from deephost.runtime.streams.invoke import InvokeStream
 from deephost.runtime.streams.openai import OpenAIInvokeStream
+from deephost.types.content import Attachment
 from deephost.types.errors import (
     FabricCapabilityError,
     FabricNativeUnavailableError,
     FabricRuntimeError,
     FabricStateError,
+)
+from deephost.types.events import (
+    ApprovalEvent,
+    MessagesEvent,
+    ReasoningEvent,
+    RetryEvent,
+    StreamEvent,
+    TextEvent,
+    TodosEvent,
+    ToolEndEvent,
+    ToolProgressEvent,
+    ToolStartEvent,
+    UsageEvent,
+    WarningEvent,
 )
 from deephost.types.gate import ModelGate
 from deephost.types.patch import Patch
@@ -28,8 +43,11 @@ from deephost.types.reports import (
     RuntimeHandle,
 )
 from deephost.types.results import (
+    Approval,
     ArtifactManifest,
     ArtifactRef,
+    Call,
+    CommandResult,
     ErrorInfo,
     FabricEvent,
     RunOutput,
@@ -37,8 +55,9 @@ from deephost.types.results import (
     RunResult,
     RunUsage,
     TelemetryRef,
+    Todo,
 )
-from deephost.types.stored import RewindResult, StoredTurn, Transcript
+from deephost.types.stored import RewindResult, RuntimeInfo, StoredTurn, Transcript
 from deephost.types.tools import ToolRuntime
 from deephost_config.agent import (
     InstructionConfig,
@@ -70,17 +89,25 @@ from deephost_config.relay import (
 )
 from deephost_config.root import FabricConfig
 from deephost_config.runtime import RuntimeConfig
+from deephost_config.schema import config_schema
 from deephost_config.telemetry import TelemetryConfig, TelemetryProviderConfig
 
 if TYPE_CHECKING:
     from deephost.batch.batch import Batch
     from deephost.batch.results.model import TaskResult
+    from deephost.batch.results.summary import BatchSummary
 
 __all__ = [
     "AdapterInfo",
+    "Approval",
+    "ApprovalEvent",
     "ArtifactManifest",
     "ArtifactRef",
+    "Attachment",
     "Batch",
+    "BatchSummary",
+    "Call",
+    "CommandResult",
     "DoctorCheck",
     "DoctorReport",
     "EnvironmentConfig",
@@ -102,11 +129,13 @@ __all__ = [
     "InvokeStream",
     "McpConfig",
     "McpServerConfig",
+    "MessagesEvent",
     "MetadataConfig",
     "ModelConfig",
     "ModelGate",
     "OpenAIInvokeStream",
     "Patch",
+    "ReasoningEvent",
     "RelayAtifConfig",
     "RelayAtofConfig",
     "RelayAtofFileSinkConfig",
@@ -119,6 +148,7 @@ __all__ = [
     "RelayOpenTelemetryConfig",
     "RelayOpenTelemetryEndpointConfig",
     "RelayS3StorageConfig",
+    "RetryEvent",
     "RewindResult",
     "RunOutput",
     "RunPlan",
@@ -129,22 +159,33 @@ __all__ = [
     "RuntimeCapabilities",
     "RuntimeConfig",
     "RuntimeHandle",
+    "RuntimeInfo",
     "RuntimeStatus",
     "SkillConfig",
     "StoredTurn",
+    "StreamEvent",
     "TaskResult",
     "TelemetryConfig",
     "TelemetryProviderConfig",
     "TelemetryRef",
+    "TextEvent",
+    "Todo",
+    "TodosEvent",
+    "ToolEndEvent",
+    "ToolProgressEvent",
     "ToolRuntime",
+    "ToolStartEvent",
     "ToolsConfig",
     "Transcript",
+    "UsageEvent",
+    "WarningEvent",
+    "config_schema",
 ]
 
 __version__ = "0.3.0"
 
 # Batches would be a tenth of every program's import, so they are loaded when they are first named.
-_BATCH_MODULES = {"Batch": "batch", "TaskResult": "results.model"}
+_BATCH_MODULES = {"Batch": "batch", "BatchSummary": "results.summary", "TaskResult": "results.model"}
 
 if not TYPE_CHECKING:
 
