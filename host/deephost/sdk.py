@@ -6,6 +6,7 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 from deephost.process.templates.resident_client import resident_templates
 from deephost.resolve.knowledge.prompts import memory_path, read_prompt_file
 from deephost.resolve.knowledge.skills import find_skills
+from deephost.resolve.knowledge.subagent_files import read_subagent_file
 from deephost.resolve.mcp.servers import mcp_env_files
 from deephost.resolve.plan import make_plan
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
@@ -66,6 +67,7 @@ __all__ = [
     "read_content",
     "read_part",
     "read_prompt_file",
+    "read_subagent_file",
     "redactor_for",
     "resident_templates",
     "secrets_typed_in",
