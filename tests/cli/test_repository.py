@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.cli.support import terminal
+from tests.support.configs import deepagents, subagent, write_skill
 
 
 def git(*arguments):
@@ -63,3 +64,46 @@ def test_the_unconfined_shell_asks_and_a_new_folder_gets_the_example(cli, writte
         "interrupt_on": {"execute": True},
     }
     assert (tmp_path / "demo/workspace").is_dir()
+
+
+def test_init_takes_up_the_files_of_other_agents(cli, written, tmp_path, tmp_path_factory):
+    private = tmp_path_factory.mktemp("outside") / "private.md"
+    private.write_text("---\ndescription: Private.\n---\nPrivate.")
+    (tmp_path / "CLAUDE.md").write_text("Use tabs.")
+    write_skill(tmp_path / ".claude/skills/release")
+    write_skill(tmp_path / ".agents/skills/triage")
+    (tmp_path / ".claude/CLAUDE.md").symlink_to("../CLAUDE.md")
+    (tmp_path / "AGENTS.md").symlink_to(private)
+    agents = tmp_path / ".claude/agents"
+    agents.mkdir()
+    (agents / "linked.md").symlink_to(private)
+    (agents / "broken.md").write_text("No front matter.")
+    (agents / "reviewer.md").write_bytes(
+        b"\xef\xbb\xbf---\r\ndescription: Use for: reviews\r\nmodel: sonnet\r\n"
+        b"tools: Read, Grep, Bash(git diff:*), WebFetch, mcp__docs__search\r\n---\r\nYou review.\r\n"
+    )
+    said = cli("init", "--sandbox", "local").err
+    assert all(
+        text in said for text in ("CLAUDE.md", "skills: release", "skills: triage", "subagent reviewer")
+    )
+    assert "model, Bash(git diff:*), WebFetch" in said and "broken.md" in said
+    settings = written()["harness"]["settings"]["deepagents"]
+    assert settings["memory"] == ["CLAUDE.md"] and settings["current_date"]
+    (reviewer,) = settings["subagents"]
+    assert reviewer["description"] == "Use for: reviews"
+    assert reviewer["tools"] == {"enabled": ["read_file", "grep", "mcp__docs__search?"]}
+    assert cli("doctor").code == 0
+
+
+@pytest.mark.parametrize(
+    ("tools", "is_warned"),
+    [
+        ({"enabled": ["execute"]}, True),
+        ({"enabled": ["execute", "read_*"]}, False),
+        ({"enabled": ["execute"], "blocked": ["read_file"]}, False),
+        ({"enabled": []}, False),
+    ],
+)
+def test_doctor_points_out_a_subagent_without_file_tools(cli, agent, tools, is_warned):
+    report = cli("doctor", agent(harness=deepagents(subagents=[subagent("runner", tools=tools)])), "--json")
+    assert ("has no file tools" in report.out) == is_warned

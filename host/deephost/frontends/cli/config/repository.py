@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from deephost import Fabric, FabricConfigError
+from deephost.frontends.cli.config.agent_files import find_memory, find_skill_paths, find_subagents
 from deephost.frontends.cli.config.trust import confirm
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, warn
+from deephost.sdk import find_skills
 
 NO_MODEL: dict[str, Any] = {
     "provider": "scripted",
@@ -34,21 +36,29 @@ def repository_sections(folder: Path, sandbox: str | None) -> dict[str, Any]:
     if provider == "bubblewrap":
         # With a list, even an empty one, the user is asked about each host.
         environment["settings"] = {"real_path": True, "network": {"allow": []}}
-    memory = {"memory": ["AGENTS.md"]} if (folder / "AGENTS.md").is_file() else {}
+    found = {"memory": find_memory(folder), "subagents": find_subagents(folder)}
+    settings = {"todos": True, "current_date": True, **{key: value for key, value in found.items() if value}}
+    skill_paths = find_skill_paths(folder)
     return {
         "instructions": {
             "system": "You work on the repository in the workspace. Check what you change. Be brief."
         },
         "environment": environment,
-        "harness": {"settings": {"deepagents": {"todos": True, **memory}}},
+        "harness": {"settings": {"deepagents": settings}},
+        **({"skills": {"paths": skill_paths}} if skill_paths else {}),
         **({"mcp": {"files": [".mcp.json"]}} if _confirm_mcp_servers(folder) else {}),
     }
 
 
 def print_config_summary(folder: Path, config: dict[str, Any]) -> None:
     print_message(("    sandbox  ", "dim"), config["environment"]["provider"])
-    for path in config["harness"]["settings"]["deepagents"].get("memory", ()):
+    settings = config["harness"]["settings"]["deepagents"]
+    for path in settings.get("memory", ()):
         print_message(("    memory   ", "dim"), path)
+    for path in config.get("skills", {}).get("paths", ()):
+        print_message(("    skills   ", "dim"), f"{path}: {', '.join(find_skills(folder, [path]))}")
+    for subagent in settings.get("subagents", ()):
+        print_message(("    subagent ", "dim"), subagent["name"])
     print_message(("    state    ", "dim"), ".deephost, which git ignores")
     for path in config.get("mcp", {}).get("files", ()):
         print_message(("    servers  ", "dim"), path)
