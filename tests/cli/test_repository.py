@@ -60,6 +60,7 @@ def test_what_does_not_work_is_left_out_and_named(cli, written, tmp_path, monkey
 def test_the_unconfined_shell_asks_and_a_new_folder_gets_the_example(cli, written, tmp_path):
     assert cli("init", "--sandbox", "shell").code == cli("init", "demo").code == 0
     assert written()["harness"]["settings"]["deepagents"] == {
+        "current_date": True,
         "todos": True,
         "interrupt_on": {"execute": True},
     }

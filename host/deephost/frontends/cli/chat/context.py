@@ -27,14 +27,18 @@ async def show_context(session: ChatSession, argument: str) -> None:
     prompt = recording.threads[MAIN].prompts[-1]
     parts = _estimate_prompt(recording, prompt)
     total = usage.input_tokens + usage.output_tokens
+    source = "The total is the model's count at its last reply, and the parts are estimates."
     if total > parts.total():
         parts["Messages"] = total - parts.total()
-        source = "The total is the model's count at its last reply, and the parts are estimates."
-    else:  # Some endpoints report no usage.
+    else:
         text = "".join(str(message.get("content")) for message in session.runtime.messages)
         parts["Messages"] = len(text) // _CHARACTERS_PER_TOKEN
-        total = parts.total()
-        source = "These are estimates."
+        if total * 2 > parts.total():
+            scale = total / parts.total()
+            parts = Counter({name: round(tokens * scale) for name, tokens in parts.items()})
+        else:  # Some endpoints report no usage.
+            total = parts.total()
+            source = "These are estimates."
     whole = max(prompt.window or total, 1)
     print_message((f"{total:,} of {whole:,} tokens" if prompt.window else f"{total:,} tokens", "bold"))
     if prompt.window:
