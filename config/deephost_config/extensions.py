@@ -27,12 +27,23 @@ def _check_reference(text: str) -> str:
     return text
 
 
+def _check_graph_reference(text: str) -> str:
+    if re.fullmatch(r"[^\0]+\.py:\w+(\.\w+)*", text):
+        return text
+    if not is_reference(text):
+        raise ValueError("must be written as 'file.py:name' or 'module:name', such as 'agent.py:agent'")
+    return _check_reference(text)
+
+
+GraphReference = Annotated[str, AfterValidator(_check_graph_reference)]
 Reference = Annotated[str, BeforeValidator(_reject_callable), AfterValidator(_check_reference)]
 
 
 class ExtensionsConfig(FabricBaseModel):
-    """Your own tools and middleware. They run in the host, outside any sandbox."""
+    """Your own graph, tools and middleware. They run in the host, outside any sandbox."""
 
+    graph: GraphReference | None = None
+    """`file.py:name` or `module:name`: a compiled graph with `messages` in its state, or a function that makes one."""
     tools: list[Reference] = Field(default_factory=list)
     """Each `module:name` is a function, a LangChain tool, or a list of them."""
     middleware: list[Reference] = Field(default_factory=list)
@@ -42,7 +53,7 @@ class ExtensionsConfig(FabricBaseModel):
 
     @property
     def in_use(self) -> bool:
-        return bool(self.tools or self.middleware)
+        return bool(self.graph or self.tools or self.middleware)
 
     @property
     def folders(self) -> list[str]:

@@ -29,7 +29,7 @@ _SHELL_BYPASSES_PERMISSIONS = (
 
 
 class FabricConfig(FabricBaseModel):
-    """One agent. Only `models` is required. Relative paths start at the base folder."""
+    """One agent. It needs `models` or `extensions.graph`. Relative paths start at the base folder."""
 
     refused: ClassVar[Mapping[str, str]] = {
         "workflow": "workflows are not supported; deephost runs Deep Agents only",
@@ -49,8 +49,8 @@ class FabricConfig(FabricBaseModel):
     """The version of this format."""
     metadata: MetadataConfig = Field(default_factory=MetadataConfig)
     """The agent's name."""
-    models: dict[Text, ModelConfig] = Field(min_length=1)
-    """Models by role. The agent uses `default`, or the only role."""
+    models: dict[Text, ModelConfig] = Field(default_factory=dict)
+    """Models by role. The agent uses `default`, or the only role. Required without `extensions.graph`."""
     instructions: InstructionsConfig = Field(default_factory=InstructionsConfig)
     """The system prompt."""
     environment: EnvironmentConfig = Field(default_factory=EnvironmentConfig)
@@ -62,7 +62,7 @@ class FabricConfig(FabricBaseModel):
     mcp: McpConfig = Field(default_factory=McpConfig)
     """MCP servers."""
     extensions: ExtensionsConfig = Field(default_factory=ExtensionsConfig)
-    """Your own tools and middleware."""
+    """Your own graph, tools and middleware."""
     runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
     """Storage, deadlines and budgets."""
     harness: HarnessConfig = Field(default_factory=HarnessConfig)
@@ -108,7 +108,14 @@ class FabricConfig(FabricBaseModel):
     @property
     def main_role(self) -> str:
         """The role of the model that the main agent uses."""
-        return "default" if "default" in self.models else next(iter(self.models))
+        return "default" if "default" in self.models else next(iter(self.models), "default")
+
+    @property
+    def main_model(self) -> ModelConfig:
+        """The main agent's model. For a graph that makes its own, a stand-in that has the graph's name."""
+        if self.models:
+            return self.models[self.main_role]
+        return ModelConfig(provider="graph", model=self.extensions.graph or "unknown", auth="none")
 
     @property
     def environment_provider(self) -> str:
@@ -122,6 +129,8 @@ class FabricConfig(FabricBaseModel):
 
     def model_for(self, name: str | None) -> ModelConfig | None:
         """Resolve a subagent's `model`: a role, or `provider:name` with a role's credentials."""
+        if not self.models:
+            return None
         main = self.models[self.main_role]
         if name is None or name in self.models:
             return self.models[name] if name else main
@@ -139,6 +148,8 @@ class FabricConfig(FabricBaseModel):
         return {name: model for name, model in models.items() if model}
 
     def faults(self) -> Iterator[Fault]:
+        if not self.models and not self.extensions.graph:
+            yield Fault(("models",), "is required")
         if len(self.models) > 1 and "default" not in self.models:
             yield Fault(("models",), f"name one of the roles 'default'; they are {', '.join(self.models)}")
         settings = self.harness.read_settings()
@@ -147,12 +158,29 @@ class FabricConfig(FabricBaseModel):
             yield Fault((*_DEEPAGENTS, "backend"), "contradicts environment.provider; remove it")
         if settings.permissions and self.sandbox_provider.has_shell:
             yield Fault((*_DEEPAGENTS, "permissions"), _SHELL_BYPASSES_PERMISSIONS)
+        if self.extensions.graph:
+            yield from self._graph_faults()
+            return
         for index, subagent in enumerate(settings.subagents):
             for key, message in self._subagent_faults(subagent):
                 yield Fault((*_DEEPAGENTS, "subagents", index, key), message)
 
+    def _graph_faults(self) -> Iterator[Fault]:
+        """Refuse the keys that only the graph's own code can set."""
+        settings = self.harness.read_settings()
+        given = [
+            (("instructions", "system"), self.instructions.system, "system_prompt"),
+            ((*_DEEPAGENTS, "subagents"), settings.subagents or None, "subagents"),
+            ((*_DEEPAGENTS, "response_format"), settings.response_format, "response_format"),
+        ]
+        for path, value, argument in given:
+            if value is not None:
+                yield Fault(
+                    path, f"cannot reach extensions.graph; pass {argument}= to create_deep_agent there"
+                )
+
     def _subagent_faults(self, subagent: SubagentConfig) -> Iterator[tuple[str, str]]:
-        if self.model_for(subagent.model) is None:
+        if self.models and self.model_for(subagent.model) is None:
             yield "model", f"{subagent.model!r} is no role; add it to models, or use {', '.join(self.models)}"
         if subagent.permissions and self.sandbox_provider.has_shell:
             yield "permissions", _SHELL_BYPASSES_PERMISSIONS

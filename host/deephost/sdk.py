@@ -4,6 +4,7 @@ Any other front end imports `Fabric` and `Runtime` from `deephost`. The rest is 
 """
 
 from deephost.process.templates.resident_client import resident_templates
+from deephost.resolve.extensions.locations import own_files
 from deephost.resolve.knowledge.prompts import memory_path, read_prompt_file
 from deephost.resolve.knowledge.skills import find_skills
 from deephost.resolve.knowledge.subagent_files import read_subagent_file
@@ -64,6 +65,7 @@ __all__ = [
     "make_plan",
     "mcp_env_files",
     "memory_path",
+    "own_files",
     "read_content",
     "read_part",
     "read_prompt_file",

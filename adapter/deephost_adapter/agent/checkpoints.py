@@ -3,18 +3,20 @@
 import asyncio
 import sqlite3
 import zlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import aiosqlite
+import ormsgpack
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from deephost.process.wire import Start
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.store.errors import storage_errors
 from deephost.store.workdir.checkpoints import (
     CHECKPOINTS_FILE,
@@ -25,18 +27,26 @@ from deephost.store.workdir.checkpoints import (
 from deephost.system.files import sync_paths
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.pruning import PRUNED_KEY
+from deephost_adapter.agent.turn import current_scope, is_in_turn
 
 _COMPRESSED = "+zlib"
+_ADDRESS_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id")
 
 
 class CompressingSerializer(JsonPlusSerializer):
     """LangGraph's serializer, with zlib compression for all but small values."""
 
-    def __init__(self) -> None:
-        super().__init__(allowed_msgpack_modules=None)  # A stored file must not be able to name code to run.
+    def __init__(self, redactor: Redactor | None = None, classes: Iterable[type] = ()) -> None:
+        # A stored file must not be able to name code to run, so only `classes` are revived.
+        super().__init__(
+            allowed_msgpack_modules=[(each.__module__, each.__name__) for each in classes] or None
+        )
+        self._redactor = redactor
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         kind, data = super().dumps_typed(obj)
+        if self._redactor and self._redactor.secrets_in(data.decode(errors="replace")):
+            data = _redact_packed(data, self._redactor) if kind == "msgpack" else self._redactor.data(data)
         if len(data) <= 200:
             return kind, data
         # Most values are small, and the default tables would cost each host a quarter of a megabyte.
@@ -51,11 +61,33 @@ class CompressingSerializer(JsonPlusSerializer):
         return super().loads_typed((kind, payload))
 
 
+def _redact_packed(data: bytes, redactor: Redactor) -> bytes:
+    """Redact MessagePack. LangGraph packs each object as an extension whose data is MessagePack too."""
+
+    def extension(code: int, inner: bytes) -> ormsgpack.Ext:
+        return ormsgpack.Ext(code, _redact_packed(inner, redactor))
+
+    def redacted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key if isinstance(key, tuple) else redacted(key): redacted(item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(redacted, value))
+        return redactor.data(value) if isinstance(value, bytes) else redactor(value)
+
+    value = ormsgpack.unpackb(data, ext_hook=extension, option=ormsgpack.OPT_NON_STR_KEYS)
+    return ormsgpack.packb(redacted(value), option=ormsgpack.OPT_NON_STR_KEYS)
+
+
 class Checkpointer(AsyncSqliteSaver):
     """Stores the graph's checkpoints. The methods that the agent uses raise `StorageError`, not SQLite's errors."""
 
-    def __init__(self, connection: aiosqlite.Connection, path: Path) -> None:
-        super().__init__(connection, serde=CompressingSerializer())
+    def __init__(self, connection: aiosqlite.Connection, path: Path, redactor: Redactor | None) -> None:
+        """`redactor` is given for a user's graph, whose nodes deephost does not wrap."""
+        super().__init__(connection, serde=CompressingSerializer(redactor))
+        self._redactor = redactor
         self._path = path
         self._cached_history: tuple[str, Mapping[str, DeltaChannelHistory]] | None = None
         self._files_synced = False
@@ -63,9 +95,18 @@ class Checkpointer(AsyncSqliteSaver):
     def _as_storage_errors(self) -> AbstractContextManager[None]:
         return storage_errors(f"{self._path} cannot be used", sqlite3.Error)
 
-    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
+    def allow_classes(self, classes: Iterable[type]) -> None:
+        """Read stored objects of these classes back as such."""
+        self.serde = CompressingSerializer(self._redactor, classes)
+
+    async def aput(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
+        # LangGraph would store the rest of the config, which may hold a client's keys.
+        address = {key: value for key, value in config["configurable"].items() if key in _ADDRESS_KEYS}
         with self._as_storage_errors():
-            return await super().aput(*args, **kwargs)
+            stored = await super().aput({"configurable": address}, *args, **kwargs)
+        if self._redactor and is_in_turn():  # Any node of a user's graph may act as a tool does.
+            await current_scope().turn.save()
+        return stored
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -151,12 +192,14 @@ class Checkpointer(AsyncSqliteSaver):
 
 
 @asynccontextmanager
-async def open_checkpointer(start: Start) -> AsyncIterator[Checkpointer]:
+async def open_checkpointer(start: Start, redactor: Redactor) -> AsyncIterator[Checkpointer]:
     path = start.folder / CHECKPOINTS_FILE
     if start.cursor:
         await asyncio.to_thread(verify_checkpoints, start.folder, start.cursor, quickly=True)
     async with aiosqlite.connect(path) as connection:
-        checkpointer = Checkpointer(connection, path)
+        checkpointer = Checkpointer(
+            connection, path, redactor.conversation if start.plan.config.extensions.graph else None
+        )
         await connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=250")
         await checkpointer.setup()
         yield checkpointer

@@ -2,8 +2,12 @@
 
 import asyncio
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
+
+from deepagents.backends import StateBackend
+from langgraph.store.memory import InMemoryStore
 
 from deephost.process.wire import Inspect, Inspected
 from deephost.resolve.checks.preflight import checks_for_error
@@ -11,6 +15,8 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_adapter.agent.startup import silence_langsmith
 from deephost_adapter.agent.tool_registry import ToolRegistry, open_tool_registry
+from deephost_adapter.agent.user_graph.agent import UserGraph
+from deephost_adapter.agent.user_graph.bindings import KEY, check_bindings, describe_bindings
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.context.window import ask_endpoint_for_window, can_ask_endpoint
 from deephost_adapter.models.errors import classify
@@ -42,11 +48,43 @@ async def inspect(request: Inspect, redactor: Redactor) -> Inspected:
                 checks.append(await _check_model_answers(model, redactor))
             checks += _check_window_and_profile(model, request.live)
         registry = await open_tool_registry(plan, models, stack, request.functions, connect=request.live)
+        tools = registry.known_names
+        if plan.config.extensions.graph:
+            graph_checks, graph_tools = await _inspect_graph(request, models, registry)
+            checks += graph_checks
+            tools |= graph_tools
     checks += [*registry.problems, *_check_tool_count(plan, models, registry)]
     if request.live:
         checks += _check_started_servers(plan, registry.problems)
     redacted = [DoctorCheck.from_mapping(redactor(check.to_mapping())) for check in checks]
-    return Inspected(checks=redacted, tools=sorted(registry.known_names))
+    return Inspected(checks=redacted, tools=sorted(tools))
+
+
+async def _inspect_graph(
+    request: Inspect, models: list[Model], registry: ToolRegistry
+) -> tuple[list[DoctorCheck], set[str]]:
+    """Make the user's graph, with a stand-in for the sandbox. Returns the checks, and the names of its tools."""
+    config = request.plan.config
+    parts = {
+        "model": models[0].chat if models else None,
+        "tools": registry.tools,
+        "backend": StateBackend(),
+        "middleware": [],
+    }
+    try:
+        graph = UserGraph(request.plan)
+        takes = graph.source.takes
+        checks = list(check_bindings(config, takes, bool(request.functions)))
+        if "model" in takes and not models:
+            return checks, set()
+        graph.attach(lambda: parts, None, InMemoryStore())
+        await graph.graph_for({"configurable": {"thread_id": str(uuid.uuid4())}}, None)
+        await graph.source.close()
+    except FabricError as error:
+        return [DoctorCheck.failed(KEY, error.code or "internal", error.message, "Mend that code.")], set()
+    checks += graph.check_tool_nodes()
+    checks += describe_bindings(graph.source.reference, takes, bool(graph.tool_nodes))
+    return checks, graph.tool_names()
 
 
 def _reported_by_preflight(error: FabricError, config: ModelConfig) -> bool:

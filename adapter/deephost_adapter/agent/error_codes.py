@@ -6,6 +6,7 @@ from pathlib import Path
 from langchain_core.exceptions import ContextOverflowError
 from langgraph.errors import GraphRecursionError
 
+from deephost.resolve.extensions.code import describe_fault
 from deephost.store.errors import is_out_of_room, not_stored, storage_error
 from deephost.types.errors import StorageError, root_cause
 from deephost.types.results import ErrorInfo
@@ -15,7 +16,7 @@ from deephost_adapter.models.errors import OVERFLOW_ADVICE
 logger = logging.getLogger(__name__)
 
 
-def to_error_info(error: BaseException, folder: Path) -> ErrorInfo:
+def to_error_info(error: BaseException, folder: Path, *, in_users_graph: bool = False) -> ErrorInfo:
     """Describe an exception for the caller. An unexpected one is logged, and reported as `internal`."""
     if isinstance(error, TurnFailure):
         return error.error
@@ -24,12 +25,15 @@ def to_error_info(error: BaseException, folder: Path) -> ErrorInfo:
             "context_overflow", f"The input does not fit the model's window. {OVERFLOW_ADVICE}"
         )
     if isinstance(error, GraphRecursionError):
-        return ErrorInfo.of(
-            "max_turns_reached", "The turn ran for 9,999 graph steps. Ask the agent to go on."
+        steps = (
+            "as many steps as the graph's recursion_limit allows" if in_users_graph else "9,999 graph steps"
         )
+        return ErrorInfo.of("max_turns_reached", f"The turn ran for {steps}. Ask the agent to go on.")
     if isinstance(error, StorageError):
         return not_stored(error)
     if is_out_of_room(error):
         return not_stored(storage_error(f"{folder} cannot be written", error))
     logger.error("A turn failed", exc_info=error)
+    if in_users_graph:
+        return ErrorInfo.of("extension_failed", f"The graph failed: {describe_fault(error)}")
     return ErrorInfo.of("internal", f"{root_cause(error)} (the traceback is in {folder}/host.log)")

@@ -35,13 +35,13 @@ class Guards:
         self._policy = policy
         self._approvals = approvals
         # A blocked call is refused before anyone is asked to approve it.
-        self._outer: list[Middleware] = [policy, approvals] if policies else [approvals]
+        self.outer: list[Middleware] = [policy, approvals] if policies else [approvals]
         in_force = policies or permissions or any(interrupt_on.values())
         self._final = FinalGuard(policy, approvals) if in_force else None
 
     def around(self, *middleware: Middleware) -> list[Middleware]:
         """Return `middleware` between the guards. Anything added to the list later still precedes the final one."""
-        return [*self._outer, *middleware, *([self._final] if self._final else ())]
+        return [*self.outer, *middleware, *([self._final] if self._final else ())]
 
     async def needs_approval(self, call: ToolCall) -> bool:
         return await self._approvals.is_unapproved(call)
@@ -60,4 +60,4 @@ class Guards:
     def check(self, graph: Graph, subagents: Collection[str] = ()) -> None:
         """Raise `FabricError` if the compiled graph would let a call bypass the guards."""
         if self._final:
-            check_guards(graph, self._outer, self._final, subagents)
+            check_guards(graph, self.outer, self._final, subagents)

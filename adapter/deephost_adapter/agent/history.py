@@ -6,8 +6,10 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMess
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import shared_length
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.content import attachments_in
 from deephost.types.results import Message, new_id
+from deephost_adapter.agent.values import as_json
 from deephost_adapter.models.replies.reasoning import reasoning_of
 
 _NO_RESULT = (
@@ -21,7 +23,9 @@ _TRUNCATED_LENGTH = 200
 class History:
     """Mirrors the messages in the graph's state, and sends the caller only those that changed."""
 
-    def __init__(self, sink: Sink, call_ids: Iterable[str]) -> None:
+    def __init__(self, sink: Sink, call_ids: Iterable[str], redactor: Redactor | None = None) -> None:
+        """`redactor` is for messages that nothing has redacted yet."""
+        self._redactor = redactor
         self._sink = sink
         self._pruned: int | None = None
         self.messages: list[AnyMessage] = []
@@ -38,6 +42,8 @@ class History:
         keep = shared_length(known, messages)
         if self._pruned is None or keep < max(len(known), len(messages)):
             changed = list(map(message_to_mapping, messages[keep:]))
+            if self._redactor:
+                changed = self._redactor(as_json(changed))
             self.call_ids.update(call["id"] for new in changed for call in new.get("tool_calls", ()))
             self._sink.history(pruned + keep, changed)
         self.messages = messages

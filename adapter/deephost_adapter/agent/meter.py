@@ -3,27 +3,31 @@
 It is a callback because that sees each call exactly once. The messages miss summaries and retries.
 """
 
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from functools import wraps
+from typing import Any, Literal, TypeVar, cast
 from uuid import UUID
 
-from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from deephost.resolve.redaction.redactor import RedactedStream
 from deephost.types.events import ReasoningEvent, RetryEvent, TextEvent, UsageEvent
-from deephost.types.results import Call, RunUsage
+from deephost.types.results import Call, RunUsage, new_id
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, preview
+from deephost_adapter.agent.user_graph.replies import adopt_reply, is_for_reply, model_of_call
 from deephost_adapter.models.build import config_for_model
 from deephost_adapter.models.replies.reasoning import move_tagged_reasoning, reasoning_of
 from deephost_adapter.models.replies.stream import StreamedReply
 from deephost_adapter.models.replies.usage import has_token_counts, usage_of
 from deephost_config.harness import MAIN_AGENT
 from deephost_config.models import ModelConfig
-from deephost_config.runtime import RuntimeConfig
+from deephost_config.root import FabricConfig
 
 _BUDGET_WORDING = {
     "turn": ("The turn", "Raise it, or ask the agent to go on."),
@@ -39,15 +43,33 @@ def _missing_price_message(model: ModelConfig) -> str:
     )
 
 
-class Meter(AsyncCallbackHandler):
-    """The callback handler for one turn's model calls."""
+_Method = TypeVar("_Method", bound=Callable[..., None])
+_lock = threading.RLock()
+
+
+def _locked(method: _Method) -> _Method:
+    """Run one callback at a time, as a graph's sync nodes call models from threads."""
+
+    @wraps(method)
+    def locked(*args: Any, **kwargs: Any) -> None:
+        with _lock:
+            method(*args, **kwargs)
+
+    return cast(_Method, locked)
+
+
+class Meter(BaseCallbackHandler):
+    """The callback handler for one turn's model calls. It is sync, so that a budget stops a sync call too."""
 
     raise_error = True
     run_inline = True
 
-    def __init__(self, turn: RunningTurn, limits: RuntimeConfig) -> None:
+    def __init__(self, turn: RunningTurn, config: FabricConfig) -> None:
         self._turn = turn
-        self._limits = limits
+        self._config = config
+        self._limits = config.runtime
+        self._unwrapped: set[UUID] = set()
+        """The open calls for a reply that no `ModelCallRunner` will check."""
         self._open_calls: dict[UUID, tuple[Scope, float]] = {}
         self._streaming: dict[UUID, StreamedReply] = {}
         self._redacted_streams: dict[UUID, tuple[RedactedStream, RedactedStream]] = {}
@@ -58,6 +80,8 @@ class Meter(AsyncCallbackHandler):
         """Why the last attempt at a message failed, by message id. Reported if there is another attempt."""
         self._missing_price: str | None = None
         self.usage = RunUsage()
+        self.last_failure: tuple[BaseException, ModelConfig] | None = None
+        """The exception of the last model call that failed, with its model."""
 
     @property
     def ignore_chain(self) -> bool:
@@ -67,12 +91,20 @@ class Meter(AsyncCallbackHandler):
     def ignore_agent(self) -> bool:
         return True
 
-    async def on_chat_model_start(
-        self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any
-    ) -> None:
+    @_locked
+    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
         scope = current_scope()
-        if not scope.message_id and not scope.side_call:  # The user's code calls a model.
-            name = (kwargs.get("metadata") or {}).get("ls_model_name") or scope.model.model
+        metadata = kwargs.get("metadata") or {}
+        is_users_call = not scope.message_id and not scope.side_call
+        if is_users_call and self._config.extensions.graph:
+            scope.turn.check_halt()
+            scope = replace(scope, model=model_of_call(self._config, metadata))
+            if is_for_reply(scope, metadata, kwargs.get("tags") or ()):
+                scope = replace(scope, message_id=new_id("message"))
+                scope.notes.position = sum(message.type != "system" for message in messages[0])
+                self._unwrapped.add(run_id)
+        elif is_users_call:
+            name = metadata.get("ls_model_name") or scope.model.model
             scope = replace(scope, model=config_for_model(scope.model, name))
         # An agent makes one call at a time, so one that is still open in its scope has timed out.
         for open_id, (opened_in, _) in list(self._open_calls.items()):
@@ -85,6 +117,8 @@ class Meter(AsyncCallbackHandler):
             self._requests[run_id] = messages[0], tools
         if scope.is_generating_reply:
             scope.notes.record_request(messages[0], tools)
+        if run_id in self._unwrapped and scope.parent_id:
+            scope.notes.messages = [message for message in messages[0] if message.type != "system"]
         reason = self._retry_reasons.pop(scope.message_id, None)
         if reason is not None:
             scope.emit(RetryEvent, message_id=scope.message_id, reason=reason)
@@ -110,7 +144,8 @@ class Meter(AsyncCallbackHandler):
         if self._missing_price:
             raise TurnFailure("budget_exceeded", self._missing_price, budget="max_cost_usd")
 
-    async def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
+    @_locked
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         message = getattr(chunk, "message", None)
         if isinstance(message, AIMessageChunk) and run_id in self._open_calls:
             streamed = self._streaming.setdefault(run_id, StreamedReply())
@@ -144,7 +179,8 @@ class Meter(AsyncCallbackHandler):
                 turn.streamed.append(text)
                 turn.streamed_id = scope.message_id
 
-    async def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+    @_locked
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         generation = response.generations[0][0]
         if run_id not in self._open_calls or not isinstance(generation, ChatGeneration):
             return
@@ -158,6 +194,8 @@ class Meter(AsyncCallbackHandler):
             self._emit_text(run_id, "", "", is_last=True)
         else:  # A model that cannot stream gives its text in one piece.
             self._emit_text(run_id, reasoning_of(message), str(message.text), is_last=True)
+        if run_id in self._unwrapped:
+            adopt_reply(message, scope)
         request = self._requests.get(run_id)
         usage = usage_of(message, scope.model.price, request)
         self.usage = RunUsage.total([self.usage, usage])
@@ -169,10 +207,13 @@ class Meter(AsyncCallbackHandler):
         if request and not has_token_counts(message):
             self._turn.warn(f"{scope.model.model!r} gave no token counts, so its usage is estimated.")
 
-    async def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+    @_locked
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id in self._open_calls:
+            self.last_failure = error, self._open_calls[run_id][0].model
             self._record_call(run_id, "failed" if isinstance(error, Exception) else "cancelled", str(error))
 
+    @_locked
     def close_open_calls(self) -> None:
         """Record the remaining calls as cancelled. A cancelled call does not always trigger a callback."""
         for run_id in list(self._open_calls):
@@ -187,6 +228,7 @@ class Meter(AsyncCallbackHandler):
     ) -> None:
         scope, started_at = self._open_calls.pop(run_id)
         self._streaming.pop(run_id, None)
+        self._unwrapped.discard(run_id)
         if run_id in self._redacted_streams:
             _, text_stream = self._redacted_streams.pop(run_id)
             self._send_text(scope, text_stream.cut_off())

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command, StreamMode
+from langgraph.types import Command, Interrupt, StreamMode
 
 from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, Start, Turn
@@ -18,19 +18,24 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.values import secrets_in_fields
 from deephost.store.workdir.blobs import read_blob
 from deephost.types.errors import StorageError
-from deephost.types.events import TodosEvent
+from deephost.types.events import ApprovalEvent, CustomEvent, TodosEvent
 from deephost.types.layout import turn_folder
-from deephost.types.results import CommandResult, ErrorInfo
+from deephost.types.results import Approval, CommandResult, ErrorInfo
 from deephost.types.stored import Cursor
+from deephost_adapter.agent.attachments import with_attached_media
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.error_codes import to_error_info
 from deephost_adapter.agent.failures import TurnFailure
+from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpoint_approval, resume_values
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
+from deephost_adapter.agent.user_graph.agent import context_for
+from deephost_adapter.agent.values import as_json
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.environments.base import Environment
+from deephost_adapter.models.errors import classify
 from deephost_adapter.telemetry.base import ObservedTurn, Observer
 from deephost_config.models import ModelConfig
 
@@ -49,8 +54,10 @@ class CompiledAgent:
     tools: dict[str, str]
     """The name and summary of each tool, for the caller."""
     has_structured_output: bool
-    compact: Compactor
+    compact: Compactor | None
     """Takes the state, and returns the update that summarizes it. Empty if there is too little to summarize."""
+    graph_for: Callable[[RunnableConfig, dict[str, Any] | None], Awaitable[Graph]] | None = None
+    """Returns a user's graph for a run's config and context."""
 
 
 class TurnRunner:
@@ -116,8 +123,9 @@ class TurnRunner:
             request, halt, self._sink, self._redactor, self._read_blob, call_ids=history.call_ids
         )
         self._redactor.add(secrets_in_fields(request.context))
+        self._redactor.add(secrets_in_fields(request.configurable))
         self._redactor.refresh(request.message.text)
-        meter = Meter(turn, self._limits)
+        meter = Meter(turn, self._start.plan.config)
         observed = self._observed_turn(request)
         earlier = history.messages
         self._environment.record_turn(observed.folder, halt, self._redactor)
@@ -126,12 +134,12 @@ class TurnRunner:
                 await stack.enter_async_context(observer.turn(observed))
             with use_scope(Scope(turn, self._agent.model)):
                 task = asyncio.create_task(self._run_turn(turn, meter, observed))
-                done = await self._until_halted(task, turn)
+                done = await self._until_halted(task, turn, meter)
             request.takes_steering = False
             meter.close_open_calls()
             await self._save(done, turn)
             await self._collect_changes(done, observed)
-            done.response = self._response_text(done, turn, earlier)
+            done.response = self._redactor.conversation.text(self._response_text(done, turn, earlier))
             observed.status = done.status
             observed.response = done.response
             observed.error = done.error
@@ -154,7 +162,12 @@ class TurnRunner:
     async def _run_turn(self, turn: RunningTurn, meter: Meter, observed: ObservedTurn) -> Done:
         """Give the graph the turn's input or decisions, and run it until no steering is left unanswered."""
         request = turn.request
-        config: RunnableConfig = {**self._thread.config, "callbacks": [meter, *observed.callbacks]}
+        config = self._run_config(request)
+        if self._agent.graph_for:
+            self._thread.graph = await self._agent.graph_for(
+                config, request.context or request.configurable or None
+            )
+        config = {**config, "callbacks": [meter, *observed.callbacks]}
         # Pruning is safe only if the caller has stored every message, and no step is pending.
         may_prune = request.decisions is None and self._thread.is_closed
         if request.decisions is None and not self._thread.is_closed:
@@ -164,11 +177,12 @@ class TurnRunner:
             return await self._compact(turn, config)
         graph_input: Any
         if request.decisions is not None:
-            decisions = {name: decision.model_dump() for name, decision in request.decisions.items()}
-            graph_input = Command(resume=self._redactor.conversation(decisions))
+            values = resume_values(request.decisions, await self._thread.interrupts())
+            at_breakpoint = BREAKPOINT in request.decisions
+            graph_input = None if at_breakpoint else Command(resume=self._redactor.conversation(values))
             request.steering[:0] = request.unread
         else:
-            graph_input = {"messages": turn.as_messages([*request.unread, request.message])}
+            graph_input = self._new_input(turn)
         self._thread.is_closed = False
         await self._environment.begin_turn()
         if may_prune:
@@ -182,9 +196,43 @@ class TurnRunner:
         if turn.approvals:
             return Done(status="awaiting_approval", approvals=turn.approvals)
         self._thread.is_closed = True
-        return Done(status="succeeded", structured=structured if self._agent.has_structured_output else None)
+        if not self._agent.has_structured_output or not isinstance(structured, dict):
+            structured = None
+        return Done(status="succeeded", structured=self._redactor.conversation(structured))
+
+    def _run_config(self, request: Turn) -> RunnableConfig:
+        """Return the thread's config plus the caller's `configurable`, which cannot replace LangGraph's keys."""
+        given = request.configurable
+        if self._agent.graph_for and not given:  # As on LangGraph's server.
+            given = request.context or {}
+        free = {key: value for key, value in given.items() if not key.startswith(("__", "checkpoint_"))}
+        return {"configurable": {**free, **self._thread.config["configurable"]}}
+
+    def _context(self, request: Turn) -> Any:
+        if self._agent.graph_for:
+            return context_for(self._thread.graph, request.context or request.configurable)
+        return request.context
+
+    def _new_input(self, turn: RunningTurn) -> dict[str, Any]:
+        request = turn.request
+        schema = self._thread.graph.builder.input_schema
+        keys = self._thread.graph.builder.schemas[schema].keys() - {"messages"}
+        unknown = request.state.keys() - keys
+        if unknown:
+            message = f"The graph's input has no key {min(unknown)!r}. It has: {', '.join(sorted(keys))}."
+            raise TurnFailure("config_invalid", message)
+        is_state_only = request.state and not request.message.content
+        messages = turn.as_messages(request.unread if is_state_only else [*request.unread, request.message])
+        if self._agent.graph_for:  # Its models are called with the messages as they are stored.
+            messages = with_attached_media(messages)
+        return {**self._redactor.conversation(request.state), "messages": messages}
 
     async def _compact(self, turn: RunningTurn, config: RunnableConfig) -> Done:
+        if self._agent.compact is None:
+            message = (
+                "compact() cannot be used with extensions.graph, which decides itself when to summarize."
+            )
+            raise TurnFailure("config_invalid", message)
         state = await self._thread.state()
         await self._environment.begin_turn()
         update = await self._agent.compact(state, config)
@@ -197,21 +245,25 @@ class TurnRunner:
     async def _stream_graph(self, turn: RunningTurn, graph_input: Any, config: RunnableConfig) -> Any:
         """Run the graph until it ends or pauses. Returns its structured answer, if it has one."""
         # Asking for "messages" is what makes the models stream. The meter passes their text on.
-        modes: list[StreamMode] = ["updates", "values"]
+        modes: list[StreamMode] = ["updates", "values", "custom"]
         if turn.request.stream:
             modes.append("messages")
         structured = None
         # "sync" stores a tool call before it runs, so that no crash can hide that it may have.
-        parts: AsyncIterator[Any] = self._agent.graph.astream(
+        parts: AsyncIterator[Any] = self._thread.graph.astream(
             graph_input,
             config,
-            context=turn.request.context,
+            context=self._context(turn.request),
             stream_mode=modes,
             subgraphs=True,
             durability="sync",
         )
         async for namespace, mode, part in parts:
-            if mode == "updates":
+            if mode == "custom":
+                current_scope().emit(CustomEvent, data=self._redactor.conversation(as_json(part)))
+            elif mode == "updates":
+                if not namespace and "__interrupt__" in part:
+                    self._add_approvals(turn, part["__interrupt__"])
                 if not namespace and self._agent.model_node in part:
                     turn.streamed.clear()
                 step: dict[str, Any] = {"nodes": list(part)}
@@ -221,12 +273,25 @@ class TurnRunner:
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
                 self._thread.apply_state(part)
-                structured = part.get("structured_response")
+                structured = as_json(part.get("structured_response"))
                 if self._thread.todos != todos_before:
                     current_scope().emit(TodosEvent, todos=self._thread.todos)
         return structured
 
-    async def _until_halted(self, task: asyncio.Task[Done], turn: RunningTurn) -> Done:
+    def _add_approvals(self, turn: RunningTurn, interrupts: Sequence[Interrupt]) -> None:
+        """Add an approval for each pause that the graph's own code asked for."""
+        known = {approval.id for approval in turn.approvals}
+        asked = [] if interrupts else [breakpoint_approval()]
+        for interrupt in interrupts:
+            if interrupt.id not in known:
+                asked += approvals_for(interrupt, self._thread.history.messages)
+        for each in asked:
+            if each.id not in known:
+                approval = Approval.from_mapping(self._redactor.conversation(each.to_mapping()))
+                turn.approvals.append(approval)
+                current_scope().emit(ApprovalEvent, approval=approval)
+
+    async def _until_halted(self, task: asyncio.Task[Done], turn: RunningTurn, meter: Meter) -> Done:
         """Wait for `task`, and cancel it on a halt. A halt or an exception becomes the turn's outcome."""
         task_or_halt: list[asyncio.Future[Any]] = [task, turn.halt]
         await asyncio.wait(task_or_halt, return_when=asyncio.FIRST_COMPLETED)
@@ -238,6 +303,10 @@ class TurnRunner:
             return halted(turn.halt.result(), self._limits.timeout_seconds)
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         assert error is not None
+        if self._agent.graph_for and isinstance(error, Exception) and meter.last_failure:
+            failure, model = meter.last_failure
+            if failure is error:  # The graph's own model client raised it.
+                error = classify(error, self._start.plan.config.main_role, model, self._redactor)
         return Done(status="failed", error=self._error_info(error))
 
     async def _save(self, done: Done, turn: RunningTurn) -> None:
@@ -271,7 +340,11 @@ class TurnRunner:
         if done.structured is not None:
             return json.dumps(done.structured, ensure_ascii=False)
         known = {message.id for message in earlier}  # By id, as a middleware may have removed some.
-        added = [message for message in self._thread.history.messages if message.id not in known]
+        added = [
+            message
+            for index, message in enumerate(self._thread.history.messages)
+            if (message.id not in known if message.id else index >= len(earlier))
+        ]
         texts = [str(reply.text) for reply in added if isinstance(reply, AIMessage)]
         if done.status != "succeeded":
             return turn.streamed_text or next(filter(None, reversed(texts)), "")
@@ -288,6 +361,7 @@ class TurnRunner:
         done.steps = turn.steps
         done.finish_reason = turn.finish_reason
         done.todos = self._thread.todos
+        done.state = self._thread.output_state()
         done.recording = build_recording(turn.threads, self._redactor)
         done.calls = sorted(turn.calls, key=lambda call: call.started_at)
         done.warnings = self._redactor([*turn.warnings, *done.warnings, *observed.warnings])
@@ -296,7 +370,8 @@ class TurnRunner:
         done.extra_output = observed.output
 
     def _error_info(self, error: BaseException) -> ErrorInfo:
-        return ErrorInfo.from_mapping(self._redactor(to_error_info(error, self._start.folder).to_mapping()))
+        info = to_error_info(error, self._start.folder, in_users_graph=bool(self._agent.graph_for))
+        return ErrorInfo.from_mapping(self._redactor(info.to_mapping()))
 
 
 def _mark_failed(done: Done, error: ErrorInfo) -> None:

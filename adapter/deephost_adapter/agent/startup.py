@@ -7,6 +7,7 @@ from contextvars import Context
 from typing import Any
 
 import langsmith
+from langgraph.constants import START
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
@@ -18,8 +19,13 @@ from deephost.types.reports import RunPlan, raise_failures
 from deephost_adapter.agent.checkpoints import open_checkpointer
 from deephost_adapter.agent.graph import GraphBuilder
 from deephost_adapter.agent.runner import CompiledAgent, TurnRunner
+from deephost_adapter.agent.store import UserStore
 from deephost_adapter.agent.tool_registry import open_tool_registry
+from deephost_adapter.agent.user_graph.agent import UserGraph
+from deephost_adapter.agent.user_graph.bindings import check_bindings
+from deephost_adapter.agent.user_graph.parts import Parts
 from deephost_adapter.compat.stack import MODEL_NODE
+from deephost_adapter.compat.tool_nodes import wrap_tool_calls
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.models.build import Model, open_model
@@ -46,22 +52,35 @@ async def open_models(plan: RunPlan, stack: AsyncExitStack) -> dict[str, Model]:
     return {name: await open_model(name, config, plan.base_dir, stack) for name, config in in_use.items()}
 
 
+async def _compile_user_graph(user_graph: UserGraph, start: Start) -> CompiledAgent:
+    return CompiledAgent(
+        graph=await user_graph.graph_for({"configurable": {"thread_id": start.thread_id}}, None),
+        model_node=START,  # The one node that every graph has.
+        model=start.plan.config.main_model,
+        tools=user_graph.offered_tools(),
+        has_structured_output=True,
+        compact=None,
+        graph_for=user_graph.graph_for,
+    )
+
+
 @asynccontextmanager
 async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[TurnRunner]:
     """Open the checkpointer, models, tools, environment and observers, and compile the graph."""
     plan = start.plan
     async with AsyncExitStack() as stack:
-        checkpointer = await stack.enter_async_context(open_checkpointer(start))
+        checkpointer = await stack.enter_async_context(open_checkpointer(start, redactor))
         models = await open_models(plan, stack)
+        user_graph = UserGraph(plan) if plan.config.extensions.graph else None
+        if user_graph:
+            raise_failures(list(check_bindings(plan.config, user_graph.source.takes, bool(start.functions))))
         for model in models.values():
             await ask_endpoint_for_window(model)
         registry = await open_tool_registry(plan, models.values(), stack, start.functions)
         all_started = len(registry.servers) == len(plan.config.mcp.servers)
-        checks = [
-            *check_skills(plan),
-            *registry.problems,
-            *check_tools(plan.config, registry.known_names, complete=all_started),
-        ]
+        checks = [*check_skills(plan), *registry.problems]
+        if not user_graph:
+            checks += check_tools(plan.config, registry.known_names, complete=all_started)
         raise_failures(checks)
 
         skills = find_skills(plan.base_dir, skill_paths(plan))
@@ -74,15 +93,30 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             model.fit_profile(workspace, environment.workspace_path("."))
         observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
 
-        builder = GraphBuilder(plan, models, registry, environment, workspace)
-        graph = builder.build(checkpointer, observers)
-        agent = CompiledAgent(
-            graph=graph,
-            model_node=MODEL_NODE,
-            model=plan.config.models[plan.config.main_role],
-            tools=registry.offered(graph, plan.config),
-            has_structured_output=plan.config.harness.read_settings().response_format is not None,
-            compact=builder.compact,
-        )
+        store = UserStore(start, sink, redactor)
+        if user_graph:
+            main = models.get(plan.config.main_role) if "model" in user_graph.source.takes else None
+            parts = Parts(plan, user_graph.source.takes, main, registry, environment, workspace, observers)
+            wrap_tool_calls(parts.run_tool_call)
+            user_graph.attach(parts.arguments, checkpointer, store)
+            stack.push_async_callback(user_graph.source.close)
+            agent = await _compile_user_graph(user_graph, start)
+            checks += user_graph.check_tool_nodes()
+            checks += check_tools(
+                plan.config, registry.known_names | user_graph.tool_names(), complete=all_started
+            )
+            raise_failures(checks)
+        else:
+            builder = GraphBuilder(plan, models, registry, environment, workspace)
+            graph = builder.build(checkpointer, observers)
+            graph.store = store
+            agent = CompiledAgent(
+                graph=graph,
+                model_node=MODEL_NODE,
+                model=plan.config.main_model,
+                tools=registry.offered(graph, plan.config),
+                has_structured_output=plan.config.harness.read_settings().response_format is not None,
+                compact=builder.compact,
+            )
         warnings = [str(check) for check in checks if check.status == "warn"]
         yield TurnRunner(start, agent, checkpointer, environment, observers, sink, redactor, warnings)

@@ -1,11 +1,12 @@
 """Reads a runtime's graph state from its checkpoints, and updates it between runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from deepagents.backends.protocol import BackendProtocol
 from langchain_core.messages import AIMessage, AnyMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Interrupt
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
@@ -17,6 +18,7 @@ from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.history import History, closing_messages
 from deephost_adapter.agent.pruning import prune_update, pruned_history
+from deephost_adapter.agent.values import as_json
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.compat.state import summarized_count
 
@@ -34,12 +36,14 @@ class Thread:
         redactor: Redactor,
     ) -> None:
         self._start = start
-        self._graph = graph
+        self.graph = graph
+        self._is_users = bool(start.plan.config.extensions.graph)
         self._checkpointer = checkpointer
         self._redactor = redactor
         self._model_node = model_node
         self.config: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
-        self.history = History(sink, start.call_ids)
+        self.history = History(sink, start.call_ids, redactor.conversation if self._is_users else None)
+        self._values: Mapping[str, Any] = {}
         self.todos: list[Todo] = []
         self.is_closed = False
         """True when every tool call is known to have a result."""
@@ -71,11 +75,11 @@ class Thread:
             return cursor  # The next turn tries again, and reports the fault.
 
     async def state(self) -> dict[str, Any]:
-        return (await self._graph.aget_state(self.config)).values
+        return (await self.graph.aget_state(self.config)).values
 
     async def load(self) -> None:
         """Read the state from the latest checkpoint."""
-        state = await self._graph.aget_state(self.config)
+        state = await self.graph.aget_state(self.config)
         self.apply_state(state.values)
         for message in state.values.get("messages", ()):
             for call in getattr(message, "tool_calls", ()):
@@ -85,13 +89,26 @@ class Thread:
     def apply_state(self, state: Mapping[str, Any]) -> None:
         """Update the history and the todos from a state of the graph."""
         pruned = pruned_history(state)
-        self.history.update(state.get("messages", ()), pruned["count"])
+        self._values = state
+        messages = cast(list[AnyMessage], convert_to_messages(state.get("messages") or ()))
+        self.history.update(messages, pruned["count"])
         self._redactor.conversation.has_hidden |= pruned["hid_a_secret"]
-        self._holds_summarized = summarized_count(state) > 0
-        self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
+        self._holds_summarized = not self._is_users and summarized_count(state) > 0
+        try:
+            self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
+        except (TypeError, ValueError):  # A graph's own key of that name.
+            self.todos = []
+
+    def output_state(self) -> dict[str, Any]:
+        """Return the graph's output other than its messages, as JSON without secrets."""
+        keys = [key for key in self.graph.output_channels if key != "messages" and key in self._values]
+        return self._redactor.conversation({key: as_json(self._values[key]) for key in keys})
+
+    async def interrupts(self) -> Sequence[Interrupt]:
+        return (await self.graph.aget_state(self.config)).interrupts
 
     async def update(self, values: dict[str, Any]) -> None:
-        await self._graph.aupdate_state(self.config, values, as_node=self._model_node)
+        await self.graph.aupdate_state(self.config, values, as_node=self._model_node)
         await self.load()
 
     async def close_open_calls(
@@ -119,7 +136,7 @@ class Thread:
         """Remove the summarized messages. Call it just before a run, whose first step reports the new state."""
         if self._holds_summarized:
             update = await prune_update(await self.state(), files)
-            await self._graph.aupdate_state(self.config, update, as_node=self._model_node)
+            await self.graph.aupdate_state(self.config, update, as_node=self._model_node)
 
     async def roll_back(self) -> None:
         """Drop any half-made write, and reload the state."""

@@ -1,6 +1,7 @@
 """The state of the running turn, which every agent, tool and callback in it shares."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 from deephost.process.adapter import Halt, Sink
 from deephost.process.wire import Turn
 from deephost.resolve.redaction.redactor import REDACTED, Redactor
+from deephost.system.event_loop import call_on
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent, ToolProgressEvent, WarningEvent
 from deephost.types.recording import MAIN
@@ -49,6 +51,7 @@ class RunningTurn:
     """The id of the message that the streamed text belongs to."""
     has_unsaved_tool: bool = False
     """Whether a tool has run, and so may have changed the workspace, since the last `save`."""
+    _loop_thread: int = field(default_factory=threading.get_ident)
 
     @property
     def streamed_text(self) -> str:
@@ -77,6 +80,13 @@ class RunningTurn:
             messages.append(HumanMessage(content, id=message.id, response_metadata=hidden))
         return messages
 
+    def send(self, event: StreamEvent) -> None:
+        """Send the caller an event, from any thread. A graph's sync nodes run in threads."""
+        if threading.get_ident() == self._loop_thread:
+            self.sink.event(event)
+        else:
+            call_on(self.halt.get_loop(), lambda: self.sink.event(event))
+
     def warn(self, message: str, agent: str = MAIN_AGENT) -> None:
         """Send the caller a warning, at most once a turn."""
         message = self.redactor.text(message)
@@ -84,7 +94,7 @@ class RunningTurn:
             self.warnings.append(message)
             scope = _scope.get(None)
             parent_id = scope.parent_id if scope and scope.agent == agent else None
-            self.sink.event(WarningEvent(agent=agent, parent_id=parent_id, message=message))
+            self.send(WarningEvent(agent=agent, parent_id=parent_id, message=message))
 
     def warn_about_redactions(self) -> None:
         for notice in self.redactor.conversation.take_notices():
@@ -138,7 +148,7 @@ class Scope:
 
     def emit(self, kind: Callable[..., StreamEvent], **fields: Any) -> None:
         """Send the caller an event from this agent. Any text must be redacted already."""
-        self.turn.sink.event(kind(agent=self.agent, parent_id=self.parent_id, **fields))
+        self.turn.send(kind(agent=self.agent, parent_id=self.parent_id, **fields))
 
     def report_progress(
         self, text: str = "", progress: float | None = None, total: float | None = None
@@ -161,6 +171,10 @@ _scope = ContextVar[Scope]("scope")
 
 def current_scope() -> Scope:
     return _scope.get()
+
+
+def is_in_turn() -> bool:
+    return _scope.get(None) is not None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from deephost_adapter.environments.workspace import READING_TOOLS
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
 from deephost_config.text import decode_text
 
-_MARKER_REFUSAL = (
+MARKER_REFUSAL = (
     f"Error: this call was not run, because {REDACTED} stands for text that is hidden from you, and would take "
     "its place. Leave that text as it is: use edit_file on the parts around it, or name its variable."
 )
@@ -51,7 +51,7 @@ class RedactionGuard(AgentMiddleware[Any, Any, Any]):
     async def _refusal(self, tool: str, args: dict[str, Any], redactor: Redactor) -> str | None:
         """Return the message that refuses the call, or None if it may run."""
         if tool not in ("write_file", "edit_file"):
-            return _MARKER_REFUSAL if redactor.has_hidden else None
+            return MARKER_REFUSAL if redactor.has_hidden else None
         (file,) = await self._files.adownload_files([posixpath.join("/", str(args.get("file_path")))])
         text = decode_text(file.content or b"", errors="replace")
         holds_secret = bool(redactor.secrets_in(text))
@@ -64,6 +64,6 @@ class RedactionGuard(AgentMiddleware[Any, Any, Any]):
             old = str(args.get("old_string"))
             new = str(args.get("new_string"))
             if REDACTED in old and old not in text:
-                return _MARKER_REFUSAL if holds_secret else None  # It would fail anyway, and this says why.
+                return MARKER_REFUSAL if holds_secret else None  # It would fail anyway, and this says why.
         adds_marker = new.count(REDACTED) > old.count(REDACTED)
-        return _MARKER_REFUSAL if adds_marker and redactor.has_hidden else None
+        return MARKER_REFUSAL if adds_marker and redactor.has_hidden else None

@@ -80,10 +80,12 @@ def skip_tool_call(
     return answer(request, text, status)
 
 
-def tool_messages(result: ToolResult) -> list[ToolMessage]:
+def tool_messages(result: ToolResult | list[ToolResult]) -> list[ToolMessage]:
     """Return the tool messages of a result, which may be inside a `Command`."""
     if isinstance(result, ToolMessage):
         return [result]
+    if isinstance(result, list):
+        return [message for each in result for message in tool_messages(each)]
     update = result.update if isinstance(result.update, dict) else {}
     return [message for message in update.get("messages", ()) if isinstance(message, ToolMessage)]
 
@@ -103,7 +105,9 @@ def _redact(message: ToolMessage, redactor: Redactor) -> None:
 class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
     """Runs a tool call in its own scope, with events, redaction and error handling."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, *, answers_errors: bool = True) -> None:
+        """Without `answers_errors`, a tool's exception is left to the graph's own middleware."""
+        self._answers_errors = answers_errors
         self._environment = environment
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
@@ -120,7 +124,7 @@ class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
         except Exception as error:
             text = turn.redactor.text(str(error) if isinstance(error, TurnFailure) else root_cause(error))
             ends_turn = isinstance(error, TurnFailure | StorageError) and not isinstance(error, ModelFailure)
-            if ends_turn:
+            if ends_turn or not self._answers_errors:
                 report.end("failed", text)
                 raise
             if isinstance(error, ModelFailure):
@@ -148,7 +152,7 @@ class ToolCallRunner(AgentMiddleware[Any, Any, Any]):
         async with self._environment.tool_call(call["name"], call["args"].get("file_path")):
             await scope.turn.save()
             scope.turn.check_halt()
-            if call["name"] == "task":
+            if call["name"] == "task" and "subagent_type" in call["args"]:
                 with use_scope(scope, agent=str(call["args"].get("subagent_type")), parent_id=call["id"]):
                     return await handler(request)
             try:

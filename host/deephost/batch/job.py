@@ -103,7 +103,7 @@ class Job:
             self._task_origins[str(task.id)] = self._origin_of(self._agent.config_for(task, self.plan))
 
     def _origin_of(self, config: FabricConfig) -> Origin:
-        model = config.models[config.main_role]
+        model = config.main_model
         name = model.model if model.traits.real else f"{model.provider}:{model.model}"
         return Origin(name, fingerprint(config, self._files_digest))
 

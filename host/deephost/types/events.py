@@ -88,6 +88,13 @@ class ApprovalEvent(Event):
     approval: Approval
 
 
+class CustomEvent(Event):
+    """What the agent's code gave to LangGraph's `get_stream_writer()`."""
+
+    type: Literal["custom"] = "custom"
+    data: Any = None
+
+
 class UsageEvent(Event):
     """The usage of one model call."""
 
@@ -110,6 +117,7 @@ StreamEvent = Annotated[
     | TodosEvent
     | MessagesEvent
     | ApprovalEvent
+    | CustomEvent
     | UsageEvent
     | WarningEvent,
     Field(discriminator="type"),

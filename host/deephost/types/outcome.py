@@ -17,6 +17,7 @@ class TurnOutcome(BaseModel):
     structured: dict[str, Any] | None = None
     finish_reason: str | None = None
     todos: list[Todo] = Field(default_factory=list)
+    state: dict[str, Any] = Field(default_factory=dict)
     error: ErrorInfo | None = None
     usage: RunUsage = Field(default_factory=RunUsage)
     approvals: list[Approval] = Field(default_factory=list)

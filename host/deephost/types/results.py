@@ -14,6 +14,8 @@ from deephost_config.errors import FabricError
 
 Status = Literal["succeeded", "failed", "cancelled", "awaiting_approval"]
 Message = dict[str, Any]
+INTERRUPT = "interrupt"
+"""The `tool` of an approval that stands for an `interrupt(value)`."""
 
 
 def new_id(kind: str) -> str:
@@ -28,6 +30,10 @@ class RunRequest(FabricBaseModel):
     context: dict[str, Any] = Field(default_factory=dict)
     message_id: str | None = Field(default=None, min_length=1, max_length=200)
     """The id that the input gets in the messages."""
+    state: dict[str, Any] = Field(default_factory=dict)
+    """Input for the keys of the graph's state other than `messages`."""
+    configurable: dict[str, Any] = Field(default_factory=dict)
+    """What the agent's code finds in LangGraph's `config["configurable"]`. It is never stored."""
     overrides: dict[str, Any] | None = None
     relay_session_root: str | None = None
 
@@ -78,7 +84,7 @@ class RunUsage(Record):
 
 
 class Approval(Record):
-    """A tool call that waits for `Runtime.decide`."""
+    """A tool call, or a graph's `interrupt(value)`, that waits for `Runtime.decide`."""
 
     id: str
     tool: str
@@ -89,6 +95,13 @@ class Approval(Record):
     args_schema: dict[str, Any] | None = None
     call_id: str | None = None
     """The id that the call has in the messages and in its events."""
+    value: Any = None
+    """What the graph gave to `interrupt()`."""
+
+    @property
+    def is_interrupt(self) -> bool:
+        """Whether this is an `interrupt(value)`, which `{"type": "respond", "value": ...}` answers."""
+        return self.tool == INTERRUPT and self.call_id is None
 
 
 class Call(Record):
@@ -167,6 +180,8 @@ class RunOutput(Record):
     finish_reason: str | None = None
     """Why the model's last reply ended."""
     todos: list[Todo] = Field(default_factory=list)
+    state: dict[str, Any] = Field(default_factory=dict)
+    """The graph's state other than its messages."""
     messages: list[Message] = Field(default_factory=list)
     """The whole conversation so far."""
     message_count: int = 0

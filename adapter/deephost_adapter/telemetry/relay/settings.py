@@ -56,7 +56,7 @@ class RelaySettings:
             self.atif_folder = folder(atif.output_directory)
             self.uploads = bool(atif.storage)
             atif.output_directory = str(self.atif_folder)
-            atif.model_name = atif.model_name or plan.config.models[plan.config.main_role].model
+            atif.model_name = atif.model_name or plan.config.main_model.model
 
     def document(self, without: Collection[Path | str] = ()) -> dict[str, Any]:
         """Build Relay's plugin config, leaving out the ATOF files and component kinds in `without`."""

@@ -1,43 +1,58 @@
 """Find, vet and import the user's code that a config names as `module:name`. Only importing runs it."""
 
+import ast
 import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
+from deephost.resolve.extensions.locations import (
+    graph_file,
+    graph_module,
+    import_folders,
+    named_modules,
+    own_files,
+)
 from deephost.resolve.extensions.rewritable import OWN_PACKAGES, Rewritable, is_library
 from deephost.types.errors import error_for, root_cause
 from deephost.types.reports import DoctorCheck, RunPlan, raise_failures
-from deephost_config.extensions import is_reference
 
 
 def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
     extensions, key = plan.config.extensions, "extensions.path"
-    for folder in _folders(plan) if extensions.path else ():
+    for folder in import_folders(plan) if extensions.path else ():
         if not os.path.isdir(folder):
             fix = f"Correct the path, which starts at {plan.base_dir}."
             yield DoctorCheck.failed(key, "config_invalid", f"{folder} is not a folder.", fix)
             continue
-        fault = Rewritable(plan).fault(folder)
+        fault = None if extensions.graph else Rewritable(plan).fault(folder)
         if fault:
             yield DoctorCheck.failed(key, "config_invalid", fault, "Name another folder.")
     checks = [check_code(plan, "extensions.tools", reference) for reference in extensions.tools]
     checks += [check_code(plan, "extensions.middleware", reference) for reference in extensions.middleware]
+    if extensions.graph:
+        checks.append(check_code(plan, "extensions.graph", extensions.graph))
     yield from {str(check): check for check in checks}.values()
 
 
 def check_code(plan: RunPlan, key: str, reference: str) -> DoctorCheck:
     """Check that a module exists and that the agent cannot rewrite it. `key` is where the config names it."""
-    module = reference.partition(":")[0]
+    module = _module_of(plan, reference)
+    file = graph_file(plan) if reference == plan.config.extensions.graph else None
+    if file and not file.is_file():
+        fix = f"Correct the path, which starts at {plan.base_dir}."
+        return DoctorCheck.failed(key, "config_invalid", f"The file {file} was not found.", fix)
     rewritable = Rewritable(plan)
     specs = _specs(plan, module)
     if not specs:
-        fix = f"Install it beside deephost, or put it in {' or '.join(_folders(plan))}."
+        fix = f"Install it beside deephost, or put it in {' or '.join(import_folders(plan))}."
         return DoctorCheck.failed(key, "dependency_missing", f"The module {module} was not found.", fix)
     fault = next(filter(None, map(rewritable.fault_of_module, specs)), None)
     if fault:
@@ -48,17 +63,18 @@ def check_code(plan: RunPlan, key: str, reference: str) -> DoctorCheck:
 
 def own_modules(plan: RunPlan) -> Iterator[str]:
     """Yield the files of the modules that the config names, other than installed ones."""
-    config = plan.config
-    references = [*config.extensions.tools, *config.extensions.middleware, config.environment.provider]
-    for reference in filter(is_reference, references):
-        files = [spec.origin for spec in _specs(plan, reference.partition(":")[0]) if spec.has_location]
+    for module in named_modules(plan):
+        files = [spec.origin for spec in _specs(plan, module) if spec.has_location]
         yield from (file for file in files if file and not is_library(file))
+    if plan.config.extensions.graph:
+        yield from map(str, own_files(plan).values())
 
 
 def import_code(plan: RunPlan, reference: str) -> Any:
     """Import `module:name`. Only a host calls this, after its fork, so runtimes share no user code."""
     raise_failures([check_code(plan, reference, reference)])
-    module, _, name = reference.partition(":")
+    module = _module_of(plan, reference)
+    name = reference.rpartition(":")[2]
     Rewritable(plan).refuse_imports()
     # Last, so that no file of the user's shadows a library.
     sys.path += [folder for folder in _safe_folders(plan) if folder not in sys.path]
@@ -68,6 +84,25 @@ def import_code(plan: RunPlan, reference: str) -> Any:
         message = f"{expected.origin} has the name of an installed module ({found.origin}). Rename it."
         raise error_for("config_invalid", message)
     return attrgetter(name)(import_module(module))
+
+
+def place_of_definition(plan: RunPlan, reference: str) -> str:
+    """Return the file that a reference names, with the line that last binds the name if there is one."""
+    file = _specs(plan, _module_of(plan, reference))[-1].origin or ""
+    name = reference.rpartition(":")[2].partition(".")[0]
+    lines = []
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(Path(file).read_bytes())):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                lines.append((node.id == name, node.col_offset == 0, node.lineno))
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.alias):
+                lines.append((node.name == name, node.col_offset == 0, node.lineno))
+    is_bound, _, line = max(lines, default=(False, False, 0))
+    return f"{file}, line {line}" if is_bound else file
+
+
+def _module_of(plan: RunPlan, reference: str) -> str:
+    return graph_module(plan) if reference == plan.config.extensions.graph else reference.partition(":")[0]
 
 
 def describe_fault(error: BaseException) -> str:
@@ -86,13 +121,12 @@ def describe_fault(error: BaseException) -> str:
     return f"{root_cause(error)} ({file}, line {line})"
 
 
-def _folders(plan: RunPlan) -> list[str]:
-    """Return the extension folders with symlinks unresolved, as the agent may be able to change one."""
-    return [str(plan.base_dir / os.path.expanduser(text)) for text in plan.config.extensions.folders]
-
-
 def _safe_folders(plan: RunPlan) -> list[str]:
-    return [folder for folder in _folders(plan) if not Rewritable(plan).fault(folder)]
+    """Return the folders to import from. A graph's may be writable, as `Rewritable` then checks each file."""
+    folders = import_folders(plan)
+    if plan.config.extensions.graph:
+        return folders
+    return [folder for folder in folders if not Rewritable(plan).fault(folder)]
 
 
 def _specs(plan: RunPlan, module: str) -> Sequence[ModuleSpec]:
@@ -102,7 +136,7 @@ def _specs(plan: RunPlan, module: str) -> Sequence[ModuleSpec]:
     # A bare folder of that name does not take precedence over an installed package.
     spec = own
     if not (own and own.origin):
-        spec = find_spec(top) or own or PathFinder.find_spec(top, _folders(plan))
+        spec = find_spec(top) or own or PathFinder.find_spec(top, import_folders(plan))
     specs = []
     for name in inner:
         if spec:

@@ -3,10 +3,11 @@
 import sys
 import sysconfig
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
+from deephost.resolve.extensions.locations import own_files
 from deephost.resolve.paths import steps
 from deephost.types.reports import RunPlan, resolve
 
@@ -23,6 +24,13 @@ def is_library(file: str) -> bool:
     return any(map(Path(file).is_relative_to, (sysconfig.get_path("stdlib"), *folders)))
 
 
+class _SourceOnlyLoader(SourceFileLoader):
+    """Neither reads nor writes cached bytecode, which the agent could replace."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
 class Rewritable:
     """Knows which paths the agent can write. It also serves as the import hook that refuses them."""
 
@@ -36,6 +44,10 @@ class Rewritable:
         if plan.workspace:
             self._locations[plan.workspace] = "the workspace"
         self._artifacts = plan.artifacts
+        # A graph's project is often the workspace. The files that it imports are protected paths there.
+        self._has_graph = bool(plan.config.extensions.graph)
+        files = own_files(plan).values() if self._has_graph else ()
+        self._protected = {file.resolve() for file in files}
 
     def fault(self, path: str) -> str | None:
         """Return an error message if the agent could rewrite `path`, or a symlink on the way to it."""
@@ -53,7 +65,12 @@ class Rewritable:
         return None
 
     def fault_of_module(self, spec: ModuleSpec) -> str | None:
-        return next(filter(None, map(self.fault, _locations(spec))), None)
+        fault = next(filter(None, map(self.fault, _locations(spec))), None)
+        if not fault or not self._has_graph:
+            return fault
+        if not spec.has_location or Path(spec.origin or "").resolve() in self._protected:
+            return None
+        return f"{fault} Name it in an import statement of the graph's code, and it is protected."
 
     def refuse_imports(self) -> None:
         """Install the import hook for good, as a function may import a module long after the start."""
@@ -71,6 +88,8 @@ class Rewritable:
         fault = self.fault_of_module(spec)
         if fault:
             raise RewritableCode(fault, name=name)
+        if spec.has_location and spec.origin and self.fault(spec.origin):
+            spec.loader = _SourceOnlyLoader(name, spec.origin)
         return spec
 
 

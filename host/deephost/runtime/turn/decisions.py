@@ -81,6 +81,10 @@ def _check(decision: Any, approval: Approval) -> Decision:
     if depth_of(decision) > MAX_DEPTH:
         raise ValueError(f"it is nested beyond {MAX_DEPTH} levels")
     decision = Redactor()(json.loads(json.dumps(dict(decision))))
+    if approval.is_interrupt:
+        if decision.keys() - {"type"} not in ({"value"}, {"message"}):
+            raise ValueError('it needs a "value", and nothing else')
+        return Decision(type=kind, value=decision.get("value", decision.get("message")))
     stray = decision.keys() - {"type", *_KEYS[kind]}
     if stray:
         raise ValueError(f"{kind} takes no {min(stray)!r}")

@@ -58,6 +58,8 @@ def repeat_result(
 
 def _digest(turn: QueuedTurn) -> str:
     request = [turn.wire.message.model_dump(mode="json", exclude={"id"}), turn.request.decisions]
+    if turn.wire.state:
+        request.append(turn.wire.state)
     try:
         text = json.dumps(request, sort_keys=True, default=_as_dict)
     except (TypeError, ValueError, RecursionError) as error:

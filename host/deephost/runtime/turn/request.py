@@ -86,8 +86,19 @@ class TurnRequest:
             "request_id": request.request_id,
             "message_id": request.message_id,
         }
+        if "messages" in request.state:
+            raise _invalid("state= cannot hold messages. Give the new message as the input.")
+        if request.state and decisions is not None:
+            raise _invalid("Give state or decisions, not both.")
+        if request.state:
+            input_text(_as_json(request.state, "state"))  # Checks its size.
         checked = request.model_copy(
-            update={**Redactor()(texts), "context": {**request.context, **(context or {})}}
+            update={
+                **Redactor()(texts),
+                "context": {**request.context, **(context or {})},
+                "state": _as_json(request.state, "state"),
+                "configurable": _as_json(request.configurable, "configurable"),
+            }
         )
         files = load_attachments(attachments, redactor_for(plan).conversation) if attachments else ()
         warnings = [_BLOCKS_WARNING] if looks_like_content_blocks(value) else []
@@ -108,6 +119,8 @@ class TurnRequest:
             takes_steering=not self.compact,
             stream=stream,
             context=self.host_context or None,
+            state=request.state,
+            configurable=request.configurable,
             trace_context=_current_span(),
             relay_session_root=request.relay_session_root,
         )
@@ -117,12 +130,12 @@ def _invalid(message: str) -> FabricError:
     return error_for("config_invalid", message, stage="invoke")
 
 
-def _as_json(context: dict[str, Any]) -> dict[str, Any]:
+def _as_json(values: dict[str, Any], name: str = "context") -> dict[str, Any]:
     try:
-        plain: dict[str, Any] = to_jsonable_python(context)
+        plain: dict[str, Any] = to_jsonable_python(values)
         to_json(plain)
     except ValueError as error:
-        raise _invalid(f"context= must be JSON, as it goes to the extensions in the host: {error}") from None
+        raise _invalid(f"{name}= must be JSON, as it goes to the extensions in the host: {error}") from None
     return plain
 
 

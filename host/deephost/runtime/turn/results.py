@@ -38,7 +38,7 @@ def make_result(
     history: list[Message],
     started_at: float,
 ) -> RunResult:
-    model = plan.config.models[plan.config.main_role]
+    model = plan.config.main_model
     shown = outcome_fields(done, RunOutput)
     shown["usage"] = output_usage(done.usage)
     output = RunOutput(

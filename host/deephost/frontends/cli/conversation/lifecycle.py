@@ -47,5 +47,5 @@ async def open_runtime(config: FabricConfig, stored: RuntimeInfo | None) -> Asyn
 
 
 def model_label(config: FabricConfig) -> str:
-    model = config.models[config.main_role]
+    model = config.main_model
     return f"{model.provider}:{model.model}" if model.traits.real else f"{model.provider}, no real model"

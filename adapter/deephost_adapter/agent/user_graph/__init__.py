@@ -1,0 +1,1 @@
+"""Hosts the graph that `extensions.graph` names."""
