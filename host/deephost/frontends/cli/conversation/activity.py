@@ -21,6 +21,8 @@ class RunningCall:
     """A tool call in progress, with the end of its output so far."""
 
     start: ToolStartEvent
+    root: str = "/"
+    """Where the agent sees its workspace. Paths are shown from there."""
     _output: str = ""
 
     def advance(self, event: ToolProgressEvent) -> None:
@@ -42,8 +44,12 @@ class RunningCall:
 
     def heading(self, mark: Part, end: Part = "") -> Clipped:
         start = self.start
+        args = dict(start.args)
+        for name in ("file_path", "path"):
+            if self.root != "/" and isinstance(args.get(name), str):
+                args[name] = args[name].removeprefix(f"{self.root}/")
         return Clipped(
-            *self._indent(), mark, (f" {one_line(start.tool)} ", "bold"), summarize_args(start.args), end=end
+            *self._indent(), mark, (f" {one_line(start.tool)} ", "bold"), summarize_args(args), end=end
         )
 
     def detail(self, part: Part) -> Clipped:

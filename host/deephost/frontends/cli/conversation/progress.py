@@ -19,6 +19,7 @@ from deephost.frontends.cli.output.markdown import TerminalMarkdown, split_finis
 from deephost.frontends.cli.output.terminal import Clipped, live_display, screen, stderr, styled
 from deephost.types.events import RetryEvent, StreamEvent, TextEvent, ToolEndEvent
 from deephost.types.results import Todo
+from deephost_config.sandbox_paths import workspace_root
 
 _FRAME_SECONDS = 0.1
 _MAX_RUNNING_SHOWN = 6
@@ -42,6 +43,7 @@ class Progress:
         self, plan: RunPlan, *, hold_answer: bool, footer: Callable[[], list[RenderableType]] = list
     ) -> None:
         self._hold_answer = hold_answer
+        self._root = workspace_root(plan.config, plan.workspace) if plan.workspace else "/"
         self._footer = footer
         self._edits = Edits(plan)
         self._started_at = time.monotonic()
@@ -101,7 +103,7 @@ class Progress:
             self._todos = event.todos
         elif event.type == "tool_start":
             self._end_reply()
-            call = RunningCall(event)
+            call = RunningCall(event, self._root)
             self._running[event.agent, event.id] = call
             if event.tool == "task":
                 self._print_lines(call.heading(("▸", "magenta")))
