@@ -172,6 +172,8 @@ class DeepAgentsSettings(FabricBaseModel):
     """A JSON Schema. The validated answer is in `output.structured`."""
     memory: list[PathText] = Field(default_factory=list)
     """Files, such as `AGENTS.md`, that are read into the prompt at each turn. Read-only outside the workspace."""
+    user_memory: bool = False
+    """The file tools see `/memories/`, kept for each user across runtimes. Its `AGENTS.md` is in the prompt."""
     todos: bool = False
     """Give the main agent `write_todos`, with which it keeps a plan."""
     current_date: bool = False

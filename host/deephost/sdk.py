@@ -36,7 +36,7 @@ from deephost.runtime.runtime import Runtime
 from deephost.runtime.storage.transfers import download_from_stored, upload_to_stored
 from deephost.runtime.storage.uploads import Uploads, check_upload_path
 from deephost.runtime.turn.screen import InputScreen
-from deephost.store import database_for, import_runtimes
+from deephost.store import database_for, import_items, import_runtimes, items_for
 from deephost.store.open_request import OpenRequest
 from deephost.system.buffer import BoundedBuffer
 from deephost.workspace.diff import hunks as diff_hunks
@@ -60,7 +60,9 @@ __all__ = [
     "diff_hunks",
     "download_from_stored",
     "find_skills",
+    "import_items",
     "import_runtimes",
+    "items_for",
     "langchain_to_openai",
     "make_plan",
     "mcp_env_files",

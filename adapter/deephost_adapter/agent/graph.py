@@ -65,7 +65,9 @@ class GraphBuilder:
         registry: ToolRegistry,
         environment: Environment,
         workspace: Path,
+        user_memory: Middleware | None = None,
     ) -> None:
+        self._user_memory = user_memory
         self._plan = plan
         self._config = plan.config
         self._settings = plan.config.harness.read_settings()
@@ -90,6 +92,8 @@ class GraphBuilder:
         del arguments["description"]
         if self._settings.todos:
             arguments["middleware"].insert(0, TodoListMiddleware())
+        if self._user_memory:
+            arguments["middleware"].insert(0, self._user_memory)
         arguments["middleware"].insert(0, Steering())
         if self._settings.memory:
             can_read = partial(guards[MAIN_AGENT].can_read, self._environment.backend)

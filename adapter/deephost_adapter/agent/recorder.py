@@ -12,6 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.recording import Discarded, Prompt, Recording, Thread, pack
 from deephost_adapter.agent.history import message_to_mapping
+from deephost_adapter.middleware.user_memory import without_user_memory
 from deephost_adapter.models.replies.chat_completion import without_tokens
 from deephost_config.limits import MAX_DEPTH, depth_of
 
@@ -33,6 +34,7 @@ class ThreadRecorder:
     def record_request(self, messages: Sequence[BaseMessage], tools: list[Any]) -> None:
         """Record a request's system prompt and tools, if they differ from the previous request's."""
         system = str(messages[0].text) if messages and isinstance(messages[0], SystemMessage) else ""
+        system = without_user_memory(system)
         self.prompts.pop(self.position, None)  # Of several tries, the last is the one that was answered.
         if (system, tools) != next(reversed(self.prompts.values()), None):
             self.prompts[self.position] = system, tools

@@ -28,6 +28,7 @@ from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.compat.tool_nodes import wrap_tool_calls
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
+from deephost_adapter.middleware.user_memory import open_user_memory
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.context.window import ask_endpoint_for_window
 from deephost_adapter.telemetry import open_observers
@@ -94,9 +95,10 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
 
         store = UserStore(start, sink, redactor)
+        user_memory = open_user_memory(spec, environment, store, redactor)
         if user_graph:
             main = models.get(plan.config.main_role) if "model" in user_graph.source.takes else None
-            parts = Parts(plan, user_graph.source.takes, main, registry, environment, workspace, observers)
+            parts = Parts(plan, user_graph.source.takes, main, registry, environment, workspace, observers, user_memory)
             wrap_tool_calls(parts.run_tool_call)
             user_graph.attach(parts.arguments, checkpointer, store)
             stack.push_async_callback(user_graph.source.close)
@@ -107,7 +109,7 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             )
             raise_failures(checks)
         else:
-            builder = GraphBuilder(plan, models, registry, environment, workspace)
+            builder = GraphBuilder(plan, models, registry, environment, workspace, user_memory)
             graph = builder.build(checkpointer, observers)
             graph.store = store
             agent = CompiledAgent(

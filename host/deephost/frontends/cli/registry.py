@@ -27,6 +27,7 @@ COMMANDS = {
     "rewind": ("rewind", "Take a conversation and its files back to an earlier turn."),
     "fork": ("fork", "Copy a conversation into a new runtime."),
     "rm": ("remove", "Remove stored runtimes."),
+    "memory": ("memory", "List or remove what is kept for users across conversations."),
     "migrate": ("migrate", "Copy a folder's runtimes into Postgres."),
     "batch": ("batch", "Run many tasks, each in its own copy of the workspace."),
     "report": ("report", "Print a batch's scores, or compare runs."),

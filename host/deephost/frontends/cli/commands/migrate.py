@@ -12,7 +12,7 @@ from deephost.frontends.cli.config.loader import load_config
 from deephost.frontends.cli.errors import CommandError, ExitCode
 from deephost.frontends.cli.output.formats import pluralize
 from deephost.frontends.cli.output.terminal import print_message, warn
-from deephost.sdk import database_for, import_runtimes
+from deephost.sdk import database_for, import_items, import_runtimes
 from deephost.types.errors import install_extra
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def migrate(
         Path | None, typer.Option("--state", metavar="FOLDER", help="As a server was given it, if it was.")
     ] = None,
 ) -> None:
-    """Copy a folder's runtimes, and a stopped server's threads, into the config's Postgres."""
+    """Copy a folder's runtimes and memory, and a stopped server's threads, into the config's Postgres."""
     plan = Fabric().plan(load_config(config))
     database = database_for(plan)
     if database is None:
@@ -52,6 +52,7 @@ def migrate(
         f"Copied {pluralize(counts['copied'], 'runtime')} from {folder} to {database.where}. "
         f"Already there: {counts['present']:,}. Not copied: {counts['failed']:,}."
     )
+    _copy_memory(folder, database)
     server_folder = state.expanduser() if state else folder / "server"
     if counts["failed"]:
         if server_folder.is_dir():
@@ -59,6 +60,16 @@ def migrate(
         raise typer.Exit(ExitCode.FAILED)
     if server_folder.is_dir():
         _copy_threads(server_folder, database)
+
+
+def _copy_memory(folder: Path, database: "Database") -> None:
+    counts = import_items(database, folder)
+    if counts:
+        print_message(
+            f"Copied {pluralize(counts['copied'], 'item')} of users' memory. Copied before: {counts['present']:,}."
+        )
+    if counts["older"]:
+        warn(f"Did not copy {pluralize(counts['older'], 'item')} of which the database has a later value.")
 
 
 def _copy_threads(folder: Path, database: "Database") -> None:
