@@ -42,6 +42,7 @@ def guarded(own_model, tmp_path_factory):
     hidden = [{"operations": ["read"], "paths": ["/private/**"], "mode": "deny"}]
     agents = [
         agent_on(own_model, extensions={"tools": ["own_tools:whoami"]}),
+        {**agent_on(own_model, harness=deepagents(user_memory=True)), "metadata": {"name": "mindful"}},
         scripted("discreet", harness=deepagents(permissions=hidden)),
     ]
     flags = ("--auth", "hook:who", "--max-queued", "2")
@@ -102,6 +103,16 @@ async def test_a_user_has_their_own_key_context_and_threads(guarded, own_model):
         assert len((await client.threads.get(thread))["values"]["messages"]) == 4
     stored = (path.read_bytes() for path in (guarded.folder / ".deephost").rglob("*") if path.is_file())
     assert not any(b"sk-of-ada" in data for data in stored)
+
+
+async def test_a_user_has_their_own_memory_across_threads(guarded, own_model):
+    own_model.will(call("write_file", file_path="/memories/AGENTS.md", content="Likes oolong."), "Noted.")
+    remembered = []
+    for name in ("ada", "ada", "bob"):
+        async with guarded.client(**as_user(name)) as client:
+            await client.runs.wait(None, "mindful", input=says("Hi."))
+        remembered.append("Likes oolong." in own_model.requests[-1].system)
+    assert remembered == [True, True, False]
 
 
 async def test_files_that_the_agent_may_not_read_are_not_served(guarded):

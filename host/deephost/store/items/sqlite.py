@@ -1,6 +1,7 @@
 """The items in one SQLite file of the artifacts folder, which any number of processes may use at once."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from deephost.workspace.artifacts import make_artifacts_folder
 ITEMS_FILE = "memory.sqlite"
 _VERSION = 1
 _BUSY_SECONDS = 30
+_CREATING = threading.Lock()
 _TABLE = """
 CREATE TABLE deephost_items (
     owner TEXT, id TEXT, user_name TEXT, namespace TEXT, key TEXT, writer TEXT,
@@ -41,10 +43,11 @@ class SqliteItems(ItemStore):
     @contextmanager
     def writing(self, owner: str) -> Iterator[Sql]:
         with storage_errors(f"{self._path} cannot be written", sqlite3.Error):
-            # Only if it is missing: closing any descriptor of the file would drop this process's locks on it.
-            if not self._path.exists():
-                make_artifacts_folder(self._path.parent)
-                self._path.touch(mode=0o600)
+            # Closing any descriptor of the file drops this process's locks on it, so no thread may hold one yet.
+            with _CREATING:
+                if not self._path.exists():
+                    make_artifacts_folder(self._path.parent)
+                    self._path.touch(mode=0o600)
             with self._transaction("BEGIN IMMEDIATE") as sql:
                 if not self._has_table(sql):
                     sql(_TABLE, [])
