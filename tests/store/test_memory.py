@@ -188,3 +188,30 @@ async def test_path_permissions_hold_in_the_folder(fabric, config, model):
     async with fabric.start_runtime(config) as runtime:
         denied, _ = await results_of(runtime, model, write("/memories/fixed/a", "x"), write(NOTES, "y"))
     assert "permission denied" in denied and list(stored(fabric, config, None)) == ["/AGENTS.md"]
+
+
+GRAPHS = """
+from deepagents import create_deep_agent
+from deepagents.backends import StoreBackend
+
+def with_its_own_backend(model):
+    return create_deep_agent(model, backend=StoreBackend(namespace=lambda runtime: ("files",)))
+
+def with_ours(model, backend, middleware):
+    return create_deep_agent(model, backend=backend, middleware=middleware)
+"""
+
+
+@pytest.mark.parametrize("graph", ["with_its_own_backend", "with_ours"])
+async def test_a_users_graph_has_the_store_and_the_folder(fabric, config, model, tmp_path, graph):
+    (tmp_path / "graphs.py").write_text(GRAPHS)
+    config["extensions"] = {"graph": f"{tmp_path}/graphs.py:{graph}"}
+    config["harness"] = deepagents(user_memory=graph == "with_ours")
+    read = call("read_file", file_path=NOTES)
+    async with fabric.start_runtime(config, user="ann") as runtime:
+        await results_of(runtime, model, write(NOTES, "Likes oolong."))
+    async with fabric.start_runtime(config, user="ann") as runtime:
+        if graph == "with_ours":
+            assert "was not read" in (await results_of(runtime, model, write(NOTES, "mine")))[0]
+            assert "Likes oolong." in model.requests[-1].system
+        assert "Likes oolong." in (await results_of(runtime, model, read))[0]
