@@ -195,13 +195,14 @@ from deepagents import create_deep_agent
 from deepagents.backends import StoreBackend
 
 def with_its_own_backend(model):
-    return create_deep_agent(model, backend=StoreBackend(namespace=lambda runtime: ("files",)))
+    return create_deep_agent(model, system_prompt="Help.", backend=StoreBackend(namespace=lambda _: ("files",)))
 
 def with_ours(model, backend, middleware):
     return create_deep_agent(model, backend=backend, middleware=middleware)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", ["with_its_own_backend", "with_ours"])
 async def test_a_users_graph_has_the_store_and_the_folder(fabric, config, model, tmp_path, graph):
     (tmp_path / "graphs.py").write_text(GRAPHS)

@@ -98,7 +98,9 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         user_memory = open_user_memory(spec, environment, store, redactor)
         if user_graph:
             main = models.get(plan.config.main_role) if "model" in user_graph.source.takes else None
-            parts = Parts(plan, user_graph.source.takes, main, registry, environment, workspace, observers, user_memory)
+            parts = Parts(
+                plan, user_graph.source.takes, main, registry, environment, workspace, observers, user_memory
+            )
             wrap_tool_calls(parts.run_tool_call)
             user_graph.attach(parts.arguments, checkpointer, store)
             stack.push_async_callback(user_graph.source.close)

@@ -47,7 +47,7 @@ def _needs(config: FabricConfig, has_functions: bool) -> Iterator[tuple[str, tup
         ("tools=", has_functions, "tools"),
         ("environment.provider", config.environment_provider != "local", "backend"),
         (f"{section}.permissions", settings.permissions, "backend"),
-        (f"{section}.user_memory", getattr(settings, "user_memory", False), "backend middleware"),
+        (f"{section}.user_memory", settings.user_memory, "backend middleware"),
         (f"{section}.memory", settings.memory, "backend middleware"),
         ("skills", config.skills.paths, "backend middleware"),
         ("extensions.middleware", config.extensions.middleware, "middleware"),

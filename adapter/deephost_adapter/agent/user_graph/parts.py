@@ -27,6 +27,7 @@ from deephost_adapter.middleware.model_calls import ModelCallRunner
 from deephost_adapter.middleware.redaction_guard import MARKER_REFUSAL, RedactionGuard
 from deephost_adapter.middleware.request_renderer import RequestRenderer
 from deephost_adapter.middleware.skills import PreloadedSkills
+from deephost_adapter.middleware.stale_writes import FileVersionTracker
 from deephost_adapter.middleware.steering import Steering
 from deephost_adapter.middleware.tool_calls import ToolCallRunner, answer
 from deephost_adapter.models.build import Model
@@ -46,7 +47,9 @@ class Parts:
         environment: Environment,
         workspace: Path,
         observers: Sequence[Observer],
+        user_memory: Middleware | None = None,
     ) -> None:
+        self._user_memory = user_memory
         self._plan = plan
         self._takes = takes
         self._model = model
@@ -62,6 +65,8 @@ class Parts:
             RedactionGuard(environment.backend) if "backend" in takes else _MarkerGuard(),
             ExtensionToolContext(registry.extensions.names),
         ]
+        if user_memory:  # Other runtimes write there too, so a stale write must be refused.
+            self._around_tools.append(FileVersionTracker(environment, self._guards.needs_approval))
 
     def arguments(self) -> dict[str, Any]:
         """Return the parts by the names of their parameters."""
@@ -88,6 +93,8 @@ class Parts:
         config = self._plan.config
         environment = self._environment
         middleware: list[Middleware] = [Steering()]
+        if self._user_memory:
+            middleware.append(self._user_memory)
         if self._settings.todos:
             middleware.append(TodoListMiddleware())
         if self._registry.servers:
