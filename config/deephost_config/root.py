@@ -12,10 +12,10 @@ from deephost_config.base import WHOLE, FabricBaseModel, Text, faults_of
 from deephost_config.environment import EnvironmentConfig
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.extensions import ExtensionsConfig
-from deephost_config.files import read_config_file
 from deephost_config.harness import HarnessConfig, SubagentConfig
 from deephost_config.mcp import McpConfig
 from deephost_config.models import ModelConfig
+from deephost_config.project import Location, read_config
 from deephost_config.relay import RelayConfig
 from deephost_config.runtime import RuntimeConfig
 from deephost_config.sandboxes import SandboxProvider, provider_named
@@ -77,16 +77,17 @@ class FabricConfig(FabricBaseModel):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Load a JSON or YAML file. Its folder becomes the default base folder."""
-        file = Path(path)
-        data, faults = read_config_file(file)
+        """Load a config, a `langgraph.json` or `file.py:name`. Its folder becomes the default base folder."""
+        location = Location.of(path)
+        file = location.file
+        data, faults = read_config(location)
         try:
             config = cls.model_validate(data, context=WHOLE)
         except ValidationError as error:
             faults += faults_of(error)
         if faults:
             raise FabricConfigError.from_faults(faults, str(file))
-        config._folder = file.absolute().parent
+        config._folder = location.base_dir
         config._sources = [file.absolute()]
         return config
 

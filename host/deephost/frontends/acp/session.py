@@ -16,6 +16,7 @@ from deephost.frontends.acp.tool_calls import code_block
 from deephost.frontends.acp.updates import Update, UpdateTranslator, notice
 from deephost.frontends.acp.workspace import EditorWorkspace
 from deephost.sdk import ApprovalRules
+from deephost.types.interrupts import question_of, read_answer
 from deephost.types.results import Approval
 
 _ALLOW = schema.PermissionOption(option_id="allow_once", kind="allow_once", name="Allow")
@@ -45,6 +46,8 @@ class EditorSession:
         self._notes = [*notes, *runtime.warnings]
         self._sent_warnings: set[str] = set()
         self._always = ApprovalRules()
+        self._decisions: dict[str, dict[str, Any]] = {}
+        """Those made so far for what waits. A graph's question is answered by the next prompt."""
         self._prompts: set[asyncio.Task[Any]] = set()
         self._prompt_lock = asyncio.Lock()
 
@@ -90,31 +93,46 @@ class EditorSession:
     async def _run_prompt(self, text: str, attachments: list[Any]) -> schema.PromptResponse:
         updates = UpdateTranslator(self._folder)
         self._sent_warnings.clear()
+        has_asked = False
         try:
             await self._warn(self._notes)
             self._notes = []
-            if self.runtime.approvals:  # The editor was closed on the question, and the user has moved on.
-                await self.runtime.cancel()
-            result = await self._forward_events(
-                self.runtime.stream(input=text, attachments=attachments), updates
-            )
-            first_turn = result.metadata["turn"]
-            while result.status == "awaiting_approval":
-                decisions = {}
-                for approval in result.approvals:
+            results = []
+            asked = next(iter(self._undecided()), None)
+            if asked and asked.is_interrupt:
+                self._decisions[asked.id] = read_answer(text)
+            else:
+                if asked:  # The editor was closed on an approval, and the user has moved on.
+                    await self.runtime.cancel()
+                stream = self.runtime.stream(input=text, attachments=attachments)
+                results.append(await self._forward_events(stream, updates))
+            while not results or results[-1].status == "awaiting_approval":
+                for approval in self._undecided():
+                    if approval.is_interrupt:
+                        question = schema.TextContentBlock(text=f"\n\n{question_of(approval)}")
+                        await self._send([schema.AgentMessageChunk(content=question)])
+                        has_asked = True
+                        return schema.PromptResponse(stop_reason="end_turn")
                     decision = await self._request_decision(approval, updates.waiting.get(approval.id))
                     if not decision:
                         return schema.PromptResponse(stop_reason="cancelled")
-                    decisions[approval.id] = decision
-                result = await self._forward_events(self.runtime.stream(decisions=decisions), updates)
-            response = _response_to(result)
+                    self._decisions[approval.id] = decision
+                stream = self.runtime.stream(decisions=self._decisions)
+                self._decisions = {}
+                results.append(await self._forward_events(stream, updates))
+            response = _response_to(results[-1])
             if response.stop_reason == "refusal":
-                await self._undo_from(first_turn)
+                await self._undo_from(results[0].metadata["turn"])
             return response
         finally:
-            await self.runtime.cancel()  # Leave no turn running and no approval pending.
+            if not has_asked:
+                self._decisions = {}
+                await self.runtime.cancel()  # Leave no turn running and no approval pending.
             with suppress(ConnectionError):
                 await self._send(updates.unfinished())
+
+    def _undecided(self) -> list[Approval]:
+        return [approval for approval in self.runtime.approvals if approval.id not in self._decisions]
 
     async def _undo_from(self, first_turn: int) -> None:
         """Remove a refused prompt's turns from the conversation, as the protocol requires. Files stay."""

@@ -75,7 +75,7 @@ class UpdateTranslator:
                 yield notice(f"The reply starts over. {event.reason}")
             case "todos":
                 yield plan_update(event.todos)
-            case "approval":
+            case "approval" if not event.approval.is_interrupt:
                 approval = event.approval
                 yield self._pending(_call_id(event.parent_id, approval.call_id or approval.id), approval)
             case "tool_start":

@@ -14,6 +14,8 @@ _MIN_KEY_LENGTH = 8
 def server_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
     """Return the resolved paths of the env files that the server or this agent uses."""
     files = [*settings.env_files, *mcp_env_files(plan), *_externally_loaded(plan, settings)]
+    if plan.config.environment.env_file:
+        files.append(plan.base_dir / Path(plan.config.environment.env_file).expanduser())
     return {file.resolve() for file in files}
 
 

@@ -75,6 +75,8 @@ class ApiRequest(Request):
         screen = self.agent(run.assistant_id).screen_for(self.caller)
         run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
+        run_input.state = screen.hide_secrets(run_input.state)
+        run_input.context = screen.hide_secrets(run_input.context)
         run_input.trace = {
             name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers
         }

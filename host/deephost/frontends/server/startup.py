@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -24,6 +24,7 @@ from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.users import AuthHook, RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.workspace.artifacts import make_artifacts_folder
+from deephost_config.project import project_among
 
 _LAST_WRITES_SECONDS = 2
 _KEEP_ALIVE_SECONDS = 75
@@ -81,6 +82,32 @@ async def _warm_up(agent: Agent) -> None:
         await fabric.doctor(agent.config)
 
 
+def _check_project(config: FabricConfig) -> None:
+    """Refuse a `langgraph.json` with `auth`, as serving it would let in those whom it keeps out."""
+    project = project_among(config.sources)
+    if project and "auth" in project.other_keys:
+        raise startup_error(
+            f"{config.sources[0]} has `auth`, which deephost cannot apply. Write the check as a function "
+            "for --auth, and serve a copy of the file without that key."
+        )
+
+
+async def _check_graphs(agents: Iterable[Agent], settings: Settings) -> None:
+    """Load each agent that is written as code, so that a fault in it stops the server, not a client's run."""
+    warnings = []
+    for agent in agents:
+        if not agent.config.extensions.graph:
+            continue
+        for check in (await fabric.doctor(agent.config)).checks:
+            users_may_supply_key = settings.auth and check.metadata.get("code") == "credential_missing"
+            if check.status == "fail" and not users_may_supply_key:
+                raise startup_error(f"{agent.name!r} cannot start. {check}")
+            if check.status != "pass":
+                warnings.append(str(check))
+    for warning in dict.fromkeys(warnings):
+        logger.warning("%s", warning)
+
+
 def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: RecentUsers) -> ServerState:
     first = next(iter(agents.values()))
     if first.database is None:
@@ -95,7 +122,12 @@ def serve(
 ) -> None:
     """Run the server until SIGTERM or SIGINT. `on_ready` gets its URL and the agents' names."""
     _check_access(settings)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger.setLevel(logging.INFO)
+    for config in configs:
+        _check_project(config)
     agents = load_agents(configs, settings)
+    asyncio.run(_check_graphs(agents.values(), settings))
     first = next(iter(agents.values()))
     auth = AuthHook(settings.auth, [Path.cwd(), first.base_dir]) if settings.auth else None
     make_artifacts_folder(first.artifacts)
@@ -132,7 +164,5 @@ def serve(
                 task.cancel()
             await state.close()
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logger.setLevel(logging.INFO)
     with _listen(settings) as listener:
         asyncio.run(run(listener))

@@ -28,9 +28,9 @@ async def serialize_messages(
 
 
 def serialize_values(
-    messages: Sequence[Json], todos: Sequence[Todo] = (), structured: Json | None = None
+    messages: Sequence[Json], todos: Sequence[Todo], structured: Json | None, state: Mapping[str, Any]
 ) -> Json:
-    values: Json = {"messages": messages}
+    values: Json = {**state, "messages": messages}
     if todos:
         values["todos"] = [todo.to_mapping() for todo in todos]
     if structured is not None:
@@ -45,7 +45,16 @@ def interrupt_id(approvals: Sequence[Approval]) -> str | None:
 
 
 def serialize_interrupts(approvals: Sequence[Approval]) -> list[Json]:
-    """Serialize the pending approvals as one interrupt, since they are decided together."""
+    """Serialize what waits: each `interrupt()` of a graph, and one interrupt for all the calls."""
+    questions = [{"id": each.id, "value": each.value} for each in approvals if each.is_interrupt]
+    return [*questions, *_serialize_calls(calls_among(approvals))]
+
+
+def calls_among(approvals: Sequence[Approval]) -> list[Approval]:
+    return [approval for approval in approvals if not approval.is_interrupt]
+
+
+def _serialize_calls(approvals: Sequence[Approval]) -> list[Json]:
     requests = [
         {"name": call.tool, "args": call.args, "description": call.description or f"Run {call.tool}?"}
         for call in approvals

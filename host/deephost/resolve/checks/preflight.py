@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from deephost.resolve.checks.environment import check_environment
 from deephost.resolve.checks.models import check_models
 from deephost.resolve.checks.permissions import check_permissions
+from deephost.resolve.checks.project import check_project
 from deephost.resolve.checks.store import check_store
 from deephost.resolve.checks.telemetry import check_telemetry
 from deephost.resolve.checks.variables import check_variables
@@ -32,6 +33,7 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
         check_skills,
         check_memory,
         check_mcp,
+        check_project,
         check_extensions,
         check_trust,
         check_telemetry,

@@ -18,6 +18,7 @@ from deephost.frontends.cli.output.formats import short_id, summarize_args
 from deephost.frontends.cli.output.terminal import is_interactive, print_message, print_note, stderr, warn
 from deephost.frontends.cli.text_input import read_stdin
 from deephost.sdk import ApprovalRules
+from deephost.types.interrupts import question_of, read_answer
 from deephost.types.layout import WORKSPACE_FOLDER
 from deephost.types.results import Approval
 from deephost.types.stored import RuntimeInfo
@@ -40,6 +41,9 @@ def run(
     reason: Annotated[
         str | None, typer.Option("--reason", metavar="TEXT", help="With --reject: tell the agent why.")
     ] = None,
+    answer: Annotated[
+        str | None, typer.Option("--answer", metavar="TEXT", help="Answer a graph's interrupt().")
+    ] = None,
     model: options.Model = None,
     workspace: options.Workspace = None,
     env_file: options.EnvFile = None,
@@ -47,9 +51,10 @@ def run(
     """Run one turn and print the answer."""
     if as_json and events:
         raise CommandError("Give --json or --events, not both. The last line of --events is the result.")
-    decision = _decision(approve, reject, reason)
+    decision = _decision(approve, reject, reason, answer)
     if decision and (text is not None or (resume is None and not latest)):
-        raise CommandError(f"--{decision['type']} goes with --resume ID or --continue, and without --input.")
+        option = decision["type"] if answer is None else "answer"
+        raise CommandError(f"--{option} goes with --resume ID or --continue, and without --input.")
     if decision and attach:
         raise CommandError("--attach goes with an input, and not with a decision.")
     agent = load_agent(config, env_file=env_file, model=model, workspace=workspace)
@@ -85,12 +90,16 @@ def run(
     raise typer.Exit(EXIT_CODE_OF_STATUS[outcome.status])
 
 
-def _decision(approve: bool, reject: bool, reason: str | None) -> dict[str, str] | None:
-    """Return the decision that `--approve`, `--reject` and `--reason` give, if any."""
+def _decision(approve: bool, reject: bool, reason: str | None, answer: str | None) -> dict[str, Any] | None:
+    """Return the decision that `--approve`, `--reject`, `--reason` and `--answer` give, if any."""
     if approve and reject:
         raise CommandError("Give --approve or --reject, not both.")
     if reason is not None and not reject:
         raise CommandError("--reason goes with --reject.")
+    if answer is not None:
+        if approve or reject:
+            raise CommandError("--answer goes without --approve and --reject.")
+        return read_answer(answer)
     if reject:
         return {"type": "reject", "message": reason or ""}
     return {"type": "approve"} if approve else None
@@ -100,12 +109,16 @@ async def _run(
     agent: FabricConfig,
     stored: RuntimeInfo | None,
     request: dict[str, Any],
-    decision: dict[str, str] | None,
+    decision: dict[str, Any] | None,
     printer: Printer,
 ) -> tuple[Runtime, Outcome]:
     """Open the runtime, run the input or the decision to its end, and print the result."""
     async with open_runtime(agent, stored) as runtime:
         if decision:
+            if decision["type"] == "respond" and len(runtime.approvals) > 1:
+                raise CommandError(
+                    "Several questions wait. To answer each, leave out --answer on a terminal."
+                )
             request = {"decisions": {approval.id: decision for approval in runtime.approvals}}
         plan = Fabric().plan(agent)
         with interrupt_cancels_turn(lambda: runtime):
@@ -128,6 +141,12 @@ def _print_file_locations(runtime: Runtime, outcome: Outcome) -> None:
 
 
 def _print_pending_approvals(approvals: list[Approval], command: str) -> None:
+    questions = [approval for approval in approvals if approval.is_interrupt]
+    for approval in questions:
+        print_message(("The agent asks: ", "yellow"), question_of(approval))
+    if questions:
+        print_message(("Answer with: ", "dim"), (f'{command} --answer "..."', "cyan"))
+        return
     for approval in approvals:
         print_message(
             ("Waiting for approval: ", "yellow"), (f"{approval.tool} ", "bold"), summarize_args(approval.args)

@@ -62,7 +62,7 @@ def with_graph_option(command: Callable[..., None]) -> Callable[..., None]:
     def choose(path: Path, graph: str) -> Path:
         return Path(f"{default_config_path(path) if path.is_dir() else path}:{graph}")
 
-    def call(graph: str | None, **values: Any) -> None:
+    def call(graph: _Graph, **values: Any) -> None:
         if graph and argument == "configs":
             values["configs"] = [choose(path, graph) for path in values["configs"]]
         elif graph:

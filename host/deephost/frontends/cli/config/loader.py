@@ -67,7 +67,7 @@ def command_line(command: str, path: Path, **options: object) -> str:
 
 def _choose_model(config: FabricConfig, name: str) -> ModelConfig:
     """Return the model for `--model`. It takes its key and endpoint only from a role of the same provider."""
-    configured = config.model_for(name) if name and config.models else None
+    configured = config.model_for(name) if name else None
     if configured and not name.startswith("scripted:"):  # An inline script would win over the named one.
         return configured
     return ModelConfig.from_mapping(model_role_from_spec(name))

@@ -1,4 +1,4 @@
-"""Prompts the user to decide on the tool calls that wait for approval."""
+"""Prompts the user to decide on the tool calls that wait for approval, and to answer a graph's questions."""
 
 import json
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from deephost.frontends.cli.conversation.preview import preview
 from deephost.frontends.cli.conversation.prompts import Prompt
 from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
 from deephost.sdk import ApprovalRules
+from deephost.types.interrupts import read_answer
 from deephost.types.results import Approval
 
 _WORDS = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "reply"}
@@ -30,7 +31,10 @@ async def ask_decisions(
         prompt.discard_typeahead()
         stderr.print(preview(approval, plan))
         place = f" {number} of {len(approvals)}" if len(approvals) > 1 else ""
-        decisions[approval.id] = await _decide(approval, prompt, f"Allow{place}?", always)
+        if approval.is_interrupt:
+            decisions[approval.id] = read_answer(await prompt.read(f"Answer{place}: "))
+        else:
+            decisions[approval.id] = await _decide(approval, prompt, f"Allow{place}?", always)
         stderr.print()
     return decisions
 

@@ -8,12 +8,15 @@ from deephost import RunPlan
 from deephost.frontends.cli.conversation.diffs import current_text, diff_lines
 from deephost.frontends.cli.output.formats import format_argument, one_line
 from deephost.frontends.cli.output.terminal import styled
+from deephost.types.interrupts import question_of
 from deephost.types.results import Approval
 
 
 def preview(approval: Approval, plan: RunPlan) -> Panel:
     rest = dict(approval.args)
     lines = [styled((approval.description, "italic"))] if approval.description else []
+    if approval.is_interrupt:
+        lines = [styled(question_of(approval))]
     match approval.tool, approval.args:
         case "execute", {"command": str(command)}:
             lines.append(styled(("$ ", "dim"), (command, "bold")))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, encode, unsupported
@@ -16,6 +16,7 @@ MAX_PAGE = 1000
 MAX_OFFSET = 2**31
 _EVENT_OF_MODE = {"values": "values", "updates": "updates", "messages-tuple": "messages", "custom": "custom"}
 _SET_BY_THE_SERVER = "The server's config and its --auth function set that."
+_ID_KEYS = ("thread_id", "checkpoint_id", "run_id", "assistant_id", "graph_id", "deepagents_parent")
 _USE_APPROVALS = "Set interrupt_on in the agent's config to approve tool calls."
 
 
@@ -107,12 +108,10 @@ class HistoryRequest(Body):
     select: list[str] | None = None
 
 
-class GraphInput(Body):
-    where: ClassVar[str] = "input."
-    advice: ClassVar[Mapping[str, str]] = {
-        "files": "Attach files to a message.",
-        "context": _SET_BY_THE_SERVER,
-    }
+class GraphInput(BaseModel):
+    """The messages, and in `model_extra` the other keys of a graph's state."""
+
+    model_config = ConfigDict(extra="allow")
 
     messages: Any = Field(default_factory=list, examples=[[{"role": "user", "content": "Hello."}]])
 
@@ -120,24 +119,8 @@ class GraphInput(Body):
 class Command(Body):
     where: ClassVar[str] = "command."
 
-    resume: Json | None = None
+    resume: Any = None
     goto: Literal["__end__"] | list[Literal["__end__"]] | None = None
-
-
-def _only_ids(configurable: Json) -> Json:
-    """Refuse all but ids and a calling graph's own bookkeeping, which ask nothing of this server."""
-    for name, value in configurable.items():
-        is_id = name in (
-            "thread_id",
-            "checkpoint_id",
-            "run_id",
-            "assistant_id",
-            "graph_id",
-            "deepagents_parent",
-        )
-        if value and not is_id and not name.startswith(("__", "langgraph_")):
-            raise unsupported(f"the field {'config.configurable.' + name!r:.80}", _SET_BY_THE_SERVER)
-    return configurable
 
 
 class RunConfig(Body):
@@ -146,12 +129,20 @@ class RunConfig(Body):
     recursion_limit: Annotated[int, Field(ge=1)] | None = None
     tags: list[Annotated[str, Field(max_length=200)]] = Field(default_factory=list, max_length=100)
     metadata: Metadata
-    configurable: Annotated[Metadata, AfterValidator(_only_ids)]
+    configurable: Metadata
+
+    @property
+    def own_values(self) -> Json:
+        """`configurable` without the ids and a calling graph's bookkeeping, which ask nothing of this server."""
+        return {
+            name: value
+            for name, value in self.configurable.items()
+            if name not in _ID_KEYS and not name.startswith(("__", "langgraph_"))
+        }
 
 
 class NewRun(Body):
     advice: ClassVar[Mapping[str, str]] = {
-        "context": _SET_BY_THE_SERVER,
         "interrupt_before": _USE_APPROVALS,
         "interrupt_after": _USE_APPROVALS,
         "webhook": "The server calls no address that a client names. Join the run instead.",
@@ -160,6 +151,7 @@ class NewRun(Body):
     assistant_id: str
     input: GraphInput = GraphInput()
     command: Command = Command()
+    context: Metadata
     config: RunConfig = Field(default_factory=lambda: RunConfig(metadata={}, configurable={}))
     metadata: Metadata
     checkpoint: CheckpointName = CheckpointName()
@@ -175,3 +167,20 @@ class NewRun(Body):
     durability: Literal["sync", "async", "exit"] = "sync"
     checkpoint_during: bool = True
     strict_resume: bool = True
+
+    @property
+    def graph_context(self) -> Json:
+        """`context` and `configurable` as one, without the keys in which a server names the user."""
+        given = {**self.config.own_values, **self.context}
+        return {
+            name: given[name] for name in given if name != "deephost" and not name.startswith("langgraph_")
+        }
+
+    def refuse_graph_fields(self) -> None:
+        """Raise for what only an agent that is written as a graph can take."""
+        fields = {f"input.{name}": value for name, value in (self.input.model_extra or {}).items()}
+        fields |= {f"config.configurable.{name}": value for name, value in self.config.own_values.items()}
+        for name, value in {**fields, "context": self.context}.items():
+            if value:
+                advice = "Attach files to a message." if name == "input.files" else _SET_BY_THE_SERVER
+                raise unsupported(f"the field {name!r:.80}", advice)

@@ -12,13 +12,14 @@ from deephost.frontends.server.graph_api.states import States, read_checkpoint, 
 from deephost.frontends.server.graph_api.streams import answer, events
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, submit_once
 from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
-from deephost.frontends.server.state.records import CancelAction, Run, RunInput, RunStatus, Thread
-from deephost.frontends.server.views import Json, interrupt_id
+from deephost.frontends.server.state.records import CancelAction, Checkpoint, Run, RunInput, RunStatus, Thread
+from deephost.frontends.server.views import Json, calls_among, interrupt_id, serialize_interrupts
 from deephost.sdk import langchain_to_openai
 
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
 _RUN = "/threads/{thread_id}/runs/{run_id}"
+_ID = re.compile("[0-9a-f]{32}")
 _HIDDEN = {"attempt", "cancel", "failure", "turn", "rolled_back_turn", "deleted_runtime"}
 
 
@@ -39,6 +40,8 @@ def _modes(body: NewRun) -> list[str]:
 
 
 def _read_messages(given: Any) -> list[Json]:
+    if given is None:
+        return []
     items = given if isinstance(given, list) else [given]
     messages = [langchain_to_openai(item) for item in items]
     if messages and messages[-1]["role"] != "user":
@@ -46,7 +49,7 @@ def _read_messages(given: Any) -> list[Json]:
     return messages
 
 
-def _run_input(body: NewRun) -> RunInput:
+def _run_input(body: NewRun, is_graph: bool) -> RunInput:
     checkpoint = (
         body.checkpoint.checkpoint_id or body.checkpoint_id or body.config.configurable.get("checkpoint_id")
     )
@@ -58,7 +61,13 @@ def _run_input(body: NewRun) -> RunInput:
         subgraphs=body.stream_subgraphs,
         max_steps=body.config.recursion_limit,
     )
-    asked = sum((bool(run_input.messages), run_input.dismiss, body.command.resume is not None))
+    if is_graph:
+        run_input.state = body.input.model_extra or {}
+        run_input.context = body.graph_context
+    else:
+        body.refuse_graph_fields()
+    has_input = bool(run_input.messages or run_input.state)
+    asked = sum((has_input, run_input.dismiss, body.command.resume is not None))
     if asked > 1 or not (asked or run_input.checkpoint):
         raise invalid("Give one of input.messages, command.resume and command.goto, or only a checkpoint.")
     return run_input
@@ -72,11 +81,38 @@ async def _waiting_interrupt(request: ApiRequest, thread: Thread, run_input: Run
     return interrupt_id(states.pending_approvals_at(run_input.checkpoint)) or thread.interrupt_id
 
 
-def _add_decisions(run_input: RunInput, resume: Json, waiting: str | None) -> None:
+async def _add_answers(request: ApiRequest, thread: Thread, run_input: RunInput, resume: Any) -> None:
+    """Add a decision for all that waits in a graph. `resume` is one answer, or answers by interrupt id."""
+    states = await States.read(request.service, thread, attachments=False, branches=True)
+    approvals = states.pending_approvals_at(run_input.checkpoint or Checkpoint(thread.last_turn or 0))
+    waiting = [interrupt["id"] for interrupt in serialize_interrupts(approvals)]
+    if not waiting:
+        raise conflict("The thread has no interrupt to resume.")
+    # As in LangGraph, a mapping whose keys all look like ids is never an answer itself.
+    by_id = (
+        isinstance(resume, dict) and resume and all(key in waiting or _ID.fullmatch(key) for key in resume)
+    )
+    answers = resume if by_id else {waiting[0]: resume}
+    if answers.keys() - waiting:
+        raise conflict("The interrupt that this answer was made for is no longer waiting.")
+    if len(answers) != len(waiting):
+        raise invalid(f"command.resume needs an answer under each of these ids: {', '.join(waiting)}.")
+    calls_id = interrupt_id(calls_among(approvals))
+    if calls_id:
+        _add_decisions(run_input, answers[calls_id], calls_id)
+    decisions = run_input.decisions or []
+    for index, approval in enumerate(approvals):
+        if approval.is_interrupt:
+            decisions.insert(index, {"type": "respond", "value": answers[approval.id]})
+    run_input.decisions = decisions
+    run_input.interrupt_id = interrupt_id(approvals)
+
+
+def _add_decisions(run_input: RunInput, resume: Any, waiting: str | None) -> None:
     """Add decisions, tied to the pending interrupt so that a repeated request cannot approve the next."""
     if waiting is None:
         raise conflict("The thread has no interrupt to resume.")
-    match resume.get(waiting, resume):
+    match resume.get(waiting, resume) if isinstance(resume, dict) else resume:
         case {"decisions": list(decisions)} if all(isinstance(decision, dict) for decision in decisions):
             run_input.decisions = decisions
             run_input.interrupt_id = waiting
@@ -95,12 +131,15 @@ async def _start(request: ApiRequest, thread_id: UUID | None, body: NewRun) -> t
     elif body.if_not_exists == "reject":
         thread = await request.thread(thread_id)
     agent = request.agent(body.assistant_id)
-    run_input = _run_input(body)
+    is_graph = bool(agent.config.extensions.graph)
+    run_input = _run_input(body, is_graph)
     if thread_id and body.on_completion == "delete":
         raise unsupported("on_completion 'delete' on a thread of your own", "Delete the thread afterwards.")
     if thread_id and body.if_not_exists == "create":
         thread = request.own(await state.add_thread(Thread(thread_id=str(thread_id), owner=owner)), thread_id)
-    if body.command.resume is not None:
+    if body.command.resume is not None and is_graph:
+        await _add_answers(request, thread, run_input, body.command.resume)
+    elif body.command.resume is not None:
         _add_decisions(run_input, body.command.resume, await _waiting_interrupt(request, thread, run_input))
     run = Run(
         thread_id=thread.thread_id,

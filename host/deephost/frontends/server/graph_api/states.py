@@ -181,7 +181,8 @@ class States:
         snapshot = self._snapshots[index]
         ended = snapshot.ended
         structured = ended.structured if ended and ended is snapshot.turn else None
-        return serialize_values(self._messages_at(snapshot), ended.todos if ended else (), structured)
+        todos = ended.todos if ended else ()
+        return serialize_values(self._messages_at(snapshot), todos, structured, ended.state if ended else {})
 
     def _messages_at(self, snapshot: _Snapshot) -> list[Json]:
         """Join the current branch's messages, up to the fork, with those of the undone turns after it."""

@@ -107,6 +107,10 @@ class RunInput(BaseModel):
     api: Literal["langgraph", "openai"] = "langgraph"
     messages: list[dict[str, Any]] = Field(default_factory=list)
     """In OpenAI's format."""
+    state: dict[str, Any] = Field(default_factory=dict)
+    """A graph's input other than messages."""
+    context: dict[str, Any] = Field(default_factory=dict)
+    """The client's `context` and `configurable`, for a graph."""
     decisions: list[dict[str, Any]] | None = None
     interrupt_id: str | None = None
     """What the decisions were made for."""

@@ -34,6 +34,8 @@ class Conversation:
         """As clients see them."""
         self.todos: Sequence[Todo] = ()
         self.structured: Json | None = None
+        self.state: Json = {}
+        """A graph's other keys, as the last turn left them."""
         self.approvals: Sequence[Approval] = ()
         self._originals: list[Json] = []
         self._env: Mapping[str, str] = {}
@@ -44,7 +46,7 @@ class Conversation:
 
     @property
     def values(self) -> Json:
-        return serialize_values(self.messages, self.todos, self.structured)
+        return serialize_values(self.messages, self.todos, self.structured, self.state)
 
     async def read(self) -> Transcript | None:
         """Refresh from the store, and return the transcript. It is None before the thread's first turn."""
@@ -57,6 +59,7 @@ class Conversation:
         self.todos = last.todos if last else ()
         self.approvals = last.approvals if last else ()
         self.structured = last.structured if last else None
+        self.state = last.state if last else {}
         await self._sync_messages(messages_of(transcript) if transcript else [])
         self.has_begun = bool(turns or self.messages or (transcript and transcript.undone))
         return transcript
@@ -88,6 +91,7 @@ class Conversation:
             self.turns.append(turn)
             self.todos = result.output.todos
             self.structured = result.output.structured
+            self.state = result.output.state
         self.approvals = self.runtime.approvals
         await self._sync_messages(self.runtime.messages)
 

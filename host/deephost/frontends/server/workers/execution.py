@@ -201,6 +201,8 @@ class Execution:
         given = read_input(new) if new else repeated
         if given:
             conversation.agent.screen_for(user).check(given.text, given.attachments)
+        elif run_input.state:
+            given = Input("", [], None)
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
         if given is None and not (run_input.dismiss and conversation.approvals):
@@ -277,16 +279,16 @@ class Execution:
         fields: dict[str, Any] = {"input": given.text, "message_id": given.message_id} if given else {}
         with _trace_context(self._run_input.trace):
             stream = runtime.stream(
-                request=RunRequest(request_id=run_id, **fields),
+                request=RunRequest(request_id=run_id, state=self._run_input.state, **fields),
                 attachments=given.attachments if given else None,
                 decisions=decisions,
                 idempotency_key=run_id,  # Two replicas may each believe for a moment that the run is theirs.
-                context=user.context,
+                context={**self._run_input.context, **user.context},
                 messages=True,
                 drop_approvals=True,
             )
         self._active_turn = (runtime, stream)
-        self._input_is_stored = given is None
+        self._input_is_stored = not (given and (given.text or given.attachments))
         self._forward_cancel()
         conversation.approvals = ()
         conversation.structured = None

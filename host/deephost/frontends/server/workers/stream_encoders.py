@@ -10,6 +10,7 @@ from deephost.frontends.server.views import Json, serialize_interrupts, with_int
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.sdk import Completion, to_langchain_message
 from deephost.types.events import (
+    CustomEvent,
     MessagesEvent,
     ReasoningEvent,
     RetryEvent,
@@ -102,6 +103,8 @@ class GraphEncoder:
         self._conversation = conversation
         self._modes = set(run_input.stream_modes)
         self._subgraphs = run_input.subgraphs
+        # A graph's clients expect only what it writes itself in the `custom` mode.
+        self._has_own_events = not conversation.agent.config.extensions.graph
         self._last_values = b""
         self._streamed: set[str] = set()
         self._retries: dict[str, int] = {}
@@ -120,7 +123,9 @@ class GraphEncoder:
             yield from self._delta(event, namespace)
         elif isinstance(event, RetryEvent):
             self._retries[event.message_id] = self._retries.get(event.message_id, 0) + 1
-        elif isinstance(event, ToolProgressEvent | WarningEvent):
+        elif isinstance(event, CustomEvent):
+            yield from self._frame("custom", namespace, event.data)
+        elif isinstance(event, ToolProgressEvent | WarningEvent) and self._has_own_events:
             yield from self._frame("custom", namespace, event.to_mapping())
         elif isinstance(event, TodosEvent):
             yield from self._frame("updates", namespace, {"tools": {"todos": event.to_mapping()["todos"]}})
