@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.cli.support import terminal
+from tests.cli.support import ASK_FIRST, terminal
 from tests.cli.test_chat import ENTER, ask
 from tests.support.configs import stdio_server, write_skill
 from tests.support.model_server import call, hang
@@ -47,6 +47,14 @@ def test_first_message_escape_resume_reload_and_skills(agent, model, tmp_path):
         assert request.inputs[0] == "fix the bug in agent.json" and "other" not in request.inputs
         assert "/code-review a.py" in request.last and "Look at a.py." in request.last
         assert "RELOADED" in str(request.body["messages"][0])
+
+
+def test_escape_cancels_at_an_approval(agent, model, workspace, tmp_path):
+    model.will(call("write_file", file_path="/a.txt", content="x"))
+    with terminal(tmp_path, "chat", agent(harness=ASK_FIRST), "go") as chat:
+        assert "write_file" in chat.answer(ESCAPE)
+        assert "Cancelled." in chat.answer("")
+    assert not (workspace / "a.txt").exists()
 
 
 def test_context(agent, config, model, tmp_path):

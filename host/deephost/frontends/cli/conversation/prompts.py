@@ -24,8 +24,15 @@ class Prompt:
         completer: Completer | None = None,
         completable: re.Pattern[str] | None = None,
     ) -> None:
-        """The completion menu opens by itself only after text that matches `completable`."""
+        """The completion menu opens by itself only after text that matches `completable`.
+
+        A prompt without a `history` is a question, where Esc does what Ctrl-C does.
+        """
         keys = KeyBindings()
+
+        @keys.add("escape", filter=history is None)
+        def cancel(event: KeyPressEvent) -> None:
+            event.app.exit(exception=KeyboardInterrupt, style="class:aborting")
 
         @keys.add("escape", "enter")
         def new_line(event: KeyPressEvent) -> None:
@@ -63,6 +70,9 @@ class Prompt:
             complete_while_typing=wants_menu,
             output=create_output(sys.stderr),
         )
+        if history is None:  # Alt keys and arrows begin with Esc too, but the rest of them follows at once.
+            self._session.app.ttimeoutlen = 0.1
+            self._session.app.timeoutlen = 0.1
 
     async def read(self, label: str, default: str = "") -> str:
         return await self._session.prompt_async(
