@@ -6,7 +6,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from deephost_adapter.mcp.content import blocks_of
+from deephost_adapter.mcp.content import content_blocks
 from deephost_adapter.mcp.schemas import portable_schema
 from tests.mcp.support import raw_server, use
 from tests.support.configs import deepagents, stdio_server, subagent, tool_results
@@ -71,7 +71,7 @@ def blob(mime_type, data=DATA):
     ],
 )
 def test_every_kind_of_content_becomes_a_standard_block(content, structured, blocks):
-    assert blocks_of({"content": content, "structuredContent": structured}) == blocks
+    assert content_blocks({"content": content, "structuredContent": structured}) == blocks
 
 
 @pytest.mark.parametrize(
