@@ -52,9 +52,5 @@ class ExtensionsConfig(FabricBaseModel):
     """Folders to import them from, beside the installed packages. By default, the base folder."""
 
     @property
-    def in_use(self) -> bool:
-        return bool(self.graph or self.tools or self.middleware)
-
-    @property
     def folders(self) -> list[str]:
         return self.path or ["."]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from deephost_config.agent import ToolsConfig
 from deephost_config.base import FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
+from deephost_config.extensions import Reference
 from deephost_config.permissions import PermissionConfig
 
 DecisionType = Literal["approve", "edit", "reject", "respond"]
@@ -90,6 +91,22 @@ def _owned_by_host(**places: str) -> dict[str, str]:
     return {key: f"is set by the host; {place}" for key, place in places.items()}
 
 
+class PromptFile(FabricBaseModel):
+    """A prompt that is kept in a file."""
+
+    file: PathText
+    """It is read when a runtime starts. YAML front matter is left out."""
+
+
+class SubagentExtensions(FabricBaseModel):
+    """Your own code that only one subagent has. It is found as that of `extensions` is."""
+
+    tools: list[Reference] = Field(default_factory=list)
+    """Each `module:name` is a function, a LangChain tool, or a list of them."""
+    middleware: list[Reference] = Field(default_factory=list)
+    """Each `module:name` is a LangChain middleware, its class, or a list of them. They run inside the shared ones."""
+
+
 class SubagentConfig(FabricBaseModel):
     """A subagent. It inherits the model, tools, skills, approvals and workspace of the main agent."""
 
@@ -103,12 +120,14 @@ class SubagentConfig(FabricBaseModel):
     """What the `task` tool calls it. `general-purpose` replaces the built-in one."""
     description: Text
     """Tells the main agent when to use it."""
-    system_prompt: str | None = None
-    """Required, unless the subagent is remote."""
+    system_prompt: str | PromptFile | None = None
+    """Text, or `{"file": PATH}`. Required, unless the subagent is remote."""
     model: Text | None = None
     """A role from `models`, or `provider:name` for another model of a provider that a role sets up."""
     tools: ToolsConfig = Field(default_factory=ToolsConfig)
     """Narrows the main agent's tools."""
+    extensions: SubagentExtensions = Field(default_factory=SubagentExtensions)
+    """Tools and middleware that only this subagent has."""
     skills: list[PathText] | None = None
     """Skill paths to use in place of the main agent's."""
     interrupt_on: InterruptOn = Field(default_factory=dict)
@@ -120,7 +139,7 @@ class SubagentConfig(FabricBaseModel):
     graph_id: Text | None = None
     """Makes it a remote subagent: a graph on an Agent Protocol server. Refused under a tools policy."""
     url: Text | None = None
-    """A remote subagent's server."""
+    """A remote subagent's server. Required with `graph_id`."""
     headers: dict[str, str] = Field(default_factory=dict)
     """HTTP headers for that server."""
 
@@ -131,6 +150,8 @@ class SubagentConfig(FabricBaseModel):
         remote_keys = {"graph_id", "url", "headers"}
         if self.graph_id:
             yield from (Fault((key,), "does not apply to a remote subagent") for key in given - remote_keys)
+            if self.url is None:
+                yield Fault(("url",), "is required with graph_id, even if the same server has that graph")
             return
         yield from (Fault((key,), "applies only with graph_id") for key in given & remote_keys)
         if self.system_prompt is None:
@@ -182,6 +203,11 @@ class DeepAgentsSettings(FabricBaseModel):
     """Accepted for NeMo Fabric programs."""
 
     @property
+    def prompt_files(self) -> list[str]:
+        prompts = (subagent.system_prompt for subagent in self.subagents)
+        return [prompt.file for prompt in prompts if isinstance(prompt, PromptFile)]
+
+    @property
     def holds_schema(self) -> bool:
         """Whether any agent has a JSON Schema, for its answer or for an approval."""
         agents: list[DeepAgentsSettings | SubagentConfig] = [self, *self.subagents]
@@ -223,3 +249,7 @@ class HarnessConfig(FabricBaseModel):
     def read_settings(self) -> DeepAgentsSettings:
         """Return a typed copy of `settings["deepagents"]`. Editing it changes nothing."""
         return HarnessSettings.model_validate(self.settings).deepagents
+
+    def write_settings(self, settings: DeepAgentsSettings) -> None:
+        """Replace `settings["deepagents"]` by an edited copy."""
+        self.settings = {**self.settings, "deepagents": settings.model_dump(mode="json", exclude_unset=True)}

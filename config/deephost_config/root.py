@@ -12,7 +12,7 @@ from deephost_config.base import WHOLE, FabricBaseModel, Text, faults_of
 from deephost_config.environment import EnvironmentConfig
 from deephost_config.errors import FabricConfigError, Fault
 from deephost_config.extensions import ExtensionsConfig
-from deephost_config.harness import HarnessConfig, SubagentConfig
+from deephost_config.harness import HarnessConfig, SubagentConfig, SubagentExtensions
 from deephost_config.mcp import McpConfig
 from deephost_config.models import ModelConfig
 from deephost_config.project import Location, read_config
@@ -147,6 +147,22 @@ class FabricConfig(FabricBaseModel):
         names = [self.main_role, *(subagent.model for subagent in subagents if subagent.model)]
         models = {name: self.model_for(name) for name in names}
         return {name: model for name, model in models.items() if model}
+
+    def code_references(self) -> list[tuple[str, str]]:
+        """Return each `module:name` of a tool or a middleware, of any agent, after the key that holds it."""
+        sections: dict[str, ExtensionsConfig | SubagentExtensions] = {"extensions": self.extensions}
+        for subagent in self.harness.read_settings().subagents:
+            sections[f"subagents.{subagent.name}.extensions"] = subagent.extensions
+        references = []
+        for key, section in sections.items():
+            references += [(f"{key}.tools", reference) for reference in section.tools]
+            references += [(f"{key}.middleware", reference) for reference in section.middleware]
+        return references
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the host runs a graph, a tool or a middleware of the user's."""
+        return bool(self.extensions.graph or self.code_references())
 
     def faults(self) -> Iterator[Fault]:
         if not self.models and not self.extensions.graph:

@@ -115,9 +115,15 @@ def test_arguments_that_the_host_owns_are_refused_by_name(key):
         (
             {
                 "tools": {"blocked": ["ls"]},
-                "harness": deepagents(subagents=[{"name": "far", "description": "d", "graph_id": "g"}]),
+                "harness": deepagents(
+                    subagents=[{"name": "far", "description": "d", "graph_id": "g", "url": "u"}]
+                ),
             },
             "remote subagent 'far' cannot be held",
+        ),
+        (
+            {"harness": deepagents(subagents=[{"name": "far", "description": "d", "graph_id": "g"}])},
+            "url: is required",
         ),
     ],
 )

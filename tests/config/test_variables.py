@@ -23,7 +23,13 @@ def in_model_header(config, text):
 
 
 def in_subagent_header(config, text):
-    remote = {"name": "far", "description": "Far.", "graph_id": "far", "headers": {"X-Value": text}}
+    remote = {
+        "name": "far",
+        "description": "Far.",
+        "graph_id": "far",
+        "url": "http://far.invalid",
+        "headers": {"X-Value": text},
+    }
     config["harness"] = {"settings": {"deepagents": {"subagents": [remote]}}}
 
 

@@ -1,7 +1,10 @@
 """PUT and DELETE on a thread's files."""
 
 import asyncio
+import json
 import random
+import shutil
+from pathlib import Path
 
 import httpx
 import pytest
@@ -96,3 +99,20 @@ async def test_a_threads_memory_file_is_its_own_copy(tmp_path, folder):
     again, other = (request.system for request in model.requests[-2:])
     assert "Likes milk." in again and str(tmp_path) not in again
     assert "Likes tea." in other
+
+
+@pytest.mark.slow
+async def test_a_host_tool_works_in_its_threads_workspace_and_knows_its_thread_and_run(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "extensions/tool_patterns.py", tmp_path / "patterns.py")
+    with ModelServer() as model:
+        model.will(call("shout", source="a.md", target="b.md"), call("who"), "Done.")
+        agent = agent_on(model, extensions={"tools": ["patterns:shout", "patterns:who"]})
+        with Server(tmp_path, [agent]) as server:
+            async with server.client() as client, server.http() as http:
+                thread = await new_thread(client)
+                await http.put(f"/threads/{thread}/files/a.md", content=b"quiet")
+                who = json.loads(texts(await client.runs.wait(thread, "agent", input=says("Go.")))[-2])
+                (run,) = await client.runs.list(thread)
+                assert (await http.get(f"/threads/{thread}/files/b.md")).text == "QUIET"
+    assert (who["thread_id"], who["run_id"]) == (thread, run["run_id"])
+    assert not (tmp_path / "b.md").exists()

@@ -104,7 +104,7 @@ class GraphBuilder:
         ]
         for observer in observers:
             arguments = observer.instrument(arguments)
-        shared: dict[str, Any] = {"tools": self._registry.tools, "state_schema": State}
+        shared: dict[str, Any] = {"state_schema": State}
         arguments["subagents"] = [
             spec if "graph_id" in spec else lazy_subagent(spec, shared, guards[spec["name"]])
             for spec in arguments["subagents"]
@@ -146,11 +146,13 @@ class GraphBuilder:
 
     def _agent_arguments(self, spec: SubagentConfig, guards: Guards) -> dict[str, Any]:
         """Return one agent's description, and its arguments for `create_deep_agent`."""
+        assert isinstance(spec.system_prompt, str | None)  # The plan holds a prompt file's text.
         model = self._models[spec.model] if spec.model else self._main_model
         return {
             "name": spec.name,
             "description": spec.description,
             "model": model.chat,
+            "tools": self._registry.tools_for(spec.name),
             "system_prompt": "\n\n".join(filter(None, [spec.system_prompt, self._environment.instructions])),
             "middleware": self._middleware(spec, model, guards),
             "backend": guards.backend(self._environment.backend),
@@ -173,7 +175,7 @@ class GraphBuilder:
                 CallOrder(tracker),
                 ToolCallRunner(environment),
                 FileVersionTracker(environment, guards.needs_approval),
-                *self._registry.extensions.stack(environment),
+                *self._registry.extensions.for_agent(spec.name).stack(environment, self._workspace),
                 *environment.middleware,
                 RedactionGuard(environment.backend),
             ),

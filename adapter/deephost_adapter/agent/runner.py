@@ -29,6 +29,7 @@ from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpoint_approval, resume_values
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
+from deephost_adapter.agent.run_info import run_info
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
 from deephost_adapter.agent.user_graph.agent import context_for
@@ -206,7 +207,13 @@ class TurnRunner:
         if self._agent.graph_for and not given:  # As on LangGraph's server.
             given = request.context or {}
         free = {key: value for key, value in given.items() if not key.startswith(("__", "checkpoint_"))}
-        return {"configurable": {**free, **self._thread.config["configurable"]}}
+        return {
+            "configurable": {
+                **free,
+                **self._thread.config["configurable"],
+                "deephost": run_info(self._start, request),
+            }
+        }
 
     def _context(self, request: Turn) -> Any:
         if self._agent.graph_for:

@@ -63,10 +63,17 @@ class ToolRegistry:
             and (name != "execute" or config.sandbox_provider.has_shell)
         }
 
+    def tools_for(self, agent: str) -> list[BaseTool]:
+        """Return the tools that an agent is compiled with: those of all agents, and its own."""
+        own = self.extensions.of_subagent.get(agent)
+        return [*self.tools, *(own.tools if own else ())]
+
     def add_extensions(self, extensions: Extensions) -> None:
         """Add the user's tools. Call it before `add_servers`, since only MCP tools are renamed on a clash."""
         self.extensions = extensions
         self.taken |= extensions.names
+        for own in extensions.of_subagent.values():
+            self.taken |= own.names
         self.tools += extensions.tools
         self.problems += extensions.problems
 

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -11,7 +12,6 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from deephost.resolve.extensions.code import check_code, describe_fault, import_code
-from deephost.resolve.extensions.functions import Function
 from deephost.resolve.extensions.rewritable import RewritableCode
 from deephost.resolve.extensions.signatures import check_tool_name
 from deephost.types.reports import DoctorCheck, RunPlan
@@ -20,6 +20,7 @@ from deephost_adapter.compat.stack import Middleware
 from deephost_adapter.environments.base import Environment
 from deephost_adapter.extensions.middleware import wrap_middleware
 from deephost_adapter.extensions.tools import ExtensionToolContext, caller_tool, host_tool
+from deephost_adapter.extensions.workspace import ToolWorkspace
 from deephost_config.errors import FabricError
 
 logger = logging.getLogger(__name__)
@@ -34,13 +35,22 @@ class Extensions:
     """The names of `tools`, and of the tools that the middleware adds."""
     middleware: list[Middleware] = field(default_factory=list)
     problems: list[DoctorCheck] = field(default_factory=list)
+    of_subagent: dict[str, "Extensions"] = field(default_factory=dict)
+    """What only one subagent has, by its name."""
 
-    def stack(self, environment: Environment) -> list[Middleware]:
+    def for_agent(self, name: str) -> "Extensions":
+        """Return the extensions that all agents share, followed by this agent's own."""
+        own = self.of_subagent.get(name, Extensions())
+        return Extensions(self.tools + own.tools, self.names | own.names, self.middleware + own.middleware)
+
+    def stack(self, environment: Environment, workspace: Path) -> list[Middleware]:
         """Return the wrapped middleware for one agent."""
         wrapped = [
             wrap_middleware(each, number, environment) for number, each in enumerate(self.middleware, 1)
         ]
         if self.names:
+            root = environment.workspace_path("")
+            wrapped.append(ToolWorkspace(self.names, workspace, environment.backend, root))
             wrapped.append(ExtensionToolContext(self.names))
         return wrapped
 
@@ -50,11 +60,15 @@ def load_extensions(plan: RunPlan, functions: Sequence[ToolSpec], taken: Collect
     loader = _Loader(plan, taken)
     for spec in functions:
         loader.register("tools", spec.name, spec, loader.add_tool)
-    for reference in dict.fromkeys(plan.config.extensions.tools):
-        loader.load("extensions.tools", reference, loader.add_tool)
-    for reference in plan.config.extensions.middleware:
-        loader.load("extensions.middleware", reference, loader.add_middleware)
-    return loader.found
+    loader.load_all("extensions", plan.config.extensions.tools, plan.config.extensions.middleware)
+    found = loader.found
+    for subagent in plan.config.harness.read_settings().subagents:
+        own = _Loader(plan, {*taken, *found.names})
+        key = f"subagents.{subagent.name}.extensions"
+        own.load_all(key, subagent.extensions.tools, subagent.extensions.middleware)
+        found.of_subagent[subagent.name] = own.found
+        found.problems += own.found.problems
+    return found
 
 
 class _Loader:
@@ -62,6 +76,12 @@ class _Loader:
         self._plan = plan
         self._taken = taken
         self.found = Extensions()
+
+    def load_all(self, key: str, tools: Sequence[str], middleware: Sequence[str]) -> None:
+        for reference in dict.fromkeys(tools):
+            self.load(f"{key}.tools", reference, self.add_tool)
+        for reference in middleware:
+            self.load(f"{key}.middleware", reference, self.add_middleware)
 
     def load(self, key: str, reference: str, add: Callable[[Any], None]) -> None:
         """Import `reference`, and register its value, or each item if it is a list."""
@@ -99,7 +119,7 @@ class _Loader:
                 convert_to_openai_tool(value)  # Every model call does this, and would fail.
                 tool = value
             else:
-                tool = caller_tool(value) if isinstance(value, ToolSpec) else host_tool(Function(value))
+                tool = caller_tool(value) if isinstance(value, ToolSpec) else host_tool(value)
         except ValueError as error:
             raise _InvalidExtension(error) from None
         self._reserve(tool.name)

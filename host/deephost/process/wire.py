@@ -45,6 +45,7 @@ class Start(WireModel):
     thread_id: str
     user: str | None = None
     """Whose runtime it is. None if it was started without `user=`."""
+    labels: dict[str, str] = Field(default_factory=dict)
     cursor: Cursor | None = None
     """The checkpoint that the store must have reached. None for a runtime with no stored turn."""
     history: list[Message] = Field(default_factory=list)

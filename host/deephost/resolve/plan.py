@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from deephost.resolve.knowledge.prompts import inline_system_prompt
+from deephost.resolve.knowledge.prompts import inline_subagent_prompts, inline_system_prompt
 from deephost.resolve.mcp.files import with_servers_in_use
 from deephost.resolve.paths import as_written
 from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
@@ -25,6 +25,7 @@ def make_plan(
     config.sources[:] = _sources(source, config, base)
     plan = RunPlan.of(with_servers_in_use(config, base), base, state_folder())
     inline_system_prompt(plan)
+    inline_subagent_prompts(plan)
     _check_env(env or {})
     resolve_environ(plan, {**_env_file_variables(plan), **(env or {})})
     return plan
@@ -35,7 +36,12 @@ def _sources(source: ConfigSource, config: FabricConfig, base: Path) -> list[Pat
     own = source.sources if isinstance(source, FabricConfig) else config.sources
     system = config.instructions.system
     prompt = system.file if system else None
-    files = (*config.mcp.files, prompt, config.environment.env_file)
+    files = (
+        *config.mcp.files,
+        prompt,
+        *config.harness.read_settings().prompt_files,
+        config.environment.env_file,
+    )
     named = [base / os.path.expanduser(path) for path in files if path]
     return list(dict.fromkeys([*own, *named]))
 

@@ -45,7 +45,7 @@ async def run_doctor(
     # Only LangChain knows a model's window and harness profile, so a real model takes a host to ask.
     real_model = any(model.traits.real for model in plan.config.models_in_use().values())
     tools = [function.name for function in functions]
-    own_code = bool(functions) or plan.config.extensions.in_use
+    own_code = bool(functions) or plan.config.has_own_code
     can_be_sent = all(check.name != "paths" for check in checks)
     is_trusted = not any(check.name == TRUST_CHECK and check.status == "fail" for check in checks)
     needs_host = (

@@ -15,6 +15,7 @@ from deephost.runtime.pending import PendingRuntime
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.session import Session
 from deephost.runtime.storage.catalog import StoredRuntimes
+from deephost.runtime.storage.uploads import Files, check_files
 from deephost.runtime.turn.attachments import AttachmentSource
 from deephost.runtime.turn.request import refuse_unsupported
 from deephost.runtime.turn.results import lifecycle_event
@@ -142,6 +143,7 @@ class Fabric(StoredRuntimes):
         input: Any = None,
         request: RunRequest | None = None,
         attachments: Sequence[AttachmentSource] | None = None,
+        files: Files | None = None,
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         name: str | None = None,
@@ -154,7 +156,9 @@ class Fabric(StoredRuntimes):
         expected_descriptor_sha256: str | None = None,
     ) -> RunResult:
         """Start a runtime, run one turn and stop it."""
-        input_text(input)  # Refused before a host is started for it.
+        # Both are refused before a host is started for them.
+        input_text(input)
+        check_files(files)
         if idempotency_key is not None and name is None:
             raise error_for(
                 "config_invalid", "idempotency_key= needs name=, as a key belongs to one runtime."
@@ -176,6 +180,7 @@ class Fabric(StoredRuntimes):
                 input=input,
                 request=request,
                 attachments=attachments,
+                files=files,
                 context=context,
                 idempotency_key=idempotency_key,
             )
@@ -191,6 +196,7 @@ class Fabric(StoredRuntimes):
         input: Any = None,
         request: RunRequest | None = None,
         attachments: Sequence[AttachmentSource] | None = None,
+        files: Files | None = None,
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         name: str | None = None,
@@ -209,6 +215,7 @@ class Fabric(StoredRuntimes):
                 input=input,
                 request=request,
                 attachments=attachments,
+                files=files,
                 context=context,
                 idempotency_key=idempotency_key,
                 name=name,

@@ -105,15 +105,17 @@ class Runtime:
         input: Any = None,
         request: RunRequest | None = None,
         attachments: Sequence[AttachmentSource] | None = None,
+        files: Files | None = None,
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
     ) -> RunResult:
-        """Run one turn. Cancelling the awaiting task cancels the turn."""
+        """Run one turn, after `write_files(files)`. Cancelling the awaiting task cancels the turn."""
         turn_request = TurnRequest.of(
             self._session.plan,
             input,
             request,
             attachments=attachments,
+            files=files,
             context=context,
             idempotency_key=idempotency_key,
         )
@@ -139,6 +141,7 @@ class Runtime:
         request: RunRequest | None = None,
         decisions: Decisions | None = None,
         attachments: Sequence[AttachmentSource] | None = None,
+        files: Files | None = None,
         context: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         messages: bool = False,
@@ -154,6 +157,7 @@ class Runtime:
             input,
             request,
             attachments=attachments,
+            files=files,
             context=context,
             decisions=decisions,
             idempotency_key=idempotency_key,

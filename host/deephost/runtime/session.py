@@ -122,6 +122,8 @@ class Session:
         if connection is None:
             return wire.Done(status="cancelled")
 
+        if turn.request.files:
+            await self.write_files(turn.request.files)
         self._carry_over(turn)
         redactor = connection.redactor.refresh().conversation
         try:

@@ -73,6 +73,8 @@ class OwnedRuntime(Protocol):
     runtime_id: str
     thread_id: str
     user: str | None
+    labels: Mapping[str, str]
+    """As they were when it was opened."""
     journal: Journal
     folder: Path
     """Where a host on this machine keeps the runtime's files: its log, its own workspace, its artifacts."""

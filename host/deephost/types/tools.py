@@ -1,16 +1,18 @@
 """What a function that serves as a tool is given, and how it is described and answered for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from deephost.types.record import Record
 
+ContextT = TypeVar("ContextT")
+
 
 @dataclass(frozen=True)
-class ToolRuntime:
+class ToolRuntime(Generic[ContextT]):
     """What a function in the caller gets if it has a parameter `runtime`. The names are LangChain's."""
 
-    context: Any
+    context: ContextT
     """The turn's `context`, or None if it has none."""
     tool_call_id: str
 

@@ -25,6 +25,7 @@ from deephost_adapter.environments.threads import in_thread
 from deephost_adapter.environments.workspace import PATH_ARGUMENTS, READING_TOOLS, WRITING_TOOLS
 
 _NOT_PUSHED = "Local changes were not copied to the sandbox"
+_NOT_PULLED = "The agent's changes are still only in the sandbox"
 
 
 class _CopyGuard(Guard):
@@ -48,6 +49,7 @@ class MirroredWorkspace(ShellWorkspace):
         super().__init__(spec, self._sandbox, guard, timeout=timeout, advice=advice)
         self._push: asyncio.Future[None] | None = None
         self._has_memory = bool(spec.plan.config.harness.read_settings().memory)
+        self._has_host_tools = spec.plan.config.has_own_code
         self._may_have_changed = False
         self._conflicts_of_commands = spec.offload.with_name("conflicts")
         self._warnings: list[str] = []
@@ -89,6 +91,20 @@ class MirroredWorkspace(ShellWorkspace):
             await in_thread(self._transfer, _NOT_PUSHED, refresh)
         self._may_have_changed |= name not in READING_TOOLS
 
+    @asynccontextmanager
+    async def tool_call(self, name: str = "", path: object = None) -> AsyncIterator[None]:
+        """A tool in the host works on the local files, so they are synced before it and after it."""
+        async with super().tool_call(name, path):
+            if not (self._has_host_tools and self._may_change_files_here(name)):
+                yield
+                return
+            pull = partial(self._pull_now, self._conflicts_of_commands)
+            await in_thread(self._transfer, _NOT_PULLED, pull)
+            try:
+                yield
+            finally:
+                self._push = None
+
     def _may_change_files_here(self, name: str) -> bool:
         """The sandbox's own tools change only its copy."""
         return name not in {*READING_TOOLS, *WRITING_TOOLS, "execute"}
@@ -115,15 +131,18 @@ class MirroredWorkspace(ShellWorkspace):
         self._push = None
 
         def pull() -> None:
-            with self.guard.writing():
-                self._warnings += self._sandbox.mirror.pull(conflicts)
+            self._pull_now(conflicts)
             self._may_have_changed = False
 
         if self._may_have_changed:
             try:
-                await in_thread(self._transfer, "The agent's changes are still only in the sandbox", pull)
+                await in_thread(self._transfer, _NOT_PULLED, pull)
             except SandboxLost:
                 self._may_have_changed = False
+
+    def _pull_now(self, conflicts: Path) -> None:
+        with self.guard.writing():
+            self._warnings += self._sandbox.mirror.pull(conflicts)
 
     async def _push_once(self) -> None:
         if self._push is None:

@@ -119,7 +119,7 @@ def _use_own_memory(config: FabricConfig, plan: RunPlan) -> None:
         inside = memory_path(plan, path)
         if inside is not None:
             settings.memory[index] = f"/{inside}"
-    config.harness.settings["deepagents"] = settings.model_dump(mode="json", exclude_unset=True)
+    config.harness.write_settings(settings)
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from deephost.resolve.extensions.context import context_class, with_typed_context
 from deephost.resolve.extensions.signatures import Signature
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.system.event_loop import in_own_thread
@@ -18,6 +19,8 @@ from deephost.types.tools import ToolAnswer
 
 OnLoop = Callable[[Callable[[], Coroutine[Any, Any, ToolAnswer]]], Awaitable[ToolAnswer]]
 """Runs async work on the loop where the function belongs."""
+OnValue = Callable[[object], object]
+"""Takes what a function returned, and gives what the model is to be told."""
 
 
 def failure(text: str, trace: str = "") -> ToolAnswer:
@@ -35,39 +38,49 @@ class Function:
             raise ValueError("it is not a function")
         self._function = function
         self._signature = Signature(function)
+        self._context_class = context_class(function)
         self.spec = self._signature.spec
 
-    async def call(self, arguments: dict[str, Any], runtime: object, on_loop: OnLoop) -> ToolAnswer:
+    async def call(
+        self,
+        arguments: dict[str, Any],
+        runtime: object,
+        on_loop: OnLoop,
+        on_value: OnValue = lambda value: value,
+    ) -> ToolAnswer:
         """Call the function, and turn its result or exception into an answer.
 
         A cancel interrupts an async function. A sync one runs on in its thread.
         """
 
         async def run() -> ToolAnswer:
-            return await _finish(self._begin(arguments, runtime))
+            return await _finish(self._begin(arguments, runtime, on_value), on_value)
 
         if self._signature.is_async:
             return await on_loop(run)
-        begun = await in_own_thread(lambda: self._begin(arguments, runtime))
-        return begun if isinstance(begun, ToolAnswer) else await on_loop(lambda: _finish(begun))
+        begun = await in_own_thread(lambda: self._begin(arguments, runtime, on_value))
+        return begun if isinstance(begun, ToolAnswer) else await on_loop(lambda: _finish(begun, on_value))
 
-    def _begin(self, arguments: dict[str, Any], runtime: object) -> ToolAnswer | Awaitable[object]:
+    def _begin(
+        self, arguments: dict[str, Any], runtime: object, on_value: OnValue
+    ) -> ToolAnswer | Awaitable[object]:
         """Validate the arguments and make the call. Returns the answer, or an awaitable to `_finish`."""
         try:
+            runtime = with_typed_context(runtime, self._context_class)
             try:
                 args, kwargs = self._signature.bind(arguments, runtime)
             except ValidationError as error:
                 faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
                 return failure(f"{self.spec.name} was not run. Correct its arguments: {'; '.join(faults)}")
             value = self._function(*args, **kwargs)
-            return value if inspect.isawaitable(value) else _to_answer(value)
+            return value if inspect.isawaitable(value) else _to_answer(on_value(value))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             return _failure_from(error)
 
 
-async def _finish(begun: ToolAnswer | Awaitable[object]) -> ToolAnswer:
+async def _finish(begun: ToolAnswer | Awaitable[object], on_value: OnValue) -> ToolAnswer:
     try:
-        return begun if isinstance(begun, ToolAnswer) else _to_answer(await begun)
+        return begun if isinstance(begun, ToolAnswer) else _to_answer(on_value(await begun))
     except (Exception, SystemExit) as error:
         return _failure_from(error)
     except asyncio.CancelledError as error:

@@ -31,7 +31,7 @@ def graph_module(plan: RunPlan) -> str:
 def named_modules(plan: RunPlan) -> list[str]:
     """List the modules that the config names."""
     config = plan.config
-    references = [*config.extensions.tools, *config.extensions.middleware, config.environment.provider]
+    references = [*(reference for _, reference in config.code_references()), config.environment.provider]
     modules = [reference.partition(":")[0] for reference in references if is_reference(reference)]
     return [*modules, graph_module(plan)] if config.extensions.graph else modules
 

@@ -1,14 +1,18 @@
 """Read and check the files that go into the prompt: the system prompt and memory."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from deephost.resolve.paths import symlink_escape
 from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.errors import FabricConfigError, Fault
+from deephost_config.harness import PromptFile
 from deephost_config.limits import MAX_BYTES
 from deephost_config.text import decode_text, explain_undecodable
+
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?=[\w-]+:).*?^---[ \t]*$\n*", re.DOTALL | re.MULTILINE)
 
 
 def read_prompt_file(path: Path) -> str:
@@ -47,6 +51,21 @@ def inline_system_prompt(plan: RunPlan) -> None:
             raise FabricConfigError.from_faults(
                 [Fault(("instructions", "system", "file"), str(error))]
             ) from None
+
+
+def inline_subagent_prompts(plan: RunPlan) -> None:
+    """Replace each subagent's prompt file by its text, less the front matter that agent files begin with."""
+    harness = plan.config.harness
+    settings = harness.read_settings()
+    for index, subagent in enumerate(settings.subagents):
+        if isinstance(subagent.system_prompt, PromptFile):
+            try:
+                text = read_prompt_file(resolve_unlinked(plan, subagent.system_prompt.file))
+            except ValueError as error:
+                key = ("harness", "settings", "deepagents", "subagents", index, "system_prompt", "file")
+                raise FabricConfigError.from_faults([Fault(key, str(error))]) from None
+            subagent.system_prompt = _FRONT_MATTER.sub("", text)
+            harness.write_settings(settings)
 
 
 def resolve_unlinked(plan: RunPlan, path: str) -> Path:

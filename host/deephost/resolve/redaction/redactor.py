@@ -4,8 +4,9 @@ import html
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import AnyStr, NamedTuple, TypeVar, cast
 from urllib.parse import quote, quote_plus
 
 T = TypeVar("T")
@@ -134,7 +135,23 @@ class Redactor:
 
     def data(self, data: bytes) -> bytes:
         """Redact a file's bytes. All other bytes stay as they are."""
-        return self._replace(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        for spelling, secret in self._encoded_spellings().items():
+            if spelling in data:
+                data = data.replace(spelling, secret.shown.encode(errors="replace"))
+                self._note_hidden(secret)
+        return data
+
+    def split_data(self, data: bytes) -> tuple[bytes, bytes]:
+        """Redact the start of a longer file. Returns that, and an end that must wait for the next piece."""
+        length = _safe_length(self._encoded_spellings(), data)
+        return self.data(data[:length]), data[length:]
+
+    def _encoded_spellings(self) -> dict[bytes, Secret]:
+        encoded = {}
+        for spelling, secret in self._spellings.items():
+            with suppress(UnicodeEncodeError):  # Then no file can hold it.
+                encoded[spelling.encode(errors="surrogateescape")] = secret
+        return encoded
 
     def __call__(self, value: T) -> T:
         """Return a copy of a JSON-like value with every string redacted."""
@@ -154,12 +171,7 @@ class Redactor:
 
     def safe_length(self, text: str) -> int:
         """Return how much of a text can be redacted without cutting a secret in two, whatever comes next."""
-        length = len(text)
-        while True:
-            shorter = min((_start_across(each, text, length) for each in self._spellings), default=length)
-            if shorter == length:
-                return length
-            length = shorter
+        return _safe_length(self._spellings, text)
 
     def take_notices(self) -> list[str]:
         """Return one notice for each source whose value has now been hidden for the first time."""
@@ -171,9 +183,12 @@ class Redactor:
         for spelling, secret in self._spellings.items():
             if spelling in text:
                 text = text.replace(spelling, secret.shown)
-                self.has_hidden = True
-                self._hidden[secret.source] = secret
+                self._note_hidden(secret)
         return text
+
+    def _note_hidden(self, secret: Secret) -> None:
+        self.has_hidden = True
+        self._hidden[secret.source] = secret
 
 
 class RedactedStream:
@@ -242,11 +257,20 @@ def _spellings_of(secret: str) -> set[str]:
     }
 
 
-def _start_across(secret: str, text: str, position: int) -> int:
+def _safe_length(spellings: Collection[AnyStr], text: AnyStr) -> int:
+    length = len(text)
+    while True:
+        shorter = min((_start_across(each, text, length) for each in spellings), default=length)
+        if shorter == length:
+            return length
+        length = shorter
+
+
+def _start_across(secret: AnyStr, text: AnyStr, position: int) -> int:
     """Return where a secret starts that may extend past `position`, or `position` if none does."""
-    start = text.find(secret[0], max(position - len(secret) + 1, 0), position)
+    start = text.find(secret[:1], max(position - len(secret) + 1, 0), position)
     while start >= 0:
         if secret.startswith(text[start : start + len(secret)]):
             return start
-        start = text.find(secret[0], start + 1, position)
+        start = text.find(secret[:1], start + 1, position)
     return position

@@ -104,6 +104,7 @@ class HostSupervisor:
             runtime_id=stored.runtime_id,
             thread_id=stored.thread_id,
             user=stored.user,
+            labels=dict(stored.labels),
             cursor=journal.cursor,
             history=[] if journal.cursor else journal.history_at(0),
             call_ids=journal.call_ids,

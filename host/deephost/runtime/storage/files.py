@@ -1,6 +1,5 @@
 """Seed a stored runtime's workspace, and read its files without a host. All of this blocks."""
 
-import codecs
 import errno
 import os
 import shutil
@@ -84,14 +83,11 @@ def stream_file(plan: RunPlan, path: str, view: AbstractContextManager[Path]) ->
             message = f"{path!r:.200} cannot be read: it is over {MAX_TRANSFER_BYTES >> 30} GiB."
             raise error_for("input_too_large", message, stage="read")
         redactor = redactor_for(plan, Path(root)).refresh()
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        held = ""  # It may be the start of a secret.
+        held = b""
         while chunk := file.read(min(files.CHUNK_BYTES, size - file.tell())):
-            text = held + decoder.decode(chunk)
-            if "\0" not in text:
-                redactor.refresh(text)
-            length = redactor.conversation.safe_length(text)
-            held = text[length:]
-            yield redactor.conversation.data(text[:length].encode(errors="surrogateescape"))
-        rest = held + decoder.decode(b"", final=True)
-        yield redactor.conversation.data(rest.encode(errors="surrogateescape"))
+            data = held + chunk
+            if b"\0" not in data:  # Text may show a secret of an env file that is not known yet.
+                redactor.refresh(data.decode(errors="replace"))
+            redacted, held = redactor.conversation.split_data(data)
+            yield redacted
+        yield redactor.conversation.data(held)

@@ -19,6 +19,7 @@ AttachmentSource = str | os.PathLike[str] | Mapping[str, Any]
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PDF_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}(%PDF-\d)")
 _KINDS = "Attach text, a PDF, or a PNG, JPEG, GIF or WebP image"
+_USE_FILES = "Put other files in the workspace, with files= or on a server PUT /threads/ID/files/PATH."
 
 
 def load_attachments(
@@ -92,7 +93,7 @@ def _recognize(name: str, data: bytes, redactor: Redactor) -> tuple[str, bytes]:
     if found in _IMAGE_TYPES:
         return found, data
     kind = found or "binary, as it holds a NUL byte"
-    raise _invalid(f"The attachment {name!r} is {kind}. {_KINDS}, or put it in the workspace.")
+    raise _invalid(f"The attachment {name!r} is {kind}. {_KINDS}. {_USE_FILES}")
 
 
 def _invalid(message: str) -> FabricError:
@@ -100,4 +101,4 @@ def _invalid(message: str) -> FabricError:
 
 
 def _too_large(message: str) -> FabricError:
-    return error_for("input_too_large", f"{message} Put files in the workspace instead.", stage="invoke")
+    return error_for("input_too_large", f"{message} {_USE_FILES}", stage="invoke")

@@ -12,6 +12,7 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.host.functions import CallSite
 from deephost.runtime.jobs import Job
+from deephost.runtime.storage.uploads import Files, Uploads, check_files
 from deephost.runtime.streams.events import TurnEvents
 from deephost.runtime.turn.attachments import AttachmentSource, load_attachments
 from deephost.runtime.turn.steering import Steering
@@ -50,6 +51,7 @@ class TurnRequest:
     decisions: Decisions | None = None
     idempotency_key: str | None = None
     attachments: Sequence[tuple[Attachment, bytes]] = ()
+    files: Uploads = field(default_factory=dict)
     compact: bool = False
     reports_messages: bool = False
     drops_approvals: bool = False
@@ -66,6 +68,7 @@ class TurnRequest:
         request: RunRequest | None = None,
         *,
         attachments: Sequence[AttachmentSource] | None = None,
+        files: Files | None = None,
         context: Mapping[str, Any] | None = None,
         decisions: Decisions | None = None,
         idempotency_key: str | None = None,
@@ -100,10 +103,18 @@ class TurnRequest:
                 "configurable": _as_json(request.configurable, "configurable"),
             }
         )
-        files = load_attachments(attachments, redactor_for(plan).conversation) if attachments else ()
+        attached = load_attachments(attachments, redactor_for(plan).conversation) if attachments else ()
         warnings = [_BLOCKS_WARNING] if looks_like_content_blocks(value) else []
-        shared = _as_json(checked.context) if plan.config.extensions.in_use else None
-        return cls(checked, decisions, idempotency_key, files, warnings=warnings, host_context=shared)
+        shared = _as_json(checked.context) if plan.config.has_own_code else None
+        return cls(
+            checked,
+            decisions,
+            idempotency_key,
+            attached,
+            check_files(files),
+            warnings=warnings,
+            host_context=shared,
+        )
 
     def to_wire(self, *, stream: bool) -> wire.Turn:
         request = self.run_request

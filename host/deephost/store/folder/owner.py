@@ -1,7 +1,7 @@
 """A runtime in a folder store that this process owns."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
@@ -35,6 +35,7 @@ class OwnedFolder:
         self.runtime_id = folder.runtime_id
         self.thread_id = record.thread_id
         self.user = record.user
+        self.labels: Mapping[str, str] = record.labels
         self.folder = folder.path
         self.journal = file.journal
         self._has_appended = False

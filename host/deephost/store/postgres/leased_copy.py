@@ -51,6 +51,7 @@ class LeasedCopy:
         self.runtime_id = row.runtime_id
         self.thread_id = self._record.thread_id
         self.user = self._record.user
+        self.labels = self._record.labels
         self.folder = self._copy.path
         self.left_behind: dict[str, str] = {}
         self._line_count = len(texts)

@@ -1,6 +1,7 @@
 """A runtime in Postgres that this process owns."""
 
 import sqlite3
+from collections.abc import Mapping
 
 from deephost.store.errors import storage_errors
 from deephost.store.journal import Line, Rewind
@@ -19,6 +20,7 @@ class OwnedRow:
         self.runtime_id = copy.runtime_id
         self.thread_id = copy.thread_id
         self.user = copy.user
+        self.labels: Mapping[str, str] = copy.labels
         self.journal = copy.journal
         self.folder = copy.folder
 
