@@ -212,7 +212,8 @@ async def test_a_function_gets_the_configs_parts(fabric, project, config, model,
         return 2 * number
 
     agent = project(code, models=config["models"], tools={"blocked": ["grep"]})
-    writes = [call("write_file", file_path=path, content="x") for path in ("/a.txt", "/helpers/prompts.py")]
+    paths = ("/a.txt", "/helpers/prompts.py", "/helpers/__init__.py", "/agent/__init__.py")
+    writes = [call("write_file", file_path=path, content="x") for path in paths]
     model.will(call("double", number=4), *writes, "Done.")
     async with await fabric.start_runtime(**agent, tools=[double]) as runtime:
         result = await runtime.invoke(request=RunRequest(input="Go.", configurable={"who": "Ann"}))
@@ -222,6 +223,7 @@ async def test_a_function_gets_the_configs_parts(fabric, project, config, model,
     assert "grep" not in model.requests[0].tools
     assert (workspace / "a.txt").read_text() == "x"
     assert (workspace / "helpers/prompts.py").read_text() == "PROMPT = 'Serve '\n"
+    assert not list(workspace.rglob("__init__.py"))
     assert (workspace / "notes.txt").read_text() == "closed\nclosed\n"
 
 

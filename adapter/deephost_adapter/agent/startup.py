@@ -23,7 +23,7 @@ from deephost_adapter.agent.store import UserStore
 from deephost_adapter.agent.tool_registry import open_tool_registry
 from deephost_adapter.agent.user_graph.agent import UserGraph
 from deephost_adapter.agent.user_graph.bindings import check_bindings
-from deephost_adapter.agent.user_graph.parts import Parts
+from deephost_adapter.agent.user_graph.parts import Parts, UnconfinedTools
 from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.compat.tool_nodes import wrap_tool_calls
 from deephost_adapter.environments import open_environment
@@ -101,7 +101,12 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             parts = Parts(
                 plan, user_graph.source.takes, main, registry, environment, workspace, observers, user_memory
             )
-            wrap_tool_calls(parts.run_tool_call)
+            if "backend" in user_graph.source.takes:
+                wrap_tool_calls(parts.run_tool_call)
+            else:
+                unconfined = UnconfinedTools(spec)
+                stack.push_async_callback(unconfined.close)
+                wrap_tool_calls(unconfined.around(parts.run_tool_call))
             user_graph.attach(parts.arguments, checkpointer, store)
             stack.push_async_callback(user_graph.source.close)
             agent = await _compile_user_graph(user_graph, start)

@@ -121,16 +121,29 @@ class Thread:
         """Give each open tool call a result, and append `user_messages`. Returns whether anything was added."""
         closing = closing_messages(
             self.history.messages,
-            pending=self._has_pending_step,
+            pending=self._has_pending_step and not self._is_users,
             streamed=streamed,
             overflowed=overflowed,
             unapproved=unapproved,
         )
-        messages = [*closing, *user_messages]
+        messages = [*await self._pending_messages(), *closing, *user_messages]
         if messages:
             await self.update({"messages": messages})
         self.is_closed = True
         return bool(messages)
+
+    async def _pending_messages(self) -> list[AnyMessage]:
+        """Return the messages of a user's graph that no checkpoint has yet, which an update would drop.
+
+        Its reducer may append blindly, so nothing that is stored may be written again.
+        """
+        if not (self._is_users and self._has_pending_step):
+            return []
+        latest = await self.graph.aget_state(self.config)
+        stored = await self.graph.aget_state(
+            latest.config
+        )  # Given a checkpoint, it leaves pending writes out.
+        return self.history.messages[len(stored.values.get("messages", ())) :]
 
     async def prune_summarized(self, files: BackendProtocol) -> None:
         """Remove the summarized messages. Call it just before a run, whose first step reports the new state."""

@@ -9,13 +9,16 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, TodoListM
 from langchain_core.messages import SystemMessage
 
 from deephost.resolve.knowledge.skills import find_skills
+from deephost.resolve.protection.rules import Protection
 from deephost.resolve.redaction.redactor import REDACTED
 from deephost.types.reports import RunPlan
 from deephost_adapter.agent.guards import Guards
 from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import current_scope, is_in_turn
 from deephost_adapter.compat.stack import Middleware
+from deephost_adapter.compat.tool_nodes import Wrapper
 from deephost_adapter.environments.base import Environment
+from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.workspace import READING_TOOLS
 from deephost_adapter.extensions.middleware import wrap_middleware
 from deephost_adapter.extensions.tools import ExtensionToolContext
@@ -123,6 +126,23 @@ class Parts:
             can_read = partial(self._guards.can_read, environment.backend)
             middleware.append(ReloadingMemory(self._plan, environment, can_read))
         return middleware
+
+
+class UnconfinedTools(Guard):
+    """Logs each tool call as a time in which any file could change, for a graph that has no backend of ours.
+
+    Its own tools ignore the protected paths, so the next start must not take their changes for the user's.
+    """
+
+    def _find_protection(self) -> Protection:
+        return Protection(self.places)
+
+    def around(self, wrapper: Wrapper) -> Wrapper:
+        async def logged(request: ToolCallRequest, handler: ToolHandler) -> Any:
+            async with self.awriting():
+                return await wrapper(request, handler)
+
+        return logged
 
 
 class _HiddenTools(AgentMiddleware[Any, Any, Any]):

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
@@ -37,8 +38,9 @@ class GraphSource:
         self.reference = plan.config.extensions.graph or ""
         self._plan = plan
         os.chdir(plan.base_dir)  # As under `langgraph dev`: projects open their files by relative paths.
-        with self._reporting("could not be imported"):
-            self._value = import_code(plan, self.reference)
+        # In a thread, as a module may call `asyncio.run` while it is imported.
+        with self._reporting("could not be imported"), ThreadPoolExecutor(1) as thread:
+            self._value = thread.submit(import_code, plan, self.reference).result()
         self.is_function = callable(self._value) and not isinstance(self._value, Pregel | StateGraph)
         self._parameters = self._read_parameters() if self.is_function else {}
         self.takes = set(self._parameters.values())
@@ -150,7 +152,9 @@ class GraphSource:
             file = members.get("__file__")
             top = name.partition(".")[0]
             if isinstance(file, str) and top not in OWN_PACKAGES and (top == package or not is_library(file)):
-                classes += [value for value in members.values() if _is_data_class(value)]
+                classes += [
+                    value for value in members.values() if _is_data_class(value) and value.__module__ == name
+                ]
         return classes
 
 

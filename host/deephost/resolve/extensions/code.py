@@ -13,12 +13,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from deephost.resolve.extensions.imports import possible_files
 from deephost.resolve.extensions.locations import (
     graph_file,
     graph_module,
     import_folders,
     named_modules,
-    own_files,
 )
 from deephost.resolve.extensions.rewritable import OWN_PACKAGES, Rewritable, is_library
 from deephost.types.errors import error_for, root_cause
@@ -67,7 +67,7 @@ def own_modules(plan: RunPlan) -> Iterator[str]:
         files = [spec.origin for spec in _specs(plan, module) if spec.has_location]
         yield from (file for file in files if file and not is_library(file))
     if plan.config.extensions.graph:
-        yield from map(str, own_files(plan).values())
+        yield from map(str, possible_files(named_modules(plan), list(map(Path, import_folders(plan)))))
 
 
 def import_code(plan: RunPlan, reference: str) -> Any:

@@ -19,10 +19,25 @@ def imported_files(modules: Iterable[str], folders: list[Path]) -> dict[str, Pat
     return found
 
 
+def possible_files(modules: Iterable[str], folders: list[Path]) -> set[Path]:
+    """Return those files, and each path at which a new file would be imported in place of one, or beside them."""
+    names = set(modules)
+    for path, file in imported_files(names, folders).items():
+        names.update(_imports(file, path.split("/")[:-1]))
+    stems = {folder / stem for name in names for stem in _stems(name) for folder in folders}
+    reachable = [stem for stem in stems if stem.parent.is_dir()]
+    return {file for stem in reachable for file in (stem / "__init__.py", Path(f"{stem}.py"))}
+
+
+def _stems(module: str) -> list[str]:
+    """Return the paths, without a suffix, of a module's parent packages and of itself."""
+    parts = module.split(".")
+    return ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
 def _files_of(module: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
     """Yield the files of a module and of its parent packages."""
-    parts = module.split(".")
-    for stem in ("/".join(parts[:length]) for length in range(1, len(parts) + 1)):
+    for stem in _stems(module):
         choices = (
             (path, folder / path) for folder in folders for path in (f"{stem}/__init__.py", f"{stem}.py")
         )
