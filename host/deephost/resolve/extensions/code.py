@@ -35,8 +35,7 @@ def check_extensions(plan: RunPlan) -> Iterator[DoctorCheck]:
         fault = None if extensions.graph else Rewritable(plan).fault(folder)
         if fault:
             yield DoctorCheck.failed(key, "config_invalid", fault, "Name another folder.")
-    checks = [check_code(plan, "extensions.tools", reference) for reference in extensions.tools]
-    checks += [check_code(plan, "extensions.middleware", reference) for reference in extensions.middleware]
+    checks = [check_code(plan, *named) for named in plan.config.code_references()]
     if extensions.graph:
         checks.append(check_code(plan, "extensions.graph", extensions.graph))
     yield from {str(check): check for check in checks}.values()
