@@ -60,7 +60,9 @@ def deephost(folder, *arguments):
 
 
 def test_run_answers_a_question_and_the_stored_runtime_is_shown(shop):
+    change(shop, image_distro="wolfi")
     asked = deephost(shop, "run", "--graph", "agent", "-i", "20 litres")
+    assert "These keys are not applied: image_distro." in asked.stderr
     assert asked.returncode == 3 and "Which colour for the 20 litres?" in asked.stderr
     answered = deephost(shop, "run", "agent.py:agent", "--continue", "--answer", "teal")
     assert answered.stdout == "Ordered 20 l of teal for a guest.\n", answered.stderr

@@ -6,6 +6,7 @@ from typing import Any
 
 from deephost.process import wire
 from deephost.resolve.checks.preflight import run_checks
+from deephost.resolve.checks.project import check_project
 from deephost.runtime.host.connection import HostConnection
 from deephost.runtime.host.functions import Functions
 from deephost.runtime.host.questions import QuestionHandlers
@@ -86,6 +87,7 @@ class HostSupervisor:
         conversation.mark_workspace_changed()  # The config's `setup` commands have run.
 
         warnings = [describe_finished(rewound)] if rewound else []
+        warnings += [str(check) for check in check_project(self._plan)]
         warnings += connection.ready.warnings
         self._pending_warnings += [warning for warning in warnings if warning not in self.start_warnings]
         self.start_warnings = warnings
