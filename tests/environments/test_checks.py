@@ -83,9 +83,9 @@ def test_bubblewrap_settings_that_cannot_be_honoured_fail(faults, monkeypatch):
 
 
 @pytest.mark.skipif(LIVE, reason="the SDK is installed")
-def test_b3os_needs_its_sdk_and_key(faults, monkeypatch):
+def test_b3os_needs_its_sdk_but_may_be_signed_in_without_a_key(faults, monkeypatch):
     monkeypatch.delenv("B3OS_API_KEY", raising=False)
-    assert [fault.split()[1] for fault in faults("b3os")] == ["dependency_missing", "credential_missing"]
+    assert [fault.split()[1] for fault in faults("b3os")] == ["dependency_missing"]
 
 
 def test_env_names_must_be_set_and_must_not_name_a_model_key(faults, monkeypatch):

@@ -1,7 +1,8 @@
 """Every name that deephost uses of the `b3os` SDK. All calls block.
 
 Inferred, as the SDK's reference is not public: `user=`, the `timeout_s` key, and an error's
-`code`, `detail` and `request_id`. What `exec` returns is unknown, so it is never read.
+`code`, `detail` and `request_id`. Of what `exec` returns only `.stdout` is known. That lacks the exit status and
+bytes that are not text, so a command's outcome is read from files.
 """
 
 import errno

@@ -72,12 +72,12 @@ def _check_workspace(plan: RunPlan) -> DoctorCheck:
 
 
 def _check_service(plan: RunPlan, package: str, key: str) -> list[DoctorCheck]:
-    """Check that a remote sandbox's SDK is installed and its key is set."""
-    faults = list(check_package(_NAME, package, install_extra(package)))
+    """Check that a remote sandbox's SDK is installed. Without the key, the SDK looks for its own login."""
+    found = list(check_package(_NAME, package, install_extra(package)))
     if not plan.environ.get(key, "").strip():
-        fix = "Set it to your key for the sandbox service."
-        faults.append(DoctorCheck.failed(_NAME, "credential_missing", f"{key} is not set.", fix))
-    return faults or [DoctorCheck.passed(_NAME, f"The {package} SDK is installed and {key} is set.")]
+        message = f"{key} is not set, so the SDK will use the key of a `{package} login`, if there is one."
+        found.append(DoctorCheck.passed(_NAME, message))
+    return found or [DoctorCheck.passed(_NAME, f"The {package} SDK is installed and {key} is set.")]
 
 
 def _check_variables(plan: RunPlan) -> Iterator[DoctorCheck]:
