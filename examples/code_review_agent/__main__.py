@@ -11,6 +11,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Review the repository in examples/code_review_agent/repo.")
     parser.add_argument("--input", default="Review the code.")
     parser.add_argument("--provider", choices=PROVIDERS, help="use a real model, as set in examples/configs")
+    parser.add_argument("--variant", choices=["deepagents"], help="the harness, as in NeMo Fabric's guide")
     arguments = parser.parse_args()
     try:
         result = Fabric().run_sync(
