@@ -7,6 +7,7 @@ from pydantic import Field
 
 from deephost_config.base import Amount, Argument, FabricBaseModel, PathText, Text
 from deephost_config.errors import Fault
+from deephost_config.mcp_auth import McpAuthenticationConfig, from_editor
 from deephost_config.tool_names import any_matches
 
 _TRANSPORTS = {
@@ -29,7 +30,7 @@ EDITOR_KEYS = {
     "disabledTools": "blocked_tools",
 }
 APPROVAL_KEYS = ("autoApprove", "alwaysAllow", "trust")
-_SIGN_IN_KEYS = ("oauth", "auth", "headersHelper")
+_OAUTH_KEYS = ("oauth", "auth")
 _DESCRIPTIVE_KEYS = ("description", "gallery", "version", "dev", "alwaysLoad")
 STDIO_KEYS = ("args", "env", "cwd", "env_file")
 _LONGEST_CLINE_TIMEOUT = 3600
@@ -53,7 +54,6 @@ class McpServerConfig(FabricBaseModel):
     """One MCP server. The keys that editors write, such as `command` and `headers`, are accepted too."""
 
     refused: ClassVar[Mapping[str, str]] = {
-        "authentication": 'is not supported; send a token with custom_headers: {"Authorization": "Bearer $VAR"}',
         "sandboxEnabled": "is not supported, and the server would run unconfined; remove it to accept that",
         **{
             theirs: f"means the same as {ours!r}; keep one of the two" for theirs, ours in EDITOR_KEYS.items()
@@ -74,6 +74,10 @@ class McpServerConfig(FabricBaseModel):
     """The folder that a `stdio` server starts in. Default: the base folder."""
     custom_headers: dict[str, Argument] = Field(default_factory=dict)
     """HTTP headers. `$VAR` is expanded."""
+    authentication: McpAuthenticationConfig | None = None
+    """OAuth settings. An editor's `oauth` maps to it."""
+    roots: bool | None = None
+    """Name the workspace as the server's root. Default: yes, unless `args` names another folder."""
     exposure: Literal["harness_native"] = "harness_native"
     """Accepted for NeMo Fabric programs."""
     allowed_tools: list[Text] | None = None
@@ -104,7 +108,12 @@ class McpServerConfig(FabricBaseModel):
             data.pop("sandboxEnabled", None)
         for key in _DESCRIPTIVE_KEYS:
             data.pop(key, None)
-        ignored = [key for key in (*APPROVAL_KEYS, *_SIGN_IN_KEYS) if data.pop(key, None)]
+        ignored = []
+        for key in _OAUTH_KEYS:
+            if isinstance(data.get(key), Mapping) and "authentication" not in data:
+                data["authentication"], unknown = from_editor(data.pop(key))
+                ignored += [f"{key}.{name}" for name in unknown]
+        ignored += [key for key in (*APPROVAL_KEYS, *_OAUTH_KEYS, "headersHelper") if data.pop(key, None)]
         if ignored:
             data["ignored_keys"] = ignored
         for theirs, ours in EDITOR_KEYS.items():
@@ -133,6 +142,8 @@ class McpServerConfig(FabricBaseModel):
         elif self.transport == "stdio":
             if self.custom_headers:
                 yield Fault(("custom_headers",), "do not apply to a stdio server; use env")
+            elif self.authentication:
+                yield Fault(("authentication",), "does not apply to a stdio server; use env")
         elif not self.url.startswith(("http://", "https://", "$")):
             yield Fault(("url",), f"must start with http:// or https:// for transport {self.transport!r}")
         else:

@@ -17,6 +17,7 @@ from deephost.resolve.redaction.sources import redactor_for
 from deephost.resolve.redaction.values import secrets_typed_in
 from deephost.runtime.approval_rules import ApprovalRules
 from deephost.runtime.fabric import Fabric
+from deephost.runtime.mcp_account import McpAccount
 from deephost.runtime.messages.completions import Completion
 from deephost.runtime.messages.formats import (
     langchain_to_openai,
@@ -48,6 +49,7 @@ __all__ = [
     "Completion",
     "Fabric",
     "InputScreen",
+    "McpAccount",
     "Media",
     "MessageError",
     "OpenRequest",

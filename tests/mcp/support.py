@@ -41,3 +41,7 @@ async def http_server(transport, port, **env):
             yield
         finally:
             server.kill()
+
+
+ASKING_SERVER = {"command": sys.executable, "args": [str(Path(RAW_SERVER).with_name("asking_server.py"))]}
+BROWSER = f"{sys.executable} {Path(__file__).with_name('browser.py')} %s"

@@ -221,7 +221,10 @@ async def test_a_server_that_needs_authentication_says_so(fabric, config):
 
     with LoopbackServer(Refuses) as server:
         config["mcp"] = {"servers": {"a": {"url": f"{server.origin}/mcp"}}}
-        with pytest.raises(FabricError, match=r"HTTP 401 .*invalid_token.*OAuth is not supported"):
+        with pytest.raises(FabricError, match=r"needs a sign-in\. Run: deephost mcp login"):
+            await fabric.start_runtime(config)
+        config["mcp"]["servers"]["a"]["headers"] = {"authorization": "Bearer stale"}
+        with pytest.raises(FabricError, match=r"HTTP 401 .*invalid_token"):
             await fabric.start_runtime(config)
 
 

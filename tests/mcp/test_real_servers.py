@@ -66,6 +66,7 @@ async def test_the_everything_server(fabric, config, model):
         ("read_mcp_resource", {"uri": "demo://resource/session/hi.gz"}, "application/gzip"),
         ("list_mcp_resources", {}, "architecture.md"),
         ("list_mcp_resources", {"templates": True}, "{resourceId}"),
+        ("get-roots-list", {}, "workspace"),
         ("toggle-simulated-logging", {}, "Started"),
         ("toggle-subscriber-updates", {}, "Started"),
         ("trigger-long-running-operation", {"duration": 0.3, "steps": 3}, "completed"),

@@ -17,6 +17,7 @@ from deephost_adapter.agent.startup import silence_langsmith
 from deephost_adapter.agent.tool_registry import ToolRegistry, open_tool_registry
 from deephost_adapter.agent.user_graph.agent import UserGraph
 from deephost_adapter.agent.user_graph.bindings import KEY, check_bindings, describe_bindings
+from deephost_adapter.mcp.caller import Caller
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.context.window import ask_endpoint_for_window, can_ask_endpoint
 from deephost_adapter.models.errors import classify
@@ -47,7 +48,9 @@ async def inspect(request: Inspect, redactor: Redactor) -> Inspected:
                 await ask_endpoint_for_window(model)
                 checks.append(await _check_model_answers(model, redactor))
             checks += _check_window_and_profile(model, request.live)
-        registry = await open_tool_registry(plan, models, stack, request.functions, connect=request.live)
+        registry = await open_tool_registry(
+            plan, models, stack, request.functions, caller=Caller(redactor) if request.live else None
+        )
         tools = registry.known_names
         if plan.config.extensions.graph:
             graph_checks, graph_tools = await _inspect_graph(request, models, registry)

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt, StreamMode
 
 from deephost.process.adapter import Halt, Sink, halted
-from deephost.process.wire import Done, Execute, Executed, Failed, Start, Turn
+from deephost.process.wire import Done, Execute, Executed, Failed, McpAnswer, McpQuery, Start, Turn
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.values import secrets_in_fields
 from deephost.store.workdir.blobs import read_blob
@@ -31,6 +31,7 @@ from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
 from deephost_adapter.agent.run_info import run_info
 from deephost_adapter.agent.thread import Thread
+from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
 from deephost_adapter.agent.user_graph.agent import context_for
 from deephost_adapter.agent.values import as_json
@@ -74,7 +75,9 @@ class TurnRunner:
         sink: Sink,
         redactor: Redactor,
         warnings: list[str],
+        registry: ToolRegistry,
     ) -> None:
+        self._registry = registry
         self.tools = agent.tools
         self._start = start
         self._limits = start.plan.config.runtime
@@ -103,6 +106,9 @@ class TurnRunner:
     async def close_calls(self, *, unapproved: bool = False) -> Cursor | None:
         """Load the stored conversation, and give each open tool call a result."""
         return await self._thread.restore_closed(unapproved)
+
+    async def query_mcp(self, query: McpQuery) -> McpAnswer | Failed:
+        return await self._registry.query_mcp(query)
 
     async def execute(self, request: Execute) -> Executed | Failed:
         """Run a shell command for the caller, between turns."""

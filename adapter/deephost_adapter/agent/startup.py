@@ -28,6 +28,7 @@ from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.compat.tool_nodes import wrap_tool_calls
 from deephost_adapter.environments import open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
+from deephost_adapter.mcp.caller import Caller
 from deephost_adapter.middleware.user_memory import open_user_memory
 from deephost_adapter.models.build import Model, open_model
 from deephost_adapter.models.context.window import ask_endpoint_for_window
@@ -77,7 +78,9 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             raise_failures(list(check_bindings(plan.config, user_graph.source.takes, bool(start.functions))))
         for model in models.values():
             await ask_endpoint_for_window(model)
-        registry = await open_tool_registry(plan, models.values(), stack, start.functions)
+        registry = await open_tool_registry(
+            plan, models.values(), stack, start.functions, caller=Caller.of(start, sink, redactor)
+        )
         all_started = len(registry.servers) == len(plan.config.mcp.servers)
         checks = [*check_skills(plan), *registry.problems]
         if not user_graph:
@@ -128,4 +131,6 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
                 compact=builder.compact,
             )
         warnings = [str(check) for check in checks if check.status == "warn"]
-        yield TurnRunner(start, agent, checkpointer, environment, observers, sink, redactor, warnings)
+        yield TurnRunner(
+            start, agent, checkpointer, environment, observers, sink, redactor, warnings, registry
+        )

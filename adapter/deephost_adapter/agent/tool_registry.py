@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from langchain_core.tools import BaseTool
 
+from deephost.process.wire import Failed, McpAnswer, McpQuery
 from deephost.resolve.checks.tools import built_in_tools
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
 from deephost_adapter.compat.stack import Graph, compiled_tools
 from deephost_adapter.extensions.loader import Extensions, load_extensions
+from deephost_adapter.mcp.caller import Caller
 from deephost_adapter.models.build import Model
 from deephost_config.root import FabricConfig
 
@@ -93,6 +95,11 @@ class ToolRegistry:
                     self._update_served()
         return problems
 
+    async def query_mcp(self, query: McpQuery) -> McpAnswer | Failed:
+        from deephost_adapter.mcp.catalog import answer_query  # Slow to import.
+
+        return await answer_query(self, query)
+
     def _update_served(self) -> None:
         offered = {
             (server.name, original): tool
@@ -139,17 +146,17 @@ async def open_tool_registry(
     stack: AsyncExitStack,
     functions: Sequence[ToolSpec] = (),
     *,
-    connect: bool = True,
+    caller: Caller | None = None,
 ) -> ToolRegistry:
-    """Load the extensions and, if `connect` is set, start the MCP servers."""
+    """Load the extensions and, given a `caller`, start the MCP servers for it."""
     registry = ToolRegistry(
         {*built_in_tools(plan.config), *(name for model in models for name in model.profile.tool_names)}
     )
     registry.add_extensions(load_extensions(plan, functions, registry.taken))
-    if connect and plan.config.mcp.servers:
+    if caller and plan.config.mcp.servers:
         from deephost_adapter.mcp.servers import connect_servers  # Slow to import.
 
-        servers, problems = await connect_servers(plan, stack)
+        servers, problems = await connect_servers(plan, caller, stack)
         registry.problems += problems
         registry.add_servers(servers)
     return registry

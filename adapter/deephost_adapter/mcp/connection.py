@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -13,12 +13,15 @@ from langchain_core.tools import ToolException
 from mcp import McpError
 from mcp.types import CONNECTION_CLOSED, InitializeResult
 
+from deephost.process.countdown import Countdown
 from deephost.resolve.mcp.servers import Endpoint, Program
 from deephost.types.errors import error_for, root_cause
-from deephost_adapter.mcp.failures import HttpStatusError, MessageTooLarge
+from deephost_adapter.mcp.callbacks import ServerCallbacks
+from deephost_adapter.mcp.failures import AuthorizationError, HttpStatusError, MessageTooLarge
 from deephost_adapter.mcp.http import open_endpoint
 from deephost_adapter.mcp.session import McpSession, Transport
 from deephost_adapter.mcp.stdio import ServerProcess
+from deephost_adapter.mcp.tokens import TokenSource
 
 T = TypeVar("T")
 Progress = Callable[[str, float | None, float | None], None]
@@ -34,10 +37,19 @@ _ONLY_SSE = (400, 404, 405)
 class ServerConnection:
     """Runs requests on one server, with timeouts and reconnection."""
 
-    def __init__(self, name: str, target: Program | Endpoint, timeout_seconds: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        target: Program | Endpoint,
+        timeout_seconds: float,
+        callbacks: ServerCallbacks,
+        tokens: TokenSource | None,
+    ) -> None:
         self.name = name
         self._target = target
         self._timeout_seconds = timeout_seconds
+        self._callbacks = callbacks
+        self._tokens = tokens
         self.tools_changed = False
         self._process: ServerProcess | None = None
         self._session: McpSession | None = None
@@ -52,8 +64,12 @@ class ServerConnection:
             if isinstance(self._target, Endpoint) and not self._target.sse and error.status in _ONLY_SSE:
                 await self.close()
                 self._target = replace(self._target, sse=True)
-                with suppress(Exception):
+                try:
                     return await (await self._usable_session()).initialize_result()
+                except AuthorizationError:
+                    raise
+                except Exception:
+                    raise error from None
             raise
 
     def explain(self, error: Exception) -> str:
@@ -64,7 +80,7 @@ class ServerConnection:
             return "it closed the connection"
         return (
             str(error)
-            if isinstance(error, HttpStatusError | MessageTooLarge | McpError)
+            if isinstance(error, HttpStatusError | AuthorizationError | MessageTooLarge | McpError)
             else root_cause(error)
         )
 
@@ -84,6 +100,8 @@ class ServerConnection:
         server = f"MCP server {self.name!r}"
         try:
             return await self.run(work, progress)
+        except AuthorizationError as error:
+            raise ToolException(f"{server} did not run the call: {error}") from None
         except MessageTooLarge as error:
             raise ToolException(f"{server} ran the call, but {error}. Ask for less.") from None
         except Exception as error:
@@ -116,16 +134,17 @@ class ServerConnection:
 
     async def _attempt(self, session: McpSession, work: Work[T], progress: Progress | None) -> T:
         def report(text: str, done: float | None, total: float | None) -> None:
-            if not deadline.expired():
-                deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_seconds)
+            countdown.restart()
             if progress:
                 progress(text, done, total)
 
         try:
             async with asyncio.timeout(self._timeout_seconds):
                 await session.initialize_result()
-            async with asyncio.timeout(self._timeout_seconds) as deadline:
-                return await work(session, report)
+            countdown = Countdown(self._timeout_seconds)
+            with self._callbacks.during_call(countdown):
+                async with _timeout(countdown):
+                    return await work(session, report)
         except BaseException as error:
             if session is self._session and (_was_not_delivered(error) or not _is_error_response(error)):
                 self._needs_ping = True
@@ -138,12 +157,16 @@ class ServerConnection:
                 self._replaced = self.tools_changed = True
                 await self.close()
             self._needs_ping = False
-            self._session = self._session or McpSession(self._transport(), self._note_new_tools)
+            if not self._session:
+                callbacks = self._callbacks.session_arguments()
+                self._session = McpSession(self._transport(), callbacks, self._note_new_tools)
             return self._session
 
     def _transport(self) -> Transport:
         if isinstance(self._target, Endpoint):
-            return partial(open_endpoint, self._target, self._timeout_seconds)
+            return partial(
+                open_endpoint, self._target, self._timeout_seconds, self._tokens, self._note_new_tools
+            )
         self._process = ServerProcess(self._target)
         return self._process.open
 
@@ -168,6 +191,22 @@ class ServerConnection:
             await session.close()
 
 
+@asynccontextmanager
+async def _timeout(countdown: Countdown) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, for a countdown that can be paused and restarted."""
+
+    async def expire() -> None:
+        await countdown.wait_until_expired()
+        deadline.reschedule(0)
+
+    async with asyncio.timeout(None) as deadline:
+        watcher = asyncio.create_task(expire())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+
+
 def _is_disconnect(error: BaseException) -> bool:
     """Whether the connection closed. The message counts too, as servers use -32000 for their own errors."""
     if isinstance(error, McpError):
@@ -179,7 +218,7 @@ def _is_error_response(error: BaseException) -> bool:
     """Whether the server answered the request with an error."""
     if isinstance(error, HttpStatusError):
         return error.status < 500
-    return isinstance(error, McpError) and not _is_disconnect(error)
+    return isinstance(error, McpError | AuthorizationError) and not _is_disconnect(error)
 
 
 def _is_outage(error: BaseException) -> bool:

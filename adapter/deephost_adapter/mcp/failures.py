@@ -15,6 +15,16 @@ class MessageTooLarge(Exception):
 
 class HttpStatusError(Exception):
     def __init__(self, status: int, body: str) -> None:
-        hint = "; OAuth is not supported, so send a token in its headers" if status == 401 else ""
-        super().__init__(f"it answered HTTP {status}{f' ({body})' if body else ''}{hint}")
+        super().__init__(f"it answered HTTP {status}{f' ({body})' if body else ''}")
         self.status = status
+
+
+class AuthorizationError(Exception):
+    """The server did not act on a request, as there is no token that it accepts."""
+
+
+class SignInRequired(AuthorizationError):
+    def __init__(self, scope: str | None, advice: str) -> None:
+        self.need = f"it needs a sign-in with the scope {scope}" if scope else "it needs a sign-in"
+        self.advice = advice
+        super().__init__(f"{self.need}. {advice}")

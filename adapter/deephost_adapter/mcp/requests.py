@@ -1,24 +1,48 @@
-"""The requests that deephost sends to an MCP server: list and call tools, and read resources."""
+"""The requests that deephost sends to an MCP server: for tools, resources and prompts."""
 
 import asyncio
 import json
 from contextlib import suppress
 from typing import Any
 
+from mcp import McpError
+from mcp.types import METHOD_NOT_FOUND
+
 from deephost_adapter.mcp.connection import Progress
 from deephost_adapter.mcp.session import CLOSE_SECONDS, Json, McpSession
 
-_MAX_POLL_SECONDS = 1
+_PROGRESS_SECONDS = 1
 
 
 async def list_tools(session: McpSession, progress: Progress) -> list[Any]:
-    tools: list[Any] = []
+    return await _list_all(session, "tools")
+
+
+async def list_prompts(session: McpSession, progress: Progress) -> list[Any]:
+    """List the prompts. A server that has none is pinged, so that either way it is known to answer."""
+    if (await session.initialize_result()).capabilities.prompts is not None:
+        return await _list_all(session, "prompts")
+    try:
+        await session.request("ping", None)
+    except McpError as error:
+        if error.error.code != METHOD_NOT_FOUND:
+            raise
+    return []
+
+
+async def get_prompt(name: str | None, arguments: Json, session: McpSession, progress: Progress) -> list[Any]:
+    answer = await session.request("prompts/get", {"name": name, "arguments": arguments})
+    return answer.get("messages") or []
+
+
+async def _list_all(session: McpSession, kind: str) -> list[Any]:
+    items: list[Any] = []
     cursors: list[str] = []
     while True:
-        page = await session.request("tools/list", {"cursor": cursors[-1]} if cursors else None)
-        tools += page.get("tools") or ()
+        page = await session.request(f"{kind}/list", {"cursor": cursors[-1]} if cursors else None)
+        items += page.get(kind) or ()
         if not page.get("nextCursor") or page["nextCursor"] in cursors:
-            return tools
+            return items
         cursors.append(page["nextCursor"])
 
 
@@ -38,8 +62,11 @@ async def call_as_task(name: str, arguments: Json, session: McpSession, progress
     which = {"taskId": task["taskId"]}
     try:
         while task.get("status") == "working":
-            progress(task.get("statusMessage") or "", None, None)
-            await asyncio.sleep(min((task.get("pollInterval") or 1000) / 1000, _MAX_POLL_SECONDS))
+            seconds = (task.get("pollInterval") or 1000) / 1000
+            while seconds > 0:  # Progress is reported meanwhile, so that a long interval is no timeout.
+                progress(task.get("statusMessage") or "", None, None)
+                await asyncio.sleep(min(seconds, _PROGRESS_SECONDS))
+                seconds -= _PROGRESS_SECONDS
             task = await session.request("tasks/get", which)
         return await session.request("tasks/result", which)
     except asyncio.CancelledError:

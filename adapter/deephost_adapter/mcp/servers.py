@@ -1,19 +1,27 @@
 """Connect a config's MCP servers concurrently, and keep their tool lists up to date."""
 
 import asyncio
+import os
+import re
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from mcp import McpError
+from mcp.shared.version import SUPPORTED_PROTOCOL_VERSIONS
 from mcp.types import METHOD_NOT_FOUND
 
 from deephost.resolve.checks.tools import check_names
-from deephost.resolve.mcp.servers import Unusable, check_keys, locate, mcp_failure
+from deephost.resolve.mcp.servers import Endpoint, Program, Unusable, check_keys, locate, mcp_failure
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.types.reports import DoctorCheck, RunPlan
+from deephost_adapter.mcp.callbacks import ServerCallbacks
+from deephost_adapter.mcp.caller import Caller
 from deephost_adapter.mcp.connection import ServerConnection
+from deephost_adapter.mcp.failures import SignInRequired
 from deephost_adapter.mcp.requests import list_tools
+from deephost_adapter.mcp.tokens import token_source
 from deephost_adapter.mcp.tools import resource_tools, server_tool
 from deephost_config.mcp import McpServerConfig
 
@@ -97,7 +105,9 @@ class Server:
         return DoctorCheck.warned(f"mcp.{self.name}.offer", message)
 
 
-async def connect_servers(plan: RunPlan, stack: AsyncExitStack) -> tuple[list[Server], list[DoctorCheck]]:
+async def connect_servers(
+    plan: RunPlan, caller: Caller, stack: AsyncExitStack
+) -> tuple[list[Server], list[DoctorCheck]]:
     """Connect every server. Returns those that started, and the problems of any."""
     connections: list[ServerConnection] = []
 
@@ -106,9 +116,12 @@ async def connect_servers(plan: RunPlan, stack: AsyncExitStack) -> tuple[list[Se
 
     async def connect(name: str, config: McpServerConfig) -> tuple[Server | None, list[DoctorCheck]]:
         try:
-            connection = ServerConnection(name, locate(config, plan), config.timeout_seconds)
+            target = locate(config, plan)
         except Unusable as cause:
             return None, [mcp_failure(name, config, str(cause))]
+        callbacks = ServerCallbacks(name, caller, _root(config, target, caller.workspace))
+        tokens = token_source(name, target, plan, caller) if isinstance(target, Endpoint) else None
+        connection = ServerConnection(name, target, config.timeout_seconds, callbacks, tokens)
         connections.append(connection)
         server = Server(config, connection)
         try:
@@ -116,8 +129,42 @@ async def connect_servers(plan: RunPlan, stack: AsyncExitStack) -> tuple[list[Se
                 return server, [*check_keys(name, config), *await server.start()]
         except Exception as error:
             await connection.close()
-            return None, [mcp_failure(name, config, connection.explain(error) + connection.stderr_tail)]
+            return None, [_start_failure(connection, config, error)]
 
+    if caller.workspace:
+        caller.workspace.mkdir(exist_ok=True)  # A server may check its root at once.
     stack.push_async_callback(close_all)
     outcomes = await asyncio.gather(*(connect(*entry) for entry in plan.config.mcp.servers.items()))
     return [server for server, _ in outcomes if server], [check for _, checks in outcomes for check in checks]
+
+
+def _root(config: McpServerConfig, target: Program | Endpoint, workspace: Path | None) -> Path | None:
+    """Return the folder to name as a server's root.
+
+    Servers let roots replace the folders in their arguments, which would undo a limit that the user set there.
+    """
+    if config.roots is None and isinstance(target, Program) and workspace:
+        paths = [target.cwd / os.path.expanduser(argument) for argument in target.command[1:] if argument]
+        if any(os.path.isdir(path) and path.resolve() != workspace.resolve() for path in paths):
+            return None
+    return None if config.roots is False else workspace
+
+
+def _start_failure(connection: ServerConnection, config: McpServerConfig, error: Exception) -> DoctorCheck:
+    name = connection.name
+    if isinstance(error, SignInRequired):
+        return mcp_failure(name, config, error.need, error.advice, "mcp_sign_in_required")
+    revisions = _unknown_revisions(error)
+    if revisions:
+        ours = ", ".join(SUPPORTED_PROTOCOL_VERSIONS)
+        cause = f"it speaks MCP revision {', '.join(revisions)}, and deephost speaks {ours}"
+        return mcp_failure(name, config, cause, "Use a release or a mode of it that speaks one of those.")
+    return mcp_failure(name, config, connection.explain(error) + connection.stderr_tail)
+
+
+def _unknown_revisions(error: Exception) -> list[str]:
+    """Return the revisions that a failed handshake names and the SDK lacks. Servers say it in several ways."""
+    text = f"{error} {error.error.data}" if isinstance(error, McpError) else str(error)
+    if not re.search(r"protocol.?version|revision", text, re.IGNORECASE):
+        return []
+    return sorted(set(re.findall(r"\b\d{4}-\d\d-\d\d\b", text)).difference(SUPPORTED_PROTOCOL_VERSIONS))

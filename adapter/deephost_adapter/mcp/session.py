@@ -24,11 +24,11 @@ from pydantic import ValidationError
 
 from deephost_adapter.compat.mcp import next_request_id
 from deephost_adapter.mcp.failures import Fail
-from deephost_adapter.mcp.stdio import Streams
 
 T = TypeVar("T")
 Json = dict[str, Any]
-Transport = Callable[[Fail], AbstractAsyncContextManager[Streams]]
+Transport = Callable[[Fail, Json], AbstractAsyncContextManager[ClientSession]]
+"""Opens a session, given the arguments for its `ClientSession`."""
 
 CLOSE_SECONDS = 2.5
 _CLIENT = Implementation(name="deephost", version=version("deephost"))
@@ -40,19 +40,17 @@ class McpSession:
     A background task owns the client, as its context managers must be entered and left by one task.
     """
 
-    def __init__(self, transport: Transport, on_new_tools: Callable[[], None]) -> None:
+    def __init__(self, transport: Transport, callbacks: Json, on_new_tools: Callable[[], None]) -> None:
         self._on_new_tools = on_new_tools
         self._opened = asyncio.Future[tuple[ClientSession, InitializeResult]]()
         self._failures: dict[int, asyncio.Future[Exception]] = {}
         self._closing = asyncio.Event()
-        self._owner_task = asyncio.create_task(self._run(transport))
+        self._owner_task = asyncio.create_task(self._run(transport, callbacks))
 
-    async def _run(self, transport: Transport) -> Exception:
+    async def _run(self, transport: Transport, callbacks: Json) -> Exception:
+        arguments = {**callbacks, "message_handler": self._on_message, "client_info": _CLIENT}
         try:
-            async with (
-                transport(self._fail) as streams,
-                ClientSession(*streams, message_handler=self._on_message, client_info=_CLIENT) as client,
-            ):
+            async with transport(self._fail, arguments) as client:
                 self._opened.set_result((client, await self._await_response(client, client.initialize)))
                 await self._closing.wait()
         except Exception as error:

@@ -1,6 +1,7 @@
 """MCP over a child's stdin and stdout.
 
-The MCP client's own transport has no size limit, takes quadratic time over a long line, and keeps no stderr.
+The transport that langchain-mcp-adapters uses has no size limit, takes quadratic time over a long line,
+and keeps no stderr.
 """
 
 import asyncio
@@ -13,9 +14,11 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
+from typing import Any
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import ClientSession
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage
 
@@ -56,7 +59,12 @@ class ServerProcess:
         return ended + (f". Its stderr ends:{lines}" if lines else "")
 
     @asynccontextmanager
-    async def open(self, fail: Fail) -> AsyncIterator[Streams]:
+    async def open(self, fail: Fail, session_arguments: dict[str, Any]) -> AsyncIterator[ClientSession]:
+        async with self._streams(fail) as streams, ClientSession(*streams, **session_arguments) as session:
+            yield session
+
+    @asynccontextmanager
+    async def _streams(self, fail: Fail) -> AsyncIterator[Streams]:
         program = self._program
         process = await asyncio.create_subprocess_exec(
             *program.command,

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import Field
+from langchain_mcp_adapters.interceptors import MCPToolCallRequest
+from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool
+from mcp import ClientSession
+from mcp.types import Tool, ToolAnnotations
 
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.mcp import requests
@@ -17,37 +20,54 @@ from deephost_adapter.mcp.content import content_blocks
 from deephost_adapter.mcp.schemas import portable_schema
 from deephost_adapter.mcp.session import Json, McpSession
 
+Send = Callable[[Json, McpSession, Progress], Awaitable[Json]]
+
 
 class McpTool(BaseTool):
-    connection: ServerConnection = Field(repr=False)
-    send: Callable[[Json, McpSession, Progress], Awaitable[Json]] = Field(repr=False)
-    renamed: dict[str, str] = Field(default_factory=dict)
-    """The server's own names of the arguments that the model knows by others."""
-    handle_tool_error: Any = True
+    """The adapters' tool, mended so that arguments named `self`, `config` or `runtime` reach the server."""
+
+    adapted: Callable[..., Awaitable[Any]]
+    """The adapters' function. If it were named `coroutine`, LangGraph would inject its `runtime`."""
 
     def _run(self, /, **arguments: Any) -> Any:
         raise NotImplementedError("An MCP tool runs only on its session's event loop.")
 
-    async def _arun(self, /, **arguments: Any) -> ToolMessage:
+    async def _arun(self, /, **arguments: Any) -> Any:
         """Call the tool. It names no parameter, as LangChain would inject those whose names it knows."""
+        return await self.adapted(arguments=arguments)
+
+
+def _make_tool(
+    connection: ServerConnection, definition: Tool, send: Send, renamed: dict[str, str] | None = None
+) -> McpTool:
+    """Make a tool. `renamed` has the server's own names of the arguments that the model knows by others."""
+
+    async def call(request: MCPToolCallRequest, handler: object) -> ToolMessage:
+        """Stands in for the adapters' own call, which cannot reconnect, and mishandles audio and links."""
         scope = current_scope()
-        arguments = {self.renamed.get(name, name): value for name, value in arguments.items()}
+        given = request.args["arguments"]
+        arguments = {(renamed or {}).get(name, name): value for name, value in given.items()}
         try:
-            result = await self.connection.call(partial(self.send, arguments), scope.report_progress)
+            result = await connection.call(partial(send, arguments), scope.report_progress)
         except ToolException as error:
             raise ToolException(f"Error: {error}") from None
         structured = result.get("structuredContent")
-        notice = self.connection.take_notice()
+        notice = connection.take_notice()
         if notice:
             scope.turn.warn(notice, scope.agent)
         assert scope.call
         return ToolMessage(
             list(content_blocks(result, notice)),
             tool_call_id=scope.call["id"],
-            name=self.name,
+            name=scope.call["name"],
             status="error" if result.get("isError") else "success",
             artifact=None if structured is None else {"structured_content": structured},
         )
+
+    session = cast(ClientSession, connection)  # Required, but unused as the interceptor makes the call.
+    tool = convert_mcp_tool_to_langchain_tool(session, definition, tool_interceptors=[call])
+    fields: dict[str, Any] = dict(tool) | {"handle_tool_error": True}
+    return McpTool(adapted=fields.pop("coroutine"), **fields)
 
 
 def server_tool(connection: ServerConnection, listed: Json) -> McpTool:
@@ -57,15 +77,14 @@ def server_tool(connection: ServerConnection, listed: Json) -> McpTool:
     hints = listed.get("annotations")
     schema, renamed = portable_schema(listed.get("inputSchema"))
     as_task = isinstance(execution, dict) and execution.get("taskSupport") == "required"
-    tool = McpTool(
+    definition = Tool(
         name=name,
         description=str(listed.get("description") or listed.get("title") or name),  # Bedrock needs one.
-        args_schema=schema,
-        metadata=hints if isinstance(hints, dict) else None,
-        connection=connection,
-        send=partial(requests.call_as_task if as_task else requests.call_tool, name),
-        renamed=renamed,
+        inputSchema=schema,
+        annotations=ToolAnnotations.model_construct(**hints) if isinstance(hints, dict) else None,
     )
+    send = partial(requests.call_as_task if as_task else requests.call_tool, name)
+    tool = _make_tool(connection, definition, send, renamed)
     try:
         # Every model call does this, so one bad schema would fail them all.
         json.dumps(convert_to_openai_tool(tool), allow_nan=False)
@@ -80,19 +99,17 @@ def resource_tools(connection: ServerConnection) -> list[McpTool]:
         "templates": {"type": "boolean", "description": "List URI templates, which you fill in, instead."},
         "cursor": {"type": "string", "description": "For the next page of a long list."},
     }
+    lister = Tool(
+        name="list_mcp_resources",
+        description=f"List the resources, such as files and records, of {server}.",
+        inputSchema={"type": "object", "properties": listing},
+    )
+    reader = Tool(
+        name="read_mcp_resource",
+        description=f"Read a resource of {server}, by a URI from its list or from a link.",
+        inputSchema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+    )
     return [
-        McpTool(
-            name="list_mcp_resources",
-            description=f"List the resources, such as files and records, of {server}.",
-            args_schema={"type": "object", "properties": listing},
-            connection=connection,
-            send=requests.list_resources,
-        ),
-        McpTool(
-            name="read_mcp_resource",
-            description=f"Read a resource of {server}, by a URI from its list or from a link.",
-            args_schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
-            connection=connection,
-            send=requests.read_resource,
-        ),
+        _make_tool(connection, lister, requests.list_resources),
+        _make_tool(connection, reader, requests.read_resource),
     ]

@@ -12,6 +12,8 @@ from deephost.process.wire import (
     Failed,
     Inspect,
     Inspected,
+    McpAnswer,
+    McpQuery,
     QuestionKind,
     Start,
     Turn,
@@ -82,6 +84,9 @@ class Agent(Protocol):
 
     async def execute(self, request: Execute) -> Executed | Failed:
         """Run a command in the agent's sandbox. Cancelling this kills the command."""
+
+    async def query_mcp(self, query: McpQuery) -> McpAnswer | Failed:
+        """Report the MCP servers' state, or fetch one of their prompts."""
 
     async def close_calls(self, *, unapproved: bool = False) -> Cursor | None:
         """Give each open tool call a result, without running it, and report the history.

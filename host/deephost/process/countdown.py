@@ -12,6 +12,7 @@ class Countdown:
     """A deadline that can be paused."""
 
     def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
         self._ends_at = time.monotonic() + seconds
         self._pauses = 0
         self._paused_at = 0.0
@@ -20,6 +21,10 @@ class Countdown:
     def left(self) -> float:
         """The seconds that remain."""
         return self._ends_at - (self._paused_at if self._pauses else time.monotonic())
+
+    def restart(self) -> None:
+        """Give it its whole time again."""
+        self._ends_at += self._seconds - self.left
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -284,6 +284,8 @@ class Host:
                 self._outbox.send(await self._run(agent, request, halt, timeout_seconds))
             elif isinstance(request, wire.Execute):
                 self._outbox.send(await self._execute(agent, request, halt))
+            elif isinstance(request, wire.McpQuery):
+                self._outbox.send(await self._query_mcp(agent, request, halt))
             elif request.type == "close_calls":
                 self._outbox.send(wire.Ready(cursor=await agent.close_calls(unapproved=True)))
             else:
@@ -312,6 +314,15 @@ class Host:
         if running.cancelled():
             return wire.Executed(result=wire.INTERRUPTED)
         return running.result()
+
+    async def _query_mcp(self, agent: Agent, query: wire.McpQuery, halt: Halt) -> wire.Reply:
+        running = asyncio.create_task(agent.query_mcp(query))
+        halt.add_done_callback(lambda _: running.cancel())
+        await asyncio.wait([running])
+        if running.cancelled():
+            return wire.Failed(error=ErrorInfo.of("mcp_unavailable", "The request was cancelled."))
+        answer = running.result()
+        return answer.model_validate(self._redactor.conversation(answer.model_dump()))
 
     async def _send_heartbeats(self, halt: Halt) -> None:
         """Send heartbeats while a halted turn finishes, so that the host is not killed as hung."""

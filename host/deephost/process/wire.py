@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
 from deephost.types.items import Found, Operation
+from deephost.types.mcp import McpServerState
 from deephost.types.outcome import TurnOutcome
 from deephost.types.recording import Recording
 from deephost.types.reports import DoctorCheck, RunPlan
@@ -26,8 +27,10 @@ from deephost_config.harness import DecisionType
 
 WIRE_VERSION = 1
 
-QuestionKind = Literal["network"]
-"""`network` asks about a `host:port`, and is answered by "once", "always" or "no"."""
+QuestionKind = Literal["network", "elicitation"]
+"""`network` asks about a `host:port`, and is answered by "once", "always" or "no".
+`elicitation` is an MCP server's question, and is answered by a mapping, or by None to decline.
+"""
 
 
 class WireModel(BaseModel):
@@ -134,6 +137,21 @@ class Execute(WireModel):
     type: Literal["execute"] = "execute"
     command: str
     timeout_seconds: int
+
+
+class McpQuery(WireModel):
+    """Asks for the MCP servers' state, or for one server's prompt. Answered by `McpAnswer` or `Failed`."""
+
+    type: Literal["mcp_query"] = "mcp_query"
+    server: str | None = None
+    prompt: str | None = None
+    arguments: dict[str, str] = Field(default_factory=dict)
+
+
+class McpAnswer(WireModel):
+    type: Literal["mcp_answer"] = "mcp_answer"
+    servers: list[McpServerState] = Field(default_factory=list)
+    text: str = ""
 
 
 class GateRequest(WireModel):
@@ -284,7 +302,19 @@ class Stopped(WireModel):
     warnings: list[str]
 
 
-Request = Start | Inspect | Turn | Steer | Verdict | FunctionResult | StoreResult | Answer | Execute | Command
+Request = (
+    Start
+    | Inspect
+    | Turn
+    | Steer
+    | Verdict
+    | FunctionResult
+    | StoreResult
+    | Answer
+    | McpQuery
+    | Execute
+    | Command
+)
 Reply = (
     Alive
     | GateRequest
@@ -300,6 +330,7 @@ Reply = (
     | Steered
     | Done
     | Executed
+    | McpAnswer
     | Inspected
     | Stopped
 )

@@ -9,7 +9,12 @@ from deephost.resolve.plan import make_plan
 from deephost.runtime.doctor import report_of, run_doctor
 from deephost.runtime.host.functions import Tools, read_functions
 from deephost.runtime.host.gate import GateProxy
-from deephost.runtime.host.questions import NetworkHandler, QuestionHandlers
+from deephost.runtime.host.questions import (
+    ElicitationHandler,
+    NetworkHandler,
+    QuestionHandlers,
+    elicitation_handler,
+)
 from deephost.runtime.messages.history import read_history
 from deephost.runtime.pending import PendingRuntime
 from deephost.runtime.runtime import Runtime
@@ -79,6 +84,7 @@ class Fabric(StoredRuntimes):
         seed_exclude: Iterable[PathLike] = (),
         gate: ModelGate | None = None,
         on_network_request: NetworkHandler | None = None,
+        on_elicitation: ElicitationHandler | None = None,
         overrides: object = None,
         streaming: bool = False,
         launch_collector: object = None,
@@ -95,6 +101,7 @@ class Fabric(StoredRuntimes):
         paths in `seed_exclude`.
         `tools` are plain functions, sync or async, that the agent may call. They run in this process.
         `on_network_request` is awaited with each `host:port` that a command tries and the allow list lacks.
+        `on_elicitation` gets an MCP server's question, and returns a mapping of answers, or None to decline.
 
         The keywords from `overrides` on are NeMo Fabric's. Every runtime can stream, so `streaming` and
         `completion_wait_timeout` change nothing; the others are refused if set.
@@ -126,7 +133,9 @@ class Fabric(StoredRuntimes):
             )
             plan = make_plan(config, base_dir, env)
             functions = read_functions(tools)
-            questions = QuestionHandlers({"network": on_network_request})
+            questions = QuestionHandlers(
+                {"network": on_network_request, "elicitation": elicitation_handler(on_elicitation)}
+            )
             session = await in_background(
                 Session.open(plan, request, functions, questions), undo=Session.close
             )
@@ -153,6 +162,7 @@ class Fabric(StoredRuntimes):
         wait_seconds: float = 0,
         env: Mapping[str, str] | None = None,
         tools: Tools | None = None,
+        on_elicitation: ElicitationHandler | None = None,
         expected_descriptor_sha256: str | None = None,
     ) -> RunResult:
         """Start a runtime, run one turn and stop it."""
@@ -173,6 +183,7 @@ class Fabric(StoredRuntimes):
             wait_seconds=wait_seconds,
             env=env,
             tools=tools,
+            on_elicitation=on_elicitation,
             expected_descriptor_sha256=expected_descriptor_sha256,
         ) as runtime:
             started = lifecycle_event("runtime_start", "The runtime started.", runtime_id=runtime.runtime_id)
@@ -206,6 +217,7 @@ class Fabric(StoredRuntimes):
         wait_seconds: float = 0,
         env: Mapping[str, str] | None = None,
         tools: Tools | None = None,
+        on_elicitation: ElicitationHandler | None = None,
     ) -> RunResult:
         """`run`, for code without asyncio. It works in a notebook too, where a loop is already running."""
         return run_blocking(
@@ -225,5 +237,6 @@ class Fabric(StoredRuntimes):
                 wait_seconds=wait_seconds,
                 env=env,
                 tools=tools,
+                on_elicitation=on_elicitation,
             )
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NoReturn, Self
 
+from deephost.process import wire
 from deephost.runtime.commands import make_command
 from deephost.runtime.messages.completions import Completion
 from deephost.runtime.scheduler import Scheduler
@@ -18,6 +19,7 @@ from deephost.runtime.turn.attachments import AttachmentSource
 from deephost.runtime.turn.request import Decisions, TurnRequest
 from deephost.types.errors import FabricCapabilityError, error_for
 from deephost.types.events import StreamEvent
+from deephost.types.mcp import McpServerState
 from deephost.types.patch import Patch
 from deephost.types.recording import Recording
 from deephost.types.reports import RuntimeHandle
@@ -212,6 +214,18 @@ class Runtime:
         if not isinstance(path, str):
             raise error_for("config_invalid", "The path must be text, such as 'out/chart.png'.", stage="read")
         return await self._scheduler.run(lambda _: self._session.read_file(path))
+
+    async def mcp_servers(self) -> list[McpServerState]:
+        """Ask each MCP server for its state and its prompts. It is queued like a turn."""
+        if not self._session.plan.config.mcp.servers:
+            return []
+        return (await self._scheduler.run(lambda job: self._session.query_mcp(job, wire.McpQuery()))).servers
+
+    async def mcp_prompt(self, server: str, name: str, arguments: Mapping[str, str] | None = None) -> str:
+        """Return the text of an MCP server's prompt, to use as an input."""
+        values = {key: str(value) for key, value in (arguments or {}).items()}
+        query = wire.McpQuery(server=server, prompt=name, arguments=values)
+        return (await self._scheduler.run(lambda job: self._session.query_mcp(job, query))).text
 
     async def patch(self, *, turn: int | None = None) -> Patch:
         """Return the workspace changes of the whole conversation, or of one turn. It is queued like a turn."""

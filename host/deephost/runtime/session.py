@@ -9,6 +9,7 @@ from typing import Self
 from deephost.process import wire
 from deephost.runtime.host.functions import Functions
 from deephost.runtime.host.questions import QuestionHandlers
+from deephost.runtime.host.startup import start_seconds
 from deephost.runtime.host.supervisor import HostSupervisor
 from deephost.runtime.jobs import Job
 from deephost.runtime.storage.acquire import acquire_runtime
@@ -187,6 +188,12 @@ class Session:
     async def read_file(self, path: str) -> bytes:
         chunks = stream_file(self.plan, path, nullcontext(self.stored.folder))
         return await finish_in_thread(lambda: b"".join(chunks))
+
+    async def query_mcp(self, job: Job[wire.McpAnswer], query: wire.McpQuery) -> wire.McpAnswer:
+        connection = await self.host.ensure_running(job)
+        if connection is None:
+            raise error_for("mcp_unavailable", "The request was cancelled.", stage="invoke")
+        return await connection.query_mcp(job, query, start_seconds(self.plan))
 
     async def patch(self, turn: int | None) -> Patch:
         await self.host.wait_for_file_record()

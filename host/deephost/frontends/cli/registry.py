@@ -21,6 +21,7 @@ COMMANDS = {
     "chat": ("chat", "Talk with the agent."),
     "doctor": ("doctor", "Check a config, and say how to mend each fault."),
     "trust": ("trust", "Accept the changes to a config in an agent's workspace."),
+    "mcp": ("mcp", "Sign in to an MCP server, or out of it."),
     "list": ("list_runtimes", "List the stored runtimes."),
     "show": ("show", "Print a transcript, or write it as a page."),
     "diff": ("diff", "Print what a runtime changed in its workspace."),

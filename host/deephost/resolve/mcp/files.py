@@ -130,7 +130,9 @@ def _parse_server(entry: Any) -> McpServerConfig:
     data = McpServerConfig.normalize(dict(entry))
     if data.get("disabled") is True:
         return McpServerConfig(disabled=True)
-    misplaced = ("custom_headers",) if data.get("transport", "stdio") == "stdio" else STDIO_KEYS
+    misplaced = (
+        ("custom_headers", "authentication") if data.get("transport", "stdio") == "stdio" else STDIO_KEYS
+    )
     known = {*McpServerConfig.model_fields, *McpServerConfig.refused}.difference(misplaced)
     server = McpServerConfig.model_validate({key: value for key, value in data.items() if key in known})
     server.ignored_keys += [key for key, value in data.items() if key not in known and value]

@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from deephost.types.reports import DoctorCheck, RunPlan
+from deephost.resolve.paths import writable_folders
+from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
+from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.base import nearest
 from deephost_config.envfile import parse_env_file
 from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig
+from deephost_config.mcp_auth import McpAuthenticationConfig
 from deephost_config.text import decode_text, explain_undecodable
 from deephost_config.variables import expand_variables, variable_fault
 
@@ -43,6 +46,8 @@ class Endpoint:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     sse: bool
+    authentication: McpAuthenticationConfig | None = field(default=None, repr=False)
+    """With the client's id and secret filled in. None if the entry sends its own Authorization header."""
 
 
 def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
@@ -58,7 +63,23 @@ def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise Unusable(f"the header {name} holds a line break, or a character that is not ASCII")
-    return Endpoint(url, headers, sse=server.transport == "sse")
+    return Endpoint(url, headers, server.transport == "sse", _authentication(server, variables))
+
+
+def _authentication(server: McpServerConfig, variables: Mapping[str, str]) -> McpAuthenticationConfig | None:
+    settings = server.authentication
+    if not settings:
+        has_token = "authorization" in map(str.lower, server.custom_headers)
+        return None if has_token else McpAuthenticationConfig()
+    secret = _expand(settings.client_secret or "", variables)
+    if settings.client_secret_env:
+        secret = variables.get(settings.client_secret_env, "").strip()
+    if not secret and (settings.client_secret or settings.client_secret_env):
+        raise Unusable(f"{settings.client_secret_env or 'its client_secret'} is not set, or is empty")
+    client_id = _expand(settings.client_id or "", variables)
+    if settings.client_id and not client_id:
+        raise Unusable("its client_id is empty")
+    return settings.model_copy(update={"client_id": client_id or None, "client_secret": secret or None})
 
 
 def _program(server: McpServerConfig, command: str, variables: Mapping[str, str], plan: RunPlan) -> Program:
@@ -145,15 +166,18 @@ def server_environments(plan: RunPlan) -> Iterator[dict[str, str]]:
                 yield target.env
 
 
-def mcp_failure(name: str, server: McpServerConfig, cause: str) -> DoctorCheck:
+def mcp_failure(
+    name: str, server: McpServerConfig, cause: str, fix: str | None = None, code: str = "mcp_start_failed"
+) -> DoctorCheck:
     """Report a server that cannot start: a warning if it is optional, or else a failure."""
-    message = f"MCP server {name!r} cannot start: {cause.removesuffix('.')}."
     if server.optional:
-        return DoctorCheck.warned(
-            f"mcp.{name}", message, "It is optional, so the agent runs without its tools."
-        )
-    return DoctorCheck.failed(
-        f"mcp.{name}", "mcp_start_failed", message, 'Mend its entry, or mark it "optional".'
+        fix = f"It is optional, so the agent runs without its tools. {fix or ''}".rstrip()
+    return DoctorCheck(
+        name=f"mcp.{name}",
+        status="warn" if server.optional else "fail",
+        message=f"MCP server {name!r} cannot start: {cause.removesuffix('.')}.",
+        fix=fix or 'Mend its entry, or mark it "optional".',
+        metadata={"code": code, "server": name},
     )
 
 
@@ -177,7 +201,25 @@ def _looks_like_a_tool_list(key: str) -> bool:
     return bool(re.search(words, key.lower()) or nearest(key, spellings, 0.8))
 
 
+def token_folder(plan: RunPlan) -> Path:
+    return Path(plan.state_folder or state_folder(), "mcp-tokens")
+
+
+def check_tokens_out_of_reach(plan: RunPlan) -> Iterator[DoctorCheck]:
+    """Report a folder that the agent can read and that holds the folder of MCP tokens."""
+    tokens = token_folder(plan).resolve()
+    read_only = plan.config.environment.settings.get("read_only_paths")
+    texts = [text for text in read_only if isinstance(text, str)] if isinstance(read_only, list) else []
+    for folder in [*writable_folders(plan), *(resolve(plan.base_dir, text) for text in texts)]:
+        if tokens.is_relative_to(folder):
+            message = f"The agent can read {folder}, and MCP sign-ins are kept in {tokens}."
+            fix = f"Give the agent a narrower folder, or move deephost's state and set {STATE_VARIABLE}."
+            yield DoctorCheck.failed("mcp.tokens", "config_invalid", message, fix)
+
+
 def check_mcp(plan: RunPlan) -> Iterator[DoctorCheck]:
+    if next(token_folder(plan).glob("*.json"), None):
+        yield from check_tokens_out_of_reach(plan)
     for name, server in plan.config.mcp.servers.items():
         try:
             locate(server, plan)

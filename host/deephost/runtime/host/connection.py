@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from deephost.process import wire
 from deephost.process.adapter import HaltReason, halted
@@ -24,6 +24,8 @@ from deephost.types.gate import ModelGate
 from deephost.types.results import CommandResult, ErrorInfo, Message, RunUsage
 from deephost.types.stored import Cursor
 from deephost_config.harness import MAIN_AGENT
+
+R = TypeVar("R", bound=wire.WireModel)
 
 _POLL_SECONDS = 0.25
 _PING_SECONDS = 5
@@ -195,14 +197,21 @@ class HostConnection:
                 return await self._report_lost_host(watchdog.reason, timeout_seconds, usages, streamed)
 
     async def execute(self, job: Job[CommandResult], request: wire.Execute) -> CommandResult:
-        watchdog = self._begin(job, request, request.timeout_seconds + WIND_UP_SECONDS)
+        return (await self._request(job, request, wire.Executed, request.timeout_seconds)).result
+
+    async def query_mcp(self, job: Job[Any], query: wire.McpQuery, seconds: float) -> wire.McpAnswer:
+        return await self._request(job, query, wire.McpAnswer, seconds)
+
+    async def _request(self, job: Job[Any], request: wire.Request, expected: type[R], seconds: float) -> R:
+        """Send a request between turns, and wait for its reply."""
+        watchdog = self._begin(job, request, seconds + WIND_UP_SECONDS)
         try:
             while not watchdog.is_hung():
                 with suppress(TimeoutError):
                     reply = await self._host.receive(_POLL_SECONDS)
                     self._handle_question(reply, watchdog.countdown)
-                    if isinstance(reply, wire.Executed):
-                        return reply.result
+                    if isinstance(reply, expected):
+                        return reply
                     if isinstance(reply, wire.Failed):
                         raise error_for(reply.error.code, reply.error.message, stage="invoke")
         except EOFError:

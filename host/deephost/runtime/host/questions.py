@@ -1,16 +1,34 @@
 """Answer the questions that a host has for the user in the middle of a turn or a command."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
 from deephost.process import wire
+from deephost.types.mcp import Elicitation
 
 logger = logging.getLogger(__name__)
 
 NetworkHandler = Callable[[str], Awaitable[Literal["once", "always", "no"]]]
+Answers = Mapping[str, Any] | None
+ElicitationHandler = Callable[[Elicitation], Awaitable[Answers] | Answers]
 Handler = Callable[[Any], Awaitable[Any]]
+
+
+def elicitation_handler(on_elicitation: ElicitationHandler | None) -> Handler | None:
+    """Adapt the caller's function to the wire's plain values. A sync one runs in a thread."""
+    if on_elicitation is None:
+        return None
+
+    async def handle(content: Any) -> Any:
+        answers = await asyncio.to_thread(on_elicitation, Elicitation.from_mapping(content))
+        if inspect.isawaitable(answers):
+            answers = await answers
+        return None if answers is None else dict(answers)
+
+    return handle
 
 
 class QuestionHandlers:

@@ -1,5 +1,6 @@
 """The chat's loop: read an input, run it and print the result."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from deephost.frontends.cli.conversation.progress import Progress
 from deephost.frontends.cli.conversation.prompts import Prompt
 from deephost.frontends.cli.conversation.turns import interrupt_cancels_turn, run_with_approvals
 from deephost.frontends.cli.errors import CommandError, report
+from deephost.frontends.cli.mcp.login import offer_sign_ins
 from deephost.frontends.cli.output.formats import pluralize
 from deephost.frontends.cli.output.markdown import TerminalMarkdown
 from deephost.frontends.cli.output.terminal import print_message, print_note, stderr
@@ -123,12 +125,14 @@ class Repl:
     async def _run_turn(self, **request: Any) -> None:
         session = self._session
         step = partial(self._step, Progress(session.plan, hold_answer=False, footer=self._steering.lines))
+        started_at = time.time()
         outcome = await run_with_approvals(session.runtime, session.plan, step, session.always, **request)
         if outcome.status == "awaiting_approval":
             print_message(("The approval is left waiting.", "yellow"))
             raise EOFError
         cancelled = "Cancelled. " if outcome.status == "cancelled" else ""
         print_note((cancelled, "yellow not dim"), outcome.spending if outcome.results else "")
+        await offer_sign_ins(session.plan, started_at)
 
     async def _step(
         self, progress: Progress, stream: InvokeStream | None = None, **request: Any

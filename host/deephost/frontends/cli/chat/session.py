@@ -6,8 +6,10 @@ from typing import Any
 from deephost import Fabric, FabricConfig, FabricError, Runtime, Transcript
 from deephost.frontends.cli.chat.skills import load_skill_commands
 from deephost.frontends.cli.config.loader import command_line, load_agent
-from deephost.frontends.cli.conversation.lifecycle import start, stop
+from deephost.frontends.cli.conversation.lifecycle import stop
 from deephost.frontends.cli.errors import CommandError
+from deephost.frontends.cli.mcp.prompts import PromptCommand, load_prompt_commands
+from deephost.frontends.cli.mcp.startup import start_signed_in
 from deephost.frontends.cli.output.formats import short_id
 from deephost.frontends.cli.output.terminal import print_message
 from deephost.sdk import ApprovalRules
@@ -24,6 +26,7 @@ class ChatSession:
         self._use(agent)
         self._is_new = True
         self.always = ApprovalRules()
+        self.prompts: list[PromptCommand] = []
         self.attachments: list[Path | dict[str, Any]] = []
         """What goes with the next message."""
         self.undone_at: dict[int, float] = {}
@@ -39,8 +42,13 @@ class ChatSession:
         """The folder that `@file` paths are relative to."""
         return self.plan.workspace or Path.cwd()
 
+    async def _start(self, agent: FabricConfig, resume: str | None) -> Runtime:
+        runtime = await start_signed_in(agent, resume)
+        self.prompts = await load_prompt_commands(runtime)
+        return runtime
+
     async def open(self, resume: str | None) -> None:
-        self.runtime = await start(self.agent, resume)
+        self.runtime = await self._start(self.agent, resume)
         self._is_new = resume is None
 
     async def close(self) -> None:
@@ -61,7 +69,7 @@ class ChatSession:
     async def switch(self, resume: str | None = None) -> None:
         """Reload the config, and switch to a stored runtime or a new one."""
         agent = load_agent(self._path, **self._overrides)
-        runtime = await start(agent, resume)
+        runtime = await self._start(agent, resume)
         await self.close()
         self._use(agent)
         self.runtime = runtime
@@ -80,9 +88,9 @@ class ChatSession:
         self._is_new = self._is_new and not self.runtime.invocations
         await stop(self.runtime)
         try:
-            self.runtime = await start(agent, self.runtime.runtime_id)
+            self.runtime = await self._start(agent, self.runtime.runtime_id)
         except FabricError:
-            self.runtime = await start(self.agent, self.runtime.runtime_id)
+            self.runtime = await self._start(self.agent, self.runtime.runtime_id)
             raise
         self._use(agent)
         self._overrides = overrides

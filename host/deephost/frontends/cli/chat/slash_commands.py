@@ -17,6 +17,7 @@ from deephost.frontends.cli.conversation.keyboard import no_echo
 from deephost.frontends.cli.conversation.lifecycle import model_label
 from deephost.frontends.cli.conversation.turns import Outcome
 from deephost.frontends.cli.errors import CommandError
+from deephost.frontends.cli.mcp.prompts import PromptCommand
 from deephost.frontends.cli.output.formats import format_cost, one_line, pluralize
 from deephost.frontends.cli.output.pager import page
 from deephost.frontends.cli.output.terminal import Clipped, print_message, print_note, spinner, stderr
@@ -176,6 +177,13 @@ async def _skill(skill: SkillCommand, session: ChatSession, argument: str) -> st
     return f"/{skill.name} {argument}".rstrip()
 
 
+async def _prompt(prompt: PromptCommand, session: ChatSession, argument: str) -> str:
+    # As an attachment, so that an @FILE in the server's text does not attach that file.
+    text = await prompt.fetch(session.runtime, argument)
+    session.attachments.append({"name": "prompt.md", "data": text.encode()})
+    return f"/{prompt.name} {argument}".rstrip()
+
+
 _BUILT_IN = {
     "help": _help,
     "new": _new,
@@ -202,6 +210,8 @@ def commands(session: ChatSession) -> dict[str, Command]:
         is_taken = skill.name in table or skill.name in _ALIASES
         name = f"skill:{skill.name}" if is_taken else skill.name
         table[name] = Command(partial(_skill, skill), one_line(skill.description))
+    for prompt in session.prompts:
+        table.setdefault(prompt.name, Command(partial(_prompt, prompt), one_line(prompt.help)))
     return table
 
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from deephost import Fabric, FabricConfig, Runtime
 from deephost.frontends.cli.conversation.network import AllowedHosts
 from deephost.frontends.cli.errors import CommandError
+from deephost.frontends.cli.mcp.elicitation import ask_on_terminal
 from deephost.frontends.cli.output.terminal import is_interactive, spinner, warn
 from deephost.frontends.cli.stored.lookup import find_runtime, latest_runtime
 from deephost.types.stored import RuntimeInfo
@@ -25,7 +26,10 @@ async def start(config: FabricConfig, resume: str | None) -> Runtime:
     hosts = AllowedHosts(Fabric().plan(config))
     with spinner("starting the agent"):
         return await Fabric().start_runtime(
-            hosts.apply_to(config), resume=resume, on_network_request=hosts.ask if is_interactive() else None
+            hosts.apply_to(config),
+            resume=resume,
+            on_network_request=hosts.ask if is_interactive() else None,
+            on_elicitation=ask_on_terminal if is_interactive() else None,
         )
 
 

@@ -1,0 +1,1 @@
+"""MCP on the terminal: signing in, answering a server's questions, and using its prompts."""

@@ -1,0 +1,157 @@
+"""Signing in, against the Python SDK's authorization server. The conformance suite covers discovery and scopes."""
+
+import asyncio
+import base64
+import json
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+import httpx
+import pytest
+
+from deephost import FabricError
+from deephost.resolve.mcp.credentials import Challenge, Credentials
+from deephost.resolve.mcp.servers import locate
+from deephost_adapter.mcp.oauth import Grant
+from deephost_config.mcp import McpServerConfig
+from tests.cli.support import COMMAND, terminal
+from tests.mcp.support import BROWSER, RAW_SERVER, use
+from tests.support.ports import accepts, free_port
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def tokens(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("BROWSER", BROWSER)
+    return tmp_path / "state" / "deephost" / "mcp-tokens"
+
+
+@pytest.fixture
+async def origin(config, tmp_path, tokens):
+    port = free_port()
+    config["mcp"] = {"servers": {"a": {"url": f"http://127.0.0.1:{port}/mcp"}}}
+    (tmp_path / "agent.json").write_text(json.dumps(config))
+    with subprocess.Popen(
+        [sys.executable, Path(RAW_SERVER).with_name("oauth_server.py"), str(port)]
+    ) as server:
+        try:
+            await until(lambda: accepts(port))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def mcp(folder, *words):
+    ran = subprocess.run([*COMMAND, "mcp", *words], cwd=folder, input="", capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.slow
+async def test_login_refresh_by_several_hosts_and_logout(fabric, config, model, origin, tokens, tmp_path):
+    with pytest.raises(FabricError, match=r"Run: deephost mcp login \S+agent.json a") as refused:
+        await fabric.start_runtime(tmp_path / "agent.json")
+    assert refused.value.code == "mcp_sign_in_required"
+    mcp(tmp_path, "login", "agent.json", "a")
+    [file] = tokens.glob("*.json")
+    assert (file.stat().st_mode & 0o777, tokens.stat().st_mode & 0o777) == (0o600, 0o700)
+
+    async with fabric.start_runtime(config) as first, fabric.start_runtime(config) as second:
+        httpx.post(f"{origin}/expire")
+        states = await asyncio.gather(first.mcp_servers(), second.mcp_servers())
+        assert [state.status for [state] in states] == ["connected", "connected"]
+        assert httpx.post(f"{origin}/expire").json() == {"refreshes": 1}
+        assert await use(first, model, "whoami") == "sign-in 0 with [redacted]"
+        token = json.loads(file.read_text())["access_token"].encode()
+        mcp(tmp_path, "logout", "a")
+        assert "deephost mcp login" in await use(first, model, "whoami")
+        mcp(tmp_path, "login", "a")
+        assert (await first.mcp_servers())[0].status == "connected"
+    stored = [path for path in (tmp_path / "artifacts").rglob("*") if path.is_file()]
+    assert stored and not any(token in path.read_bytes() for path in stored)
+
+    config["environment"]["workspace"] = str(tmp_path)
+    with pytest.raises(FabricError, match="MCP sign-ins are kept in"):
+        await fabric.start_runtime(config)
+
+
+@pytest.mark.slow
+async def test_a_pasted_redirect_signs_in_one_user_only(fabric, config, model, origin, tmp_path):
+    mcp(tmp_path, "login", "a")
+    words = [*COMMAND, "mcp", "login", "a", "--user", "ann", "--no-browser"]
+    with subprocess.Popen(
+        words, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as login:
+        page = next(line for line in login.stderr if line.startswith("http")).strip()
+        redirect = httpx.get(page).headers["location"]
+        assert "Signed in" in login.communicate(f"http://x/?code=1&state=other\n{redirect}\n")[1]
+    async with fabric.start_runtime(config, user="ann") as runtime:
+        assert (await use(runtime, model, "whoami")).startswith("sign-in 1 ")
+    with pytest.raises(FabricError, match="deephost mcp login CONFIG a --user bob"):
+        await fabric.start_runtime(config, user="bob")
+
+
+@pytest.mark.slow
+def test_chat_offers_the_sign_in(origin, tmp_path, tokens):
+    with terminal(tmp_path, "chat") as chat:
+        assert "needs a sign-in" in chat.answer("y\r")
+        chat.wait_for("Signed in to a.")
+        chat.wait_for("/help lists")
+        chat.answer("\x04")
+        assert chat.finish()[0] == 0
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
+async def test_a_service_account_uses_only_its_token_url(fabric, config, monkeypatch, method):
+    requests = []
+
+    async def send(client, request):
+        requests.append(request)
+        return httpx.Response(200, json={"access_token": "issued", "token_type": "bearer"}, request=request)
+
+    monkeypatch.setattr(httpx.AsyncClient, "send", send)
+    monkeypatch.setenv("ROBOT_SECRET", "s3cret")
+    settings = {
+        "type": "service_account",
+        "client_id": "robot",
+        "client_secret_env": "ROBOT_SECRET",
+        "token_url": "https://login.test/token",
+        "scopes": ["read"],
+        "token_endpoint_auth_method": method,
+    }
+    entry = McpServerConfig.from_mapping({"url": "https://mcp.test/mcp", "authentication": settings})
+    grant = Grant(locate(entry, fabric.plan(config)), Credentials())
+    credentials = await grant.for_service_account(Challenge(resource_metadata="https://elsewhere.test/"))
+    assert credentials.access_token == "issued"
+    [request] = requests
+    assert request.url == "https://login.test/token"
+    form = {"grant_type": "client_credentials", "scope": "read"}
+    if method == "client_secret_post":
+        form |= {"client_id": "robot", "client_secret": "s3cret"}
+    else:
+        assert request.headers["authorization"] == f"Basic {base64.b64encode(b'robot:s3cret').decode()}"
+    assert dict(parse_qsl(request.read().decode())) == form
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"oauth": {"clientId": "c", "callbackPort": 8123, "scopes": "a b"}},
+        {
+            "oauth": {
+                "enabled": True,
+                "clientId": "c",
+                "scopes": ["a", "b"],
+                "redirectUri": "http://localhost:8123/callback",
+            }
+        },
+        {"auth": {"CLIENT_ID": "c", "scopes": ["a", "b"], "callbackPort": 8123}},
+    ],
+)
+def test_editors_oauth_keys(keys):
+    entry = McpServerConfig.from_mapping({"url": "https://mcp.test/mcp", **keys})
+    settings = entry.authentication
+    assert (settings.client_id, settings.scopes, entry.ignored_keys) == ("c", ["a", "b"], [])
+    assert settings.redirect_uri == "http://localhost:8123/callback"
