@@ -92,8 +92,9 @@ def test_init_takes_up_the_files_of_other_agents(cli, written, tmp_path, tmp_pat
     assert settings["memory"] == ["CLAUDE.md"] and settings["current_date"]
     (reviewer,) = settings["subagents"]
     assert reviewer["description"] == "Use for: reviews"
+    assert reviewer["system_prompt"] == {"file": ".claude/agents/reviewer.md"}
     assert reviewer["tools"] == {"enabled": ["read_file", "grep", "mcp__docs__search?"]}
-    assert cli("doctor").code == 0
+    assert cli("doctor").code == cli("run", "-i", "Hello.").code == 0
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ class SubagentFile(NamedTuple):
     """The keys and tools that have no equivalent."""
 
 
-def read_subagent_file(file: Path) -> SubagentFile:
-    """Translate the file. Raises `ValueError` with the cause."""
+def read_subagent_file(file: Path, base_dir: Path) -> SubagentFile:
+    """Translate the file, for a config in `base_dir`. Raises `ValueError` with the cause."""
     fields, body = read_front_matter(file)
     description = fields.get("description", "").strip()
     if not description or not body.strip():
@@ -28,7 +28,7 @@ def read_subagent_file(file: Path) -> SubagentFile:
     entry: dict[str, Any] = {
         "name": fields.get("name", "").strip() or file.stem,
         "description": description,
-        "system_prompt": body.strip(),
+        "system_prompt": {"file": file.relative_to(base_dir).as_posix()},
     }
     left_out = [key for key in fields if key not in _READ_KEYS and fields[key] != "inherit"]
     for theirs, ours in (("tools", "enabled"), ("disallowedTools", "blocked")):

@@ -43,13 +43,12 @@ def find_subagents(folder: Path) -> list[dict[str, Any]]:
         if file.name == "README.md" or not file.is_file() or not _is_usable(file, folder):
             continue
         try:
-            entry, left_out = read_subagent_file(file)
+            entry, left_out = read_subagent_file(file, folder)
         except ValueError as error:
             warn(f"A subagent is left out: {error}")
             continue
         if entry["name"] in (MAIN_AGENT, *entries):
-            if entry != entries.get(entry["name"]):
-                warn(f"{file} is left out, since the name {entry['name']!r} is taken.")
+            warn(f"{file} is left out, since the name {entry['name']!r} is taken.")
             continue
         if left_out:
             warn(f"From {file}, these are left out: {', '.join(left_out)}.")
