@@ -57,11 +57,14 @@ def test_escape_cancels_at_an_approval(agent, model, workspace, tmp_path):
     assert not (workspace / "a.txt").exists()
 
 
-def test_context(agent, config, model, tmp_path):
+def test_context_and_mcp(agent, config, model, tmp_path):
     config["models"]["default"]["context_window"] = 50_000
     model.will("word " * 800)
-    with terminal(tmp_path, "chat", agent(mcp={"servers": {"docs": stdio_server()}})) as chat:
+    servers = {"docs": stdio_server(), "gone": {"command": "absent-server", "optional": True}}
+    with terminal(tmp_path, "chat", agent(mcp={"servers": servers})) as chat:
         chat.answer("")
+        drawn = ask(chat, "/mcp")
+        assert re.search(r"docs  connected\s+\d+ tools: ", drawn) and "gone  failed" in drawn
         assert "Send a message first" in ask(chat, "/context")
         ask(chat, "go")
         drawn = ask(chat, "/context")

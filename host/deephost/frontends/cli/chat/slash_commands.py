@@ -9,6 +9,7 @@ from functools import partial
 from deephost import RunUsage, StoredTurn
 from deephost.frontends.cli.chat.context import show_context
 from deephost.frontends.cli.chat.resume import pick_conversation, print_last_exchange
+from deephost.frontends.cli.chat.servers import show_servers
 from deephost.frontends.cli.chat.session import ChatSession
 from deephost.frontends.cli.chat.skills import SkillCommand
 from deephost.frontends.cli.commands.rewind import print_restored
@@ -197,6 +198,7 @@ _BUILT_IN = {
     "context": show_context,
     "cost": _cost,
     "tools": _tools,
+    "mcp": show_servers,
     "exit": _exit,
 }
 _WITH_ARGUMENT = ("model", "resume")
