@@ -84,7 +84,9 @@ async def _inspect_graph(
         await graph.graph_for({"configurable": {"thread_id": str(uuid.uuid4())}}, None)
         await graph.source.close()
     except FabricError as error:
-        return [DoctorCheck.failed(KEY, error.code or "internal", error.message, "Mend that code.")], set()
+        message = error.message.removeprefix(f"{KEY}: ")
+        fix = "Then try again." if error.code == "dependency_missing" else "Mend that code."
+        return [DoctorCheck.failed(KEY, error.code or "internal", message, fix)], set()
     checks += graph.check_tool_nodes()
     checks += describe_bindings(graph.source.reference, takes, bool(graph.tool_nodes))
     return checks, graph.tool_names()
