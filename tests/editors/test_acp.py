@@ -197,7 +197,7 @@ def test_only_the_protocol_reaches_stdout(tmp_path):
 
 
 @pytest.mark.slow
-async def test_a_config_that_the_agent_widened_is_named(
+async def test_the_agent_cannot_widen_its_config(
     start_editor, config, model, tmp_path, monkeypatch, tmp_path_factory
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
@@ -210,7 +210,9 @@ async def test_a_config_that_the_agent_widened_is_named(
         assert editor.text() == "Done."
         await editor.open()
         await editor.say("Hello.")
-    assert "agent.json has changed" in editor.text() and "environment" in editor.text()
+    assert editor.text() == "Done.echo: Hello."
+    assert "protected" in model.requests[1].messages[-1]["content"]
+    assert json.loads((tmp_path / "agent.json").read_text()) == config
 
 
 @pytest.mark.slow

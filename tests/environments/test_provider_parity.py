@@ -100,7 +100,7 @@ def contents(workspace):
     }
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 8))])
 async def test_random_calls_give_the_same_results_on_every_provider(fabric, config, model, tmp_path, seed):
     config["runtime"]["loop_detection"] = {"enabled": False}
     outcomes = []
