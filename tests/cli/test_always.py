@@ -32,6 +32,10 @@ def allowing(*commands):
         ("python -m pip install a", "python -m pip install b"),
         ("uv run pytest", "uv run pytest -q"),
         ("CI=1 npm test", "CI=1 npm test -- a"),
+        ("npm run test:unit 2>&1 | tail -5", "npm run test:unit -- a | tail -20"),
+        ("git stash list", "git stash list --stat"),
+        ("uv sync", "uv sync --frozen"),
+        ("cd build && rm -rf *", "cd build && rm -rf *"),
         ("rm -rf build", "rm -rf build"),
         ("echo $HOME > a", "echo $HOME > a"),
     ],
@@ -74,10 +78,37 @@ def test_not_covered(later):
     assert not rules.covers(execute(later))
 
 
+@pytest.mark.parametrize(
+    ("approved", "later"),
+    [
+        ("cd build && rm -rf *", "rm -rf *"),
+        ("rm -rf build", "cd .. && rm -rf build"),
+        ("ls *.pyc | xargs rm", "ls | xargs rm"),
+        ("echo ls | sh", "echo rm x | sh"),
+        ("git stash list", "git stash clear"),
+        ("git submodule status", "git submodule foreach 'rm x'"),
+        ("git worktree list", "git worktree remove --force a"),
+        ("git clean -n", "git clean -fdx"),
+        ("git reset a.py", "git reset --hard"),
+        ("git checkout -b a", "git checkout ."),
+        ("git branch", "git branch -D a"),
+        ("git push", "git push --force"),
+        ("npm run test", "npm run deploy"),
+        ("docker exec web sh -c ls", "docker exec web sh -c 'rm x'"),
+        ("xvfb-run python a.py", "xvfb-run python -c 'b'"),
+        ("psql shop -c 'select 1'", "psql shop -c 'drop table a'"),
+        ("npx rimraf build", "npx rimraf build docs"),
+    ],
+)
+def test_a_harmless_command_does_not_cover_a_harmful_one(approved, later):
+    assert not allowing("cd src", approved).covers(execute(later))
+
+
 def test_it_says_what_it_adds():
     rules = allowing("cd src")
-    said = rules.describe(execute("cd a && git add . && rm x"))
-    assert said == "`git add` with any arguments, and exactly `rm x`"
+    said = rules.describe(execute("cd a && git add . && ls"))
+    assert said == "`git add` with any arguments, and `ls` with any arguments"
+    assert rules.describe(execute("cd a && rm x")) == "exactly `cd a && rm x`"
     assert rules.describe(execute("x", tool="write_file")) == "every call of write_file"
 
 

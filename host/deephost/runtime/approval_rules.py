@@ -13,35 +13,39 @@ _PYTHON = re.compile(r"python[\d.]*")
 _WITHOUT_SUBCOMMANDS = frozenset(
     {"cat", "cd", "cut", "date", "diff", "du", "echo", "grep", "head", "ls", "mkdir", "pwd", "tail", "wc"}
     | {"black", "eslint", "flake8", "jest", "mypy", "prettier", "pyright", "pytest", "tsc", "unittest"}
+    | {"mocha", "rspec", "vitest"}
 )
-"""Programs that are approved with any arguments. Any other may have a subcommand after its options."""
+"""Programs that are approved with any arguments."""
+_SCRIPT_RUNNERS = frozenset({"bun", "npm", "pnpm", "yarn"})
+_WITH_SUBCOMMANDS = (
+    _SCRIPT_RUNNERS
+    | {"bundle", "cargo", "docker", "dotnet", "gh", "git", "go", "gradle", "gradlew", "just", "kubectl"}
+    | {"make", "mvn", "mvnw", "pdm", "pip", "pip3", "podman", "poetry", "ruff", "uv"}
+)
+"""Programs whose second word is a subcommand. In any other it may be a file, a database or a program."""
+_GROUPS = {
+    "docker": {"buildx", "compose", "container", "context", "image", "network", "system", "volume"},
+    "git": {"lfs", "notes", "reflog", "remote", "stash", "submodule", "worktree"},
+    "go": {"mod", "tool", "work"},
+    "npm": {"cache"},
+    "pip": {"cache"},
+    "poetry": {"cache", "env", "self"},
+    "uv": {"cache", "pip", "python", "tool"},
+}
+"""Subcommands that have subcommands of their own."""
+_WITH_TWO_LEVELS = ("gh", "kubectl", "podman")
 _NEVER_WIDENED = frozenset(
-    {"chmod", "chown", "cp", "curl", "dd", "kill", "ln", "mv", "rm", "rmdir", "rsync", "scp", "tee", "wget"}
-    | {"awk", "bash", "builtin", "busybox", "command", "dash", "doas", "env", "eval", "exec", "find", "nice"}
-    | {
-        "nohup",
-        "sed",
-        "setsid",
-        "sh",
-        "ssh",
-        "su",
-        "sudo",
-        "time",
-        "timeout",
-        "trap",
-        "watch",
-        "xargs",
-        "zsh",
-    }
+    {"branch", "checkout", "clean", "clear", "config", "delete", "down", "drop", "prune", "push", "remove"}
+    | {"reset", "restore", "rimraf", "rm", "rmi", "switch", "tag"}
+    | {"api", "bisect", "dlx", "exec", "foreach", "node", "rebase", "run", "x"}
 )
-"""Programs that overwrite what their arguments name, or run them."""
+"""Subcommands that, with other arguments, discard work or run any program."""
 _RUNNERS = ("npx", "uvx", "bunx")
-_RUNNING_SUBCOMMANDS = ("run", "exec", "dlx", "x")
-_WITH_TWO_LEVELS = ("aws", "az", "docker", "gcloud", "gh", "kubectl", "podman", "uv")
+_RUNNING_SUBCOMMANDS = ("bundle exec", "npm exec", "pdm run", "pnpm exec", "poetry run", "uv run")
 
 
 class Rule(NamedTuple):
-    """A tool, the first words of a command, or one whole command."""
+    """A tool, the first words of a command, or one whole command line."""
 
     kind: Literal["tool", "prefix", "exact"]
     text: str
@@ -76,18 +80,15 @@ class ApprovalRules:
 
 
 def _rules_for(approval: Approval) -> list[Rule]:
-    """Return the rules that a call needs: one for its tool, or one for each command in its line."""
+    """Return the rules that a call needs: one for its tool, its whole line, or each command in it."""
     if approval.tool != "execute":
         return [Rule("tool", approval.tool)]
     line = str(approval.args.get("command"))
-    commands = split_commands(line)
-    if commands is None:
+    prefixes = [_prefix(words) for words in split_commands(line) or ()]
+    if not prefixes or None in prefixes:
+        # What `rm -rf *` or `xargs rm` does depends on the `cd` or the pipe before it.
         return [Rule("exact", line)]
-    rules = []
-    for words in commands:
-        prefix = _prefix(words)
-        rules.append(Rule("prefix", " ".join(prefix)) if prefix else Rule("exact", " ".join(words)))
-    return rules
+    return [Rule("prefix", " ".join(prefix)) for prefix in prefixes if prefix]
 
 
 def _prefix(words: list[str]) -> list[str] | None:
@@ -98,19 +99,26 @@ def _prefix(words: list[str]) -> list[str] | None:
     second = words[1] if len(words) > 1 else ""
     if _ASSIGNMENT.match(words[0]) or program in _RUNNERS:
         return _with_inner_command(words, 1)
-    if not re.fullmatch(r"\w[\w.+-]*", program) or program in _NEVER_WIDENED:
-        return None
     if program in _WITHOUT_SUBCOMMANDS:
         return words[:1]
     if _PYTHON.fullmatch(program):
         return _with_inner_command(words, 2) if second == "-m" else None
-    if not _SUBCOMMAND.fullmatch(second):
-        return None
-    if second in _RUNNING_SUBCOMMANDS:
+    if f"{program} {second}" in _RUNNING_SUBCOMMANDS:
         return _with_inner_command(words, 2)
-    if program in _WITH_TWO_LEVELS:
-        return _with_inner_command(words, 1)
-    return words[:2]
+    if program not in _WITH_SUBCOMMANDS:
+        return None
+    if program in _SCRIPT_RUNNERS and second == "run":
+        return _with_subcommands(words, 2, 1)
+    is_group = program in _WITH_TWO_LEVELS or second in _GROUPS.get(program, ())
+    return _with_subcommands(words, 1, 2 if is_group else 1)
+
+
+def _with_subcommands(words: list[str], start: int, count: int) -> list[str] | None:
+    """Return the prefix of a command that has `count` subcommands from `start` on."""
+    names = words[start : start + count]
+    if len(names) < count or not all(map(_SUBCOMMAND.fullmatch, names)) or _NEVER_WIDENED.intersection(names):
+        return None
+    return words[: start + count]
 
 
 def _with_inner_command(words: list[str], start: int) -> list[str] | None:
