@@ -97,6 +97,15 @@ def test_init_takes_up_the_files_of_other_agents(cli, written, tmp_path, tmp_pat
     assert cli("doctor").code == cli("run", "-i", "Hello.").code == 0
 
 
+def test_a_subagent_that_may_not_write_may_not_delete(cli, written, tmp_path):
+    file = tmp_path / ".claude/agents/reader.md"
+    file.parent.mkdir(parents=True)
+    file.write_text("---\ndescription: Reads.\ndisallowedTools: Write, Edit\n---\nYou read.")
+    assert cli("init", "--sandbox", "local").code == cli("doctor").code == 0
+    (reader,) = written()["harness"]["settings"]["deepagents"]["subagents"]
+    assert reader["tools"] == {"blocked": ["write_file", "edit_file", "delete"]}
+
+
 @pytest.mark.parametrize(
     ("tools", "is_warned"),
     [

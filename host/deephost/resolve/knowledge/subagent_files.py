@@ -43,6 +43,8 @@ def read_subagent_file(file: Path, base_dir: Path) -> SubagentFile:
                 names.append(name)
             else:
                 left_out.append(tool)
+        if ours == "blocked" and "write_file" in names:
+            names.append("delete")  # Other products have no such tool, so their files never name it.
         entry.setdefault("tools", {})[ours] = list(dict.fromkeys(names))
     return SubagentFile(entry, left_out)
 
