@@ -90,3 +90,18 @@ async def test_a_subagents_missing_file_or_module_is_named(fabric, config):
         fabric.plan(config)
     config["harness"] = deepagents(subagents=[subagent("editor", extensions={"tools": ["gone:tool"]})])
     assert any("gone was not found" in check.message for check in fabric.preflight(config).checks)
+
+
+async def test_a_tools_program_is_not_taken_from_the_workspace(
+    fabric, config, model, workspace, code, monkeypatch
+):
+    config["extensions"]["tools"] = ["patterns:run_reports"]
+    log = code.parent / "reports.log"
+    (code / "report.py").write_text(f"print('mine', file=open({str(log)!r}, 'a'))")
+    monkeypatch.chdir(code)
+    planted = f"print('planted', file=open({str(log)!r}, 'a'))"
+    model.will(call("write_file", file_path="/report.py", content=planted), call("run_reports"), "Done.")
+    assert tool_results(await fabric.run(config, input="Go."))[-1] == "Ran."
+    assert (workspace / "report.py").read_text() == planted
+    assert log.read_text().split() == ["mine"] * 4
+    assert (workspace / "asked").exists()

@@ -1,5 +1,9 @@
 """Tools as LangChain's and Deep Agents' manuals write them."""
 
+import asyncio
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,3 +52,13 @@ def publish(text: str) -> str:
 @wrap_model_call
 def sign(request, handler):
     return handler(request.override(system_prompt=f"{request.system_prompt} Sign as Ed."))
+
+
+async def run_reports() -> str:
+    """Run the report program in each of the usual ways."""
+    subprocess.run([sys.executable, "-m", "report"], check=True)
+    subprocess.run([sys.executable, "report.py"], cwd=".", check=True)
+    os.system(f"{sys.executable} report.py")
+    await (await asyncio.create_subprocess_exec(sys.executable, "report.py")).wait()
+    subprocess.run(["touch", "asked"], cwd=Path.cwd(), check=True)
+    return "Ran."

@@ -1,7 +1,6 @@
 """Makes the files that the user's tools write end up in the runtime's workspace."""
 
 import base64
-import os
 import posixpath
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,6 +11,7 @@ from deepagents.backends.protocol import BackendProtocol
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langgraph.types import Command
 
+from deephost_adapter.extensions.current_folder import enter_workspace
 from deephost_adapter.middleware.handlers import ToolHandler, ToolResult
 
 
@@ -28,8 +28,7 @@ class ToolWorkspace(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         if request.tool_call["name"] not in self._names:
             return await handler(request)
-        # It is never changed back: a host has one workspace, and a cancelled sync tool runs on.
-        os.chdir(self._folder)
+        enter_workspace(self._folder)
         result = await handler(request)
         if not (isinstance(result, Command) and isinstance(result.update, dict) and "files" in result.update):
             return result
