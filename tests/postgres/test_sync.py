@@ -90,6 +90,16 @@ async def test_a_rebuildable_folder_is_synced_only_if_git_tracks_it(fabric, conf
         assert (await runtime.execute("ls env/bin/python target/CACHEDIR.TAG")).exit_code == 0
 
 
+async def test_an_upload_into_a_rebuildable_folder_is_synced(fabric, config, elsewhere):
+    async with fabric.start_runtime(config, name="n") as runtime:
+        await runtime.execute("mkdir env .next && touch env/pyvenv.cfg .next/cache")
+        await runtime.write_files({"node_modules/mine/a.js": b"one ", "env/lib/b.py": b"two"})
+    for machine in ("b", "c"):
+        async with fabric.start_runtime(elsewhere(machine), name="n") as runtime:
+            found = await runtime.execute("cat node_modules/mine/a.js env/lib/b.py; test ! -e .next")
+        assert (found.output.strip(), found.exit_code) == ("one two", 0)
+
+
 async def test_an_ignored_file_that_the_agent_writes_is_served(fabric, config, elsewhere, model):
     model.will(
         call("execute", command="git init -q . && echo '*.csv' > .gitignore && echo 1,2 > results.csv")

@@ -4,7 +4,7 @@ They raise `StorageError`, or a `FabricError` with the code `runtime_not_found`,
 `state_unreadable` or `config_invalid`. `tests/store/test_protocol.py` holds each store to this.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +62,9 @@ class Lease(Protocol):
 
     def mark_workspace_changed(self) -> None:
         """Make the next write scan the runtime's own workspace."""
+
+    def keep_uploads(self, paths: Iterable[str]) -> None:
+        """Store these workspace files even if they are in a folder that tools rebuild."""
 
     def save(self) -> None:
         """Store the working copy's changes, as the owner's `append` and `release` do too."""

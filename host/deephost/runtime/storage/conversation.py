@@ -161,6 +161,8 @@ class Conversation:
         workspace = self._plan.workspace or self.stored.folder / WORKSPACE_FOLDER
         self.mark_workspace_changed()
         await finish_in_thread(lambda: write_uploads(self._plan, workspace, uploads))
+        if self.stored.lease:
+            self.stored.lease.keep_uploads(path for path, source in uploads.items() if source is not None)
         await self.save()
 
     def mark_workspace_changed(self) -> None:

@@ -94,6 +94,9 @@ class LeasedCopy:
     def mark_workspace_changed(self) -> None:
         self._changed_areas |= {WORKSPACE_FOLDER, KEPT_FOLDER}
 
+    def keep_uploads(self, paths: Iterable[str]) -> None:
+        self._scanner.keep_uploads(paths)
+
     def save(self) -> None:
         self.push()
 

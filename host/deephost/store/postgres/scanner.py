@@ -3,8 +3,8 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePosixPath
 
 from deephost.types.layout import (
     BLOBS_FOLDER,
@@ -42,6 +42,12 @@ class Scanner:
         self._tracked: dict[Checkout, tuple[Stamp, set[str]]] = {}
         self._oversized: dict[str, Stamp] = {}
         """Folders that were left out to stay within `MAX_ENTRIES`. Each is tried again when its stamp changes."""
+        self._uploaded_to: set[str] = set()
+
+    def keep_uploads(self, paths: Iterable[str]) -> None:
+        """Never skip the folders above these workspace paths, since no tool can rebuild an upload."""
+        for path in paths:
+            self._uploaded_to.update(map(str, PurePosixPath(WORKSPACE_FOLDER, path).parents))
 
     def scan(self, area: str, known: Collection[str]) -> tuple[dict[str, Stamp], dict[str, str]]:
         """Return the files to store, and the reason for each that cannot be.
@@ -68,7 +74,7 @@ class Scanner:
         def holds_user_files(path: str) -> bool:
             if path in known and any(each.startswith(f"{path}/") for each in known):
                 return True
-            return self._is_tracked(path)
+            return path in self._uploaded_to or self._is_tracked(path)
 
         for folder in tree.walk(
             self._root, area, keeps=holds_user_files if area == WORKSPACE_FOLDER else None
