@@ -103,6 +103,11 @@ async def test_a_breakpoint_waits_for_approval(fabric, project):
         assert (await runtime.decide({approval.id: {"type": "approve"}})).output.response == "Ran."
 
 
+async def test_a_function_may_take_only_the_model_and_have_no_prompt(fabric, project, config):
+    agent = project("def agent(model): return create_deep_agent(model)", models=config["models"])
+    assert (await fabric.run(**agent, input="Go.")).output.response == "echo: Go."
+
+
 async def test_a_function_gets_the_sandbox(fabric, project, config, model, workspace):
     code = """
         def agent(model, backend, middleware):

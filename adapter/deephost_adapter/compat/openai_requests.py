@@ -50,7 +50,10 @@ class RequestBuilderMixin(BaseChatOpenAI):
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Build the request body. `fields` maps a field to its new name, or to None to leave it out."""
-        payload = super()._get_request_payload(input_, **kwargs)
+        messages = self._convert_input(input_).to_messages()
+        # A Deep Agent with no prompt has an empty system message, which some servers refuse.
+        messages = [message for message in messages if message.type != "system" or message.content]
+        payload = super()._get_request_payload(messages, **kwargs)
         for name, new_name in (fields or {}).items():
             value = payload.pop(name, None)
             if value is not None and new_name:
@@ -58,7 +61,6 @@ class RequestBuilderMixin(BaseChatOpenAI):
         if "input" in payload:
             payload["input"] = [_complete_responses_item(item) for item in payload["input"]]
         else:
-            messages = self._convert_input(input_).to_messages()
             for message, sent in zip(messages, payload["messages"], strict=True):
                 _complete_chat_message(sent, message.additional_kwargs.get(OPAQUE, {}))
         if cache_marks:
