@@ -11,6 +11,8 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+from deephost.process.child import current_folder
+
 _CWD_POSITION = 9
 """Where `cwd` is among the positional arguments of `Popen`."""
 
@@ -24,26 +26,20 @@ def enter_workspace(workspace: Path) -> None:
 @cache
 def _start_programs_outside(workspace: Path) -> None:
     """While the host is in the workspace, start its programs as if it had stayed where it is now."""
-    first_folder = os.getcwd()
+    first_folder = current_folder()
     real_workspace = os.path.realpath(workspace)
     initialize = subprocess.Popen.__init__
     system = os.system
 
-    def is_in_workspace() -> bool:
-        try:
-            return os.getcwd() == real_workspace
-        except FileNotFoundError:
-            return False
-
     @wraps(initialize)
     def initialize_outside(process: Any, *args: Any, **kwargs: Any) -> None:
-        if is_in_workspace() and len(args) <= _CWD_POSITION:
+        if current_folder() == real_workspace and len(args) <= _CWD_POSITION:
             kwargs["cwd"] = os.path.join(first_folder, os.fsdecode(kwargs.get("cwd") or ""))
         initialize(process, *args, **kwargs)
 
     @wraps(system)
     def system_outside(command: Any) -> int:
-        if is_in_workspace():
+        if current_folder() == real_workspace:
             command = f"cd {shlex.quote(first_folder)} || exit\n{os.fsdecode(command)}"
         return system(command)
 
