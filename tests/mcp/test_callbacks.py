@@ -7,7 +7,7 @@ import pytest
 
 from deephost import FabricError
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.mcp.elicitation import parse_answer
+from deephost.frontends.cli.mcp.elicitation import as_typed, parse_answer
 from deephost.frontends.cli.mcp.prompts import load_prompt_commands
 from tests.cli.support import terminal
 from tests.mcp.support import ASKING_SERVER, use
@@ -65,6 +65,11 @@ async def test_capabilities_that_are_not_offered_and_prompts(fabric, config, mod
             await review.fetch(runtime, "")
         with pytest.raises(FabricError, match="Unknown prompt"):
             await runtime.mcp_prompt("a", "nothing")
+
+
+@pytest.mark.parametrize(("value", "kind"), [(["a", "b"], "array"), (False, "boolean"), (2.5, "number")])
+def test_a_default_is_shown_as_it_would_be_typed(value, kind):
+    assert parse_answer(as_typed(value), {"type": kind}) == value
 
 
 def test_typed_answers_follow_the_schema():

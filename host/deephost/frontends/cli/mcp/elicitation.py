@@ -53,7 +53,7 @@ async def _fill_form(fields: dict[str, Any], required: list[str]) -> dict[str, A
         hint = _hint(field)
         if hint:
             print_note(hint)
-        default = f" [{field['default']}]" if "default" in field else ""
+        default = f" [{as_typed(field['default'])}]" if "default" in field else ""
         label = escape_controls(f"{field.get('title') or name}{default}: ")
         while True:
             typed = (await prompt.read(label)).strip()
@@ -82,6 +82,13 @@ def _hint(field: dict[str, Any]) -> str:
         "Yes or no." if field.get("type") == "boolean" else None,
     ]
     return " ".join(filter(None, parts))
+
+
+def as_typed(value: Any) -> str:
+    """Write a value as the user would type it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def parse_answer(typed: str, field: dict[str, Any]) -> Any:
