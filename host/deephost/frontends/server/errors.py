@@ -12,6 +12,7 @@ from deephost import FabricConfigError
 _STATUS_OF_CODE = {
     "config_invalid": 400,
     "input_too_large": 413,
+    "mcp_sign_in_required": 403,
     "runtime_not_found": 404,
     "file_not_found": 404,
     "approval_pending": 409,
