@@ -12,12 +12,14 @@ import httpx
 import pytest
 
 from deephost import FabricError
-from deephost.resolve.mcp.credentials import Challenge, Credentials
+from deephost.resolve.mcp.credentials import Challenge, CredentialFile, Credentials
 from deephost.resolve.mcp.servers import locate
 from deephost_adapter.mcp.oauth import Grant
 from deephost_config.mcp import McpServerConfig
 from tests.cli.support import COMMAND, terminal
+from tests.environments.support import need_bubblewrap
 from tests.mcp.support import BROWSER, RAW_SERVER, use
+from tests.server.support import Server, scripted
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import until
 
@@ -26,7 +28,7 @@ from tests.support.waiting import until
 def tokens(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("BROWSER", BROWSER)
-    return tmp_path / "state" / "deephost" / "mcp-tokens"
+    return tmp_path / "state" / "deephost" / ".deephost" / "mcp-tokens"
 
 
 @pytest.fixture
@@ -72,9 +74,38 @@ async def test_login_refresh_by_several_hosts_and_logout(fabric, config, model, 
     stored = [path for path in (tmp_path / "artifacts").rglob("*") if path.is_file()]
     assert stored and not any(token in path.read_bytes() for path in stored)
 
-    config["environment"]["workspace"] = str(tmp_path)
+    config["environment"]["workspace"] = str(tokens)
     with pytest.raises(FabricError, match="MCP sign-ins are kept in"):
         await fabric.start_runtime(config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["local", "bubblewrap", "read_only_paths", "writable_paths"])
+async def test_tokens_are_hidden_in_a_home_folder(fabric, config, model, tmp_path, monkeypatch, way):
+    if way != "local":
+        need_bubblewrap()
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "notes.txt").write_text("sesame in the notes")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    if way.endswith("_paths"):
+        config["environment"].update(provider="bubblewrap", settings={way: [str(home)]})
+    else:
+        config["environment"].update(provider=way, workspace=str(home))
+    plan = fabric.plan(config)
+    file = CredentialFile(plan, locate(McpServerConfig(url="https://mcp.test/mcp"), plan), None)
+    for _ in ("a sign-in after the start", "one before it"):
+        async with fabric.start_runtime(config) as runtime:
+            async with file.lock():
+                file.write(Credentials(access_token="sesame-token"))
+            top = home if way.endswith("_paths") else Path()
+            path = top / file.path.relative_to(home)
+            seen = await use(runtime, model, "read_file", file_path=str(path))
+            seen += await use(runtime, model, "grep", pattern="sesame", path=str(top), output_mode="content")
+            if way != "local":
+                seen += await use(runtime, model, "execute", command=f"grep -r sesame {top}")
+            assert "sesame in the notes" in seen
+            assert "access_token" not in seen
 
 
 @pytest.mark.slow
@@ -91,6 +122,26 @@ async def test_a_pasted_redirect_signs_in_one_user_only(fabric, config, model, o
         assert (await use(runtime, model, "whoami")).startswith("sign-in 1 ")
     with pytest.raises(FabricError, match="deephost mcp login CONFIG a --user bob"):
         await fabric.start_runtime(config, user="bob")
+
+
+@pytest.mark.slow
+async def test_a_server_uses_each_users_own_sign_in(config, origin, tmp_path):
+    for user in ("ann", "bob"):
+        mcp(tmp_path, "login", "a", "--user", user)
+    (tmp_path / "users.py").write_text("def who(request):\n    return request.headers.get('user')\n")
+    steps = [{"tool_calls": [{"name": "whoami", "args": {}}]}, "{tool_result}"]
+    agent = scripted("agent", steps, mcp=config["mcp"])
+    question = {"model": "agent", "messages": [{"role": "user", "content": "Who am I?"}]}
+    with Server(tmp_path, [agent], "--auth", "users:who", env={"PYTHONPATH": str(tmp_path)}) as server:
+        for user, status, text in [
+            ("ann", 200, "sign-in 0 with [redacted]"),
+            ("bob", 200, "sign-in 1 with [redacted]"),
+            ("cy", 403, "--user cy"),
+        ]:
+            async with server.http(user=user) as http:
+                response = await http.post("/v1/chat/completions", json=question)
+            assert response.status_code == status
+            assert text in response.text
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from deephost.resolve.mcp.servers import make_token_folder, token_folder
 from deephost.resolve.paths import is_within
 from deephost.resolve.protection.rules import Protection
 from deephost.resolve.protection.scripts import BYTECODE
@@ -67,6 +68,8 @@ class MountGuard(Guard):
         """Find the protected paths for a new sandbox. Call it before `bind`."""
         self._init_pid = None
         self._binds = []
+        with suppress(OSError):  # Only a folder that exists can be hidden, and a sign-in may come later.
+            make_token_folder(self._plan)
         await self.in_thread(self._reset_protection)
 
     def bind(self, option: str, source: Path, at: Path) -> Iterator[str]:
@@ -140,7 +143,8 @@ class MountGuard(Guard):
         """Return the protective mounts that one bind mount needs, in order."""
         protection = self._protection or Protection(self.places)
         usual = [resolve(top, DEFAULT_ARTIFACTS) for top in (self._plan.base_dir, source)]
-        state = _existing_in(source, [*protection.hidden, self._plan.artifacts, *usual])
+        sign_ins = token_folder(self._plan).parent.resolve()
+        state = _existing_in(source, [*protection.hidden, self._plan.artifacts, sign_ins, *usual])
         hidden = _outermost([path for path in state if path.is_dir() and path != source])
         paths: dict[Kind, list[Path]] = {"hidden": hidden}
         if option == "--bind":

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from deephost.resolve.mcp.servers import Endpoint, token_folder
+from deephost.resolve.mcp.servers import Endpoint, make_token_folder, token_folder
 from deephost.system.files import atomic_write, try_lock
 from deephost.types.reports import RunPlan
 
@@ -61,6 +61,7 @@ class CredentialFile:
     def __init__(self, plan: RunPlan, endpoint: Endpoint, user: str | None) -> None:
         client_id = endpoint.authentication.client_id if endpoint.authentication else None
         key = hashlib.sha256(json.dumps([user, endpoint.url, client_id]).encode()).hexdigest()
+        self._plan = plan
         self.path = token_folder(plan) / f"{key}.json"
 
     def read(self) -> Credentials:
@@ -78,8 +79,7 @@ class CredentialFile:
     @asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
         """Keep other processes from changing the file. A refresh token may be good for one use only."""
-        self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        make_token_folder(self._plan)
         with open(self.path.with_suffix(".lock"), "ab", opener=partial(os.open, mode=0o600)) as file:
             while not try_lock(file):
                 await asyncio.sleep(_LOCK_POLL_SECONDS)

@@ -202,16 +202,23 @@ def _looks_like_a_tool_list(key: str) -> bool:
 
 
 def token_folder(plan: RunPlan) -> Path:
-    return Path(plan.state_folder or state_folder(), "mcp-tokens")
+    """Return the folder of MCP tokens. Its parent has the name that is hidden from agents at any depth."""
+    return Path(plan.state_folder or state_folder(), ".deephost", "mcp-tokens")
+
+
+def make_token_folder(plan: RunPlan) -> None:
+    tokens = token_folder(plan)
+    for folder in (tokens.parent.parent, tokens.parent, tokens):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def check_tokens_out_of_reach(plan: RunPlan) -> Iterator[DoctorCheck]:
-    """Report a folder that the agent can read and that holds the folder of MCP tokens."""
+    """Report a folder that the agent can read and in which the MCP tokens would not be hidden."""
     tokens = token_folder(plan).resolve()
     read_only = plan.config.environment.settings.get("read_only_paths")
     texts = [text for text in read_only if isinstance(text, str)] if isinstance(read_only, list) else []
     for folder in [*writable_folders(plan), *(resolve(plan.base_dir, text) for text in texts)]:
-        if tokens.is_relative_to(folder):
+        if tokens.is_relative_to(folder) and ".deephost" not in tokens.relative_to(folder).parts:
             message = f"The agent can read {folder}, and MCP sign-ins are kept in {tokens}."
             fix = f"Give the agent a narrower folder, or move deephost's state and set {STATE_VARIABLE}."
             yield DoctorCheck.failed("mcp.tokens", "config_invalid", message, fix)
