@@ -287,3 +287,10 @@ async def test_a_large_workspace_is_walked_before_a_tool_only_if_something_chang
         await project.tool(lambda: None)
     assert (await project.recorder.end_turn()).warnings == []
     assert project.rewind().restored == ["a", "made/b"]
+
+
+def test_reading_a_folder_as_a_file_leaves_no_descriptor_open(tmp_path):
+    (tmp_path / ".git").mkdir()
+    with pytest.raises(IsADirectoryError):
+        files.read(str(tmp_path), ".git", 0o100644)
+    assert not any(os.path.realpath(entry) == str(tmp_path / ".git") for entry in os.scandir("/proc/self/fd"))

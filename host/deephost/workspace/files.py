@@ -76,8 +76,11 @@ def stamp_of(root: str, path: str) -> Stamp | None:
 @contextmanager
 def open_file(root: str, path: str) -> Iterator[tuple[IO[bytes], int]]:
     """Open a regular file, and give its size too. A running command may have put a link or a pipe in its place."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open_parent(root, path) as (folder, name), open(os.open(name, flags, dir_fd=folder), "rb") as file:
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+    with open_parent(root, path) as (folder, name), open(name, "rb", opener=opener) as file:
         info = os.fstat(file.fileno())
         if not stat.S_ISREG(info.st_mode):
             raise OSError("it is not a regular file")

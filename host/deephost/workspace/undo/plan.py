@@ -71,6 +71,8 @@ class _Planner:
         )
         self.plan = Plan(root, records, git=dict(changes.git), not_restored=dict(changes.left_out))
         self._swaps = self.plan.swaps
+        self._present: dict[str, Version] = {}
+        """What is now at the paths that the steps changed."""
         for top in changes.git_interrupted:
             self.plan.leave_git(top, "someone else moved them between the agent's changes")
         for path in changes.uncertain - changes.files.keys():
@@ -87,6 +89,8 @@ class _Planner:
             except OSError as error:
                 self.plan.not_restored[path] = files.reason_of(error)
                 continue
+            if now and now.key:
+                self._present[path] = now
             if is_same(now, wanted) and not self._is_replaced_unit(expected, wanted):
                 continue
             if self._is_agents_alone(path, now, wanted, parts):
@@ -161,24 +165,15 @@ class _Planner:
 
     def find_sources(self) -> None:
         """Choose where each wanted content comes from, and drop the swaps that have no source."""
-        leaving: dict[str, list[str]] = {}
-        for path, swap in self._swaps.items():
-            if swap.now and swap.now.key and not swap.keeps_content:
-                leaving.setdefault(min(self._changes.aliases(swap.now.key)), []).append(path)
-        unclaimed = {key: list(paths) for key, paths in leaving.items()}
+        present = {self._content_of(version): path for path, version in self._present.items()}
         lost = {}
         for path, swap in list(self._swaps.items()):
-            if swap.wanted is None or swap.wanted.is_folder or swap.keeps_content:
+            wanted = swap.wanted
+            if wanted is None or wanted.is_folder or wanted.unit == REBUILDABLE or swap.keeps_content:
                 continue
-            key = min(self._changes.aliases(swap.wanted.key))
-            if swap.wanted.unit == REBUILDABLE and not (unclaimed.get(key) and self._will_have_parent(path)):
-                swap.wanted = None
-            elif unclaimed.get(key):
-                swap.moved_from = unclaimed[key].pop(0)
-            elif key in leaving:
-                swap.copied_from = leaving[key][0]
-            elif not self._find_stored(path, swap):
+            if self._content_of(wanted) not in present and not self._find_stored(path, swap):
                 lost[path] = self._swaps.pop(path)
+        self._assign_moves(present)
         self._leave_rebuildable()
         self._leave_other_copies(lost)
         self._leave_users_repositories()
@@ -186,6 +181,29 @@ class _Planner:
         for path, swap in self._swaps.items():
             for key in self._changes.aliases(swap.now.key) if swap.now and swap.now.key else ():
                 self.plan.kept.setdefault(key, []).append(path)
+
+    def _assign_moves(self, present: dict[tuple[int, str], str]) -> None:
+        """Take each content that is in the workspace from there: by a move if it leaves its path, or else by a copy."""
+        leaving: dict[tuple[int, str], list[str]] = {}
+        for path, swap in self._swaps.items():
+            if swap.now and swap.now.key and not swap.keeps_content:
+                leaving.setdefault(self._content_of(swap.now), []).append(path)
+        for path, swap in self._swaps.items():
+            if swap.wanted is None or swap.wanted.is_folder or swap.keeps_content:
+                continue
+            content = self._content_of(swap.wanted)
+            if swap.wanted.unit == REBUILDABLE and not (
+                leaving.get(content) and self._will_have_parent(path)
+            ):
+                swap.wanted = None
+            elif leaving.get(content):
+                swap.moved_from = leaving[content].pop(0)
+            else:
+                swap.copied_from = present.get(content)
+
+    def _content_of(self, version: Version) -> tuple[int, str]:
+        """A value that is equal for versions of which one can become the other."""
+        return stat.S_IFMT(version.mode), min(self._changes.aliases(version.key))
 
     def _find_stored(self, path: str, swap: Swap) -> bool:
         wanted = swap.wanted
