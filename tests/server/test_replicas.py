@@ -282,3 +282,43 @@ def test_a_server_whose_store_cannot_work_does_not_start(cluster, tmp_path, caps
 def test_a_server_without_a_store_loads_no_driver():
     code = "import sys, deephost.frontends.server.startup; sys.exit('psycopg' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+GRAPH = """
+import os
+from deepagents import create_deep_agent
+from langchain_openai import ChatOpenAI
+
+chat = ChatOpenAI(model="test-model", base_url={url!r}, api_key=os.environ["TEST_MODEL_KEY"])
+agent = create_deep_agent(chat, system_prompt="Work.")
+"""
+
+
+async def test_a_users_graph_moves_to_another_replica_with_its_files(cluster, tmp_path, model):
+    folders = [tmp_path / "one", tmp_path / "two"]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "agent.py").write_text(GRAPH.format(url=model.url))
+    config = {"metadata": {"name": "agent"}, "extensions": {"graph": "./agent.py:agent"}}
+    database = cluster.create_database()
+    with Replicas(folders, cluster.url(database), [config]) as replicas:
+        first, second = replicas.servers
+        async with first.client() as client, first.http() as http:
+            thread = await new_thread(client)
+            assert (await http.put(f"/threads/{thread}/files/in.txt", content=b"given")).status_code == 204
+            write = call("write_file", file_path="/out.txt", content="made")
+            model.will(call("read_file", file_path="/in.txt"), write, "Done.")
+            assert "given" in texts(await client.runs.wait(thread, "agent", input=says("Go.")))[2]
+        for server in replicas.servers:  # Either may hold the thread.
+            async with server.http() as http:
+                assert (await http.get(f"/threads/{thread}/files/out.txt")).content == b"made"
+        ((holder,),) = cluster.query("SELECT worker FROM deephost_threads", (), database)
+        leaving, staying = (first, second) if holder in first.log.read_text() else (second, first)
+        leaving.process.terminate()
+        await asyncio.to_thread(leaving.process.wait, 60)
+        async with staying.client() as client, staying.http() as http:
+            assert (await http.delete(f"/threads/{thread}/files/in.txt")).status_code == 204
+            values = await client.runs.wait(thread, "agent", input=says("On."))
+        assert texts(values)[-3:] == ["Done.", "On.", "echo: On."]
+        assert list(values["files"]) == ["/out.txt"]
+    cluster.drop_database(database)

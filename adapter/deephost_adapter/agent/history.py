@@ -118,6 +118,24 @@ def closing_messages(
     return [reply, *tail, *added] if reply else [*tail, *added]
 
 
+def calls_with_results(
+    messages: Sequence[AnyMessage], known: Sequence[AnyMessage], overflowed: bool, unapproved: bool
+) -> list[AnyMessage]:
+    """Return each reply in `messages` with tool calls that `known` lacks, followed by a result for every call."""
+    seen = {call["id"] for reply in known if isinstance(reply, AIMessage) for call in reply.tool_calls}
+    results = {message.tool_call_id: message for message in messages if isinstance(message, ToolMessage)}
+    added: list[AnyMessage] = []
+    for reply in messages:
+        ids = [call["id"] for call in reply.tool_calls] if isinstance(reply, AIMessage) else []
+        if ids and seen.isdisjoint(ids):
+            seen.update(ids)
+            step = [reply, *(results[call_id] for call_id in ids if call_id in results)]
+            if overflowed:
+                step[1:] = map(_truncate, step[1:])
+            added += [*step, *closing_messages(step, pending=False, unapproved=unapproved)]
+    return added
+
+
 def _truncate(message: AnyMessage) -> AnyMessage:
     """Shorten a message that did not fit the context window, and drop its attachments."""
     text = str(message.text)

@@ -16,6 +16,7 @@ from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, McpAnswer, McpQuery, Start, Turn
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.values import secrets_in_fields
+from deephost.store.errors import storage_errors
 from deephost.store.workdir.blobs import read_blob
 from deephost.types.errors import StorageError
 from deephost.types.events import ApprovalEvent, CustomEvent, TodosEvent
@@ -34,6 +35,7 @@ from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
 from deephost_adapter.agent.user_graph.agent import context_for
+from deephost_adapter.agent.user_graph.state_files import StateFiles
 from deephost_adapter.agent.values import as_json
 from deephost_adapter.compat.stack import Graph
 from deephost_adapter.environments.base import Environment
@@ -60,6 +62,7 @@ class CompiledAgent:
     """Takes the state, and returns the update that summarizes it. Empty if there is too little to summarize."""
     graph_for: Callable[[RunnableConfig, dict[str, Any] | None], Awaitable[Graph]] | None = None
     """Returns a user's graph for a run's config and context."""
+    state_files: StateFiles | None = None
 
 
 class TurnRunner:
@@ -182,14 +185,20 @@ class TurnRunner:
             await self._thread.close_open_calls(unapproved=request.drops_approvals)
         if request.compact:
             return await self._compact(turn, config)
+        state_files = self._agent.state_files
+        files = await state_files.updates(self._thread, turn) if state_files else {}
         graph_input: Any
         if request.decisions is not None:
             values = resume_values(request.decisions, await self._thread.interrupts())
             at_breakpoint = BREAKPOINT in request.decisions
-            graph_input = None if at_breakpoint else Command(resume=self._redactor.conversation(values))
+            resume = None if at_breakpoint else self._redactor.conversation(values)
+            update = {"files": files} if files else None
+            graph_input = None if at_breakpoint and not files else Command(resume=resume, update=update)
             request.steering[:0] = request.unread
         else:
             graph_input = self._new_input(turn)
+            if files:
+                graph_input["files"] = {**files, **(graph_input.get("files") or {})}
         self._thread.is_closed = False
         await self._environment.begin_turn()
         if may_prune:
@@ -286,6 +295,8 @@ class TurnRunner:
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
                 self._thread.apply_state(part)
+                if self._agent.state_files:
+                    await self._agent.state_files.accept(self._thread)
                 structured = as_json(part.get("structured_response"))
                 if self._thread.todos != todos_before:
                     current_scope().emit(TodosEvent, todos=self._thread.todos)
@@ -332,6 +343,9 @@ class TurnRunner:
                     turn.interrupted_reply, overflowed, turn.as_messages(turn.request.steering)
                 )
             done.cursor = await self._thread.sync()
+            if self._agent.state_files:
+                with storage_errors("The state's files cannot be written"):
+                    await self._agent.state_files.write_back(self._thread, turn)
         except StorageError as error:
             _mark_failed(done, self._error_info(error))
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
+from dataclasses import replace
 from typing import Any
 
 import langsmith
@@ -24,6 +25,7 @@ from deephost_adapter.agent.tool_registry import open_tool_registry
 from deephost_adapter.agent.user_graph.agent import UserGraph
 from deephost_adapter.agent.user_graph.bindings import check_bindings
 from deephost_adapter.agent.user_graph.parts import Parts, UnconfinedTools
+from deephost_adapter.agent.user_graph.state_files import StateFiles
 from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.compat.tool_nodes import wrap_tool_calls
 from deephost_adapter.environments import open_environment
@@ -113,6 +115,8 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
             user_graph.attach(parts.arguments, checkpointer, store)
             stack.push_async_callback(user_graph.source.close)
             agent = await _compile_user_graph(user_graph, start)
+            if "backend" not in user_graph.source.takes:
+                agent = replace(agent, state_files=StateFiles(start, checkpointer, environment))
             checks += user_graph.check_tool_nodes()
             checks += check_tools(
                 plan.config, registry.known_names | user_graph.tool_names(), complete=all_started

@@ -1,12 +1,12 @@
 """Reads a runtime's graph state from its checkpoints, and updates it between runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from deepagents.backends.protocol import BackendProtocol
-from langchain_core.messages import AIMessage, AnyMessage, convert_to_messages
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, StateSnapshot
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import Start
@@ -16,7 +16,7 @@ from deephost.types.errors import StorageError, root_cause
 from deephost.types.results import Todo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
-from deephost_adapter.agent.history import History, closing_messages
+from deephost_adapter.agent.history import History, calls_with_results, closing_messages
 from deephost_adapter.agent.pruning import prune_update, pruned_history
 from deephost_adapter.agent.values import as_json
 from deephost_adapter.compat.stack import Graph
@@ -99,6 +99,11 @@ class Thread:
         except (TypeError, ValueError):  # A graph's own key of that name.
             self.todos = []
 
+    @property
+    def files(self) -> Mapping[str, Any]:
+        """The files that a Deep Agent's `StateBackend` holds."""
+        return self._values.get("files") or {}
+
     def output_state(self) -> dict[str, Any]:
         """Return the graph's output other than its messages, as JSON without secrets."""
         keys = [key for key in self.graph.output_channels if key != "messages" and key in self._values]
@@ -119,18 +124,28 @@ class Thread:
         unapproved: bool = False,
     ) -> bool:
         """Give each open tool call a result, and append `user_messages`. Returns whether anything was added."""
+        inner = await self._subgraph_calls(overflowed, unapproved)
         closing = closing_messages(
             self.history.messages,
             pending=self._has_pending_step and not self._is_users,
-            streamed=streamed,
+            streamed=None if inner else streamed,  # It would come before the calls that it followed.
             overflowed=overflowed,
             unapproved=unapproved,
         )
-        messages = [*await self._pending_messages(), *closing, *user_messages]
+        messages = [*await self._pending_messages(), *closing, *inner, *user_messages]
         if messages:
             await self.update({"messages": messages})
         self.is_closed = True
         return bool(messages)
+
+    async def _subgraph_calls(self, overflowed: bool, unapproved: bool) -> list[AnyMessage]:
+        """Return the tool calls of the subgraphs that were cut short, each with a result."""
+        if not self._is_users:
+            return []
+        state = await self.graph.aget_state(self.config, subgraphs=True)
+        return calls_with_results(
+            list(_subgraph_messages(state)), self.history.messages, overflowed, unapproved
+        )
 
     async def _pending_messages(self) -> list[AnyMessage]:
         """Return the messages of a user's graph that no checkpoint has yet, which an update would drop.
@@ -158,3 +173,14 @@ class Thread:
 
     async def sync(self) -> Cursor | None:
         return await self._checkpointer.sync()
+
+
+def _subgraph_messages(state: StateSnapshot) -> Iterator[AnyMessage]:
+    """Yield the replies and tool results of unfinished subgraphs, at any depth and under any key."""
+    for task in state.tasks:
+        if isinstance(task.state, StateSnapshot) and not task.result:
+            values = task.state.values
+            for value in values.values() if isinstance(values, dict) else ():
+                if isinstance(value, list):
+                    yield from (each for each in value if isinstance(each, AIMessage | ToolMessage))
+            yield from _subgraph_messages(task.state)

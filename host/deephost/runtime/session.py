@@ -125,6 +125,7 @@ class Session:
 
         if turn.request.files:
             await self.write_files(turn.request.files)
+            turn.wire.has_files = True
         self._carry_over(turn)
         redactor = connection.redactor.refresh().conversation
         try:

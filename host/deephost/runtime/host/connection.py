@@ -187,6 +187,8 @@ class HostConnection:
             elif isinstance(reply, wire.Emitted):
                 if isinstance(reply.event, UsageEvent):
                     usages.append(reply.event.usage)
+                    if reply.event.agent == MAIN_AGENT:  # The call has ended, so its text was not cut short.
+                        streamed.clear()
                     if gate:
                         gate.record(reply.event.usage)
                 elif isinstance(reply.event, TextEvent) and reply.event.agent == MAIN_AGENT:
