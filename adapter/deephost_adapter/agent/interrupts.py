@@ -46,10 +46,14 @@ def approvals_for(interrupt: Interrupt, messages: Sequence[AnyMessage] = ()) -> 
 
 def resume_values(decisions: Mapping[str, Decision], waiting: Sequence[Interrupt]) -> dict[str, Any]:
     """Return what each waiting `interrupt()` returns, by its id."""
-    values: dict[str, Any] = {}
+    # deephost's own approvals need no stored interrupt, which a later pause of the same task may have replaced.
+    values: dict[str, Any] = {
+        name: decision.model_dump()
+        for name, decision in decisions.items()
+        if "-" not in name and name != BREAKPOINT
+    }
     for interrupt in waiting:
-        if interrupt.id in decisions:
-            values[interrupt.id] = decisions[interrupt.id].model_dump()
+        if interrupt.id in values:
             continue
         approvals = approvals_for(interrupt)
         if any(approval.id not in decisions for approval in approvals):

@@ -111,7 +111,9 @@ class TurnRunner:
         return await self._thread.restore_closed(unapproved)
 
     async def query_mcp(self, query: McpQuery) -> McpAnswer | Failed:
-        return await self._registry.query_mcp(query)
+        from deephost_adapter.mcp.catalog import answer_query  # Slow to import.
+
+        return await answer_query(self._registry, query)
 
     async def execute(self, request: Execute) -> Executed | Failed:
         """Run a shell command for the caller, between turns."""

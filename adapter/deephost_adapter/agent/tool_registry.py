@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from langchain_core.tools import BaseTool
 
-from deephost.process.wire import Failed, McpAnswer, McpQuery
 from deephost.resolve.checks.tools import built_in_tools
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.tools import ToolSpec
@@ -94,11 +93,6 @@ class ToolRegistry:
                     self.changed = True
                     self._update_served()
         return problems
-
-    async def query_mcp(self, query: McpQuery) -> McpAnswer | Failed:
-        from deephost_adapter.mcp.catalog import answer_query  # Slow to import.
-
-        return await answer_query(self, query)
 
     def _update_served(self) -> None:
         offered = {
