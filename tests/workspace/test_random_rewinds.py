@@ -284,7 +284,7 @@ async def play(base, seed):
     return sequence.counts
 
 
-@pytest.mark.parametrize("seed", [*range(26), 357, 1261, 1880, 2046])
+@pytest.mark.parametrize("seed", [*range(24), 357, 1261, 1880, 2046, 5808, 6782])
 async def test_no_content_is_lost_and_no_edit_of_the_users_is_undone(tmp_path, seed):
     counts = await play(tmp_path, seed)
     assert counts["rewinds"] + counts["redos"] + counts["refused"] > 0

@@ -20,6 +20,7 @@ from deephost.workspace.record.changes import (
     UNKNOWN,
     Change,
     Changes,
+    Step,
     Version,
     content_key,
     is_same,
@@ -136,17 +137,30 @@ class _Planner:
 
     @cached_property
     def _made(self) -> dict[str, list[Version | None]]:
-        """What any turn left at each path. Reading it makes the contents of all turns and rewinds known too."""
+        """What any turn left at each path."""
         made: dict[str, list[Version | None]] = {}
-        for folder in self._runtime_folder.glob("turns/*"):
-            for step in self._records.steps(folder, anywhere=True):
-                for path, (_, after) in step.files.items():
-                    made.setdefault(path, []).append(after)
+        for step in self._all_steps:
+            for path, (_, after) in step.files.items():
+                made.setdefault(path, []).append(after)
+        return made
+
+    @cached_property
+    def _all_changes(self) -> Changes:
+        return Changes(self._all_steps)
+
+    @cached_property
+    def _all_steps(self) -> list[Step]:
+        """The steps of every branch, oldest first. Reading them makes all stored and kept contents known."""
+        folders = [
+            folder for folder in (self._runtime_folder / TURNS_FOLDER).glob("*") if folder.name.isdigit()
+        ]
+        folders.sort(key=lambda folder: int(folder.name))
+        steps = [step for folder in folders for step in self._records.steps(folder, anywhere=True)]
         for manifest in sorted(self._runtime_folder.glob(f"{KEPT_FOLDER}/*.json"), reverse=True):
             for key, paths in json.loads(manifest.read_bytes())["kept"].items():
                 for path in paths:
                     self._records.add_file(key, manifest.with_suffix("") / path)
-        return made
+        return steps
 
     def _obstacles(self) -> Iterator[str]:
         """What someone else has put where a file or a folder must go."""
@@ -210,7 +224,8 @@ class _Planner:
         assert wanted is not None
         keys = sorted(self._changes.aliases(wanted.key) - {UNKNOWN})
         if not any(map(self._records.has, keys)):
-            _ = self._made
+            # A later turn may have kept it under a key of its own, as it deleted it.
+            keys += sorted(self._all_changes.aliases(wanted.key) - {UNKNOWN})
         reason = self._changes.lost.get(path, "no copy of it was kept")
         for key in filter(self._records.has, keys):
             if wanted.unit or wanted.is_large or self._records.read_whole(key) is not None:
