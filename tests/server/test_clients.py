@@ -70,7 +70,7 @@ async def test_a_deephost_gives_tasks_to_the_server(fabric, config, model, serve
         assert "Failed" not in await use("cancel_async_task", task_id=task)
 
 
-@pytest.mark.parametrize("outage", ["server", "model", None])
+@pytest.mark.parametrize("outage", ["server", "model", "model, noticed between calls", None])
 async def test_a_remote_subagents_outage_leaves_a_task_unscored(
     fabric, config, model, server, served, outage
 ):
@@ -79,14 +79,16 @@ async def test_a_remote_subagents_outage_leaves_a_task_unscored(
         if request.last == "Go.":
             return call("start_async_task", description="Ping.", subagent_type="far")
         is_running = started and re.search("Launched|pending|running", request.last)
+        if outage == "model, noticed between calls":
+            return "Done." if "NOTIFICATION" in request.last else call("ls", path="/")
         return call("check_async_task", task_id=started[1]) if is_running else "Done."
 
     model.otherwise = reply
-    served.will(Reply("no key", status=401) if outage == "model" else "Pong.")
+    served.will(Reply("no key", status=401) if outage and "model" in outage else "Pong.")
     url = f"http://127.0.0.1:{free_port()}" if outage == "server" else server.url
     remote = {"name": "far", "description": "Far.", "graph_id": "agent", "url": url}
     config["harness"] = deepagents(subagents=[remote])
-    config["runtime"]["max_turns"] = 1000
+    config["runtime"] |= {"max_turns": 1000, "loop_detection": {"enabled": False}}
     (result,) = [result async for result in fabric.batch(config, [{"id": 0, "input": "Go."}], max_retries=0)]
     code = result.error and result.error.code
     assert (result.reward, code) == ((None, "subagent_unavailable") if outage else (1, None))

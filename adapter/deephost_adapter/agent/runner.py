@@ -30,6 +30,7 @@ from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpoint_approval, resume_values
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
+from deephost_adapter.agent.remote_tasks import note_failed_runs
 from deephost_adapter.agent.run_info import run_info
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.tool_registry import ToolRegistry
@@ -294,6 +295,7 @@ class TurnRunner:
                 if namespace:
                     step["subgraph"] = "/".join(namespace)
                 turn.steps.append(step)
+                note_failed_runs(turn.calls, part.values())
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
                 self._thread.apply_state(part)
