@@ -23,6 +23,13 @@ from deephost.frontends.server.users import User
 from deephost.frontends.server.workers.scheduler import Scheduler
 
 
+def owned(thread: Thread | None, thread_id: object, user: User) -> Thread:
+    """Return the thread if it is the user's. Another user's gets the same 404 as a missing one."""
+    if thread is None or thread.owner != user.id:
+        raise not_found("thread", thread_id)
+    return thread
+
+
 @dataclass(frozen=True)
 class Service:
     """The parts of a running server that routes use."""
@@ -32,6 +39,38 @@ class Service:
     scheduler: Scheduler
     limits: Limits
     started_at: float = field(default_factory=time.time)
+
+    def agent(self, name: str, kind: str = "assistant") -> Agent:
+        if name not in self.agents:
+            api_error = not_found(kind, name)
+            api_error.detail += f" This server has: {', '.join(self.agents)}."
+            raise api_error
+        return self.agents[name]
+
+    async def thread(self, user: User, thread_id: object) -> Thread:
+        return owned(await self.state.thread(str(thread_id)), thread_id, user)
+
+    def redact(self, user: User, run: Run, run_input: RunInput) -> None:
+        """Hide secrets in a run's input, before it is stored."""
+        screen = self.agent(run.assistant_id).screen_for(user)
+        run_input.messages = screen_messages(run_input.messages, screen)
+        run_input.decisions = screen.hide_secrets(run_input.decisions)
+        run_input.state = screen.hide_secrets(run_input.state)
+        run_input.context = screen.hide_secrets(run_input.context)
+
+    async def submit(
+        self, user: User, run: Run, run_input: RunInput, new_thread: Thread | None = None
+    ) -> None:
+        """Redact a run's input and queue the run. A `new_thread` is kept only if the run is accepted."""
+        self.redact(user, run, run_input)
+        if new_thread:
+            await self.state.add_thread(new_thread)
+        try:
+            await self.scheduler.submit(run, run_input, user)
+        except Exception:
+            if new_thread:
+                await self.state.delete_thread(new_thread.thread_id)
+            raise
 
 
 class ApiRequest(Request):
@@ -55,39 +94,17 @@ class ApiRequest(Request):
             raise invalid(f"The body is not JSON: {error}.") from None
 
     def agent(self, name: str, kind: str = "assistant") -> Agent:
-        if name not in self.service.agents:
-            api_error = not_found(kind, name)
-            api_error.detail += f" This server has: {', '.join(self.service.agents)}."
-            raise api_error
-        return self.service.agents[name]
-
-    def own(self, thread: Thread | None, thread_id: object) -> Thread:
-        """Return the thread if it is the caller's. Another user's gets the same 404 as a missing one."""
-        if thread is None or thread.owner != self.caller.id:
-            raise not_found("thread", thread_id)
-        return thread
+        return self.service.agent(name, kind)
 
     async def thread(self, thread_id: object) -> Thread:
-        return self.own(await self.service.state.thread(str(thread_id)), thread_id)
+        return await self.service.thread(self.caller, thread_id)
 
     async def submit(self, run: Run, run_input: RunInput, new_thread: Thread | None = None) -> None:
-        """Redact a run's input and queue the run. A `new_thread` is kept only if the run is accepted."""
-        screen = self.agent(run.assistant_id).screen_for(self.caller)
-        run_input.messages = screen_messages(run_input.messages, screen)
-        run_input.decisions = screen.hide_secrets(run_input.decisions)
-        run_input.state = screen.hide_secrets(run_input.state)
-        run_input.context = screen.hide_secrets(run_input.context)
+        """Queue a run for the caller, as part of the request's trace."""
         run_input.trace = {
             name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers
         }
-        if new_thread:
-            await self.service.state.add_thread(new_thread)
-        try:
-            await self.service.scheduler.submit(run, run_input, self.caller)
-        except Exception:
-            if new_thread:
-                await self.service.state.delete_thread(new_thread.thread_id)
-            raise
+        await self.service.submit(self.caller, run, run_input, new_thread)
 
     def canceller(self, run: Run) -> Callable[[], Awaitable[None]]:
         return lambda: self.service.state.cancel_run(run.thread_id, run.run_id, "interrupt")

@@ -1,16 +1,30 @@
 """The routes for assistants. Each agent is one assistant, which no client can change."""
 
+from typing import Literal
+
 from fastapi import APIRouter, Response
 
 from deephost.frontends.server.agents import Agent
+from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import json_response
-from deephost.frontends.server.graph_api.bodies import AssistantSearch, selected
+from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset, selected
 from deephost.frontends.server.graph_api.states import timestamp
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.records import contains
 from deephost.frontends.server.views import Json
 
 router = APIRouter(route_class=StrictRoute, tags=["Assistants"])
+
+
+class AssistantSearch(Body):
+    metadata: Metadata
+    graph_id: str | None = None
+    name: str | None = None
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] | None = None
+    sort_order: Literal["asc", "desc"] = "asc"
+    select: list[str] | None = None
 
 
 def _serialize(request: ApiRequest, agent: Agent) -> Json:

@@ -7,8 +7,9 @@ from fastapi import APIRouter, Query, Response
 
 from deephost import FabricError
 from deephost.frontends.server.errors import conflict, json_response, unsupported
-from deephost.frontends.server.graph_api.bodies import (
-    MAX_PAGE,
+from deephost.frontends.server.graph_api.bodies import MAX_PAGE, selected
+from deephost.frontends.server.graph_api.states import States, timestamp
+from deephost.frontends.server.graph_api.thread_bodies import (
     ConfigurableCheckpoint,
     HistoryRequest,
     NewThread,
@@ -16,10 +17,8 @@ from deephost.frontends.server.graph_api.bodies import (
     ThreadChange,
     ThreadFilter,
     ThreadSearch,
-    selected,
 )
-from deephost.frontends.server.graph_api.states import States, timestamp
-from deephost.frontends.server.service import ApiRequest, StrictRoute
+from deephost.frontends.server.service import ApiRequest, StrictRoute, owned
 from deephost.frontends.server.state.records import Thread, ThreadQuery, contains
 from deephost.frontends.server.views import Json
 
@@ -60,7 +59,7 @@ def _query(request: ApiRequest, wanted: ThreadFilter) -> ThreadQuery:
 async def create_thread(request: ApiRequest, body: NewThread) -> Response:
     new = Thread(owner=request.caller.id, metadata=body.metadata)
     new.thread_id = str(body.thread_id or new.thread_id)
-    thread = request.own(await request.service.state.add_thread(new), new.thread_id)
+    thread = owned(await request.service.state.add_thread(new), new.thread_id, request.caller)
     if thread.nonce != new.nonce and body.if_exists == "raise":
         raise conflict(f"The thread {thread.thread_id} exists already.")
     return json_response(await _serialize(request, thread))

@@ -1,0 +1,100 @@
+"""The request body that starts a run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from deephost.frontends.server.bodies import Body
+from deephost.frontends.server.errors import unsupported
+from deephost.frontends.server.graph_api.bodies import CheckpointName, Metadata
+from deephost.frontends.server.state.records import Strategy
+from deephost.frontends.server.views import Json
+
+_SET_BY_THE_SERVER = "The server's config and its --auth function set that."
+_ID_KEYS = ("thread_id", "checkpoint_id", "run_id", "assistant_id", "graph_id", "deepagents_parent")
+_USE_APPROVALS = "Set interrupt_on in the agent's config to approve tool calls."
+
+
+class GraphInput(BaseModel):
+    """The messages, and in `model_extra` the other keys of a graph's state."""
+
+    model_config = ConfigDict(extra="allow")
+
+    messages: Any = Field(default_factory=list, examples=[[{"role": "user", "content": "Hello."}]])
+
+
+class Command(Body):
+    where: ClassVar[str] = "command."
+
+    resume: Any = None
+    goto: Literal["__end__"] | list[Literal["__end__"]] | None = None
+
+
+class RunConfig(Body):
+    where: ClassVar[str] = "config."
+
+    recursion_limit: Annotated[int, Field(ge=1)] | None = None
+    tags: list[Annotated[str, Field(max_length=200)]] = Field(default_factory=list, max_length=100)
+    metadata: Metadata
+    configurable: Metadata
+
+    @property
+    def own_values(self) -> Json:
+        """`configurable` without the ids and a calling graph's bookkeeping, which ask nothing of this server."""
+        return {
+            name: value
+            for name, value in self.configurable.items()
+            if name not in _ID_KEYS and not name.startswith(("__", "langgraph_"))
+        }
+
+
+class NewRun(Body):
+    advice: ClassVar[Mapping[str, str]] = {
+        "interrupt_before": _USE_APPROVALS,
+        "interrupt_after": _USE_APPROVALS,
+        "webhook": "The server calls no address that a client names. Join the run instead.",
+    }
+
+    assistant_id: str
+    input: GraphInput = GraphInput()
+    command: Command = Command()
+    context: Metadata
+    config: RunConfig = Field(default_factory=lambda: RunConfig(metadata={}, configurable={}))
+    metadata: Metadata
+    checkpoint: CheckpointName = CheckpointName()
+    checkpoint_id: str | None = None
+    stream_mode: str | list[str] = Field("values", examples=[["values", "messages-tuple"]])
+    stream_subgraphs: bool = False
+    multitask_strategy: Strategy = "enqueue"
+    if_not_exists: Literal["create", "reject"] = "reject"
+    on_disconnect: Literal["cancel", "continue"] = "continue"
+    on_completion: Literal["delete", "keep"] | None = None
+    # Every run gets the most that these can ask for.
+    stream_resumable: bool = True
+    durability: Literal["sync", "async", "exit"] = "sync"
+    checkpoint_during: bool = True
+    strict_resume: bool = True
+
+    @property
+    def stream_modes(self) -> list[str]:
+        if isinstance(self.stream_mode, str):
+            return [self.stream_mode]
+        return self.stream_mode or ["values"]
+
+    @property
+    def graph_context(self) -> Json:
+        """`context` and `configurable` as one, without the keys in which a server names the user."""
+        given = {**self.config.own_values, **self.context}
+        return {
+            name: given[name] for name in given if name != "deephost" and not name.startswith("langgraph_")
+        }
+
+    def refuse_graph_fields(self) -> None:
+        """Raise for what only an agent that is written as a graph can take."""
+        fields = {f"input.{name}": value for name, value in (self.input.model_extra or {}).items()}
+        fields |= {f"config.configurable.{name}": value for name, value in self.config.own_values.items()}
+        for name, value in {**fields, "context": self.context}.items():
+            if value:
+                advice = "Attach files to a message." if name == "input.files" else _SET_BY_THE_SERVER
+                raise unsupported(f"the field {name!r:.80}", advice)
