@@ -20,7 +20,8 @@ from deephost.frontends.server.state.records import CancelAction, Checkpoint, Cl
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.frontends.server.workers.stream_encoders import ChatEncoder, GraphEncoder, StreamEncoder
+from deephost.frontends.server.workers.openai_encoder import ChatEncoder
+from deephost.frontends.server.workers.stream_encoders import GraphEncoder, StreamEncoder
 from deephost.types.events import MessagesEvent, TodosEvent
 
 logger = logging.getLogger("deephost.server")

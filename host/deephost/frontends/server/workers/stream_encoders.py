@@ -8,7 +8,7 @@ from deephost.frontends.server.errors import encode
 from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
 from deephost.frontends.server.views import Json, serialize_interrupts, with_interrupts
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.sdk import Completion, to_langchain_message
+from deephost.sdk import to_langchain_message
 from deephost.types.events import (
     CustomEvent,
     MessagesEvent,
@@ -44,39 +44,6 @@ def final_frames(run: Run, values: bytes) -> list[Frame]:
     if run.failure:
         return [Frame("error", encode(run.failure)), Frame(RESULT, encode({"__error__": run.failure}))]
     return [Frame(RESULT, values), Frame("end", b"null")]
-
-
-class ChatEncoder:
-    """Encodes a run as Chat Completions chunks."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._completion = Completion(run.run_id, run.assistant_id)
-
-    def opening(self) -> Iterator[Frame]:
-        return iter(())
-
-    def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
-        return (Frame("chunk", encode(chunk)) for chunk in self._completion.chunks_for(event))
-
-    def on_rewind(self, rewind: Json) -> Iterator[Frame]:
-        return iter(())
-
-    def closing(self, result: RunResult | None) -> Iterator[Frame]:
-        if self._run.failure:
-            yield Frame("error", encode(self._run.failure))
-        elif result is None or result.status == "cancelled":
-            yield Frame("error", encode({"error": "cancelled", "message": "The run was cancelled."}))
-        elif result.approvals:
-            tools = ", ".join(approval.tool for approval in result.approvals)
-            message = (
-                f"The agent needs approval for {tools}, which Chat Completions cannot give. Use a thread."
-            )
-            yield Frame("error", encode({"error": "approval_pending", "message": message}))
-        else:
-            yield from (Frame("chunk", encode(chunk)) for chunk in self._completion.last_chunks(result))
-            yield Frame("usage", encode(self._completion.usage_chunk(result)))
-            yield Frame(RESULT, encode(self._completion.whole(result)))
 
 
 class _Subagent:
