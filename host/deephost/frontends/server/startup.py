@@ -17,10 +17,12 @@ from deephost.frontends.server.agents import Agent, fabric, load_agents
 from deephost.frontends.server.app import make_app
 from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.guard import is_loopback, logger
+from deephost.frontends.server.jobs import background_jobs
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.folder import FolderState
+from deephost.frontends.server.timer import Timer
 from deephost.frontends.server.users import AuthHook, RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.workspace.artifacts import make_artifacts_folder
@@ -34,9 +36,10 @@ _KEEP_ALIVE_SECONDS = 75
 class _Server(uvicorn.Server):
     """A uvicorn server that keeps answering while it drains, so that clients see their runs end."""
 
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, timer: Timer) -> None:
         super().__init__(config)
         self._service = service
+        self._timer = timer
         self._force_exit = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
@@ -47,6 +50,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         logger.info("Stopping. Running turns get %g s to end.", self._service.limits.drain_seconds)
+        await self._timer.stop()
         await self._service.scheduler.drain(self._force_exit)
         self._service.state.end_readers()
         await super().shutdown(sockets)
@@ -150,7 +154,8 @@ def serve(
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
         )
-        server = _Server(config, service)
+        timer = Timer(background_jobs(service, settings))
+        server = _Server(config, service, timer)
         for number in (signal.SIGTERM, signal.SIGINT):  # Before `on_ready` announces the server.
             signal.signal(number, server.handle_exit)
         tasks = [asyncio.create_task(service.scheduler.listen()), asyncio.create_task(_warm_up(first))]

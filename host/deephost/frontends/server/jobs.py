@@ -1,0 +1,10 @@
+"""The list of the server's background jobs."""
+
+from deephost.frontends.server.service import Service
+from deephost.frontends.server.settings import Settings
+from deephost.frontends.server.timer import Job
+
+
+def background_jobs(service: Service, settings: Settings) -> list[Job]:
+    jobs: list[Job] = []
+    return jobs
