@@ -30,6 +30,7 @@ class Note(OwnedRecord):
 
 class Alarm(OwnedRecord):
     kind = "alarm"
+    searchable = ("id", "due_at")
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
@@ -78,6 +79,21 @@ async def test_records_are_searched_and_paged(state):
         assert [note.id for note in notes.search("", {}, limit=2, descending=False)] == ["0", "1"]
         with pytest.raises(ValueError, match="searchable lacks"):
             notes.count("", {"text": ""})
+
+    await state.write(check)
+
+
+async def test_records_are_sorted_read_and_deleted_by_their_searchable_fields(state):
+    def check(tables):
+        alarms = tables.records(Alarm)
+        for name, due_at in (("a", 10), ("b", None), ("c", 9.5)):
+            alarms.add(Alarm(owner="", id=name, due_at=due_at))
+        alarms.add(Alarm(owner="bob", id="a"))
+        assert [alarm.id for alarm in alarms.search("", {}, limit=9, sort_by="due_at")] == ["a", "c", "b"]
+        assert [alarm.id for alarm in alarms.search("", {}, limit=9, sort_by="id")] == ["c", "b", "a"]
+        alarms.delete_all("", {"id": "a"})
+        assert sorted(alarms.values("", {}, ["id", "due_at"])) == [("b", None), ("c", 9.5)]
+        assert alarms.count("bob", {}) == 1
 
     await state.write(check)
 

@@ -14,13 +14,13 @@ A route stores one with `await state.write(lambda tables: tables.records(Note).a
 
 import hashlib
 import time
-from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
 from deephost.frontends.server.state.records import new_uuid
-from deephost.frontends.server.state.sql import Columns, Transaction
+from deephost.frontends.server.state.sql import Columns, Row, Transaction
 
 RECORDS_SCHEMA = """
 CREATE TABLE @records (
@@ -43,7 +43,7 @@ class OwnedRecord(BaseModel):
     kind: ClassVar[str]
     """The name under which these records are stored. It must be unique, and never change."""
     searchable: ClassVar[tuple[str, ...]] = ()
-    """The fields that a search can filter on."""
+    """The fields that a search can filter on and sort by."""
 
     owner: str
     id: str = Field(default_factory=new_uuid)
@@ -94,6 +94,11 @@ class RecordTable(Generic[R]):
         sql = f"DELETE FROM @records WHERE {_BY_KEY} RETURNING 1"
         return bool(self._sql.rows(sql, *self._key(owner, record_id)))
 
+    def delete_all(self, owner: str, where: Mapping[str, Any]) -> None:
+        """Delete the owner's records whose searchable fields contain `where`."""
+        condition, values = self._matching(owner, where)
+        self._sql.rows(f"DELETE FROM @records WHERE {condition}", *values)
+
     def search(
         self,
         owner: str,
@@ -101,13 +106,19 @@ class RecordTable(Generic[R]):
         *,
         limit: int,
         offset: int = 0,
-        sort_by: Literal["created_at", "updated_at"] = "created_at",
+        sort_by: str = "created_at",
         descending: bool = True,
     ) -> list[R]:
         """Return a page of the owner's records whose searchable fields contain `where`."""
         condition, values = self._matching(owner, where)
-        page = f"ORDER BY {sort_by} {'DESC' if descending else 'ASC'}, id LIMIT ? OFFSET ?"
+        page = f"ORDER BY {self._expression(sort_by)} {'DESC' if descending else 'ASC'}, id LIMIT ? OFFSET ?"
         return self._select(f"{condition} {page}", *values, limit, offset)
+
+    def values(self, owner: str, where: Mapping[str, Any], fields: Sequence[str]) -> list[Row]:
+        """Return some plain fields of all the records that `search` would find, without loading those."""
+        condition, values = self._matching(owner, where)
+        columns = ", ".join(map(self._expression, fields))
+        return self._sql.rows(f"SELECT {columns} FROM @records WHERE {condition}", *values)
 
     def count(self, owner: str, where: Mapping[str, Any]) -> int:
         condition, values = self._matching(owner, where)
@@ -128,6 +139,13 @@ class RecordTable(Generic[R]):
             "searchable": self._sql.searchable(searchable),
             "record": record.model_dump_json(),
         }
+
+    def _expression(self, field: str) -> str:
+        if field in ("created_at", "updated_at"):
+            return field
+        if field not in self._model.searchable:
+            raise ValueError(f"{self._model.__name__}.searchable lacks {field!r}.")
+        return self._sql.json_field("searchable", field)
 
     def _matching(self, owner: str, where: Mapping[str, Any]) -> tuple[str, list[Any]]:
         unknown = where.keys() - self._model.searchable

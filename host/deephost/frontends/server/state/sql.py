@@ -23,6 +23,10 @@ class Transaction(ABC):
     def contains(self, column: str, wanted: dict[str, Any]) -> tuple[str, list[Any]]:
         """Return the condition that a JSON column contains `wanted`, and its values. A query may have one."""
 
+    @abstractmethod
+    def json_field(self, column: str, name: str) -> str:
+        """Return the expression for a field of a JSON column that holds a text, a number or null."""
+
     def searchable(self, value: dict[str, Any]) -> str:
         """Encode a value for a JSON column that `contains` searches."""
         return encode(value).decode()

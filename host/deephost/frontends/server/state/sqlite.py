@@ -84,6 +84,9 @@ class SqliteTables(Tables):
         self._db.create_function("wanted", 1, lambda text: contains(json.loads(text), wanted))
         return f"wanted({column})", []
 
+    def json_field(self, column: str, name: str) -> str:
+        return f"json_extract({column}, '$.{name}')"
+
     def queued_runs(self) -> list[Run]:
         return self._runs("WHERE number IN (SELECT number FROM queue)")
 

@@ -69,6 +69,9 @@ class PostgresTables(Tables):
     def contains(self, column: str, wanted: dict[str, Any]) -> tuple[str, list[Any]]:
         return f"{column} @> ?::jsonb", [self.searchable(wanted)]
 
+    def json_field(self, column: str, name: str) -> str:
+        return f"{column} -> '{name}'"
+
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
         if query.ids is None:
             return "owner = ?", [_key(query.owner)]
