@@ -34,7 +34,7 @@ defaults
 listen replicas
     bind 127.0.0.1:{port}
     balance roundrobin
-    option httpchk GET /ok
+    option httpchk GET /ready
     default-server check inter 1s fall 2 rise 1 on-marked-down shutdown-sessions
 """
 

@@ -157,11 +157,16 @@ async def test_migrate_copies_a_folder_and_can_be_repeated(fabric, config, elsew
         assert (await runtime.decide({runtime.approvals[0].id: {"type": "approve"}})).status == "succeeded"
         assert (await runtime.rewind(to_turn=0)).restored == ["a.txt"]
     code, said = migrate()
-    assert code == 0 and "Copied 1 runtime" in said and "Already there: 1." in said
+    assert code == 0 and "Copied 1 runtime" in said and "Copied before: 1." in said
     await fabric.run(in_folder, name="busy", input="later")
     assert "lacks the folder's last turns" in migrate()[1]
     await fabric.run(config, name="busy", input="meanwhile")
     assert "each has turns that the other lacks" in migrate()[1]
+
+    for name in (fixture.NAME, "busy"):
+        await fabric.remove_runtime(config, name=name)
+    assert migrate()[0] == 0
+    assert [info.name for info in await fabric.list_runtimes(config)] == ["busy"]  # It went on in the folder.
 
 
 async def test_a_password_in_pgpassword_is_hidden_too(fabric, config, model, cluster, database, monkeypatch):

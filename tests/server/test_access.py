@@ -61,7 +61,7 @@ async def routes_of(server):
     return [(method, path) for path, methods in paths.items() for method in methods]
 
 
-async def test_every_route_but_ok_needs_the_key_and_a_user(guarded):
+async def test_every_route_but_the_health_checks_needs_the_key_and_a_user(guarded):
     async with guarded.http() as http:
         for method, path in [*await routes_of(guarded), ("get", "/openapi.json"), ("get", "/unknown")]:
             for headers in (
@@ -70,7 +70,7 @@ async def test_every_route_but_ok_needs_the_key_and_a_user(guarded):
                 {"x-api-key": SERVER_KEY},
             ):
                 status = (await http.request(method, path, headers=headers)).status_code
-                assert status == (200 if path == "/ok" else 401), path
+                assert status == (200 if path in ("/ok", "/ready") else 401), path
         for headers in ({"x-api-key": SERVER_KEY}, {"x-api-key": "langsmith's", **as_user("ada")}):
             assert (await http.get("/info", headers={"x-user": "ada", **headers})).status_code == 200
         assert (

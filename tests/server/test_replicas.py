@@ -204,6 +204,13 @@ async def test_a_turn_that_had_ended_is_adopted_with_its_result(fleet):
     assert len(fleet.model.requests) == asked + 2
 
 
+async def until_readiness_is(fleet, status):
+    for server in fleet.servers:
+        async with server.http() as http, asyncio.timeout(60):
+            while (await http.get("/ready")).status_code != status:
+                await asyncio.sleep(0.05)
+
+
 async def test_work_resumes_when_the_database_is_back(fleet):
     async with fleet.client() as client, fleet.http() as http:
         thread = await new_thread(client)
@@ -218,8 +225,11 @@ async def test_work_resumes_when_the_database_is_back(fleet):
                     refused = await http.post("/threads", json={})
                     assert (refused.status_code, refused.json()["code"]) == (503, "storage_failed")
                     assert PASSWORD not in refused.text
+                await until_readiness_is(fleet, 503)
+                assert (await http.get("/ok")).status_code == 200
             finally:
                 await asyncio.to_thread(fleet.cluster.start)
+            await until_readiness_is(fleet, 200)
             await waiting.aread()
         said = texts(waiting.json())
         assert (said[:3], said[-2:]) == (["Before.", "echo: Before.", "During."], ["After.", "echo: After."])

@@ -11,6 +11,7 @@ from deephost.frontends.server.state.postgres.migration import copy_server_state
 from deephost.frontends.server.state.postgres.state import PostgresState
 from deephost.frontends.server.state.records import Frame, NotThreadOwner, Thread, ThreadQuery
 from deephost.postgres.database import database_at
+from tests.server.test_owned_records import Note
 from tests.server.test_state import LIMITS, new_run, numbers, succeeded
 from tests.support.waiting import until
 
@@ -123,3 +124,18 @@ async def test_a_stopped_servers_threads_and_runs_are_copied_once(replica, clust
     with pytest.raises(NotThreadOwner):
         await state.claim(thread.thread_id)
     assert (await replica(users=["ada"]).claim(thread.thread_id)).run.run_id == queued.run_id
+
+
+async def test_a_repeated_copy_brings_back_nothing_that_was_deleted(replica, cluster, database, tmp_path):
+    target, folder = database_at(cluster.url(database)), FolderState(tmp_path, LIMITS)
+    thread, note = await folder.add_thread(Thread(owner="ada")), Note(owner="ada")
+    await folder.write(lambda tables: tables.records(Note).add(note))
+    await folder.close()
+    copy_server_state(tmp_path, target)
+    state = replica()
+    await state.delete_thread(thread.thread_id)
+    assert await state.write(lambda tables: tables.records(Note).delete("ada", note.id))
+
+    assert copy_server_state(tmp_path, target) == (0, 0, 1)
+    assert await state.thread(thread.thread_id) is None
+    assert await state.read(lambda tables: tables.records(Note).get("ada", note.id)) is None

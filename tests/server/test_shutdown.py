@@ -38,6 +38,7 @@ async def test_sigterm_lets_turns_end_within_a_bound_and_keeps_the_queue(tmp_pat
             server.process.terminate()
             while (await http.get("/ok")).status_code == 200:
                 await asyncio.sleep(0.01)
+            assert (await http.get("/ready")).status_code == 503
             refused = await http.post("/runs", json={"assistant_id": "agent", "input": says("late")})
             assert (refused.status_code, refused.json()["code"]) == (503, "server_stopping")
             waiting = asyncio.gather(client.runs.join(quick, ending), client.runs.join(stuck, never))

@@ -1,6 +1,7 @@
 """Open one connection to Postgres, and say why that failed without giving the password away."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from deephost.postgres.pooler import refuse_transaction_pooling
 from deephost.system.descriptors import close_after_fork
 from deephost.types.errors import StorageError
 
@@ -73,12 +75,17 @@ class Address:
             raise ValueError("The URL cannot be read.") from None
         host, port, name = (self._given.get(key) for key in ("host", "port", "dbname"))
         self.where = f"Postgres at {host or 'localhost'}{f':{port}' if port else ''}/{name or ''}"
+        self.reached = threading.Event()
+        """Set by each new connection, for whoever waits to redial."""
+        self._keeps_sessions = False
 
     def connect(self) -> Connection:
-        options: dict[str, Any] = {**_DEFAULTS, **self._given, "client_encoding": "UTF8"}
-        connection = Connection.connect(autocommit=True, **options)
+        connection = self._dial()
         try:
             connection.fork_detacher = close_after_fork(_ForkDetacher(connection))
+            if not self._keeps_sessions:
+                refuse_transaction_pooling(connection, self._dial, self.where)
+                self._keeps_sessions = True
             connection.execute(
                 "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS _(name, value)",
                 [list(_SETTINGS), list(_SETTINGS.values())],
@@ -86,7 +93,12 @@ class Address:
         except BaseException:
             connection.close()
             raise
+        self.reached.set()
         return connection
+
+    def _dial(self) -> Connection:
+        options: dict[str, Any] = {**_DEFAULTS, **self._given, "client_encoding": "UTF8"}
+        return Connection.connect(autocommit=True, **options)
 
     @contextmanager
     def translate_errors(self) -> Iterator[None]:

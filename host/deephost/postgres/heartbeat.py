@@ -19,6 +19,7 @@ from typing import Final
 
 from psycopg import sql
 
+from deephost.postgres.backoff import redial_delays
 from deephost.postgres.connection import Address, Connection
 from deephost.types.errors import StorageError
 
@@ -89,6 +90,7 @@ class Heartbeat:
 
     def _serve(self) -> None:
         listener = None
+        delays = redial_delays()
         while True:
             with self._lock:
                 self._subscribers = {subscriber for subscriber in self._subscribers if subscriber.is_needed()}
@@ -102,10 +104,13 @@ class Heartbeat:
                     if listener is None or listener.connection is not self._connected():
                         listener = _Listener(self._connected())
                     listener.serve(subscribers)
+                delays = redial_delays()
             except Exception as error:
                 if not isinstance(error, StorageError):
                     logger.exception("Leases could not be renewed")
-                time.sleep(_TICK_SECONDS)
+                # Once the pool is back, its writes name `holder`, whose lock must then be taken at once.
+                self._address.reached.clear()
+                self._address.reached.wait(next(delays))
 
     def _is_worth_keeping(self) -> bool:
         """Whether to keep an open connection a little longer, for the next subscriber."""

@@ -28,6 +28,13 @@ async def ok(request: ApiRequest) -> Response:
     return json_response({"ok": not stopping}, 503 if stopping else 200)
 
 
+@_router.get("/ready")
+async def ready(request: ApiRequest) -> Response:
+    """Needs no key. It answers 503 while the database is away, and once the server is stopping."""
+    is_ready = request.service.state.is_available and not request.service.scheduler.stopping
+    return json_response({"ready": is_ready}, 200 if is_ready else 503)
+
+
 @_router.get("/info")
 async def info(request: ApiRequest) -> Response:
     flags = {"assistants": True, "crons": False, "langsmith": False}

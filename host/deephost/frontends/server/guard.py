@@ -22,6 +22,7 @@ from deephost.types.content import MAX_TRANSFER_BYTES
 
 logger = logging.getLogger("deephost.server")
 
+_HEALTH_ROUTES = ("/ok", "/ready")
 _FILE_ROUTE = re.compile("/threads/[^/]+/files/")
 
 
@@ -33,7 +34,7 @@ def is_loopback(host: str) -> bool:
 
 
 class GuardMiddleware:
-    """Runs before every route but /ok, and puts the request's `User` in its scope."""
+    """Runs before every route but the health checks, and puts the request's `User` in its scope."""
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class GuardMiddleware:
             await send(message)
 
         try:
-            if scope["path"] != "/ok":
+            if scope["path"] not in _HEALTH_ROUTES:
                 headers = Headers(scope=scope)
                 self._check_browser(headers)
                 self._check_account(scope)
@@ -72,7 +73,7 @@ class GuardMiddleware:
             await api_error.response(scope["path"])(scope, receive, send_noting_status)
         finally:
             visit.close()
-            if scope["path"] != "/ok":  # No query, header or body: any of them may hold a secret.
+            if scope["path"] not in _HEALTH_ROUTES:  # No query, header or body, which may hold a secret.
                 millis = (time.monotonic() - started) * 1000
                 logger.info("%s %s %d %.0f ms", scope["method"], quote(scope["path"])[:300], status, millis)
 

@@ -1,6 +1,7 @@
 """What `doctor --live` finds out about a database. It changes nothing there."""
 
 from deephost.postgres.database import POOL_SIZE, Database
+from deephost.postgres.pooler import USE_SESSIONS, TransactionPooling
 from deephost.postgres.schema import USE_UTF8, narrow_encoding, version_of
 from deephost.resolve.checks.store import STORE_KEY
 from deephost.store.postgres import tables
@@ -29,6 +30,8 @@ def check_database(database: Database) -> DoctorCheck:
             version = version_of(connection, tables.PART)
             [(is_read_only, may_lose_commits, may_create, closed_table)] = connection.execute(_FACTS)
             encoding = narrow_encoding(connection)
+    except TransactionPooling:
+        return failed("is behind a pooler in transaction mode", USE_SESSIONS, "config_invalid")
     except StorageError as error:
         fix = "Check the URL, and that the server runs and takes connections from here."
         return DoctorCheck.failed(STORE_KEY, "storage_failed", error.message, fix)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
+from deephost.postgres.imports import note_import, require_imports, was_imported
 from deephost.store.errors import describe_left_behind, storage_errors
 from deephost.store.folder.journal_file import JournalFile
 from deephost.store.postgres import checkpoints, files, rows, tables
@@ -21,8 +23,12 @@ Outcome = Literal["copied", "present"] | FabricError
 
 
 def import_runtimes(database: Database, artifacts: Path) -> Iterator[tuple[str, Outcome, list[str]]]:
-    """Copy each runtime atomically, and yield its id, outcome and warnings. This can be repeated."""
+    """Copy each runtime atomically, and yield its id, outcome and warnings.
+
+    A repeat brings back no runtime that was removed from the database, unless it has gone on in the folder.
+    """
     database.require_schema(tables.PART, tables.VERSIONS)
+    require_imports(database)
     with storage_errors(f"{artifacts} cannot be read"):
         paths = sorted(path for path in artifacts.iterdir() if RUNTIME_ID.fullmatch(path.name))
     for folder in map(RuntimeFolder, paths):
@@ -42,8 +48,13 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
     file = JournalFile()
     with folder.reading():
         lines = file.read_new_lines(folder.path)
-    if _is_imported(database, folder.runtime_id, record.thread_id, [rows.text_of(line) for line in lines]):
-        return "present"
+    identity = ["runtime", folder.runtime_id, record.thread_id, len(lines)]
+    with database.connection() as connection:
+        if was_imported(connection, identity):
+            return "present"
+        if _is_present(connection, folder.runtime_id, record.thread_id, list(map(rows.text_of, lines))):
+            note_import(connection, identity)
+            return "present"
     if file.journal.settled_cursor:
         verify_checkpoints(folder.path, file.journal.settled_cursor)
 
@@ -54,21 +65,21 @@ def _import(database: Database, folder: RuntimeFolder, left_behind: dict[str, st
             key = rows.insert_runtime(connection, folder.runtime_id, record, lines).key
             checkpoints.send_rows(connection, key, folder.path, marks_of(None))
             files.put_files(connection, key, 0, changes.files)
+            note_import(connection, identity)
         left_behind.update(changes.left_behind)
 
     database.retry_on_conflict(copy)
     return "copied"
 
 
-def _is_imported(database: Database, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
+def _is_present(connection: Connection, runtime_id: str, thread_id: str, texts: list[str]) -> bool:
     """Whether the database has this runtime with all its lines. Raises if it has a conflicting one."""
-    with database.connection() as connection:
-        query = f"SELECT {rows.COLUMNS} FROM deephost_runtimes WHERE runtime_id = %s"
-        found = connection.execute(query, [runtime_id]).fetchone()
-        if found is None:
-            return False
-        row = rows.Row(*found)
-        stored = rows.read_lines(connection, row.key)
+    query = f"SELECT {rows.COLUMNS} FROM deephost_runtimes WHERE runtime_id = %s"
+    found = connection.execute(query, [runtime_id]).fetchone()
+    if found is None:
+        return False
+    row = rows.Row(*found)
+    stored = rows.read_lines(connection, row.key)
     if row.read_record().thread_id != thread_id:
         cause = "has another runtime of that name"
     elif stored[: len(texts)] == texts:

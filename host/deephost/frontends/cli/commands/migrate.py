@@ -50,7 +50,7 @@ def migrate(
         counts["failed" if isinstance(outcome, FabricError) else outcome] += 1
     print_message(
         f"Copied {pluralize(counts['copied'], 'runtime')} from {folder} to {database.where}. "
-        f"Already there: {counts['present']:,}. Not copied: {counts['failed']:,}."
+        f"Copied before: {counts['present']:,}. Not copied: {counts['failed']:,}."
     )
     _copy_memory(folder, database)
     server_folder = state.expanduser() if state else folder / "server"
@@ -80,5 +80,5 @@ def _copy_threads(folder: Path, database: "Database") -> None:
     copied = copy_server_state(folder, database)
     print_message(
         f"Copied {pluralize(copied.threads, 'thread')} of the server, with {pluralize(copied.runs, 'run')}. "
-        f"Already there: {copied.skipped:,}."
+        f"Copied before: {copied.skipped:,}."
     )

@@ -31,6 +31,11 @@ class ServerState(ABC):
     def __init__(self) -> None:
         self._signals = asyncio.Queue[Signal]()
 
+    @property
+    def is_available(self) -> bool:
+        """Whether the database answers, as far as is known. It asks nothing, so anyone may call it often."""
+        return True
+
     @abstractmethod
     async def write(self, work: Callable[[Tables], T]) -> T:
         """Run `work` off the event loop in one transaction, and then send its signals."""

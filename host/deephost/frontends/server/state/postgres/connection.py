@@ -13,6 +13,7 @@ from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.postgres.schema import require_tables
 from deephost.frontends.server.state.postgres.tables import PostgresTables
+from deephost.postgres.backoff import redial_delays
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import POOL_SIZE, Database
 from deephost.postgres.heartbeat import LEASE_END, Subscriber
@@ -23,7 +24,6 @@ Notice = Sequence[str]
 """A signal's three fields. Its kind may also be `events`."""
 
 _CHANNEL = "deephost_server"
-_RETRY_SECONDS = 0.25
 _MAX_QUEUE_SECONDS = 10
 _RENEW: Final = f"""
 INSERT INTO deephost_replicas VALUES (%s, %s, %s, %s, {LEASE_END}, clock_timestamp())
@@ -106,10 +106,11 @@ class ReplicaConnection:
 
 async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]], give_up: Callable[[], bool]) -> T:
     """Repeat `attempt` while the database is unavailable, until `give_up` returns true."""
+    delays = redial_delays()
     while True:
         try:
             return await attempt()
         except ApiError as api_error:
             if api_error.code != "storage_failed" or give_up():
                 raise
-        await asyncio.sleep(_RETRY_SECONDS)
+        await asyncio.sleep(next(delays))

@@ -21,6 +21,7 @@ from deephost.frontends.server.state.postgres.events import Readers, Writer
 from deephost.frontends.server.state.postgres.placement import Placement, QueueHead
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.frontends.server.state.records import Claim, Frame, Run, RunInput, Signal
+from deephost.postgres.backoff import redial_delays
 from deephost.postgres.database import Database
 
 logger = logging.getLogger("deephost.server")
@@ -67,10 +68,16 @@ class PostgresState(ServerState):
         """By run id, the thread of each run whose user the scheduler keeps until it gets `ended`."""
         self._poll_now = asyncio.Event()
         self._polled_at = time.monotonic()
+        self._unavailable = False
         self._grace_until = 0.0
         self._closed = False
         jobs = (self._poll_loop, self._sweep_loop, self._writer.write_loop)
         self._tasks = [asyncio.create_task(_restart_on_error(job)) for job in jobs]
+
+    @property
+    def is_available(self) -> bool:
+        """Whether the last poll was answered, and not long ago: a frozen database gives no error."""
+        return not self._unavailable and time.monotonic() <= self._polled_at + _STALE_POLL_SECONDS
 
     async def read(self, work: Callable[[PostgresTables], T]) -> T:
         return await self._connection.run(work)
@@ -114,25 +121,26 @@ class PostgresState(ServerState):
         return Placement(tables.replica, tables.replicas(include_expired=in_grace_period), self._users)
 
     async def _poll_loop(self) -> None:
-        unavailable = False
+        delays = redial_delays()
         while True:
             self._poll_now.clear()
             try:
                 await self._poll()
             except ApiError as api_error:
-                if not unavailable:
+                if not self._unavailable:
                     logger.error("%s", api_error.detail)
-                unavailable = True
+                self._unavailable = True
             else:
-                if unavailable or time.monotonic() > self._polled_at + _STALE_POLL_SECONDS:
+                if self._unavailable or time.monotonic() > self._polled_at + _STALE_POLL_SECONDS:
                     logger.info("The database answers again.")
                     self._grace_until = time.monotonic() + _LEASE_GRACE_SECONDS
                     self._readers.wake_all()
-                unavailable = False
+                self._unavailable = False
+                delays = redial_delays()
                 self._polled_at = time.monotonic()
             await asyncio.sleep(_POLL_SECONDS / 20)  # However many notices ask for one.
             with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
+                async with asyncio.timeout(next(delays) if self._unavailable else _POLL_SECONDS):
                     await self._poll_now.wait()
 
     async def _poll(self) -> None:
