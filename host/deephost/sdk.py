@@ -39,6 +39,7 @@ from deephost.runtime.storage.uploads import Uploads, check_upload_path
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_items, import_runtimes, items_for
 from deephost.store.open_request import OpenRequest
+from deephost.store.record import id_for
 from deephost.system.buffer import BoundedBuffer
 from deephost.workspace.diff import hunks as diff_hunks
 
@@ -62,6 +63,7 @@ __all__ = [
     "diff_hunks",
     "download_from_stored",
     "find_skills",
+    "id_for",
     "import_items",
     "import_runtimes",
     "items_for",

@@ -17,6 +17,7 @@ from deephost.sdk import (
     OpenRequest,
     Uploads,
     database_for,
+    id_for,
     make_plan,
     memory_path,
     upload_to_stored,
@@ -95,11 +96,14 @@ class Agent:
         return await fabric.read_attachment(self.config, name=thread.runtime_name, key=key)
 
     async def remove(self, thread: Thread) -> None:
-        """Delete a thread's runtime, waiting for another replica to close it if need be."""
+        await self.remove_runtime(thread.runtime_name)
+
+    async def remove_runtime(self, name: str) -> None:
+        """Delete a runtime, or what an interrupted removal left of it. Waits for its owner to close it."""
         deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
         while True:
             try:
-                return await fabric.remove_runtime(self.config, name=thread.runtime_name)
+                return await fabric.remove_runtime(self.config, id_for(name))
             except FabricError as error:
                 if error.code == "runtime_not_found":
                     return None

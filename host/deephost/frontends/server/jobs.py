@@ -7,4 +7,5 @@ from deephost.frontends.server.timer import Job
 
 def background_jobs(service: Service, settings: Settings) -> list[Job]:
     jobs: list[Job] = []
+    jobs.append(Job("deletions", service.scheduler.deleter.finish_due, every=1))
     return jobs

@@ -114,6 +114,9 @@ class FolderStore:
             return folder.change_record(lambda old: {"labels": changed_labels(old.labels, changes)}).labels
 
     def remove(self, runtime_id: str) -> None:
+        if isinstance(runtime_id, str) and RUNTIME_ID.fullmatch(runtime_id):
+            with storage_errors(f"{runtime_id} cannot be removed"):
+                RuntimeFolder(self._artifacts / runtime_id).delete_remains()
         folder = self._folder(runtime_id)
         with storage_errors(f"{folder.path} cannot be removed"), folder.lock():
             folder.delete()

@@ -200,10 +200,10 @@ class PostgresStore:
     def remove(self, runtime_id: str) -> None:
         lease, _ = self._take(runtime_id)
         try:
+            self.copies.remove(runtime_id)  # First, as nothing would lead to them after a crash.
             delete_runtime(self._database, lease)
         finally:
             lease.end()
-        self.copies.remove(runtime_id)
 
     def _row(self, connection: Connection, runtime_id: str, *, measure: bool = False, then: str = "") -> Row:
         if isinstance(runtime_id, str) and RUNTIME_ID.fullmatch(runtime_id):

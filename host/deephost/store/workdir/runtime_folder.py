@@ -1,10 +1,10 @@
 """One runtime's folder: its name, its record and its lock."""
 
+import errno
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +13,7 @@ from deephost.store.record import RuntimeRecord
 from deephost.system.descriptors import close_after_fork
 from deephost.system.files import hold_lock, replace_file, try_lock
 from deephost.types.layout import HOST_LOG, LOCK_FILE
+from deephost.workspace.copies import remove_folder
 
 RECORD_FILE = "runtime.json"
 
@@ -86,4 +87,17 @@ class RuntimeFolder:
             return False
 
     def delete(self) -> None:
-        shutil.rmtree(self.path.rename(temporary_folder(self.path.parent)))
+        """Delete the folder. It is renamed first, so that a partly deleted one is never used."""
+        self.path.rename(self._remains)
+        self.delete_remains()
+
+    def delete_remains(self) -> None:
+        """Finish a `delete`, which a crash may have cut short."""
+        with suppress(FileNotFoundError), hold_lock(self._remains):
+            remove_folder(self._remains)
+            if self._remains.exists():
+                raise OSError(errno.ENOTEMPTY, f"some files in {self._remains} cannot be deleted")
+
+    @property
+    def _remains(self) -> Path:
+        return self.path.with_name(self.runtime_id.replace("runtime-", "tmp-"))

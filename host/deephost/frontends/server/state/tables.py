@@ -7,6 +7,7 @@ from typing import Any
 
 from deephost.frontends.server.errors import ApiError, conflict, encode, not_found
 from deephost.frontends.server.settings import Limits
+from deephost.frontends.server.state.deletions import Deletion
 from deephost.frontends.server.state.owned import R, RecordTable
 from deephost.frontends.server.state.records import (
     CancelAction,
@@ -117,12 +118,30 @@ class Tables(Transaction):
         sql, values = self._found(query)
         return int(self.value(f"SELECT count(*) {sql}", *values))
 
-    def delete_thread(self, thread_id: str) -> None:
-        self._locked(thread_id)
+    def delete_thread(self, thread_id: str, nonce: str | None = None) -> Deletion | None:
+        """Delete a thread with its runs, and record that its runtime must follow, if it may have one.
+
+        With a `nonce`, a later thread of the same id is left alone.
+        """
+        thread = self._locked(thread_id)
+        if thread is None or nonce not in (None, thread.nonce):
+            return None
         self.signals += [Signal("ended", thread_id, run.run_id) for run in self.active_runs(thread_id)]
         self.signals.append(Signal("lost", thread_id))
         for table in ("runs", "threads"):
             self.rows(f"DELETE FROM @{table} WHERE thread_id = ?", thread_id)
+        if thread.agent is None:
+            return None
+        deletion = Deletion(
+            owner="",
+            id=thread.runtime_name,
+            due_at=time.time(),
+            thread_id=thread_id,
+            agent=thread.agent,
+            check_again=thread.status == "busy" or thread.has_uploads,
+        )
+        self.records(Deletion).add(deletion)
+        return deletion
 
     def _runs(self, where: str, *values: Any) -> list[Run]:
         rows = self.rows(f"SELECT record FROM @runs {where}", *values)

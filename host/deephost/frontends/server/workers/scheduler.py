@@ -10,6 +10,7 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
+from deephost.frontends.server.state.deletions import Deletion
 from deephost.frontends.server.state.records import (
     Claim,
     Failure,
@@ -23,6 +24,7 @@ from deephost.frontends.server.state.records import (
 from deephost.frontends.server.users import RecentUsers, User
 from deephost.frontends.server.views import interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
+from deephost.frontends.server.workers.deletion import Deleter
 from deephost.frontends.server.workers.execution import Execution
 from deephost.frontends.server.workers.stream_encoders import final_frames
 
@@ -78,6 +80,7 @@ class Scheduler:
         """By the id of a queued run."""
         self._parked: dict[str, dict[str, str]] = {}
         """By owner, the thread of each run that was queued before a restart, and needs that user's `env`."""
+        self.deleter = Deleter(state, agents, self._stop_deleted)
         self.stopping = False
 
     async def submit(self, run: Run, run_input: RunInput, user: User) -> None:
@@ -129,13 +132,20 @@ class Scheduler:
 
     async def delete(self, thread: Thread) -> None:
         """Delete a thread, wait for its worker to stop, and delete its runtime."""
-        await self._state.delete_thread(thread.thread_id)
+        deletion = await self.deleter.begin(thread)
+        if deletion is None:
+            return
         worker = self._workers.get(thread.thread_id)
         if worker:
             await asyncio.wait([worker.task])
-        agent = self._agents.get(thread.agent or "")
-        if agent:
-            await agent.remove(thread)
+        await self.deleter.finish(deletion)
+
+    def _stop_deleted(self, deletion: Deletion) -> None:
+        """Stop the worker that has a deleted thread's runtime. `deephost rm` can send no signal."""
+        worker = self._workers.get(deletion.thread_id)
+        if worker and worker.conversation and worker.conversation.thread.runtime_name == deletion.id:
+            self._idle.pop(deletion.thread_id, None)
+            worker.lose_thread()
 
     async def listen(self) -> None:
         """Handle the state's signals until cancelled."""
@@ -255,6 +265,9 @@ class Scheduler:
             run.failure = Failure(error="not_found", message=f"{run.assistant_id!r} is no longer served.")
             await self._state.finish(run, thread.interrupt_id, final_frames(run, b""))
             return
+        if worker.conversation and worker.conversation.thread.nonce != thread.nonce:
+            await worker.conversation.close()  # Its thread was deleted, and a new one has taken the id.
+            worker.conversation = None
         conversation = worker.conversation or Conversation(agent, thread)
         worker.conversation = conversation
         worker.execution = Execution(self._state, claim, conversation)
@@ -280,9 +293,10 @@ class Scheduler:
         if thread.temporary or (run.failure and run.failure.error == "storage_failed"):
             await conversation.close()
         if thread.temporary:
-            await conversation.agent.remove(thread)
             conversation.is_stored = False
-            await self._state.delete_thread(thread.thread_id)
+            deletion = await self.deleter.begin(thread)
+            if deletion:
+                await self.deleter.finish(deletion)
 
     async def drain(self, force: asyncio.Event) -> None:
         """Give running turns time to end, or until `force` is set, then cancel them. Queued runs stay queued."""
