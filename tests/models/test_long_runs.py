@@ -23,7 +23,9 @@ OVERFLOWS = {
     "mute": (422, "No."),
     "rkllm": (400, "Prompt is 11543 tokens but the model context window is 4096 tokens."),
     "crash": (500, "llama-server process has terminated"),
+    "silent": (200, ""),
 }
+NOTHING_READ = {"prompt_tokens": 0, "completion_tokens": 0}
 
 
 def enforce_window(model, style="openai"):
@@ -34,7 +36,7 @@ def enforce_window(model, style="openai"):
         tokens = len(json.dumps([request.messages, request.body.get("tools")])) // 4
         if tokens > WINDOW:
             refused.append(request)
-            return Reply(OVERFLOWS[style][1], status=OVERFLOWS[style][0])
+            return Reply(OVERFLOWS[style][1], status=OVERFLOWS[style][0], usage=NOTHING_READ)
         return Reply("Noted. " * 20 if request.tools else "A summary.", usage={"prompt_tokens": tokens})
 
     model.otherwise = answer
@@ -298,9 +300,10 @@ async def test_a_summary_that_is_refused_with_a_server_error_is_made_in_parts(fa
         assert (await runtime.compact()).error is None
 
 
-async def test_an_outage_in_a_long_conversation_brings_no_summary(fabric, config, model):
+@pytest.mark.parametrize("outage", [Reply("Internal Server Error", status=500), Reply(usage=NOTHING_READ)])
+async def test_an_outage_in_a_long_conversation_brings_no_summary(fabric, config, model, outage):
     async with fabric.start_runtime(config) as runtime:
         await runtime.invoke(input="word " * 2500)
-        model.gateway = lambda request: Reply("Internal Server Error", status=500)
+        model.gateway = lambda request: outage
         error = (await runtime.invoke(input="And now?")).error
     assert (error.code, error.retryable, summaries(model)) == ("model_unavailable", True, [])

@@ -12,6 +12,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
+from deephost_adapter.models.errors import EmptyReply
 from deephost_adapter.models.replies.chat_completion import ChatReply
 
 _RAW = "raw_chunk"
@@ -67,7 +68,7 @@ class ReplyParserMixin(BaseChatOpenAI):
             elif reply is None:  # From the Responses API.
                 yield chunk
         if chunk is None:  # The client ignores a body that is not events, such as an error with HTTP 200.
-            raise IncompleteStreamError(
+            raise EmptyReply(
                 "its stream was empty; for a server that cannot stream, set settings.disable_streaming"
             )
         if reply:

@@ -44,6 +44,10 @@ class ErrorInBody(ModelError):
         self.body = body
 
 
+class EmptyReply(ErrorInBody):
+    """The server answered HTTP 200 with nothing, as some do when the request is too long."""
+
+
 class RefusedRequest(Exception):
     """An endpoint's error, with what the experiments showed to be at fault."""
 
@@ -77,6 +81,11 @@ def error_text(error: Exception) -> str:
         case {"metadata": {"raw": raw}} if raw and "'raw'" not in str(error):
             return f"{root_cause(error)}: {raw}"
     return root_cause(error)
+
+
+def is_server_error(error: Exception) -> bool:
+    """Whether the server failed without giving a reason."""
+    return isinstance(error, EmptyReply) or status_of(error) == 500
 
 
 def is_bad_call(error: Exception) -> bool:

@@ -13,9 +13,16 @@ from langgraph.errors import GraphBubbleUp
 
 from deephost.resolve.redaction.redactor import Redactor
 from deephost_adapter.agent.failures import TurnFailure
-from deephost_adapter.models.client_errors import status_of
-from deephost_adapter.models.errors import RefusedRequest, classify, error_text, is_bad_call
+from deephost_adapter.models.errors import (
+    EmptyReply,
+    RefusedRequest,
+    classify,
+    error_text,
+    is_bad_call,
+    is_server_error,
+)
 from deephost_adapter.models.replies.finish_reasons import BAD_CALL, REFUSED, finish_reason_of
+from deephost_adapter.models.replies.usage import has_token_counts
 from deephost_adapter.models.requests.edits import Edit, History
 from deephost_adapter.models.requests.marks import MARK, Mark, key_of, mark_of
 from deephost_adapter.models.requests.recovery import Attempt, Outcome, Recovery, Refusal
@@ -49,7 +56,7 @@ class Endpoint:
         self.form = _limit_to_profile(
             request_format_for(config.traits, config.endpoint, config.model, api), chat
         )
-        self._server_errors = 0  # Calls in a row that ended with HTTP 500.
+        self._server_errors = 0  # Calls in a row that ended with a server error.
         self._known_remedies: set[str] = set()
         self._edits: dict[str, list[Edit]] = {}
         self._unsaved_remedies: list[
@@ -68,14 +75,14 @@ class Endpoint:
         """Sends a request, and marks the reply as this endpoint's. Raises if no form of the request is taken."""
         history = self.edited(history)
         prepare = partial(self._prepare, wants_call)
-        # Some servers answer HTTP 500 to a request that is too long. That is checked once retries have not helped.
+        # Some servers just fail on a request that is too long. That is checked once retries have not helped.
         may_be_overflow = self._server_errors >= self._config.max_retries and _is_long(history)
         send = partial(self._send_once, call, redactor, may_be_overflow)
         recovery = Recovery(prepare(history, self.form), prepare, send)
         try:
             attempt, response = await recovery.run(may_probe)
         except RefusedRequest as refused:
-            if status_of(refused.error) == 500:
+            if is_server_error(refused.error):
                 self._server_errors += 1
             raise
         self._server_errors = 0
@@ -148,7 +155,9 @@ class Endpoint:
     ) -> Outcome:
         """Make one request. Raises errors that no change to it could fix, such as a rate limit."""
         try:
-            return await call(attempt)
+            response = await call(attempt)
+            _check_not_empty(attempt, cast(AIMessage, response.result[0]))
+            return response
         except (TurnFailure, GraphBubbleUp):
             raise
         except Exception as error:
@@ -164,9 +173,9 @@ class Endpoint:
                 return Refusal(error, text[:2000], "content")
             if failure.code == "model_rejected" and status in (None, 400, 415, 422):
                 return Refusal(error, text[:2000], "unknown")
-            if status == 500 and may_be_overflow:
+            if is_server_error(error) and may_be_overflow:
                 return Refusal(error, text[:2000], "unknown", is_server_error=True)
-            if failure.code == "model_rejected" or status == 500:
+            if failure.code == "model_rejected" or is_server_error(error):
                 return Refusal(error, text[:2000], "unrelated")
             raise
 
@@ -192,6 +201,15 @@ class Endpoint:
         unseen = attempt.rendered.unseen
         if unseen:
             warn(f"{model} cannot take {', '.join(dict.fromkeys(unseen)):.300}, and got a note instead.")
+
+
+def _check_not_empty(attempt: Attempt, reply: AIMessage) -> None:
+    """Raise if nothing shows that the model read a long request or a probe. It may itself choose to say nothing."""
+    has_content = reply.content or reply.tool_calls or reply.invalid_tool_calls
+    if has_content or has_token_counts(reply) or finish_reason_of(reply) not in ("stop", "length"):
+        return
+    if attempt.is_probe or _is_long(attempt.history):
+        raise EmptyReply("its reply was empty, and counted no tokens")
 
 
 def _is_long(history: History) -> bool:
