@@ -40,6 +40,14 @@ _NEVER_WIDENED = frozenset(
     | {"api", "bisect", "dlx", "exec", "foreach", "node", "rebase", "run", "x"}
 )
 """Subcommands that, with other arguments, discard work or run any program."""
+_HARMFUL_OPTION = re.compile(
+    r"--?(basetemp|out(put|-?dir|-?file)?|junit-?xml|(log|output|result)-file|(cache|target)-(dir|location)"
+    r"|(tool)?exec|eval|ext-diff|open-files[a-z-]*|(upload|receive)-pack|override-ini|force|amend)(=.*)?",
+    re.IGNORECASE | re.DOTALL,
+)
+"""Options that write to a path that they name, run another program, or discard work."""
+_HARMFUL_LETTER = {"eslint": "o", "git": "O", "go": "o", "pytest": "o", "ruff": "o"}
+"""The short forms of those options, by program."""
 _RUNNERS = ("npx", "uvx", "bunx")
 _RUNNING_SUBCOMMANDS = ("bundle exec", "npm exec", "pdm run", "pnpm exec", "poetry run", "uv run")
 
@@ -96,6 +104,8 @@ def _prefix(words: list[str]) -> list[str] | None:
     if not words:
         return None
     program = posixpath.basename(words[0])
+    if any(_is_harmful_option(program, word) for word in words[1:]):
+        return None
     second = words[1] if len(words) > 1 else ""
     if _ASSIGNMENT.match(words[0]) or program in _RUNNERS:
         return _with_inner_command(words, 1)
@@ -111,6 +121,11 @@ def _prefix(words: list[str]) -> list[str] | None:
         return _with_subcommands(words, 2, 1)
     is_group = program in _WITH_TWO_LEVELS or second in _GROUPS.get(program, ())
     return _with_subcommands(words, 1, 2 if is_group else 1)
+
+
+def _is_harmful_option(program: str, word: str) -> bool:
+    letter = _HARMFUL_LETTER.get(program)
+    return bool(_HARMFUL_OPTION.fullmatch(word) or (letter and re.match(f"-[A-Za-z]*{letter}", word)))
 
 
 def _with_subcommands(words: list[str], start: int, count: int) -> list[str] | None:
