@@ -43,6 +43,12 @@ async def test_a_backend_that_hides_the_workspace_is_reported(fabric, project, r
     assert ("backend=backend" in str(result.to_mapping())) == warns
 
 
+async def test_a_file_written_between_turns_that_the_state_lacks_is_reported(fabric, project):
+    async with await fabric.start_runtime(**project("agent = create_deep_agent(chat)")) as runtime:
+        await runtime.write_files({"a.txt": b"given"})
+        assert "backend=backend" in (await runtime.invoke(input="Go.")).warnings[0]
+
+
 @pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "raise ValueError('no luck')"])
 async def test_a_subgraphs_calls_outlive_its_turn(fabric, project, model, workspace, ending):
     code = f"""

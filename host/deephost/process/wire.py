@@ -111,8 +111,6 @@ class Turn(WireModel):
     """What earlier turns have used of the budgets."""
     context: dict[str, Any] | None = None
     """The caller's data for the host's extensions. It is never stored."""
-    has_files: bool = False
-    """Whether the caller put files in the workspace for this turn."""
     state: dict[str, Any] = Field(default_factory=dict)
     configurable: dict[str, Any] = Field(default_factory=dict)
     trace_context: dict[str, str] = Field(default_factory=dict)

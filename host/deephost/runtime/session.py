@@ -125,7 +125,6 @@ class Session:
 
         if turn.request.files:
             await self.write_files(turn.request.files)
-            turn.wire.has_files = True
         self._carry_over(turn)
         redactor = connection.redactor.refresh().conversation
         try:

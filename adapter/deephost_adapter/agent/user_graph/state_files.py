@@ -56,10 +56,7 @@ class StateFiles:
         self._offered = self._synced = None
         # A named workspace is shared, and is not for a graph to change that was written to touch no disk.
         if self._plan.workspace or not isinstance(default_backend(thread.graph), StateBackend):
-            has_files = turn.request.has_files or (
-                not self._plan.workspace and any(self._workspace.iterdir())
-            )
-            if has_files and self._is_hidden_from(thread.graph):
+            if self._is_hidden_from(thread.graph) and any(self._workspace.iterdir()):
                 turn.warn(f"The graph's file tools cannot see the files in the workspace. {_REMEDY}")
             return {}
         synced = await self._load(thread)
