@@ -159,7 +159,7 @@ def test_a_large_workspace_is_searched_only_for_an_unknown_secret(tmp_path, monk
         (tmp_path / f"{number:03}/deep").mkdir(parents=True)
     (tmp_path / "300/deep/.env").write_text(f"API_KEY={TOKEN}\n")
     time.sleep(0.1)  # Until the folders' times can be trusted.
-    redactor = Redactor(source=WorkspaceSecrets(tmp_path)).refresh()
+    redactor = Redactor(env_files=WorkspaceSecrets(tmp_path)).refresh()
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
     assert (redactor.refresh("PORT=8000").secrets, listed) == ([], [])
@@ -209,7 +209,10 @@ async def test_a_key_that_a_command_puts_in_an_env_file_is_in_no_patch(
 ):
     config["environment"]["provider"] = provider
     (workspace / "vault").write_text(TOKEN)
-    model.will(call("execute", command="echo API_KEY=$(cat vault) > prod.env; echo hello > notes"))
+    for number in range(WATCHED_FOLDERS):
+        (workspace / str(number)).mkdir()
+    command = "mkdir -p a/b; echo API_KEY=$(cat vault) > a/b/prod.env; echo hello > notes"
+    model.will(call("execute", command=command))
     with using_provider(provider, tmp_path):
         await fabric.run(config, input="go")
     (patch,) = (tmp_path / "artifacts").rglob("workspace.patch")

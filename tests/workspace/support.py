@@ -36,7 +36,7 @@ class Project:
     def begin(self):
         self.folders.append(self.runtime / "turns" / str(len(self.folders) + 1))
         self.halt = asyncio.get_running_loop().create_future()
-        self.recorder.begin_turn(self.folders[-1], self.halt, lambda: self.secrets)
+        self.recorder.begin_turn(self.folders[-1], self.halt, lambda changed: self.secrets)
 
     async def tool(self, change, named=None):
         scope = await self.recorder.begin_tool(named)
@@ -51,7 +51,7 @@ class Project:
     def restart(self):
         """As when a host stops, and its caller records the rest."""
         self.recorder.close()
-        settle(self.spec.scratch, self.secrets, just_ended=True)
+        settle(self.spec.scratch, lambda changed: self.secrets, just_ended=True)
         self.recorder = self._new_recorder()
 
     def kill(self):

@@ -198,7 +198,7 @@ class Sequence:
                 await recorder.end_tool(scope)
         if end == "kills":
             project.kill()
-            settle(project.spec.scratch, project.secrets, just_ended=self.rng.random() < 0.5)
+            settle(project.spec.scratch, lambda changed: project.secrets, just_ended=self.rng.random() < 0.5)
         else:
             warnings = (await recorder.end_turn()).warnings
             assert not any("may not undo" in warning for warning in warnings), warnings

@@ -257,7 +257,7 @@ async def test_what_changed_long_after_a_killed_hosts_last_heartbeat_is_the_user
     project.kill()
     os.utime(project.spec.scratch / "baseline/tool-at-work", (1e9, 1e9))
     write(project.path, {"mine": "x\n"})
-    settle(project.spec.scratch, project.secrets, just_ended=False)
+    settle(project.spec.scratch, lambda changed: project.secrets, just_ended=False)
     assert (project.rewind().restored, sorted(os.listdir(project.path))) == (["gone"], ["gone", "mine"])
 
 

@@ -18,7 +18,7 @@ from deephost.workspace.patch import make_patch, status_lines
 from deephost.workspace.record import stored
 from deephost.workspace.record.changes import IGNORED, Changes
 from deephost.workspace.record.jobs import JobSighting
-from deephost.workspace.record.tracker import ANY_FILE, HEARTBEAT_SECONDS, Secrets, Tracker
+from deephost.workspace.record.tracker import ANY_FILE, HEARTBEAT_SECONDS, SecretFinder, Tracker
 from deephost_adapter.environments.base import EnvironmentSpec, TurnChanges
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _UNCLEAR = re.compile(r"\.\.|\\|[^\x01-\x7f]")
 class _Turn:
     folder: Path
     halt: asyncio.Future[Any]
-    secrets: Callable[[], Secrets]
+    find_secrets: SecretFinder
     a_tool_ran: bool = False
     # The rest belongs to the thread.
     scopes: list[str] = field(default_factory=list)
@@ -51,11 +51,9 @@ class ChangeRecorder:
         self._heartbeat: asyncio.Task[None] | None = None
         self._turn: _Turn | None = None
 
-    def begin_turn(
-        self, turn_folder: Path, halt: asyncio.Future[Any], secrets: Callable[[], Secrets]
-    ) -> None:
-        """`secrets` is called on the recorder's thread, before and after each tool."""
-        self._turn = _Turn(turn_folder, halt, secrets)
+    def begin_turn(self, turn_folder: Path, halt: asyncio.Future[Any], find_secrets: SecretFinder) -> None:
+        """`find_secrets` is called on the recorder's thread, before and after each tool."""
+        self._turn = _Turn(turn_folder, halt, find_secrets)
 
     async def begin_tool(self, path: str | None = None) -> str | None:
         """Call it before a tool that may change this file of the workspace, or any. `end_tool` takes the result."""
@@ -140,7 +138,7 @@ class ChangeRecorder:
         """Run one step of the recording. After a failure no more is recorded, and the record stays incomplete."""
         if turn.failure is None:
             try:
-                self._tracker.secrets = turn.secrets()
+                self._tracker.find_secrets = turn.find_secrets
                 self._tracker.begin_turn(turn.folder)
                 work()
             except OSError as error:

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from deepagents.backends.protocol import BackendProtocol, ExecuteResponse
 from langchain.agents.middleware import AgentMiddleware
 
 from deephost.resolve.redaction.redactor import Redactor
-from deephost.workspace.record.tracker import Secrets
+from deephost.workspace.record.tracker import secrets_of
 from deephost_adapter.environments.base import TurnChanges
 from deephost_adapter.environments.protection.guard import Guard
 from deephost_adapter.environments.recorder import ChangeRecorder
@@ -53,12 +54,7 @@ class Workspace:
         return posixpath.normpath(posixpath.join(self.root, relative))
 
     def record_turn(self, turn_folder: Path, halt: asyncio.Future[Any], redactor: Redactor) -> None:
-        def secrets() -> Secrets:
-            # The tool that is being recorded may have written an env file.
-            known = redactor.refresh().conversation
-            return Secrets(known.config_secrets, known.workspace_secrets)
-
-        self.recorder.begin_turn(turn_folder, halt, secrets)
+        self.recorder.begin_turn(turn_folder, halt, partial(secrets_of, redactor))
 
     async def begin_turn(self) -> None:
         pass

@@ -6,7 +6,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -65,6 +65,13 @@ class WorkspaceSecrets:
                 self._files.update(listing.env_files)
             found |= self._read_changed_files()
         return found
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """Read the env files among these relative paths from now on, however deep they lie."""
+        likely = (
+            path for path in paths if "env" in path or path.endswith(".vars")
+        )  # There may be very many.
+        self._files.update(os.path.join(self._workspace, path) for path in filter(is_env_file, likely))
 
     def in_copy(self, text: str, read_env_files: Callable[[], Mapping[str, bytes]]) -> dict[str, Secret]:
         """Find new secrets in a remote copy of the workspace, which is read only if `text` has an unknown

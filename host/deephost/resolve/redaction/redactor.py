@@ -4,9 +4,9 @@ import html
 import json
 import re
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import AnyStr, NamedTuple, TypeVar, cast
+from typing import AnyStr, NamedTuple, Protocol, TypeVar, cast
 from urllib.parse import quote, quote_plus
 
 T = TypeVar("T")
@@ -46,15 +46,24 @@ SecretSource = Callable[[str], Mapping[str, Secret]]
 """Takes a text that is about to be redacted, and returns the secrets that have appeared since its last call."""
 
 
+class EnvFiles(Protocol):
+    """The `SecretSource` for a workspace's env files."""
+
+    def __call__(self, text: str) -> Mapping[str, Secret]: ...
+
+    def watch(self, paths: Iterable[str]) -> None: ...
+
+
 class Redactor:
     """Replaces secrets by a marker, also where they are escaped. It never forgets one."""
 
     def __init__(
-        self, secrets: Mapping[str, Secret] | None = None, source: SecretSource | None = None
+        self, secrets: Mapping[str, Secret] | None = None, env_files: EnvFiles | None = None
     ) -> None:
-        """`secrets` may have been through JSON. `refresh` asks `source` for more."""
+        """`secrets` may have been through JSON. `refresh` asks `env_files` for more."""
         self.has_hidden = False
-        self._sources = [source] if source else []
+        self._env_files = env_files
+        self._sources: list[SecretSource] = [env_files] if env_files else []
         self._secrets: dict[str, Secret] = {}
         self._spellings: dict[str, Secret] = {}
         self._conversation: Redactor | None = None
@@ -104,6 +113,12 @@ class Redactor:
         """Register another source for `refresh` to query."""
         if source not in self._sources:
             self._sources.append(source)
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """Have `refresh` read the env files among these paths of the workspace too."""
+        if self._env_files:
+            with self._refreshing:
+                self._env_files.watch(paths)
 
     def refresh(self, text: str = "") -> "Redactor":
         """Learn the secrets of env files that are new or changed. `text` is what will be redacted next."""

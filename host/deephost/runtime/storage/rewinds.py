@@ -6,6 +6,7 @@ and a second line says that they have. So whoever finds only the first line can 
 
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,11 +70,10 @@ def describe_finished(result: RewindResult) -> str:
 
 def record_leftovers(plan: RunPlan, stored: OwnedRuntime, *, just_ended: bool) -> None:
     """Record the file changes that the last host left unrecorded. No host may be running."""
-    from deephost.workspace.record.tracker import Secrets, settle  # Most runs never need it.
+    from deephost.workspace.record.tracker import secrets_of, settle  # Most runs never need it.
 
-    redactor = redactor_for(plan, plan.workspace or stored.folder / WORKSPACE_FOLDER).conversation
-    secrets = Secrets(redactor.config_secrets, redactor.workspace_secrets)
-    settle(stored.folder / SCRATCH_FOLDER, secrets, just_ended=just_ended)
+    redactor = redactor_for(plan, plan.workspace or stored.folder / WORKSPACE_FOLDER)
+    settle(stored.folder / SCRATCH_FOLDER, partial(secrets_of, redactor), just_ended=just_ended)
 
 
 def _restore_files(plan: RunPlan, stored: OwnedRuntime, rewind: Rewind) -> "Restored":

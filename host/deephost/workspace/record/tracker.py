@@ -7,12 +7,14 @@ beginning is the user's, or a background job's. What differs at the end is the a
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from deephost.resolve.redaction.redactor import Redactor
 from deephost.workspace.files import CHANGED_NS, MODE
 from deephost.workspace.hidden import Hidden
 from deephost.workspace.record import repository, stored
@@ -41,6 +43,16 @@ class Secrets:
     """Those from the workspace's env files. They must be stored, or a rewind could not bring such a file back."""
 
 
+SecretFinder = Callable[[Iterable[str]], Secrets]
+"""Takes the paths that have changed, as a tool may have written an env file, and returns all known secrets."""
+
+
+def secrets_of(redactor: Redactor, changed: Iterable[str]) -> Secrets:
+    redactor.watch(changed)
+    known = redactor.refresh().conversation
+    return Secrets(known.config_secrets, known.workspace_secrets)
+
+
 class Tracker:
     """Records the steps of each turn. It takes one call at a time. After an `OSError`, call `reset`."""
 
@@ -52,7 +64,8 @@ class Tracker:
         self._jobs = Jobs()
         self._turn_folder, self._step_count = Path(), 0
         self._made: dict[str, str] = {}
-        self.secrets = Secrets()
+        self._secrets = Secrets()
+        self.find_secrets: SecretFinder = lambda changed: Secrets()
 
     @property
     def has_jobs(self) -> bool:
@@ -136,7 +149,8 @@ class Tracker:
         agents = self._find_agents_paths(baseline, update.found, step, until_ns)
         if ANY_FILE in self._scopes:
             _compare_checkouts(baseline, update.states, gone, step, until_ns)
-        masked = set(self.secrets.masked) - set(self.secrets.in_workspace)
+        self._secrets = self.find_secrets(update.found.stamps)
+        masked = set(self._secrets.masked) - set(self._secrets.in_workspace)
         baseline.prepare(update, agents, gone, Masks(masked))
         agents = {path for path in agents if not baseline.is_unchanged(update, path)}
         self._record(baseline, update, step, agents, gone)
@@ -184,9 +198,9 @@ class Tracker:
     ) -> None:
         if not agents and not step:
             return
-        masks = Masks([*self.secrets.masked, *self.secrets.in_workspace])
+        masks = Masks([*self._secrets.masked, *self._secrets.in_workspace])
         number = self._step_count + 1
-        with stored.StepWriter(self._turn_folder, number, masks, self.secrets.in_workspace) as writer:
+        with stored.StepWriter(self._turn_folder, number, masks, self._secrets.in_workspace) as writer:
             StepBuilder(baseline, update, step, writer).build(agents, set(map(git_path, gone)), self._made)
             if step:
                 writer.finish(step, self._root)
@@ -200,7 +214,7 @@ class Tracker:
             "jobs": asdict(self._jobs) | {"writes": {0: 0} if self._jobs.writes else {}},
             "turn_folder": os.path.relpath(self._turn_folder, self._folder),
             "step_count": self._step_count,
-            "secrets": self.secrets.in_workspace,
+            "secrets": self._secrets.in_workspace,
         }
 
     def _save_notes(self) -> None:
@@ -225,12 +239,11 @@ class Tracker:
         self._jobs = Jobs(**notes["jobs"])
         self._turn_folder = Path(os.path.normpath(self._folder / notes["turn_folder"]))
         self._step_count = notes["step_count"]
-        self.secrets.in_workspace += notes["secrets"]
         if self._scopes or self._jobs:
             self._compare([ANY_FILE] if self._jobs else self._scopes, [], until_ns)
 
 
-def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
+def settle(scratch: Path, find_secrets: SecretFinder, *, just_ended: bool) -> None:
     """Record what a host that has ended had not, and delete its baseline.
 
     Unless it `just_ended`, its last heartbeat tells the agent's changes from the user's later ones. If this
@@ -244,7 +257,7 @@ def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
             heartbeats = [marker.stat().st_mtime_ns for marker in folder.glob("*-at-work")]
             until_ns = None if just_ended or not heartbeats else max(heartbeats) + _DYING_NS
             tracker = Tracker(Path(baseline.root), Path(), scratch, baseline.hidden)
-            tracker.secrets = secrets
+            tracker.find_secrets = partial(_with_earlier, notes["secrets"], find_secrets)
             try:
                 tracker._finish_for_ended_host(baseline, notes, until_ns)
             finally:
@@ -252,6 +265,12 @@ def settle(scratch: Path, secrets: Secrets, *, just_ended: bool) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):
         scratch.rmdir()
+
+
+def _with_earlier(earlier: list[str], find_secrets: SecretFinder, changed: Iterable[str]) -> Secrets:
+    """Add the secrets that the ended host had seen, whose env files may be gone."""
+    found = find_secrets(changed)
+    return Secrets(found.masked, found.in_workspace + earlier)
 
 
 def _find_gone_checkouts(baseline: Baseline, update: Update, step: Step) -> list[str]:
