@@ -34,6 +34,11 @@ class Replay(GenericFakeChatModel):
         return self
 
 
+def test_the_stand_in_gives_the_documented_result(handle):
+    assert vars(handle.exec(["python3", "-c", "print(2 + 2)"])) == {"stdout": "4\n"}
+    assert handle.exec(["echo", "long"], max_output_bytes=2).stdout == "lo"
+
+
 def test_it_serves_create_deep_agent(sandbox, handle, standin):
     calls = [
         ("write_file", {"file_path": "note.txt", "content": "hi"}),

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from deephost import FabricError
 from tests.environments.support import STATE, Sleeper, write
 from tests.support.configs import KEY, deepagents, tool_results, write_skill
 from tests.support.model_server import call
@@ -52,6 +53,17 @@ async def test_the_shell_file_tools_and_subagents_share_one_workspace(
     [patch] = (artifact for artifact in result.artifacts.artifacts if artifact.name == "workspace_patch")
     git(workspace, "apply", "--reverse", patch.path)
     assert os.listdir(workspace) == [".git"]
+
+
+@pytest.mark.slow
+async def test_b3os_takes_a_login_in_place_of_its_key(fabric, config, model, standin, monkeypatch):
+    config["environment"]["provider"] = "b3os"
+    monkeypatch.delenv("B3OS_API_KEY")
+    with pytest.raises(FabricError, match="no API key"):
+        await fabric.start_runtime(config)
+    (standin.folder / "login").touch()
+    model.will(call("execute", command="echo hello"))
+    assert tool_results(await fabric.run(config, input="Go."))[0].startswith("hello\n")
 
 
 @pytest.mark.parametrize("provider", ["bubblewrap", "b3os"], indirect=True)

@@ -1,7 +1,8 @@
 """A stand-in for the `b3os` SDK that offers only its known calls. Each sandbox is a bubblewrap.
 
 The folder in B3OS_STANDIN holds `calls.jsonl`, a log of every call, and `faults/`, where each file
-makes one matching call fail. Its two users share one id, so `user=` is logged and has no other effect.
+makes one matching call fail. A file `login` there stands for a `b3os login`.
+Its two users share one id, so `user=` is logged and has no other effect.
 """
 
 import json
@@ -27,7 +28,7 @@ class B3OSError(Exception):
 
 class B3OS:
     def __init__(self):
-        if not os.environ.get("B3OS_API_KEY"):
+        if not (os.environ.get("B3OS_API_KEY") or Path(os.environ["B3OS_STANDIN"], "login").exists()):
             raise B3OSError("unauthorized", "no API key")
         self.sandboxes = SimpleNamespace(create=_create)
 
@@ -111,8 +112,8 @@ class _Sandbox:
     def exec(self, argv, *, cwd="/workspace", user="user", timeout_ms=60_000, max_output_bytes=1 << 20):
         assert timeout_ms <= 3_600_000
         details = {"id": self.id, "program": argv[0], "timeout_ms": timeout_ms, "user": user}
-        _call("exec", details, lambda: self._ask("run", argv, cwd, timeout_ms / 1000))
-        return object()
+        stdout = _call("exec", details, lambda: self._ask("run", argv, cwd, timeout_ms / 1000))
+        return SimpleNamespace(stdout=stdout[: min(max_output_bytes, 1 << 20)].decode(errors="replace"))
 
     def kill(self):
         _call("kill", {"id": self.id}, lambda: self._ask("stop"))

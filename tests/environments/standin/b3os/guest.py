@@ -11,7 +11,8 @@ from pathlib import Path
 
 
 def run(argv, cwd, seconds):
-    subprocess.run(argv, cwd=cwd, timeout=seconds, stdin=subprocess.DEVNULL, capture_output=True)
+    ran = subprocess.run(argv, cwd=cwd, timeout=seconds, stdin=subprocess.DEVNULL, capture_output=True)
+    return ran.stdout
 
 
 def read(path):
