@@ -74,6 +74,7 @@ class FabricConfig(FabricBaseModel):
 
     _folder: Path | None = PrivateAttr(default=None)
     _sources: list[Path] = PrivateAttr(default_factory=list)
+    _cli_arguments: list[str] = PrivateAttr(default_factory=list)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -89,6 +90,7 @@ class FabricConfig(FabricBaseModel):
             raise FabricConfigError.from_faults(faults, str(file))
         config._folder = location.base_dir
         config._sources = [file.absolute()]
+        config._cli_arguments = [str(Path(path).absolute())]
         return config
 
     @classmethod
@@ -105,6 +107,11 @@ class FabricConfig(FabricBaseModel):
     def sources(self) -> list[Path]:
         """The files that this config was made from. Add any that you read for it, and they are protected too."""
         return self._sources
+
+    @property
+    def cli_arguments(self) -> list[str]:
+        """The arguments that give a `deephost` command this config. Empty if it is not from a file."""
+        return self._cli_arguments
 
     @property
     def main_role(self) -> str:

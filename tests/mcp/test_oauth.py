@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +51,15 @@ async def origin(config, tmp_path, tokens):
 def mcp(folder, *words):
     ran = subprocess.run([*COMMAND, "mcp", *words], cwd=folder, input="", capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
+
+
+def paste_redirect(words, **options):
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    ) as login:
+        page = next(line for line in login.stderr if line.startswith("http")).strip()
+        redirect = httpx.get(page).headers["location"]
+        assert "Signed in" in login.communicate(f"http://x/?code=1&state=other\n{redirect}\n")[1]
 
 
 @pytest.mark.slow
@@ -111,13 +122,7 @@ async def test_tokens_are_hidden_in_a_home_folder(fabric, config, model, tmp_pat
 @pytest.mark.slow
 async def test_a_pasted_redirect_signs_in_one_user_only(fabric, config, model, origin, tmp_path):
     mcp(tmp_path, "login", "a")
-    words = [*COMMAND, "mcp", "login", "a", "--user", "ann", "--no-browser"]
-    with subprocess.Popen(
-        words, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as login:
-        page = next(line for line in login.stderr if line.startswith("http")).strip()
-        redirect = httpx.get(page).headers["location"]
-        assert "Signed in" in login.communicate(f"http://x/?code=1&state=other\n{redirect}\n")[1]
+    paste_redirect([*COMMAND, "mcp", "login", "a", "--user", "ann", "--no-browser"], cwd=tmp_path)
     async with fabric.start_runtime(config, user="ann") as runtime:
         assert (await use(runtime, model, "whoami")).startswith("sign-in 1 ")
     with pytest.raises(FabricError, match="deephost mcp login CONFIG a --user bob"):
@@ -142,6 +147,26 @@ async def test_a_server_uses_each_users_own_sign_in(config, origin, tmp_path):
                 response = await http.post("/v1/chat/completions", json=question)
             assert response.status_code == status
             assert text in response.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--auth", "users:who"]])
+async def test_a_served_users_advice_works_as_written(origin, tmp_path, flags):
+    folder = tmp_path / "my agents"
+    folder.mkdir()
+    (folder / "users.py").write_text('def who(request):\n    return "-o\'neil $HOME"\n')
+    (folder / "server.env").write_text(f"ORIGIN={origin}\n")
+    steps = [{"tool_calls": [{"name": "whoami", "args": {}}]}, "{tool_result}"]
+    agent = scripted("agent", steps, mcp={"servers": {"a": {"type": "http", "url": "${ORIGIN}/mcp"}}})
+    question = {"model": "agent", "messages": [{"role": "user", "content": "Who am I?"}]}
+    env = {"PYTHONPATH": str(folder), "XDG_STATE_HOME": str(tmp_path / "the server's state")}
+    with Server(folder, [agent], "--env-file", folder / "server.env", *flags, env=env) as server:
+        async with server.http() as http:
+            refusal = await http.post("/v1/chat/completions", json=question)
+            [command] = re.findall("`(.+)`", refusal.json()["error"]["message"])
+            path = f"{Path(sys.executable).parent}:{os.defpath}"
+            paste_redirect(["sh", "-c", command], cwd="/", env={**os.environ, "PATH": path})
+            assert "sign-in 0 with" in (await http.post("/v1/chat/completions", json=question)).text
 
 
 @pytest.mark.slow

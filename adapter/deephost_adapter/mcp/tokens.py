@@ -10,6 +10,7 @@ from mcp.client.auth import OAuthFlowError, OAuthTokenError
 
 from deephost.resolve.mcp.credentials import Challenge, CredentialFile, Credentials
 from deephost.resolve.mcp.servers import Endpoint
+from deephost.resolve.protection.activity import STATE_VARIABLE
 from deephost.resolve.redaction.redactor import Secret
 from deephost.types.reports import RunPlan
 from deephost_adapter.mcp.caller import Caller
@@ -61,15 +62,14 @@ class UserTokens(TokenSource):
     def __init__(self, name: str, endpoint: Endpoint, plan: RunPlan, caller: Caller) -> None:
         super().__init__(name, endpoint, caller)
         self._file = CredentialFile(plan, endpoint, caller.user)
-        self._advice = _login_advice(name, plan, caller.user)
+        self._advice = _login_advice(name, plan, caller)
 
     async def current(self) -> str | None:
         stored = self._file.read()
         token = self._token_of(stored)
         if _is_due(stored):
-            with suppress(
-                Exception
-            ):  # The token may have some time left. If not, `replace` reports the fault.
+            # The token may have some time left. If not, `replace` reports the fault.
+            with suppress(Exception):
                 return await asyncio.shield(self._refresh(token)) or token
         return token
 
@@ -97,12 +97,22 @@ class UserTokens(TokenSource):
         return SignInRequired(challenge.scope if challenge.is_step_up else None, self._advice)
 
 
-def _login_advice(name: str, plan: RunPlan, user: str | None) -> str:
-    if user is None:
-        config = str(plan.sources[0]) if plan.sources else "CONFIG"
-        return f"Run: {shlex.join(['deephost', 'mcp', 'login', config, name])}"
-    command = shlex.join(["deephost", "mcp", "login", "CONFIG", name, "--user", user, "--no-browser"])
-    return f"To get a page to sign in on, have this run on the agent's machine: {command}"
+def _login_advice(name: str, plan: RunPlan, caller: Caller) -> str:
+    """Say how to sign in, with a command that works from any folder."""
+    config, *options = plan.cli_arguments or ["CONFIG"]
+    if caller.user is not None:
+        options += ["--user", caller.user]
+    command = shlex.join(["deephost", "mcp", "login", config, name, *options])
+    legend = "" if plan.cli_arguments else " (CONFIG is a config file that has this MCP server.)"
+    if not caller.is_remote:
+        return f"Run: {command}{legend}"
+    if plan.state_folder:  # The operator's shell may have another than the server.
+        command = f"{STATE_VARIABLE}={shlex.quote(str(plan.state_folder.parent))} {command}"
+    return (
+        f"Ask the agent's operator to run `{command} --no-browser` on its machine, under its account.{legend} "
+        "That prints a page for you to sign in on. Your browser then ends on an address that may not load: "
+        "send it back, for the operator to paste."
+    )
 
 
 class ServiceAccountTokens(TokenSource):

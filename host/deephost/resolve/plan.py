@@ -23,6 +23,8 @@ def make_plan(
     config = load_config(source)
     base = find_base_dir(source, base_dir)
     config.sources[:] = _sources(source, config, base)
+    if isinstance(source, FabricConfig):
+        config.cli_arguments[:] = source.cli_arguments
     plan = RunPlan.of(with_servers_in_use(config, base), base, state_folder())
     inline_system_prompt(plan)
     inline_subagent_prompts(plan)

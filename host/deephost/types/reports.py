@@ -70,6 +70,8 @@ class RunPlan(Record):
     workspace: Path | None
     sources: list[Path] = Field(default_factory=list)
     """The files that the config was made from, with their symlinks kept."""
+    cli_arguments: list[str] = Field(default_factory=list)
+    """The arguments that give a `deephost` command this config. Empty if it is not from a file."""
     state_folder: Path | None = None
     """The user's own, which holds the record of what agents could have changed."""
 
@@ -103,6 +105,7 @@ class RunPlan(Record):
             ),
             workspace=resolve(base_dir, workspace) if workspace else None,
             sources=config.sources,
+            cli_arguments=config.cli_arguments,
             state_folder=state_folder,
         )
 

@@ -39,7 +39,9 @@ def load_config(
         raise CommandError(f"There is no config at {file}. Check the path, or make one: deephost init")
     config = FabricConfig.from_file(file)
     if env_file is not None:
-        config.sources.append(env_file.expanduser().absolute())
+        env_file = env_file.expanduser().absolute()
+        config.sources.append(env_file)
+        config.cli_arguments.extend(["--env-file", str(env_file)])
     if model is not None:
         config.models["default"] = _choose_model(config, model)
     if workspace is not None:
