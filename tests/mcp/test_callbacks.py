@@ -10,7 +10,7 @@ from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.mcp.elicitation import as_typed, parse_answer
 from deephost.frontends.cli.mcp.prompts import load_prompt_commands
 from tests.cli.support import terminal
-from tests.mcp.support import ASKING_SERVER, use
+from tests.mcp.support import ASKING_SERVER, raw_server, use
 from tests.support.model_server import call
 
 
@@ -65,6 +65,24 @@ async def test_capabilities_that_are_not_offered_and_prompts(fabric, config, mod
             await review.fetch(runtime, "")
         with pytest.raises(FabricError, match="Unknown prompt"):
             await runtime.mcp_prompt("a", "nothing")
+
+
+@pytest.mark.slow
+async def test_prompts_are_paged_and_may_be_odd_or_hold_more_than_text(fabric, config):
+    config["mcp"] = {"servers": {"a": raw_server(args=["prompts"])}}
+    messages = [
+        {"role": "user", "content": {"type": "resource", "resource": {"uri": "a://b", "text": "Hi"}}},
+        {"role": "assistant", "content": {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}},
+    ]
+    async with fabric.start_runtime(config) as runtime:
+        [state] = await runtime.mcp_servers()
+        text = await runtime.mcp_prompt("a", "say", {"a": json.dumps(messages)})
+    argument = {"name": "a", "description": None, "required": None}
+    assert [prompt.to_mapping() for prompt in state.prompts] == [
+        {"name": "bare", "description": None, "arguments": []},
+        {"name": "say", "description": None, "arguments": [argument]},
+    ]
+    assert text == "[Resource a://b]\nHi\n\nAssistant: [Left out: audio]"
 
 
 @pytest.mark.parametrize(("value", "kind"), [(["a", "b"], "array"), (False, "boolean"), (2.5, "number")])

@@ -29,15 +29,20 @@ def called(name, arguments, meta):
 def answer(method, params):
     if method == "initialize":
         info = {"name": "raw", "version": "1"}
-        return {
-            "result": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info}
-        }
+        offers = {"tools": {}, "prompts": {} if "prompts" in sys.argv else None}
+        return {"result": {"protocolVersion": "2024-11-05", "capabilities": offers, "serverInfo": info}}
+    if method == "prompts/list" and "cursor" in params:
+        return {"result": {"prompts": [{"name": "say", "icons": 1, "arguments": [{"name": "a", "x": 1}]}]}}
+    if method == "prompts/list":
+        return {"result": {"prompts": ["odd", {}, {"name": "bare", "arguments": None}], "nextCursor": "more"}}
+    if method == "prompts/get":
+        return {"result": {"messages": json.loads(params["arguments"]["a"])}}
     if method == "tools/list" and "cursor" in params:
         return {"result": {"tools": json.loads(sys.argv[1])}}
     if method == "tools/list":
         return {"result": {"tools": TOOLS, "nextCursor": "more"}}
     if method == "tools/call":
-        return {"result": called(params["name"], params["arguments"], params["_meta"])}
+        return {"result": called(params["name"], params["arguments"], params.get("_meta"))}
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 

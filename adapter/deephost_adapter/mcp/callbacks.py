@@ -1,4 +1,7 @@
-"""Answer an MCP server's own requests: its questions for the user, and its request for the roots."""
+"""Answer an MCP server's own requests: its questions for the user, and its request for the roots.
+
+The adapters' callbacks have no roots, fill in no defaults, and stop no clock while the user answers.
+"""
 
 import asyncio
 from collections.abc import Iterator

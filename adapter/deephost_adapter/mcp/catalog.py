@@ -43,19 +43,9 @@ async def _state_of(server: Server, registry: ToolRegistry) -> McpServerState:
         )
     prompts = []
     for prompt in listed:
-        with suppress(
-            ValueError, TypeError, KeyError, AttributeError
-        ):  # A malformed prompt costs only itself.
-            arguments = [
-                {key: argument.get(key) for key in ("name", "description", "required")}
-                for argument in prompt.get("arguments") or ()
-            ]
-            fields = {
-                "name": prompt["name"],
-                "description": prompt.get("description"),
-                "arguments": arguments,
-            }
-            prompts.append(McpPrompt.model_validate(fields))
+        with suppress(ValueError, AttributeError):  # A malformed prompt costs only itself.
+            given = {key: value for key, value in prompt.items() if value is not None}
+            prompts.append(McpPrompt.model_validate(given, extra="ignore"))
     return McpServerState(name=server.name, status="connected", tools=tools, prompts=prompts)
 
 

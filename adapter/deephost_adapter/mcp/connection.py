@@ -1,4 +1,7 @@
-"""The connection to one MCP server. Its session is reused between calls, and replaced only when it breaks."""
+"""The connection to one MCP server. Its session is reused between calls, and replaced only when it breaks.
+
+The adapters either start a server anew for each call, or keep one session that never reconnects.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""Convert an MCP result to LangChain's content blocks. What cannot be converted is replaced by a note."""
+"""Convert an MCP result to LangChain's content blocks. What cannot be converted is replaced by a note.
+
+The adapters' conversion raises on audio, sends links as files, and keeps `structuredContent` from the model.
+"""
 
 import base64
 import json

@@ -1,4 +1,7 @@
-"""The requests that deephost sends to an MCP server: for tools, resources and prompts."""
+"""The requests that deephost sends to an MCP server: for tools, resources and prompts.
+
+The adapters' loaders fail a whole list for one odd entry, read one page of resources, rewrite URIs, and run no tasks.
+"""
 
 import asyncio
 import json

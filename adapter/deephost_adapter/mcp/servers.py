@@ -1,4 +1,7 @@
-"""Connect a config's MCP servers concurrently, and keep their tool lists up to date."""
+"""Connect a config's MCP servers concurrently, and keep their tool lists up to date.
+
+The adapters' client fails all servers for one, and does not follow changes to a list.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""One MCP session, from its handshake to its end."""
+"""One MCP session, from its handshake to its end.
+
+The SDK's client waits for ever after some transport failures, and does not tell the server of a cancel.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -93,11 +96,7 @@ class McpSession:
         return result.model_extra or {}
 
     async def _await_response(self, client: ClientSession, ask: Callable[[], Awaitable[T]]) -> T:
-        """Wait for a request's response.
-
-        The client alone would wait forever after a transport failure, and would not tell the server of a
-        cancel.
-        """
+        """Wait for a request's response, its failure or the session's end."""
         failure = asyncio.Future[Exception]()
         request_id = None
 

@@ -1,7 +1,7 @@
 """MCP over a child's stdin and stdout.
 
-The transport that langchain-mcp-adapters uses has no size limit, takes quadratic time over a long line,
-and keeps no stderr.
+The adapters' transport fills `${NAME}` in a server's `env` from the host's keys, drops an answer that has a lone
+surrogate, has no size limit, takes quadratic time over a long line, and keeps no stderr.
 """
 
 import asyncio
@@ -28,7 +28,6 @@ from deephost_adapter.mcp.failures import MAX_MESSAGE_BYTES, Fail, MessageTooLar
 logger = logging.getLogger(__name__)
 
 Incoming = SessionMessage | Exception
-Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[SessionMessage]]
 
 _CHUNK_BYTES = 256 * 1024
 _EDGE_BYTES = 200
@@ -60,11 +59,6 @@ class ServerProcess:
 
     @asynccontextmanager
     async def open(self, fail: Fail, session_arguments: dict[str, Any]) -> AsyncIterator[ClientSession]:
-        async with self._streams(fail) as streams, ClientSession(*streams, **session_arguments) as session:
-            yield session
-
-    @asynccontextmanager
-    async def _streams(self, fail: Fail) -> AsyncIterator[Streams]:
         program = self._program
         process = await asyncio.create_subprocess_exec(
             *program.command,
@@ -85,7 +79,8 @@ class ServerProcess:
         ]
         grace_seconds = _EXIT_SECONDS
         try:
-            yield incoming, outgoing
+            async with ClientSession(incoming, outgoing, **session_arguments) as session:
+                yield session
         except asyncio.CancelledError:
             grace_seconds = 0
             raise

@@ -1,4 +1,4 @@
-"""Wrap an MCP server's tools and resources as LangChain tools."""
+"""Make LangChain tools of an MCP server's tools and resources, with langchain-mcp-adapters."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -43,7 +43,7 @@ def _make_tool(
     """Make a tool. `renamed` has the server's own names of the arguments that the model knows by others."""
 
     async def call(request: MCPToolCallRequest, handler: object) -> ToolMessage:
-        """Stands in for the adapters' own call, which cannot reconnect, and mishandles audio and links."""
+        """Stands in for the adapters' own call, which can fail a finished call over another tool's schema."""
         scope = current_scope()
         given = request.args["arguments"]
         arguments = {(renamed or {}).get(name, name): value for name, value in given.items()}
