@@ -5,8 +5,9 @@ from deephost_adapter.compat.lazy_types import load_types_lazily
 
 load_types_lazily()
 
+from deephost_adapter.agent.describe import describe
 from deephost_adapter.agent.doctor import inspect
 from deephost_adapter.agent.startup import open_agent
 from deephost_adapter.agent.warmup import warm_up
 
-__all__ = ["inspect", "open_agent", "warm_up"]
+__all__ = ["describe", "inspect", "open_agent", "warm_up"]

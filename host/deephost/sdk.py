@@ -16,6 +16,7 @@ from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.resolve.redaction.values import secrets_typed_in
 from deephost.runtime.approval_rules import ApprovalRules
+from deephost.runtime.describe import describe_graph
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.mcp_account import McpAccount
 from deephost.runtime.messages.completions import Completion
@@ -38,6 +39,8 @@ from deephost.runtime.storage.transfers import download_from_stored, upload_to_s
 from deephost.runtime.storage.uploads import Uploads, check_upload_path
 from deephost.runtime.turn.screen import InputScreen
 from deephost.store import database_for, import_items, import_runtimes, items_for
+from deephost.store.items.filters import check_filter
+from deephost.store.items.union import ItemUnion
 from deephost.store.open_request import OpenRequest
 from deephost.store.record import id_for
 from deephost.system.buffer import BoundedBuffer
@@ -50,6 +53,7 @@ __all__ = [
     "Completion",
     "Fabric",
     "InputScreen",
+    "ItemUnion",
     "McpAccount",
     "Media",
     "MessageError",
@@ -58,8 +62,10 @@ __all__ = [
     "Runtime",
     "UnsupportedMessageError",
     "Uploads",
+    "check_filter",
     "check_upload_path",
     "database_for",
+    "describe_graph",
     "diff_hunks",
     "download_from_stored",
     "find_skills",

@@ -262,8 +262,6 @@ async def test_more_threads_than_hosts_all_get_their_turn(client):
 @pytest.mark.parametrize(
     ("named", "arguments"),
     [
-        ("context", {"context": {"user": "root"}}),
-        ("config.configurable.model", {"config": {"configurable": {"model": "other"}}}),
         ("webhook", {"webhook": "http://127.0.0.1:9/"}),
         ("interrupt_before", {"interrupt_before": ["tools"]}),
         ("after_seconds", {"after_seconds": 5}),

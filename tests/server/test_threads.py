@@ -37,7 +37,7 @@ async def test_threads_are_found_by_metadata_and_status(client):
     assert await client.threads.count(metadata=mark) == 2
     with pytest.raises(ConflictError):
         await client.threads.create(thread_id=old)
-    with pytest.raises(ConflictError, match="belongs to the assistant 'echo'"):
+    with pytest.raises(ConflictError, match="belongs to the agent 'echo'"):
         await client.runs.create(old, "agent", input=says("Hi."))
 
 
@@ -105,7 +105,7 @@ async def test_a_bad_request_gets_an_error_that_names_the_cause(http, thread):
     assert (await http.post("/threads", json={"metadata": {"a": "x" * 70_000}})).status_code == 413
     assert (await http.get("/threads/not-a-uuid")).status_code == 422
     assert "'include'" in (await http.get(f"/threads/{thread}?include=ttl")).json()["detail"]
-    assert "PUT /store/items" in (await http.put("/store/items", json={})).json()["detail"]
+    assert "PUT /missing" in (await http.put("/missing", json={})).json()["detail"]
 
 
 async def test_the_server_describes_itself(server, http):

@@ -27,6 +27,7 @@ from deephost.store.workdir.checkpoints import (
 from deephost.system.files import sync_paths
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.pruning import PRUNED_KEY
+from deephost_adapter.agent.run_config import public_thread_id
 from deephost_adapter.agent.turn import current_scope, is_in_turn
 
 _COMPRESSED = "+zlib"
@@ -91,6 +92,14 @@ class Checkpointer(AsyncSqliteSaver):
         self._path = path
         self._cached_history: tuple[str, Mapping[str, DeltaChannelHistory]] | None = None
         self._files_synced = False
+        self.aliases: dict[str, str] = {}
+        """The stored thread's id, by the id that a server's clients know and a served run's config holds."""
+
+    def _stored(self, config: RunnableConfig) -> RunnableConfig:
+        thread_id = self.aliases.get(config["configurable"].get("thread_id", ""))
+        if thread_id is None:
+            return config
+        return {**config, "configurable": {**config["configurable"], "thread_id": thread_id}}
 
     def _as_storage_errors(self) -> AbstractContextManager[None]:
         return storage_errors(f"{self._path} cannot be used", sqlite3.Error)
@@ -103,7 +112,7 @@ class Checkpointer(AsyncSqliteSaver):
         # LangGraph would store the rest of the config, which may hold a client's keys.
         address = {key: value for key, value in config["configurable"].items() if key in _ADDRESS_KEYS}
         with self._as_storage_errors():
-            stored = await super().aput({"configurable": address}, *args, **kwargs)
+            stored = await super().aput(self._stored({"configurable": address}), *args, **kwargs)
         if self._redactor and is_in_turn():  # Any node of a user's graph may act as a tool does.
             await current_scope().turn.save()
         return stored
@@ -116,11 +125,15 @@ class Checkpointer(AsyncSqliteSaver):
             # write of the messages would be replayed and the write of their count would not.
             return
         with self._as_storage_errors():
-            await super().aput_writes(config, writes, task_id, task_path)
+            await super().aput_writes(self._stored(config), writes, task_id, task_path)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._as_storage_errors():
-            return await super().aget_tuple(config)
+            return await super().aget_tuple(self._stored(config))
+
+    async def alist(self, config: RunnableConfig | None, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
+        async for saved in super().alist(config and self._stored(config), **kwargs):
+            yield saved
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Return a plain counter, without the usual random suffix, which does not compress.
@@ -134,6 +147,7 @@ class Checkpointer(AsyncSqliteSaver):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Return the writes that make up the messages, reading only those added since the last call."""
+        config = self._stored(config)
         target = config["configurable"].get("checkpoint_id")
         with self._as_storage_errors():
             if not target or config["configurable"].get("checkpoint_ns"):
@@ -200,6 +214,7 @@ async def open_checkpointer(start: Start, redactor: Redactor) -> AsyncIterator[C
         checkpointer = Checkpointer(
             connection, path, redactor.conversation if start.plan.config.extensions.graph else None
         )
+        checkpointer.aliases[public_thread_id(start)] = start.thread_id
         await connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=250")
         await checkpointer.setup()
         yield checkpointer

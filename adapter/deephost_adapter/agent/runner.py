@@ -31,7 +31,7 @@ from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpo
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
 from deephost_adapter.agent.remote_tasks import note_failed_runs
-from deephost_adapter.agent.run_info import run_info
+from deephost_adapter.agent.run_config import given_context, run_config
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
@@ -63,6 +63,8 @@ class CompiledAgent:
     """Takes the state, and returns the update that summarizes it. Empty if there is too little to summarize."""
     graph_for: Callable[[RunnableConfig, dict[str, Any] | None], Awaitable[Graph]] | None = None
     """Returns a user's graph for a run's config and context."""
+    depends_on_run: bool = False
+    """Whether `graph_for` may give another graph for other settings."""
     state_files: StateFiles | None = None
 
 
@@ -85,7 +87,7 @@ class TurnRunner:
         self.tools = agent.tools
         self._start = start
         self._limits = start.plan.config.runtime
-        self._agent = agent
+        self.agent = agent
         self._environment = environment
         self._observers = observers
         self._sink = sink
@@ -145,7 +147,7 @@ class TurnRunner:
         async with AsyncExitStack() as stack:
             for observer in self._observers:
                 await stack.enter_async_context(observer.turn(observed))
-            with use_scope(Scope(turn, self._agent.model)):
+            with use_scope(Scope(turn, self.agent.model)):
                 task = asyncio.create_task(self._run_turn(turn, meter, observed))
                 done = await self._until_halted(task, turn, meter)
             request.takes_steering = False
@@ -175,11 +177,9 @@ class TurnRunner:
     async def _run_turn(self, turn: RunningTurn, meter: Meter, observed: ObservedTurn) -> Done:
         """Give the graph the turn's input or decisions, and run it until no steering is left unanswered."""
         request = turn.request
-        config = self._run_config(request)
-        if self._agent.graph_for:
-            self._thread.graph = await self._agent.graph_for(
-                config, request.context or request.configurable or None
-            )
+        config = run_config(self._start, request)
+        if self.agent.graph_for:
+            self._thread.graph = await self.agent.graph_for(config, given_context(request))
         config = {**config, "callbacks": [meter, *observed.callbacks]}
         # Pruning is safe only if the caller has stored every message, and no step is pending.
         may_prune = request.decisions is None and self._thread.is_closed
@@ -188,7 +188,7 @@ class TurnRunner:
             await self._thread.close_open_calls(unapproved=request.drops_approvals)
         if request.compact:
             return await self._compact(turn, config)
-        state_files = self._agent.state_files
+        state_files = self.agent.state_files
         files = await state_files.updates(self._thread, turn) if state_files else {}
         graph_input: Any
         if request.decisions is not None:
@@ -215,27 +215,13 @@ class TurnRunner:
         if turn.approvals:
             return Done(status="awaiting_approval", approvals=turn.approvals)
         self._thread.is_closed = True
-        if not self._agent.has_structured_output or not isinstance(structured, dict):
+        if not self.agent.has_structured_output or not isinstance(structured, dict):
             structured = None
         return Done(status="succeeded", structured=self._redactor.conversation(structured))
 
-    def _run_config(self, request: Turn) -> RunnableConfig:
-        """Return the thread's config plus the caller's `configurable`, which cannot replace LangGraph's keys."""
-        given = request.configurable
-        if self._agent.graph_for and not given:  # As on LangGraph's server.
-            given = request.context or {}
-        free = {key: value for key, value in given.items() if not key.startswith(("__", "checkpoint_"))}
-        return {
-            "configurable": {
-                **free,
-                **self._thread.config["configurable"],
-                "deephost": run_info(self._start, request),
-            }
-        }
-
     def _context(self, request: Turn) -> Any:
-        if self._agent.graph_for:
-            return context_for(self._thread.graph, request.context or request.configurable)
+        if self.agent.graph_for:
+            return context_for(self._thread.graph, given_context(request))
         return request.context
 
     def _new_input(self, turn: RunningTurn) -> dict[str, Any]:
@@ -248,19 +234,19 @@ class TurnRunner:
             raise TurnFailure("config_invalid", message)
         is_state_only = request.state and not request.message.content
         messages = turn.as_messages(request.unread if is_state_only else [*request.unread, request.message])
-        if self._agent.graph_for:  # Its models are called with the messages as they are stored.
+        if self.agent.graph_for:  # Its models are called with the messages as they are stored.
             messages = with_attached_media(messages)
         return {**self._redactor.conversation(request.state), "messages": messages}
 
     async def _compact(self, turn: RunningTurn, config: RunnableConfig) -> Done:
-        if self._agent.compact is None:
+        if self.agent.compact is None:
             message = (
                 "compact() cannot be used with extensions.graph, which decides itself when to summarize."
             )
             raise TurnFailure("config_invalid", message)
         state = await self._thread.state()
         await self._environment.begin_turn()
-        update = await self._agent.compact(state, config)
+        update = await self.agent.compact(state, config)
         if update:
             await self._thread.update(update)
         else:
@@ -289,7 +275,7 @@ class TurnRunner:
             elif mode == "updates":
                 if not namespace and "__interrupt__" in part:
                     self._add_approvals(turn, part["__interrupt__"])
-                if not namespace and self._agent.model_node in part:
+                if not namespace and self.agent.model_node in part:
                     turn.streamed.clear()
                 step: dict[str, Any] = {"nodes": list(part)}
                 if namespace:
@@ -299,8 +285,8 @@ class TurnRunner:
             elif mode == "values" and not namespace:
                 todos_before = self._thread.todos
                 self._thread.apply_state(part)
-                if self._agent.state_files:
-                    await self._agent.state_files.accept(self._thread)
+                if self.agent.state_files:
+                    await self.agent.state_files.accept(self._thread)
                 structured = as_json(part.get("structured_response"))
                 if self._thread.todos != todos_before:
                     current_scope().emit(TodosEvent, todos=self._thread.todos)
@@ -331,7 +317,7 @@ class TurnRunner:
             return halted(turn.halt.result(), self._limits.timeout_seconds)
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         assert error is not None
-        if self._agent.graph_for and isinstance(error, Exception) and meter.last_failure:
+        if self.agent.graph_for and isinstance(error, Exception) and meter.last_failure:
             failure, model = meter.last_failure
             if failure is error:  # The graph's own model client raised it.
                 error = classify(error, self._start.plan.config.main_role, model, self._redactor)
@@ -347,9 +333,9 @@ class TurnRunner:
                     turn.interrupted_reply, overflowed, turn.as_messages(turn.request.steering)
                 )
             done.cursor = await self._thread.sync()
-            if self._agent.state_files:
+            if self.agent.state_files:
                 with storage_errors("The state's files cannot be written"):
-                    await self._agent.state_files.write_back(self._thread, turn)
+                    await self.agent.state_files.write_back(self._thread, turn)
         except StorageError as error:
             _mark_failed(done, self._error_info(error))
 
@@ -401,7 +387,7 @@ class TurnRunner:
         done.extra_output = observed.output
 
     def _error_info(self, error: BaseException) -> ErrorInfo:
-        info = to_error_info(error, self._start.folder, in_users_graph=bool(self._agent.graph_for))
+        info = to_error_info(error, self._start.folder, in_users_graph=bool(self.agent.graph_for))
         return ErrorInfo.from_mapping(self._redactor(info.to_mapping()))
 
 

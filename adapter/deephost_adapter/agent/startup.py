@@ -28,7 +28,7 @@ from deephost_adapter.agent.user_graph.parts import Parts, UnconfinedTools
 from deephost_adapter.agent.user_graph.state_files import StateFiles
 from deephost_adapter.compat.stack import MODEL_NODE
 from deephost_adapter.compat.tool_nodes import wrap_tool_calls
-from deephost_adapter.environments import open_environment
+from deephost_adapter.environments import local, open_environment
 from deephost_adapter.environments.base import EnvironmentSpec
 from deephost_adapter.mcp.caller import Caller
 from deephost_adapter.middleware.user_memory import open_user_memory
@@ -65,12 +65,18 @@ async def _compile_user_graph(user_graph: UserGraph, start: Start) -> CompiledAg
         has_structured_output=True,
         compact=None,
         graph_for=user_graph.graph_for,
+        depends_on_run=bool(user_graph.source.takes & {"config", "runtime"}),
     )
 
 
 @asynccontextmanager
-async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncIterator[TurnRunner]:
-    """Open the checkpointer, models, tools, environment and observers, and compile the graph."""
+async def open_agent(
+    start: Start, sink: Sink, redactor: Redactor, *, dry: bool = False
+) -> AsyncIterator[TurnRunner]:
+    """Open the checkpointer, models, tools, environment and observers, and compile the graph.
+
+    A `dry` agent is only to be looked at. It gets an empty folder for a sandbox, and no MCP server or observer.
+    """
     plan = start.plan
     async with AsyncExitStack() as stack:
         checkpointer = await stack.enter_async_context(open_checkpointer(start, redactor))
@@ -78,11 +84,10 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         user_graph = UserGraph(plan) if plan.config.extensions.graph else None
         if user_graph:
             raise_failures(list(check_bindings(plan.config, user_graph.source.takes, bool(start.functions))))
-        for model in models.values():
+        for model in () if dry else models.values():
             await ask_endpoint_for_window(model)
-        registry = await open_tool_registry(
-            plan, models.values(), stack, start.functions, caller=Caller.of(start, sink, redactor)
-        )
+        caller = None if dry else Caller.of(start, sink, redactor)
+        registry = await open_tool_registry(plan, models.values(), stack, start.functions, caller=caller)
         all_started = len(registry.servers) == len(plan.config.mcp.servers)
         checks = [*check_skills(plan), *registry.problems]
         if not user_graph:
@@ -90,14 +95,17 @@ async def open_agent(start: Start, sink: Sink, redactor: Redactor) -> AsyncItera
         raise_failures(checks)
 
         skills = find_skills(plan.base_dir, skill_paths(plan))
-        workspace = plan.workspace or start.folder / WORKSPACE_FOLDER
+        workspace = plan.workspace if plan.workspace and not dry else start.folder / WORKSPACE_FOLDER
         workspace.mkdir(exist_ok=True)
         folders = {name: skill.folder for name, skill in skills.items()}
         spec = EnvironmentSpec(plan, workspace, start.folder / OFFLOAD_FOLDER, folders, ask=sink.ask)
-        environment = await stack.enter_async_context(open_environment(spec))
+        opening = local.open_environment(spec) if dry else open_environment(spec)
+        environment = await stack.enter_async_context(opening)
         for model in models.values():
             model.fit_profile(workspace, environment.workspace_path("."))
-        observers = await stack.enter_async_context(open_observers(plan, start.folder, redactor))
+        observers = (
+            [] if dry else await stack.enter_async_context(open_observers(plan, start.folder, redactor))
+        )
 
         store = UserStore(start, sink, redactor)
         user_memory = open_user_memory(spec, environment, store, redactor)

@@ -40,6 +40,8 @@ class UserStore(BaseStore):
     runtime has changed the item in between.
     """
 
+    supports_ttl = True
+
     def __init__(self, start: Start, sink: Sink, redactor: Redactor) -> None:
         self._redactor = redactor
         self._writer = secrets.token_hex(8)
@@ -84,18 +86,25 @@ class UserStore(BaseStore):
     def _operation(self, op: Op, versions: Versions) -> Operation:
         validate_op_namespace(op)
         if isinstance(op, GetOp):
-            return Get(namespace=op.namespace, key=op.key)
+            return Get(namespace=op.namespace, key=op.key, refresh_ttl=op.refresh_ttl)
         if isinstance(op, PutOp):
             return Put(
                 namespace=op.namespace,
                 key=op.key,
                 value=None if op.value is None else _as_json(dict(op.value)),
+                ttl=op.ttl,
                 expected=versions.get((tuple(op.namespace), op.key)),
                 writer=self._writer,
             )
         if isinstance(op, SearchOp):
             wanted = _as_json(op.filter or {})
-            return Search(prefix=op.namespace_prefix, filter=wanted, limit=op.limit, offset=op.offset)
+            return Search(
+                prefix=op.namespace_prefix,
+                filter=wanted,
+                limit=op.limit,
+                offset=op.offset,
+                refresh_ttl=op.refresh_ttl,
+            )
         conditions = op.match_conditions or ()
         return ListNamespaces(
             prefixes=[each.path for each in conditions if each.match_type == "prefix"],

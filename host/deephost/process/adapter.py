@@ -6,6 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
 from deephost.process.wire import (
+    Describe,
+    Described,
     Done,
     Execute,
     Executed,
@@ -109,3 +111,5 @@ class Adapter(Protocol):
     ) -> AbstractAsyncContextManager[Agent]: ...
 
     async def inspect(self, request: Inspect, redactor: Redactor) -> Inspected: ...
+
+    async def describe(self, request: Describe, sink: Sink, redactor: Redactor) -> Described: ...

@@ -250,12 +250,18 @@ class Host:
         request, _ = await self._work.get()
         async with AsyncExitStack() as stack:
             try:
-                if not isinstance(request, wire.Start | wire.Inspect) or request.version != wire.WIRE_VERSION:
+                if (
+                    not isinstance(request, wire.Start | wire.Inspect | wire.Describe)
+                    or request.version != wire.WIRE_VERSION
+                ):
                     raise error_for(
                         "host_start_failed", "deephost was upgraded meanwhile; restart this program."
                     )
                 if isinstance(request, wire.Inspect):
                     self._outbox.send(await load_adapter().inspect(request, self._redactor))
+                    return
+                if isinstance(request, wire.Describe):
+                    self._outbox.send(await load_adapter().describe(request, self._outbox, self._redactor))
                     return
                 self._outbox.lease_seconds = request.lease_seconds
                 agent = await stack.enter_async_context(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from deephost.types.content import UserMessage
 from deephost.types.events import StreamEvent
+from deephost.types.graphs import GraphDescription
 from deephost.types.items import Found, Operation
 from deephost.types.mcp import McpServerState
 from deephost.types.outcome import TurnOutcome
@@ -115,6 +116,18 @@ class Turn(WireModel):
     configurable: dict[str, Any] = Field(default_factory=dict)
     trace_context: dict[str, str] = Field(default_factory=dict)
     relay_session_root: str | None = None
+
+
+class Describe(WireModel):
+    """Compiles the agent, and runs nothing. Answered by `Described` or `Failed`."""
+
+    type: Literal["describe"] = "describe"
+    version: int = WIRE_VERSION
+    start: Start
+    turn: Turn
+    """The turn whose graph to describe."""
+    xray: bool | int
+    """How many levels of subgraphs to draw, or whether to draw all."""
 
 
 class Steer(WireModel):
@@ -297,6 +310,11 @@ class Inspected(WireModel):
     """The names of all tools. The MCP servers' are among them if those were started."""
 
 
+class Described(WireModel):
+    type: Literal["described"] = "described"
+    description: GraphDescription
+
+
 class Stopped(WireModel):
     type: Literal["stopped"] = "stopped"
     warnings: list[str]
@@ -305,6 +323,7 @@ class Stopped(WireModel):
 Request = (
     Start
     | Inspect
+    | Describe
     | Turn
     | Steer
     | Verdict
@@ -332,6 +351,7 @@ Reply = (
     | Executed
     | McpAnswer
     | Inspected
+    | Described
     | Stopped
 )
 

@@ -25,12 +25,14 @@ class Item(_Model):
     """Changes whenever the value does."""
     created_at: float
     updated_at: float
+    ttl: float | None = None
 
 
 class Get(_Model):
     type: Literal["get"] = "get"
     namespace: Namespace
     key: str
+    refresh_ttl: bool = False
 
 
 class Put(_Model):
@@ -40,6 +42,8 @@ class Put(_Model):
     namespace: Namespace
     key: str
     value: dict[str, Any] | None
+    ttl: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The minutes for which the item outlives its last write, or its last read with `refresh_ttl`."""
     expected: str | None = None
     """If given, the batch fails with `WriteConflict` unless the item has this version."""
     writer: str = ""
@@ -54,6 +58,7 @@ class Search(_Model):
     filter: dict[str, Any] = Field(default_factory=dict)
     limit: int | None = Field(default=None, ge=0)
     offset: int = Field(default=0, ge=0)
+    refresh_ttl: bool = False
 
 
 class ListNamespaces(_Model):
@@ -75,6 +80,10 @@ class Found(_Model):
 
     items: list[Item] = Field(default_factory=list)
     namespaces: list[Namespace] = Field(default_factory=list)
+
+
+class ItemTooLarge(ValueError):
+    """An item is past the limit on its size. Nothing was written."""
 
 
 class WriteConflict(Exception):

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from deephost import FabricError
 from deephost.frontends.server import chat_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
-from deephost.frontends.server.graph_api import assistants, files, runs, threads
+from deephost.frontends.server.graph_api import assistants, files, graphs, runs, store, threads
 from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
 from deephost.frontends.server.settings import Settings
@@ -68,7 +68,8 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
         title="deephost", version=version("deephost"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     api.state.service = service
-    for router in (runs.router, threads.router, files.router, assistants.router, chat_api.router, _router):
+    modules = (runs, threads, files, assistants, graphs, store, chat_api)
+    for router in (*(module.router for module in modules), _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):
         api.add_exception_handler(kind, _handle_error)
@@ -81,5 +82,11 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
         allow_methods=["*"],
         allow_headers=["*"],
         allow_credentials="*" not in settings.cors_origins,
-        expose_headers=["Content-Location", "Location", "X-Pagination-Next", "X-Deephost-Ignored"],
+        expose_headers=[
+            "Content-Location",
+            "Location",
+            "X-Pagination-Next",
+            "X-Pagination-Total",
+            "X-Deephost-Ignored",
+        ],
     )

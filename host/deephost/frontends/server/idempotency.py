@@ -37,7 +37,7 @@ async def submit_once(
             ) from None
         if duplicate.fingerprint != key.fingerprint:
             raise invalid(f"This {_KEY} was used for a different request.") from None
-        return Run(run_id=duplicate.run_id, thread_id=duplicate.thread_id, assistant_id=run.assistant_id)
+        return run.model_copy(update={"run_id": duplicate.run_id, "thread_id": duplicate.thread_id})
     return run
 
 

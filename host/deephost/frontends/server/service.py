@@ -15,12 +15,14 @@ from starlette.types import Receive, Scope, Send
 
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError, invalid, not_found, unsupported
+from deephost.frontends.server.graph_descriptions import GraphDescriptions
 from deephost.frontends.server.inputs import screen_messages
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Run, RunInput, Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.workers.scheduler import Scheduler
+from deephost.sdk import ItemUnion
 
 
 def owned(thread: Thread | None, thread_id: object, user: User) -> Thread:
@@ -38,6 +40,9 @@ class Service:
     state: ServerState
     scheduler: Scheduler
     limits: Limits
+    items: ItemUnion
+    """The stores of all the agents."""
+    graphs: GraphDescriptions = field(default_factory=GraphDescriptions)
     started_at: float = field(default_factory=time.time)
 
     def agent(self, name: str, kind: str = "assistant") -> Agent:
@@ -52,7 +57,7 @@ class Service:
 
     def redact(self, user: User, run: Run, run_input: RunInput) -> None:
         """Hide secrets in a run's input, before it is stored."""
-        screen = self.agent(run.assistant_id).screen_for(user)
+        screen = self.agent(run.graph_id).screen_for(user)
         run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
         run_input.state = screen.hide_secrets(run_input.state)

@@ -23,8 +23,9 @@ from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.timer import Timer
-from deephost.frontends.server.users import AuthHook, RecentUsers
+from deephost.frontends.server.users import ANONYMOUS, AuthHook, RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
+from deephost.sdk import ItemUnion, items_for
 from deephost.workspace.artifacts import make_artifacts_folder
 from deephost_config.project import project_among
 
@@ -121,6 +122,12 @@ def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: R
     return PostgresState(first.database, settings.limits, list(agents), recent_users.users)
 
 
+def _open_items(agents: Mapping[str, Agent]) -> ItemUnion:
+    """Join the agents' stores of items. They are one already, unless their artifacts folders differ."""
+    by_place = {agent.database or agent.artifacts: agent for agent in agents.values()}
+    return ItemUnion([items_for(agent.plan_for(ANONYMOUS)) for agent in by_place.values()])
+
+
 def serve(
     configs: Sequence[FabricConfig], settings: Settings, on_ready: Callable[[str, list[str]], None]
 ) -> None:
@@ -140,7 +147,11 @@ def serve(
         recent_users = RecentUsers()
         state = _open_state(agents, settings, recent_users)
         service = Service(
-            agents, state, Scheduler(state, agents, settings.limits, recent_users), settings.limits
+            agents,
+            state,
+            Scheduler(state, agents, settings.limits, recent_users),
+            settings.limits,
+            _open_items(agents),
         )
         config = uvicorn.Config(
             make_app(service, settings, auth),

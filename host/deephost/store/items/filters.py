@@ -25,6 +25,17 @@ def matches(value: Any, wanted: Any) -> bool:
     return bool(value == wanted)
 
 
+def check_filter(wanted: Any) -> Any:
+    """Return a filter as it is. Raises `ValueError` if it has an unknown operator, whatever items there are."""
+    if isinstance(wanted, dict) and any(name.startswith("$") for name in wanted):
+        for name, operand in wanted.items():
+            _compare(None, name, operand)
+    elif isinstance(wanted, dict | list):
+        for part in wanted.values() if isinstance(wanted, dict) else wanted:
+            check_filter(part)
+    return wanted
+
+
 def _compare(value: Any, name: str, operand: Any) -> bool:
     if name == "$eq":
         return bool(value == operand)
@@ -34,7 +45,7 @@ def _compare(value: Any, name: str, operand: Any) -> bool:
         raise ValueError(f"A filter has no operator {name!r:.40}. Use $eq, $ne, {', '.join(_ORDERINGS)}.")
     try:
         return _ORDERINGS[name](float(value), float(operand))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         # Texts such as dates have an order too. A missing field passes no comparison.
         return isinstance(value, str) and isinstance(operand, str) and _ORDERINGS[name](value, operand)
 

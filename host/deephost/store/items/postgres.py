@@ -8,7 +8,7 @@ from typing import Any, LiteralString
 
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.store.items.table import COLUMNS, UPSERT, ItemStore, Row, Sql, digest
+from deephost.store.items.table import ADD_EXPIRY, COLUMNS, UPSERT, ItemStore, Row, Sql, digest
 
 PART = "memory"
 VERSIONS: list[LiteralString] = [
@@ -20,7 +20,8 @@ VERSIONS: list[LiteralString] = [
         PRIMARY KEY (owner, id)
     );
     CREATE TABLE deephost_imported_items (digest text COLLATE "C" PRIMARY KEY);
-    """
+    """,
+    ";".join(ADD_EXPIRY),
 ]
 _LOCK_CLASS = int.from_bytes(b"item")
 

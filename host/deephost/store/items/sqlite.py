@@ -7,12 +7,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from deephost.store.errors import storage_errors
-from deephost.store.items.table import ItemStore, Sql
+from deephost.store.items.table import ADD_EXPIRY, ItemStore, Sql
 from deephost.types.errors import StorageError
 from deephost.workspace.artifacts import make_artifacts_folder
 
 ITEMS_FILE = "memory.sqlite"
-_VERSION = 1
 _BUSY_SECONDS = 30
 _CREATING = threading.Lock()
 _TABLE = """
@@ -22,6 +21,7 @@ CREATE TABLE deephost_items (
     PRIMARY KEY (owner, id)
 )
 """
+_VERSIONS = [[_TABLE], ADD_EXPIRY]
 
 
 class SqliteItems(ItemStore):
@@ -35,9 +35,12 @@ class SqliteItems(ItemStore):
         with storage_errors(f"{self._path} cannot be read", sqlite3.Error):
             if self._path.exists():
                 with self._transaction("BEGIN") as sql:
-                    if self._has_table(sql):
+                    if self._version(sql) == len(_VERSIONS):
                         yield sql
                         return
+                with self.writing("") as sql:  # It brings the table up to date.
+                    yield sql
+                    return
         yield lambda statement, values: []
 
     @contextmanager
@@ -49,9 +52,10 @@ class SqliteItems(ItemStore):
                     make_artifacts_folder(self._path.parent)
                     self._path.touch(mode=0o600)
             with self._transaction("BEGIN IMMEDIATE") as sql:
-                if not self._has_table(sql):
-                    sql(_TABLE, [])
-                    sql(f"PRAGMA user_version = {_VERSION}", [])
+                for version in range(self._version(sql), len(_VERSIONS)):
+                    for statement in _VERSIONS[version]:
+                        sql(statement, [])
+                    sql(f"PRAGMA user_version = {version + 1}", [])
                 yield sql
 
     @contextmanager
@@ -62,8 +66,8 @@ class SqliteItems(ItemStore):
             yield lambda statement, values: db.execute(statement, values).fetchall()
             db.execute("COMMIT")
 
-    def _has_table(self, sql: Sql) -> bool:
+    def _version(self, sql: Sql) -> int:
         [(version,)] = sql("PRAGMA user_version", [])
-        if version > _VERSION:
+        if version > len(_VERSIONS):
             raise StorageError(f"{self._path} was written by a newer deephost. Upgrade this one.")
-        return bool(version)
+        return int(version)

@@ -4,10 +4,10 @@ import hashlib
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, LiteralString, NamedTuple
 
 from deephost.store.items.filters import matches, select_namespaces
 from deephost.types.items import (
@@ -15,6 +15,7 @@ from deephost.types.items import (
     Found,
     Get,
     Item,
+    ItemTooLarge,
     ListNamespaces,
     Namespace,
     Operation,
@@ -25,6 +26,17 @@ from deephost.types.items import (
 
 MAX_ITEM_BYTES = 16 << 20
 _PAGE_ROWS = 200
+_PAGE_BYTES = 4 << 20
+_LIVE = "owner = ? AND (expires_at IS NULL OR expires_at > ?)"
+
+ADD_EXPIRY: list[LiteralString] = [
+    "ALTER TABLE deephost_items ADD COLUMN ttl float8",
+    "ALTER TABLE deephost_items ADD COLUMN expires_at float8",
+    "ALTER TABLE deephost_items ADD COLUMN size integer",
+    "UPDATE deephost_items SET size = length(value)",
+    "CREATE INDEX deephost_items_by_expiry ON deephost_items (expires_at) WHERE expires_at IS NOT NULL",
+]
+"""One step of both databases' migrations, so it must not change."""
 
 Sql = Callable[[str, Sequence[Any]], list[Any]]
 """Runs a statement in which `?` stands for a value, and returns its rows."""
@@ -45,6 +57,9 @@ class Row(NamedTuple):
     writer: str
     created_at: float
     updated_at: float
+    ttl: float | None
+    expires_at: float | None
+    size: int
 
     @property
     def version(self) -> str:
@@ -58,6 +73,7 @@ class Row(NamedTuple):
             version=self.version,
             created_at=self.created_at,
             updated_at=self.updated_at,
+            ttl=self.ttl,
         )
 
 
@@ -65,7 +81,8 @@ COLUMNS = ", ".join(Row._fields)
 UPSERT = (
     f"INSERT INTO deephost_items ({COLUMNS}) VALUES ({', '.join('?' * len(Row._fields))}) "
     "ON CONFLICT (owner, id) DO UPDATE "
-    "SET value = excluded.value, writer = excluded.writer, updated_at = excluded.updated_at"
+    "SET value = excluded.value, writer = excluded.writer, updated_at = excluded.updated_at, "
+    "ttl = excluded.ttl, expires_at = excluded.expires_at, size = excluded.size"
 )
 
 
@@ -98,7 +115,39 @@ class ItemStore(ABC):
             results = [items.read(operation) for operation in operations]
             for put in puts:
                 items.put(put)
+        for operation, found in zip(operations, results, strict=True):
+            if isinstance(operation, Get | Search) and operation.refresh_ttl:
+                self.refresh(user, found.items)
         return results
+
+    def scan(self, user: str | None, prefix: Namespace) -> Iterator[Item]:
+        """Yield the items at or below a namespace, the latest first. A slow reader holds no transaction open."""
+        with self.reading() as sql:
+            sizes = _UserItems(sql, user).sizes(prefix)
+        for ids in _pages(sizes):
+            with self.reading() as sql:
+                rows = _UserItems(sql, user).rows(ids)
+            yield from map(Row.to_item, rows)
+
+    def refresh(self, user: str | None, items: Iterable[Item]) -> None:
+        """Start the time to live of these items again."""
+        ids = [digest(item.namespace, item.key) for item in items if item.ttl]
+        if not ids:
+            return
+        statement = f"UPDATE deephost_items SET expires_at = ? + ttl * 60 WHERE {_LIVE} AND id = ?"
+        with self.writing(digest(user)) as sql:
+            now = time.time()
+            for item_id in ids:
+                sql(statement, [now, digest(user), now, item_id])
+
+    def remove_expired(self) -> None:
+        """Delete the items whose time is over, which no read finds any more."""
+        now = time.time()
+        with self.reading() as sql:
+            owners = sql("SELECT DISTINCT owner FROM deephost_items WHERE expires_at <= ?", [now])
+        for (owner,) in owners:
+            with self.writing(owner) as sql:
+                sql("DELETE FROM deephost_items WHERE owner = ? AND expires_at <= ?", [owner, now])
 
     def users(self) -> list[str | None]:
         """List the users who have items."""
@@ -112,6 +161,21 @@ class ItemStore(ABC):
             return len(sql("DELETE FROM deephost_items WHERE owner = ? RETURNING id", [digest(user)]))
 
 
+def _pages(sizes: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
+    """Split the ids of items into pages that are small enough to hold in memory."""
+    page: list[str] = []
+    total = 0
+    for item_id, size in sizes:
+        page.append(item_id)
+        total += size
+        if len(page) == _PAGE_ROWS or total >= _PAGE_BYTES:
+            yield page
+            page = []
+            total = 0
+    if page:
+        yield page
+
+
 class _UserItems:
     """One user's rows, within a transaction. Every statement names the owner."""
 
@@ -119,6 +183,7 @@ class _UserItems:
         self._sql = sql
         self._user = user
         self._owner = digest(user)
+        self._now = time.time()
 
     def read(self, operation: Operation) -> Found:
         if isinstance(operation, Get):
@@ -127,7 +192,8 @@ class _UserItems:
         if isinstance(operation, Search):
             return Found(items=self._search(operation))
         if isinstance(operation, ListNamespaces):
-            rows = self._sql("SELECT DISTINCT namespace FROM deephost_items WHERE owner = ?", [self._owner])
+            query = f"SELECT DISTINCT namespace FROM deephost_items WHERE {_LIVE}"
+            rows = self._sql(query, [self._owner, self._now])
             namespaces = (tuple(json.loads(text)) for (text,) in rows)
             return Found(namespaces=select_namespaces(namespaces, operation))
         return Found()
@@ -141,9 +207,12 @@ class _UserItems:
             return
         texts = [json.dumps(part) for part in (self._user, put.namespace, put.key, put.value)]
         if sum(map(len, texts)) > MAX_ITEM_BYTES:
-            raise ValueError(f"An item of the store may have at most {MAX_ITEM_BYTES >> 20} MiB as JSON.")
+            raise ItemTooLarge(f"An item of the store may have at most {MAX_ITEM_BYTES >> 20} MiB as JSON.")
         now = time.time()
-        self._sql(UPSERT, [self._owner, item_id, *texts, put.writer, now, now])
+        expired = "DELETE FROM deephost_items WHERE owner = ? AND id = ? AND expires_at <= ?"
+        self._sql(expired, [self._owner, item_id, self._now])  # Or the new item would keep its `created_at`.
+        expiry = [put.ttl, now + put.ttl * 60 if put.ttl else None]
+        self._sql(UPSERT, [self._owner, item_id, *texts, put.writer, now, now, *expiry, len(texts[-1])])
 
     def _check_unchanged(self, put: Put) -> None:
         row = self._row(put.namespace, put.key)
@@ -156,29 +225,32 @@ class _UserItems:
             )
 
     def _row(self, namespace: Namespace, key: str) -> Row | None:
-        query = f"SELECT {COLUMNS} FROM deephost_items WHERE owner = ? AND id = ?"
-        rows = self._sql(query, [self._owner, digest(namespace, key)])
-        return Row(*rows[0]) if rows else None
+        rows = self.rows([digest(namespace, key)])
+        return rows[0] if rows else None
 
     def _search(self, search: Search) -> list[Item]:
-        # A label ends with a quote, so the start of a namespace's JSON matches whole labels only.
-        start = json.dumps(search.prefix).removesuffix("]")
-        query = (
-            "SELECT id FROM deephost_items WHERE owner = ? AND substr(namespace, 1, ?) = ? "
-            "ORDER BY updated_at DESC, id"
-        )
-        ids = [item_id for (item_id,) in self._sql(query, [self._owner, len(start), start])]
+        sizes = self.sizes(search.prefix)
         end = None if search.limit is None else search.offset + search.limit
         if not search.filter:
-            return list(self._load(ids[search.offset : end]))
-        passing = (item for item in self._load(ids) if matches(item.value, search.filter))
+            return list(self._load(sizes[search.offset : end]))
+        passing = (item for item in self._load(sizes) if matches(item.value, search.filter))
         return list(islice(passing, search.offset, end))
 
-    def _load(self, ids: list[str]) -> Iterator[Item]:
-        """Yield items in the order of `ids`, with only a page of them in memory."""
-        for first in range(0, len(ids), _PAGE_ROWS):
-            page = ids[first : first + _PAGE_ROWS]
-            marks = ", ".join("?" * len(page))
-            query = f"SELECT {COLUMNS} FROM deephost_items WHERE owner = ? AND id IN ({marks})"
-            rows = {row.id: row for row in map(Row._make, self._sql(query, [self._owner, *page]))}
-            yield from (rows[item_id].to_item() for item_id in page)
+    def _load(self, sizes: Iterable[tuple[str, int]]) -> Iterator[Item]:
+        return (row.to_item() for ids in _pages(sizes) for row in self.rows(ids))
+
+    def sizes(self, prefix: Namespace) -> list[tuple[str, int]]:
+        """List the id and size of each item at or below a namespace, the latest first."""
+        # A label ends with a quote, so the start of a namespace's JSON matches whole labels only.
+        start = json.dumps(prefix).removesuffix("]")
+        query = (
+            f"SELECT id, size FROM deephost_items WHERE {_LIVE} AND substr(namespace, 1, ?) = ? "
+            "ORDER BY updated_at DESC, id"
+        )
+        return self._sql(query, [self._owner, self._now, len(start), start])
+
+    def rows(self, ids: list[str]) -> list[Row]:
+        """Return those of the rows that exist, in the order of `ids`."""
+        query = f"SELECT {COLUMNS} FROM deephost_items WHERE {_LIVE} AND id IN ({', '.join('?' * len(ids))})"
+        rows = {row.id: row for row in map(Row._make, self._sql(query, [self._owner, self._now, *ids]))}
+        return [rows[item_id] for item_id in ids if item_id in rows]

@@ -15,13 +15,13 @@ MAX_OFFSET = 2**31
 _EVENT_OF_MODE = {"values": "values", "updates": "updates", "messages-tuple": "messages", "custom": "custom"}
 
 
-def _check_size(value: Json) -> Json:
+def check_size(value: Json) -> Json:
     if len(encode(value)) > Limits.metadata_bytes:
         raise ApiError(413, "input_too_large", "Metadata and config are limited to 64 KiB each.")
     return value
 
 
-Metadata = Annotated[Json, AfterValidator(_check_size), Field(default_factory=dict)]
+Metadata = Annotated[Json, AfterValidator(check_size), Field(default_factory=dict)]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 

@@ -1,13 +1,14 @@
 """The request body that starts a run."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import unsupported
 from deephost.frontends.server.graph_api.bodies import CheckpointName, Metadata
+from deephost.frontends.server.state.assistants import Assistant
 from deephost.frontends.server.state.records import Strategy
 from deephost.frontends.server.views import Json
 
@@ -90,11 +91,19 @@ class NewRun(Body):
             name: given[name] for name in given if name != "deephost" and not name.startswith("langgraph_")
         }
 
+    def over(self, assistant: Assistant) -> Self:
+        """Return the request with its assistant's config, context and metadata under its own."""
+        defaults = assistant.config
+        config: Json = {name: defaults[name] for name in ("recursion_limit", "tags") if name in defaults}
+        config |= self.config.model_dump(include={"recursion_limit", "tags"}, exclude_unset=True)
+        config["metadata"] = {**defaults.get("metadata", {}), **assistant.metadata, **self.config.metadata}
+        context = {**assistant.whole_context, **self.config.own_values, **self.context}
+        return self.model_copy(update={"config": self.config.model_copy(update=config), "context": context})
+
     def refuse_graph_fields(self) -> None:
         """Raise for what only an agent that is written as a graph can take."""
         fields = {f"input.{name}": value for name, value in (self.input.model_extra or {}).items()}
-        fields |= {f"config.configurable.{name}": value for name, value in self.config.own_values.items()}
-        for name, value in {**fields, "context": self.context}.items():
+        for name, value in fields.items():
             if value:
                 advice = "Attach files to a message." if name == "input.files" else _SET_BY_THE_SERVER
                 raise unsupported(f"the field {name!r:.80}", advice)

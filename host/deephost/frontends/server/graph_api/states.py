@@ -216,7 +216,7 @@ class States:
             "parents": {},
             "thread_id": self._thread.thread_id,
             "graph_id": agent,
-            "assistant_id": agent,
+            "assistant_id": self._thread.metadata.get("assistant_id", agent),
             **({"run_id": snapshot.turn.request_id, "turn": snapshot.turn.number} if snapshot.turn else {}),
         }
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from deephost.frontends.server.assistants import find_assistant
 from deephost.frontends.server.errors import conflict, invalid, unsupported
 from deephost.frontends.server.graph_api.bodies import events_of
 from deephost.frontends.server.graph_api.run_bodies import NewRun
@@ -43,11 +44,11 @@ def _run_input(body: NewRun, is_graph: bool) -> RunInput:
         checkpoint=read_checkpoint(str(checkpoint)) if checkpoint else None,
         stream_modes=events_of(body.stream_modes),
         subgraphs=body.stream_subgraphs,
+        context=body.graph_context,
         max_steps=body.config.recursion_limit,
     )
     if is_graph:
         run_input.state = body.input.model_extra or {}
-        run_input.context = body.graph_context
     else:
         body.refuse_graph_fields()
     has_input = bool(run_input.messages or run_input.state)
@@ -114,7 +115,10 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
         thread = Thread(owner=owner, temporary=body.on_completion != "keep")
     elif body.if_not_exists == "reject":
         thread = await service.thread(user, thread_id)
-    agent = service.agent(body.assistant_id)
+    assistant = await find_assistant(service, user, body.assistant_id)
+    agent = service.agent(assistant.graph_id, "graph")
+    body = body.over(assistant)
+    ids = {"assistant_id": assistant.id, "graph_id": agent.name}
     is_graph = bool(agent.config.extensions.graph)
     run_input = _run_input(body, is_graph)
     if thread_id and body.on_completion == "delete":
@@ -127,8 +131,9 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
         _add_decisions(run_input, body.command.resume, await _waiting_interrupt(service, thread, run_input))
     run = Run(
         thread_id=thread.thread_id,
-        assistant_id=agent.name,
-        metadata={**body.config.metadata, **body.metadata},
+        assistant_id=assistant.id,
+        graph_id=agent.name,
+        metadata={**body.config.metadata, **body.metadata, **ids},
         kwargs={
             "stream_mode": body.stream_modes,
             "config": body.config.model_dump(include={"tags", "recursion_limit"}),

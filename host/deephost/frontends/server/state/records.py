@@ -2,15 +2,22 @@
 
 import time
 import uuid
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 RunStatus = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
 Strategy = Literal["enqueue", "reject", "interrupt", "rollback"]
 CancelAction = Literal["interrupt", "rollback"]
 SortKey = Literal["thread_id", "status", "created_at", "updated_at"]
+
+_ASSISTANTS = uuid.UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")
+"""The namespace that gives a graph the id that it has under `langgraph dev`."""
+
+
+def built_in_assistant_id(graph_id: str) -> str:
+    return str(uuid.uuid5(_ASSISTANTS, graph_id))
 
 
 def new_uuid() -> str:
@@ -56,6 +63,8 @@ class Run(BaseModel):
     run_id: str = Field(default_factory=new_uuid)
     thread_id: str
     assistant_id: str
+    graph_id: str = ""
+    """The name of the agent that runs it."""
     status: RunStatus = "pending"
     metadata: dict[str, Any] = Field(default_factory=dict)
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -73,6 +82,14 @@ class Run(BaseModel):
     """It was the thread's first run, and was rolled back."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
+
+    @model_validator(mode="after")
+    def _default_to_built_in_assistant(self) -> Self:
+        """Without a `graph_id`, `assistant_id` is an agent's name."""
+        if not self.graph_id:
+            self.graph_id = self.assistant_id
+            self.assistant_id = built_in_assistant_id(self.graph_id)
+        return self
 
     @property
     def is_active(self) -> bool:
@@ -110,7 +127,7 @@ class RunInput(BaseModel):
     state: dict[str, Any] = Field(default_factory=dict)
     """A graph's input other than messages."""
     context: dict[str, Any] = Field(default_factory=dict)
-    """The client's `context` and `configurable`, for a graph."""
+    """The client's `context` and `configurable`, over its assistant's."""
     decisions: list[dict[str, Any]] | None = None
     interrupt_id: str | None = None
     """What the decisions were made for."""

@@ -194,8 +194,8 @@ class Tables(Transaction):
         earlier = self.active_runs(run.thread_id)
         strategy = run.multitask_strategy
         limits = self._limits
-        if thread.agent not in (None, run.assistant_id):
-            raise conflict(f"The thread belongs to the assistant {thread.agent!r}. Start another thread.")
+        if thread.agent not in (None, run.graph_id):
+            raise conflict(f"The thread belongs to the agent {thread.agent!r}. Start another thread.")
         if earlier and strategy == "reject":
             raise conflict("The thread is busy with another run, and multitask_strategy is 'reject'.")
         if strategy == "enqueue" and len(earlier) >= limits.queued_runs_per_thread:
@@ -208,9 +208,9 @@ class Tables(Transaction):
             for other in earlier:
                 self._cancel(thread, other, strategy)
         self.insert_run(thread, run, run_input)
-        thread.agent = run.assistant_id
+        thread.agent = run.graph_id
         thread.status = "busy"
-        thread.metadata.update(graph_id=run.assistant_id, assistant_id=run.assistant_id)
+        thread.metadata.update(graph_id=run.graph_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
         self.signals.append(Signal("queued", run.thread_id, run.run_id))
 

@@ -23,6 +23,7 @@ from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.openai_encoder import ChatEncoder
 from deephost.frontends.server.workers.stream_encoders import GraphEncoder, StreamEncoder
 from deephost.types.events import MessagesEvent, TodosEvent
+from deephost.types.served import SERVED_RUN, ServedRun
 
 logger = logging.getLogger("deephost.server")
 
@@ -278,9 +279,19 @@ class Execution:
         conversation = self._conversation
         run_id = self.run.run_id
         fields: dict[str, Any] = {"input": given.text, "message_id": given.message_id} if given else {}
+        served = ServedRun(
+            **self.run.model_dump(include={"assistant_id", "graph_id", "metadata"}),
+            tags=self.run.kwargs.get("config", {}).get("tags", []),
+            user_keys=list(user.context),
+        )
         with _trace_context(self._run_input.trace):
             stream = runtime.stream(
-                request=RunRequest(request_id=run_id, state=self._run_input.state, **fields),
+                request=RunRequest(
+                    request_id=run_id,
+                    state=self._run_input.state,
+                    configurable={SERVED_RUN: served.model_dump()},
+                    **fields,
+                ),
                 attachments=given.attachments if given else None,
                 decisions=decisions,
                 idempotency_key=run_id,  # Two replicas may each believe for a moment that the run is theirs.

@@ -15,7 +15,7 @@ class ChatEncoder:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._completion = Completion(run.run_id, run.assistant_id)
+        self._completion = Completion(run.run_id, run.graph_id)
 
     def opening(self) -> Iterator[Frame]:
         return iter(())

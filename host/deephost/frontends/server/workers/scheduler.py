@@ -258,11 +258,11 @@ class Scheduler:
 
     async def _execute(self, worker: _Worker, claim: Claim) -> None:
         thread, run, _ = claim
-        agent = self._agents.get(run.assistant_id)
+        agent = self._agents.get(run.graph_id)
         if agent is None:
             run.status = "error"
             worker.has_work = True
-            run.failure = Failure(error="not_found", message=f"{run.assistant_id!r} is no longer served.")
+            run.failure = Failure(error="not_found", message=f"{run.graph_id!r} is no longer served.")
             await self._state.finish(run, thread.interrupt_id, final_frames(run, b""))
             return
         if worker.conversation and worker.conversation.thread.nonce != thread.nonce:

@@ -139,7 +139,7 @@ class GraphEncoder:
         metadata = {
             "run_id": self._run.run_id,
             "thread_id": self._run.thread_id,
-            "graph_id": self._run.assistant_id,
+            "graph_id": self._run.graph_id,
             "assistant_id": self._run.assistant_id,
             "lc_agent_name": agent,
             "langgraph_node": node,

@@ -85,7 +85,7 @@ class PostgresTables(Tables):
 
     def _queue_columns(self, thread: Thread, run: Run, run_input: RunInput) -> Columns:
         return super()._queue_columns(thread, run, run_input) | {
-            "agent": json.dumps(run.assistant_id),
+            "agent": json.dumps(run.graph_id),
             "owner": json.dumps(thread.owner),
             "known_to": self.replica if thread.owner and run_input.personal else None,
         }
