@@ -262,9 +262,9 @@ async def test_more_threads_than_hosts_all_get_their_turn(client):
 @pytest.mark.parametrize(
     ("named", "arguments"),
     [
-        ("webhook", {"webhook": "http://127.0.0.1:9/"}),
+        ("--webhook-host", {"webhook": "http://127.0.0.1:9/"}),
         ("interrupt_before", {"interrupt_before": ["tools"]}),
-        ("after_seconds", {"after_seconds": 5}),
+        ("after_seconds", {"after_seconds": -1}),
         ("events", {"stream_mode": "events"}),
         ("input.files", {"input": {**says("Hi."), "files": {"/a": "b"}}}),
         ("command.update", {"input": None, "command": {"update": {"messages": []}}}),

@@ -111,7 +111,7 @@ async def test_a_start_deletes_the_temporary_threads_that_a_crash_left_without_a
 
     state = FolderState(tmp_path, LIMITS)
     scheduler = Scheduler(state, {}, Limits(hosts=0), RecentUsers())
-    listening = asyncio.create_task(scheduler.listen())
+    listening = asyncio.create_task(scheduler.listen(lambda job: None))
     while await state.thread(left.thread_id):
         await asyncio.sleep(0.01)
     assert [bool(await state.thread(thread.thread_id)) for thread in (queued, kept)] == [True, True]

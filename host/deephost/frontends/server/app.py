@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from deephost import FabricError
 from deephost.frontends.server import chat_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
-from deephost.frontends.server.graph_api import assistants, files, graphs, runs, store, threads
+from deephost.frontends.server.graph_api import assistants, crons, files, graphs, runs, store, threads
 from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
 from deephost.frontends.server.settings import Settings
@@ -37,7 +37,7 @@ async def ready(request: ApiRequest) -> Response:
 
 @_router.get("/info")
 async def info(request: ApiRequest) -> Response:
-    flags = {"assistants": True, "crons": False, "langsmith": False}
+    flags = {"assistants": True, "crons": True, "langsmith": False}
     return json_response({"server": "deephost", "version": request.app.version, "flags": flags})
 
 
@@ -68,7 +68,7 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
         title="deephost", version=version("deephost"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     api.state.service = service
-    modules = (runs, threads, files, assistants, graphs, store, chat_api)
+    modules = (crons, runs, threads, files, assistants, graphs, store, chat_api)
     for router in (*(module.router for module in modules), _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):

@@ -17,6 +17,8 @@ class Body(BaseModel):
     """What to do instead, by the name of a refused field."""
     where: ClassVar[str] = ""
     """The prefix of a nested body's field names in error messages."""
+    nullable: ClassVar[tuple[str, ...]] = ()
+    """The fields for which null is a value. For the others it is as if they were left out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -26,4 +28,5 @@ class Body(BaseModel):
         for name, value in data.items():
             if value and name not in cls.model_fields:
                 raise unsupported(f"the field {cls.where + name!r:.80}", cls.advice.get(name, ""))
-        return {name: value for name, value in data.items() if value is not None and name in cls.model_fields}
+        given = {name: value for name, value in data.items() if value is not None or name in cls.nullable}
+        return {name: value for name, value in given.items() if name in cls.model_fields}

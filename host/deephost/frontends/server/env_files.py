@@ -22,7 +22,11 @@ def server_env_files(plan: RunPlan, settings: Settings) -> set[Path]:
 def _externally_loaded(plan: RunPlan, settings: Settings) -> Iterator[Path]:
     """Yield each `.env` that holds one of the server's keys, as a shell, systemd or Docker may load it."""
     model_keys = (plan.environ.get(model.key_variable or "") for model in plan.config.models.values())
-    keys = [key for key in (settings.api_key, *model_keys) if key and len(key) >= _MIN_KEY_LENGTH]
+    keys = [
+        key
+        for key in (settings.api_key, settings.webhook_secret, *model_keys)
+        if key and len(key) >= _MIN_KEY_LENGTH
+    ]
     for file in (Path(".env"), plan.base_dir / ".env"):
         with suppress(OSError):
             if file.is_file() and any(key in file.read_text(errors="replace") for key in keys):

@@ -3,13 +3,24 @@
 import asyncio
 from functools import partial
 
+from deephost.frontends.server.graph_api.cron_jobs import fire_crons, keep_cron_users
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
+from deephost.frontends.server.state.crons import CRONS
+from deephost.frontends.server.state.deliveries import WEBHOOKS
+from deephost.frontends.server.state.tables import DELAYED_RUNS, Tables
 from deephost.frontends.server.timer import Job
+from deephost.frontends.server.webhooks import WebhookSender
 
 
 def background_jobs(service: Service, settings: Settings) -> list[Job]:
     jobs: list[Job] = []
     jobs.append(Job("deletions", service.scheduler.deleter.finish_due, every=1))
     jobs.append(Job("item ttl", partial(asyncio.to_thread, service.items.remove_expired), every=60))
+    # A signal wakes these three when they get work, so their pauses matter only if one is lost.
+    jobs.append(Job(CRONS, partial(fire_crons, service), every=15))
+    jobs.append(Job(DELAYED_RUNS, partial(service.state.write, Tables.end_delays), every=15))
+    jobs.append(Job(WEBHOOKS, WebhookSender(service.state, settings).send_due, every=15))
+    if settings.auth:
+        jobs.append(Job("users of crons", partial(keep_cron_users, service), every=10))
     return jobs

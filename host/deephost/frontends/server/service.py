@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +42,7 @@ class Service:
     limits: Limits
     items: ItemUnion
     """The stores of all the agents."""
+    webhook_hosts: Sequence[str] = ()
     graphs: GraphDescriptions = field(default_factory=GraphDescriptions)
     started_at: float = field(default_factory=time.time)
 

@@ -14,6 +14,7 @@ class Limits:
     hosts: int = 64
     queued_runs: int = 1000
     queued_runs_per_thread: int = 100
+    crons_per_user: int = 100
     event_bytes_per_run: int = 64 * MIB
     event_bytes: int = 256 * MIB
     event_seconds: float = 300
@@ -29,6 +30,9 @@ class Settings:
     port: int = 2024
     api_key: str | None = field(default=None, repr=False)
     auth: str | None = None
+    auth_lookup: str | None = None
+    webhook_hosts: Sequence[str] = ()
+    webhook_secret: str = field(default="", repr=False)
     env_files: Sequence[Path] = ()
     cors_origins: Sequence[str] = ()
     shared_workspace: bool = False

@@ -24,6 +24,7 @@ from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.timer import Timer
 from deephost.frontends.server.users import ANONYMOUS, AuthHook, RecentUsers
+from deephost.frontends.server.webhooks import check_webhook_settings
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.sdk import ItemUnion, items_for
 from deephost.workspace.artifacts import make_artifacts_folder
@@ -63,6 +64,8 @@ def _check_access(settings: Settings) -> None:
         raise startup_error("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
     if not (settings.api_key or settings.auth or is_loopback(settings.host)):
         raise startup_error(f"Others could reach {settings.host!r}. Set DEEPHOST_API_KEY, or pass --auth.")
+    if settings.auth_lookup and not settings.auth:
+        raise startup_error("--auth-lookup finds the users of --auth. Pass that too.")
     for origin in settings.cors_origins:
         if origin == "*" and not settings.api_key:
             raise startup_error("With --cors '*', any web page could use the server. Set DEEPHOST_API_KEY.")
@@ -119,7 +122,7 @@ def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: R
         return FolderState(settings.state or first.artifacts / "server", settings.limits)
     from deephost.frontends.server.state.postgres.state import PostgresState
 
-    return PostgresState(first.database, settings.limits, list(agents), recent_users.users)
+    return PostgresState(first.database, settings.limits, list(agents), recent_users)
 
 
 def _open_items(agents: Mapping[str, Agent]) -> ItemUnion:
@@ -133,6 +136,7 @@ def serve(
 ) -> None:
     """Run the server until SIGTERM or SIGINT. `on_ready` gets its URL and the agents' names."""
     _check_access(settings)
+    check_webhook_settings(settings)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
     for config in configs:
@@ -140,11 +144,13 @@ def serve(
     agents = load_agents(configs, settings)
     asyncio.run(_check_graphs(agents.values(), settings))
     first = next(iter(agents.values()))
-    auth = AuthHook(settings.auth, [Path.cwd(), first.base_dir]) if settings.auth else None
+    folders = [Path.cwd(), first.base_dir]
+    auth = AuthHook(settings.auth, folders) if settings.auth else None
+    lookup = AuthHook(settings.auth_lookup, folders, "--auth-lookup") if settings.auth_lookup else None
     make_artifacts_folder(first.artifacts)
 
     async def run(listener: socket.socket) -> None:
-        recent_users = RecentUsers()
+        recent_users = RecentUsers(lookup)
         state = _open_state(agents, settings, recent_users)
         service = Service(
             agents,
@@ -152,6 +158,7 @@ def serve(
             Scheduler(state, agents, settings.limits, recent_users),
             settings.limits,
             _open_items(agents),
+            settings.webhook_hosts,
         )
         config = uvicorn.Config(
             make_app(service, settings, auth),
@@ -169,7 +176,10 @@ def serve(
         server = _Server(config, service, timer)
         for number in (signal.SIGTERM, signal.SIGINT):  # Before `on_ready` announces the server.
             signal.signal(number, server.handle_exit)
-        tasks = [asyncio.create_task(service.scheduler.listen()), asyncio.create_task(_warm_up(first))]
+        tasks = [
+            asyncio.create_task(service.scheduler.listen(timer.wake)),
+            asyncio.create_task(_warm_up(first)),
+        ]
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         on_ready(f"http://{host}:{listener.getsockname()[1]}", list(agents))
         gc.freeze()

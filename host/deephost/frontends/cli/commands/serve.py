@@ -30,6 +30,16 @@ def serve(
     auth: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="A function that maps a request to a user.")
     ] = None,
+    auth_lookup: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:NAME", help="A function that maps an id to a user, for unattended runs."
+        ),
+    ] = None,
+    webhook_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST", help="Let webhooks go here. Needs DEEPHOST_WEBHOOK_SECRET."),
+    ] = None,
     cors: Annotated[
         list[str] | None, typer.Option(metavar="ORIGIN", help="Let web pages from here call the server.")
     ] = None,
@@ -56,8 +66,8 @@ def serve(
     env_file: EnvFile = None,
 ) -> None:
     """Serve agents to LangGraph and OpenAI clients."""
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise CommandError(f"The server needs FastAPI and uvicorn. {install_extra('serve')}")
+    if not all(map(find_spec, ("fastapi", "uvicorn", "cronsim", "standardwebhooks"))):
+        raise CommandError(f"The server needs FastAPI, uvicorn and more. {install_extra('serve')}")
     from deephost.frontends.server import startup
 
     loaded = [load_agent(path, env_file=env_file) for config in configs for path in each_graph(config)]
@@ -67,6 +77,9 @@ def serve(
         port=port,
         api_key=key and key.strip(),
         auth=auth,
+        auth_lookup=auth_lookup,
+        webhook_hosts=webhook_host or (),
+        webhook_secret=os.environ.get("DEEPHOST_WEBHOOK_SECRET", "").strip(),
         env_files=[env_file.expanduser()] if env_file else [],
         cors_origins=cors or (),
         shared_workspace=shared_workspace,

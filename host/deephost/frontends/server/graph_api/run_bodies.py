@@ -54,7 +54,6 @@ class NewRun(Body):
     advice: ClassVar[Mapping[str, str]] = {
         "interrupt_before": _USE_APPROVALS,
         "interrupt_after": _USE_APPROVALS,
-        "webhook": "The server calls no address that a client names. Join the run instead.",
     }
 
     assistant_id: str
@@ -71,6 +70,8 @@ class NewRun(Body):
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
     on_completion: Literal["delete", "keep"] | None = None
+    after_seconds: Annotated[float, Field(ge=0, le=366 * 24 * 3600)] = 0
+    webhook: Annotated[str, Field(max_length=4096)] | None = None
     # Every run gets the most that these can ask for.
     stream_resumable: bool = True
     durability: Literal["sync", "async", "exit"] = "sync"

@@ -20,7 +20,17 @@ from deephost.frontends.server.views import Json
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
 _RUN = "/threads/{thread_id}/runs/{run_id}"
-_HIDDEN = {"attempt", "cancel", "failure", "turn", "rolled_back_turn", "deleted_runtime"}
+_HIDDEN = {
+    "attempt",
+    "cancel",
+    "failure",
+    "turn",
+    "rolled_back_turn",
+    "deleted_runtime",
+    "not_before",
+    "cron_id",
+    "webhook",
+}
 
 
 def _serialize(run: Run) -> Json:

@@ -1,6 +1,7 @@
 """Turns the body of a request for a run into a queued run. It needs no HTTP request."""
 
 import re
+import time
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -13,6 +14,7 @@ from deephost.frontends.server.service import Service, owned
 from deephost.frontends.server.state.records import Checkpoint, Run, RunInput, Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, calls_among, interrupt_id, serialize_interrupts
+from deephost.frontends.server.webhooks import allowed_url
 from deephost.sdk import langchain_to_openai
 
 _ID = re.compile("[0-9a-f]{32}")
@@ -111,6 +113,8 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
     """Check a request for a run. If `thread_id` is None its thread is a new one, which is not stored yet."""
     state = service.state
     owner = user.id
+    if body.webhook:
+        allowed_url(body.webhook, service.webhook_hosts)
     if thread_id is None:
         thread = Thread(owner=owner, temporary=body.on_completion != "keep")
     elif body.if_not_exists == "reject":
@@ -139,6 +143,8 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
             "config": body.config.model_dump(include={"tags", "recursion_limit"}),
         },
         multitask_strategy=body.multitask_strategy,
+        not_before=time.time() + body.after_seconds if body.after_seconds else None,
+        webhook=body.webhook,
     )
     return PreparedRun(thread, run, run_input)
 

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from deephost.frontends.server.errors import not_found
+from deephost.frontends.server.state.crons import Cron
 from deephost.frontends.server.state.owned import OwnedRecord
 from deephost.frontends.server.state.tables import Tables
 
@@ -52,6 +53,7 @@ class Assistants:
     def __init__(self, tables: Tables, owner: str) -> None:
         self._current = tables.records(Assistant)
         self._versions = tables.records(AssistantVersion)
+        self._crons = tables.records(Cron)
         self._owner = owner
 
     def get(self, assistant_id: str, *, lock: bool = False) -> Assistant:
@@ -87,6 +89,7 @@ class Assistants:
         if not self._current.delete(self._owner, assistant_id):
             raise not_found("assistant", assistant_id)
         self._versions.delete_all(self._owner, {"assistant_id": assistant_id})
+        self._crons.delete_all(self._owner, {"assistant_id": assistant_id})
 
     def _add_version(self, assistant: Assistant) -> None:
         version = AssistantVersion(

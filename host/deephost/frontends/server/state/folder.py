@@ -50,7 +50,7 @@ class FolderState(ServerState):
         return result
 
     def _send(self, signal: Signal) -> None:
-        if signal.kind == "queued":
+        if signal.kind == "queued" and signal.run_id:
             self._logs.open(signal.run_id)
         elif signal.kind == "ended":
             self._logs.end(signal.run_id)

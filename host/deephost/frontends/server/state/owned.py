@@ -63,7 +63,7 @@ def _index_key(text: str) -> str:
 
 
 class RecordTable(Generic[R]):
-    """The records of one kind, within one transaction. Only `due` reaches across owners."""
+    """The records of one kind, within one transaction. Only the methods on due times reach across owners."""
 
     def __init__(self, transaction: Transaction, model: type[R]) -> None:
         self._sql = transaction
@@ -128,6 +128,34 @@ class RecordTable(Generic[R]):
         """Lock and return the records whose `due_at` has come, skipping those that another replica has locked."""
         clause = f"kind = ? AND due_at <= ? ORDER BY due_at LIMIT ? {self._sql.FOR_UPDATE_SKIP_LOCKED}"
         return self._select(clause, self._model.kind, now, limit)
+
+    def lease(self, seconds: float, unless: Mapping[str, Sequence[str]] = {}) -> R | None:
+        """Return the record that is due first, and put its `due_at` off so that no other replica takes it.
+
+        It is passed over if one of its fields has a value that `unless` lists.
+        """
+        now = time.time()
+        clause = "kind = ? AND due_at <= ?"
+        values: list[Any] = [self._model.kind, now]
+        for field, unwanted in unless.items():
+            clause += f" AND {self._sql.json_text('searchable', field)} <> ?" * len(unwanted)
+            values += unwanted
+        found = self._select(f"{clause} ORDER BY due_at LIMIT 1 {self._sql.FOR_UPDATE_SKIP_LOCKED}", *values)
+        if not found:
+            return None
+        found[0].due_at = now + seconds
+        self.update(found[0])
+        return found[0]
+
+    def next_due(self) -> float | None:
+        sql = "SELECT min(due_at) FROM @records WHERE kind = ? AND due_at IS NOT NULL"
+        due_at: float | None = self._sql.value(sql, self._model.kind)
+        return due_at
+
+    def owners_with_due_times(self, among: Sequence[str]) -> set[str]:
+        sql = "SELECT DISTINCT owner FROM @records WHERE kind = ? AND due_at IS NOT NULL"
+        keys = {key for (key,) in self._sql.rows(sql, self._model.kind)}
+        return {owner for owner in among if _index_key(owner) in keys}
 
     def _key(self, owner: str, record_id: str) -> tuple[str, str, str]:
         return self._model.kind, _index_key(owner), _index_key(record_id)

@@ -80,6 +80,13 @@ class Run(BaseModel):
     rolled_back_turn: int | None = None
     deleted_runtime: bool = False
     """It was the thread's first run, and was rolled back."""
+    not_before: float | None = None
+    """The end of its `after_seconds`."""
+    cron_id: str | None = None
+    webhook: str | None = Field(default=None, repr=False)
+    """Kept only until it ends, as the URL may hold a token."""
+    result: bytes | None = Field(default=None, exclude=True, repr=False)
+    """The thread's values as JSON, on their way to the webhook."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
 
@@ -164,8 +171,11 @@ RESULT = "result"
 class Signal(NamedTuple):
     """Tells the scheduler that a thread or a run has changed."""
 
-    kind: Literal["queued", "ended", "lost", "abandoned"] | CancelAction
-    """A thread is `lost` to its worker when it is deleted, or when another replica takes it."""
+    kind: Literal["queued", "ended", "lost", "abandoned", "due"] | CancelAction
+    """A thread is `lost` to its worker when it is deleted, or when another replica takes it.
+
+    With `due`, `thread_id` is the name of a job of the timer, which has new work.
+    """
     thread_id: str
     run_id: str = ""
 

@@ -27,6 +27,13 @@ class Transaction(ABC):
     def json_field(self, column: str, name: str) -> str:
         """Return the expression for a field of a JSON column that holds a text, a number or null."""
 
+    def json_text(self, column: str, name: str) -> str:
+        """Return the expression for a field that holds a text, to compare with a value."""
+        return self.json_field(column, name)
+
+    def lock(self, name: str) -> None:  # noqa: B027
+        """Wait for a lock that is on no row, and hold it until the transaction ends."""
+
     def searchable(self, value: dict[str, Any]) -> str:
         """Encode a value for a JSON column that `contains` searches."""
         return encode(value).decode()

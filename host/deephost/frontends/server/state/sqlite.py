@@ -35,6 +35,7 @@ CREATE TABLE request_keys (
 CREATE INDEX request_keys_by_age ON request_keys (created_at);
 """,
     RECORDS_SCHEMA.replace("@", ""),
+    "ALTER TABLE queue ADD COLUMN due_at REAL;",
 ]
 
 

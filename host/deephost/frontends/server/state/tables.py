@@ -7,7 +7,9 @@ from typing import Any
 
 from deephost.frontends.server.errors import ApiError, conflict, encode, not_found
 from deephost.frontends.server.settings import Limits
+from deephost.frontends.server.state.crons import CRONS, Cron, CronFailure
 from deephost.frontends.server.state.deletions import Deletion
+from deephost.frontends.server.state.deliveries import WEBHOOKS, Delivery
 from deephost.frontends.server.state.owned import R, RecordTable
 from deephost.frontends.server.state.records import (
     CancelAction,
@@ -24,6 +26,9 @@ from deephost.frontends.server.state.records import (
 )
 from deephost.frontends.server.state.sql import Columns, Transaction
 
+DELAYED_RUNS = "delayed runs"
+"""The name of the job that ends their delays."""
+_OF_RUN = "number = (SELECT number FROM @runs WHERE run_id = ?)"
 _REQUEST_KEY_SECONDS = 24 * 3600
 
 
@@ -58,7 +63,7 @@ class Tables(Transaction):
         return {"status": run.status, "record": run.model_dump_json()}
 
     def _queue_columns(self, thread: Thread, run: Run, run_input: RunInput) -> Columns:
-        return {"thread_id": run.thread_id, "what": run_input.model_dump_json()}
+        return {"thread_id": run.thread_id, "due_at": run.not_before, "what": run_input.model_dump_json()}
 
     def thread(self, thread_id: str) -> Thread | None:
         record = self.value("SELECT record FROM @threads WHERE thread_id = ?", thread_id)
@@ -130,6 +135,7 @@ class Tables(Transaction):
         self.signals.append(Signal("lost", thread_id))
         for table in ("runs", "threads"):
             self.rows(f"DELETE FROM @{table} WHERE thread_id = ?", thread_id)
+        self.records(Cron).delete_all(thread.owner, {"thread_id": thread_id})
         if thread.agent is None:
             return None
         deletion = Deletion(
@@ -213,6 +219,28 @@ class Tables(Transaction):
         thread.metadata.update(graph_id=run.graph_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
         self.signals.append(Signal("queued", run.thread_id, run.run_id))
+        if run.not_before:
+            self.signals.append(Signal("due", DELAYED_RUNS))
+
+    def end_delays(self) -> float | None:
+        """Let the runs whose `after_seconds` are over be claimed. Returns when the next one's are."""
+        due = f"SELECT number FROM @queue WHERE due_at <= ? {self.FOR_UPDATE_SKIP_LOCKED}"
+        rows = self.rows(
+            f"UPDATE @queue SET due_at = NULL WHERE number IN ({due}) RETURNING thread_id", time.time()
+        )
+        self.signals += [Signal("queued", thread_id) for (thread_id,) in rows]
+        due_at: float | None = self.value("SELECT min(due_at) FROM @queue")
+        return due_at
+
+    def add_cron(self, cron: Cron) -> None:
+        self.lock(f"crons of {cron.owner}")
+        if cron.thread_id and self._existing(cron.thread_id).owner != cron.owner:
+            raise not_found("thread", cron.thread_id)
+        crons = self.records(Cron)
+        if crons.count(cron.owner, {}) >= self._limits.crons_per_user:
+            raise conflict(f"You have {self._limits.crons_per_user} crons, the limit. Delete one first.")
+        crons.add(cron)
+        self.signals.append(Signal("due", CRONS))
 
     def cancel_run(self, thread_id: str, run_id: str, action: CancelAction) -> None:
         thread = self._locked(thread_id)
@@ -225,6 +253,7 @@ class Tables(Transaction):
         # A worker must clean up after a run that may have started, and delete a temporary thread.
         if run.attempt or thread.temporary:
             self._put_run(run)
+            self.rows(f"UPDATE @queue SET due_at = NULL WHERE {_OF_RUN}", run.run_id)
             self.signals.append(Signal(run.cancel, run.thread_id, run.run_id))
         else:
             run.status = "interrupted"
@@ -237,7 +266,8 @@ class Tables(Transaction):
     def claim(self, thread_id: str) -> Claim | None:
         sql = "SELECT record, what FROM @queue q JOIN @runs USING (number) WHERE q.thread_id = ?"
         thread = self._locked(thread_id)
-        rows = self.rows(f"{sql} ORDER BY number LIMIT 1", thread_id)
+        # A run whose delay has ended may be older than the one that a crash left running.
+        rows = self.rows(f"{sql} AND due_at IS NULL ORDER BY status <> 'running', number LIMIT 1", thread_id)
         if thread is None or not rows:
             return None
         run = Run.model_validate_json(rows[0][0])
@@ -263,7 +293,9 @@ class Tables(Transaction):
 
     def _end(self, thread: Thread, run: Run, interrupt_id: str | None) -> None:
         """Take a run out of the queue, and store its outcome on its thread."""
-        self.rows("DELETE FROM @queue WHERE number = (SELECT number FROM @runs WHERE run_id = ?)", run.run_id)
+        self.rows(f"DELETE FROM @queue WHERE {_OF_RUN}", run.run_id)
+        self._report(thread.owner, run)
+        run = run.model_copy(update={"webhook": None})
         if run.cancel == "rollback" and not run.failure:
             self.delete_run(run.run_id)
         else:
@@ -282,6 +314,17 @@ class Tables(Transaction):
             thread.status = "error" if run.failure else "idle"
         thread.interrupt_id = interrupt_id
         self._put_thread(thread)
+
+    def _report(self, owner: str, run: Run) -> None:
+        """Record a run's end for its webhook, and its failure on its cron."""
+        if run.webhook:
+            self.records(Delivery).add(Delivery.of(run, owner, run.webhook))
+            self.signals.append(Signal("due", WEBHOOKS))
+        if run.cron_id and run.failure:
+            cron = self.records(Cron).get(owner, run.cron_id, lock=True)
+            if cron:
+                cron.last_error = CronFailure(**run.failure.model_dump())
+                self.records(Cron).update(cron)
 
     def has_work(self, thread_id: str) -> bool:
         return bool(self.value("SELECT 1 FROM @queue WHERE thread_id = ? LIMIT 1", thread_id))

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from deephost import Runtime
@@ -12,6 +12,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.deletions import Deletion
 from deephost.frontends.server.state.records import (
+    RESULT,
     Claim,
     Failure,
     Frame,
@@ -71,7 +72,7 @@ class Scheduler:
         self._state = state
         self._agents = agents
         self._limits = limits
-        self._recent_users = recent_users
+        self.users = recent_users
         self._workers: dict[str, _Worker] = {}
         self._idle: dict[str, _Worker] = {}
         self._waiting: dict[str, None] = {}
@@ -86,7 +87,7 @@ class Scheduler:
     async def submit(self, run: Run, run_input: RunInput, user: User) -> None:
         if self.stopping:
             raise ApiError(503, _STOPPED.error, "The server is stopping, and takes no new run.")
-        run_input.personal = bool(user.env or user.context)
+        run_input.personal = user.is_personal
         if run_input.personal:
             self._users[run.run_id] = user
         try:
@@ -98,18 +99,25 @@ class Scheduler:
     @contextmanager
     def track_user(self, user: User) -> Iterator[None]:
         """Remember a user during a request, and wake the runs that were waiting for that user's `env`."""
-        with self._recent_users.visit(user):
+        with self.users.visit(user):
             for run_id, thread_id in self._parked.pop(user.id, {}).items():
                 self._users[run_id] = user
                 self._wake(thread_id)
             yield
 
-    def _user_of(self, claim: Claim) -> User | None:
+    async def _user_of(self, claim: Claim, execution: Execution) -> User | None:
         """Return the user to run as, or None if the run needs an `env` or `context` that is not in memory."""
         thread, run, run_input = claim
-        if not (thread.owner and run_input.personal):
+        asks_again = self.users.lookup and (run.not_before or run.cron_id)
+        if not (thread.owner and (run_input.personal or asks_again)):
             return User.model_construct(id=thread.owner)
-        return self._users.get(run.run_id) or self._recent_users.users.get(thread.owner)
+        if run.run_id in self._users and not asks_again:
+            return self._users[run.run_id]
+        try:
+            return await self.users.find(thread.owner)
+        except ApiError as api_error:
+            execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
+            return None
 
     def _forget(self, run_id: str) -> None:
         self._users.pop(run_id, None)
@@ -147,13 +155,15 @@ class Scheduler:
             self._idle.pop(deletion.thread_id, None)
             worker.lose_thread()
 
-    async def listen(self) -> None:
+    async def listen(self, wake_job: Callable[[str], None]) -> None:
         """Handle the state's signals until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             while True:
                 signal = await self._state.signal()
                 if signal.kind == "abandoned":
                     tasks.create_task(self._delete_abandoned(signal.thread_id))
+                elif signal.kind == "due":
+                    wake_job(signal.thread_id)
                 else:
                     self._handle_signal(signal)
 
@@ -271,11 +281,11 @@ class Scheduler:
         conversation = worker.conversation or Conversation(agent, thread)
         worker.conversation = conversation
         worker.execution = Execution(self._state, claim, conversation)
-        frames = await worker.execution.execute(self._user_of(claim))
+        frames = await worker.execution.execute(await self._user_of(claim, worker.execution))
         if frames is None:
             await self._state.release(run)
             self._parked.setdefault(thread.owner, {})[run.run_id] = thread.thread_id
-            worker.has_work |= thread.owner in self._recent_users.users
+            worker.has_work |= thread.owner in self.users.users
         elif not conversation.is_lost:
             await self._finish(claim, conversation, frames)
             worker.has_work = True
@@ -284,6 +294,8 @@ class Scheduler:
     async def _finish(self, claim: Claim, conversation: Conversation, frames: list[Frame]) -> None:
         thread, run, _ = claim
         waiting = interrupt_id(conversation.approvals) if conversation.is_known else thread.interrupt_id
+        if run.webhook and not run.failure:
+            run.result = next((frame.data for frame in frames if frame.event == RESULT), None)
         if not await self._state.finish(run, waiting, frames):
             return
         self._forget(run.run_id)

@@ -46,6 +46,7 @@ _VERSIONS: Final = [
     CREATE INDEX ON deephost_request_keys (created_at);
     """,
     RECORDS_SCHEMA.replace("@", "deephost_"),
+    "ALTER TABLE deephost_queue ADD COLUMN due_at float8;",
 ]
 
 

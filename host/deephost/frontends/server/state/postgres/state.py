@@ -109,6 +109,8 @@ class PostgresState(ServerState):
             case ("queued" | "interrupt" | "rollback", str(thread_id), _):
                 if thread_id in self._held:
                     self._signals.put_nowait(Signal._make(notice))
+            case ("due", str(job), *_):
+                self._signals.put_nowait(Signal("due", job))
             case None:
                 self._readers.wake_all()
                 self._poll_now.set()

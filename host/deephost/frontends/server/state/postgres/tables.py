@@ -28,7 +28,7 @@ _HEADS = """
 SELECT DISTINCT ON (q.thread_id) q.thread_id, run_id, r.status, cancel, worker, known_to,
     extract(epoch FROM clock_timestamp() - queued_at)::float8, agent, q.owner
 FROM @queue q JOIN @runs r USING (number) JOIN @threads t ON t.thread_id = q.thread_id
-WHERE {} ORDER BY q.thread_id, number
+WHERE due_at IS NULL AND {} ORDER BY q.thread_id, r.status <> 'running', number
 """
 
 
@@ -72,6 +72,12 @@ class PostgresTables(Tables):
     def json_field(self, column: str, name: str) -> str:
         return f"{column} -> '{name}'"
 
+    def json_text(self, column: str, name: str) -> str:
+        return f"{column} ->> '{name}'"
+
+    def lock(self, name: str) -> None:
+        self.rows("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", _key(name))
+
     def _matching(self, query: ThreadQuery) -> tuple[str, list[Any]]:
         if query.ids is None:
             return "owner = ?", [_key(query.owner)]
@@ -97,7 +103,7 @@ class PostgresTables(Tables):
         return {name: Replica(json.loads(agents), stopping) for name, agents, stopping in rows}
 
     def heads(self, condition: str = "true", *values: Any) -> list[QueueHead]:
-        """Return the oldest unfinished run of each thread."""
+        """Return the next run of each thread, in the order of `claim`."""
         rows = self.rows(_HEADS.format(condition), *values)
         return [QueueHead._make([*row, json.loads(agent), json.loads(owner)]) for *row, agent, owner in rows]
 
