@@ -19,6 +19,7 @@ from deephost.runtime.approval_rules import ApprovalRules
 from deephost.runtime.describe import describe_graph
 from deephost.runtime.fabric import Fabric
 from deephost.runtime.mcp_account import McpAccount
+from deephost.runtime.messages.answers import Answer, Delta, is_delta
 from deephost.runtime.messages.completions import Completion
 from deephost.runtime.messages.formats import (
     langchain_to_openai,
@@ -34,6 +35,8 @@ from deephost.runtime.messages.parts import (
     read_part,
     to_openai_part,
 )
+from deephost.runtime.messages.response_items import next_input, read_items, reference_in
+from deephost.runtime.messages.responses import ResponseBuilder
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.storage.transfers import download_from_stored, upload_to_stored
 from deephost.runtime.storage.uploads import Uploads, check_upload_path
@@ -48,9 +51,11 @@ from deephost.workspace.diff import hunks as diff_hunks
 
 __all__ = [
     "STATE_VARIABLE",
+    "Answer",
     "ApprovalRules",
     "BoundedBuffer",
     "Completion",
+    "Delta",
     "Fabric",
     "InputScreen",
     "ItemUnion",
@@ -59,6 +64,7 @@ __all__ = [
     "MessageError",
     "OpenRequest",
     "Redactor",
+    "ResponseBuilder",
     "Runtime",
     "UnsupportedMessageError",
     "Uploads",
@@ -72,17 +78,21 @@ __all__ = [
     "id_for",
     "import_items",
     "import_runtimes",
+    "is_delta",
     "items_for",
     "langchain_to_openai",
     "make_plan",
     "mcp_env_files",
     "memory_path",
+    "next_input",
     "own_files",
     "read_content",
+    "read_items",
     "read_part",
     "read_prompt_file",
     "read_subagent_file",
     "redactor_for",
+    "reference_in",
     "resident_templates",
     "secrets_typed_in",
     "state_folder",

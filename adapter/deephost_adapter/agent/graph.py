@@ -39,6 +39,7 @@ from deephost_adapter.middleware.stale_writes import FileVersionTracker
 from deephost_adapter.middleware.steering import Steering
 from deephost_adapter.middleware.summarization import Summarization
 from deephost_adapter.middleware.tool_calls import ToolCallRunner
+from deephost_adapter.middleware.turn_instructions import TurnInstructions
 from deephost_adapter.models.build import Model
 from deephost_adapter.telemetry.base import Observer
 from deephost_config.harness import MAIN_AGENT, SubagentConfig
@@ -92,6 +93,7 @@ class GraphBuilder:
         del arguments["description"]
         if self._settings.todos:
             arguments["middleware"].insert(0, TodoListMiddleware())
+        arguments["middleware"].insert(0, TurnInstructions())
         if self._user_memory:
             arguments["middleware"].insert(0, self._user_memory)
         arguments["middleware"].insert(0, Steering())

@@ -114,6 +114,7 @@ class Turn(WireModel):
     """The caller's data for the host's extensions. It is never stored."""
     state: dict[str, Any] = Field(default_factory=dict)
     configurable: dict[str, Any] = Field(default_factory=dict)
+    instructions: str = ""
     trace_context: dict[str, str] = Field(default_factory=dict)
     relay_session_root: str | None = None
 

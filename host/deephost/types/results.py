@@ -34,6 +34,8 @@ class RunRequest(FabricBaseModel):
     """Input for the keys of the graph's state other than `messages`."""
     configurable: dict[str, Any] = Field(default_factory=dict)
     """What the agent's code finds in LangGraph's `config["configurable"]`. It is never stored."""
+    instructions: str = ""
+    """Added to the main agent's system prompt, for this turn alone."""
     overrides: dict[str, Any] | None = None
     relay_session_root: str | None = None
 

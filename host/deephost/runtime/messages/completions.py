@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
+from deephost.runtime.messages.answers import Answer
 from deephost.types.events import ReasoningEvent, RetryEvent, StreamEvent, TextEvent
-from deephost.types.results import RunResult
 
 Chunk = dict[str, Any]
 
@@ -32,22 +32,24 @@ class Completion:
                 self._message_id = None
         return []
 
-    def last_chunks(self, result: RunResult) -> list[Chunk]:
-        """Return the chunks that end the stream. Only a turn that succeeded gets a `finish_reason`."""
-        if result.status != "succeeded":
-            return []
-        response = result.output.response
-        was_streamed = "".join(self._pieces).strip().endswith(response.strip())  # Typed output is not.
-        rest = [] if was_streamed else [self._text(response, "response")]
-        return [*rest, self._chunk({}, _finish_reason(result))]
+    def last_chunks(self, answer: Answer) -> list[Chunk]:
+        """Return the chunks that end the stream, with as much of the answer as has not been sent."""
+        rest = answer.rest_after("".join(self._pieces))
+        chunks = []
+        if rest is None:
+            chunks.append(self._text(answer.text, "response"))
+        elif rest:
+            chunks.append(self._chunk({"content": rest}))
+        return [*chunks, self._chunk({}, _finish_reason(answer))]
 
-    def usage_chunk(self, result: RunResult) -> Chunk:
-        return {**self._head, "object": "chat.completion.chunk", "choices": [], "usage": _usage(result)}
+    def usage_chunk(self, answer: Answer) -> Chunk:
+        return {**self._head, "object": "chat.completion.chunk", "choices": [], "usage": _usage(answer)}
 
-    def whole(self, result: RunResult) -> dict[str, Any]:
-        message = {"role": "assistant", "content": result.output.response, "refusal": None}
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(result)}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+    def whole(self, answer: Answer) -> dict[str, Any]:
+        message = {"role": "assistant", "content": answer.text, "refusal": None}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(answer)}
+        head = {**self._head, "created": int(answer.ended_at)}  # The same for a repeated request.
+        return {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(answer)}
 
     def _text(self, text: str, message_id: str) -> Chunk:
         gap = ""
@@ -64,12 +66,12 @@ class Completion:
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
 
 
-def _finish_reason(result: RunResult) -> str:
-    return _FINISH_REASONS.get(result.output.finish_reason or "", "stop")
+def _finish_reason(answer: Answer) -> str:
+    return _FINISH_REASONS.get(answer.finish_reason or "", "stop")
 
 
-def _usage(result: RunResult) -> dict[str, Any]:
-    usage = result.usage
+def _usage(answer: Answer) -> dict[str, Any]:
+    usage = answer.usage
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,

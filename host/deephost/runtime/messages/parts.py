@@ -66,10 +66,14 @@ def read_content(content: Any) -> list[str | Media]:
 def read_part(part: Any) -> str | Media:
     """Read one part, as OpenAI's clients or LangChain's Python or JavaScript side write it."""
     match part:
-        case str(text) | {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+        case str(text) | {"type": "refusal", "refusal": str(text)}:
             return text
-        case {"type": "image_url", "image_url": str(url)}:
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": "image_url" | "input_image", "image_url": str(url)}:
             return _from_url(url, "image/*", "")
+        case {"type": "input_file", "file_data": str(url)} | {"type": "input_file", "file_url": str(url)}:
+            return _from_url(url, "file/*", _name_in(part))
         case {"type": "image_url", "image_url": {"url": str(url)} as image}:
             return _from_url(url, "image/*", _name_in(image))
         case {"type": "file", "file": {"file_data": str(url)} as file}:
@@ -78,8 +82,10 @@ def read_part(part: Any) -> str | Media:
             return Media.from_base64(f"audio/{extension}", data, _name_in(audio))
         case {"type": "text-plain", "text": str(text)}:
             return Media.from_bytes("text/plain", text.encode(errors="replace"), _name_in(part))
-        case {"type": "image" | "audio" | "video" | "file" | "text-plain"}:
+        case {"type": "image" | "audio" | "video" | "file" | "text-plain" | "input_image" | "input_file"}:
             return _read_langchain_block(part)
+        case {"type": "input_text" | "output_text" as kind}:
+            raise MessageError(f"a {kind!r} part lacks its 'text'")
         case {"type": "text" | "refusal" | "image_url" | "input_audio" as kind}:
             raise MessageError(f"a {kind!r} part lacks its {kind!r}, or has it in another form")
         case {"type": str(kind)}:

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Self
 
+from deephost.runtime.messages.answers import Answer
 from deephost.runtime.messages.completions import Chunk, Completion
 from deephost.runtime.streams.invoke import InvokeStream
 from deephost.types.results import RunResult
@@ -27,7 +28,9 @@ class OpenAIInvokeStream:
             event = await anext(self._stream, None)
             if event is None:
                 self._ended = True
-                self._ready.extend(self._completion.last_chunks(await self.result()))
+                result = await self.result()
+                if result.status == "succeeded":
+                    self._ready.extend(self._completion.last_chunks(Answer.of(result)))
             else:
                 self._ready.extend(self._completion.chunks_for(event))
         return self._ready.popleft()

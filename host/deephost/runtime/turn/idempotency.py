@@ -60,6 +60,8 @@ def _digest(turn: QueuedTurn) -> str:
     request = [turn.wire.message.model_dump(mode="json", exclude={"id"}), turn.request.decisions]
     if turn.wire.state:
         request.append(turn.wire.state)
+    if turn.wire.instructions:
+        request.append({"instructions": turn.wire.instructions})
     if turn.request.files:
         request.append(dict.fromkeys(turn.request.files))
     try:

@@ -88,7 +88,10 @@ class TurnRequest:
             "input": input_text(value),
             "request_id": request.request_id,
             "message_id": request.message_id,
+            "instructions": input_text(request.instructions),
         }
+        if request.instructions and plan.config.extensions.graph:
+            raise _invalid("A graph builds its own prompt, so it takes no instructions=. Give it context=.")
         if "messages" in request.state:
             raise _invalid("state= cannot hold messages. Give the new message as the input.")
         if request.state and decisions is not None:
@@ -131,6 +134,7 @@ class TurnRequest:
             stream=stream,
             context=self.host_context or None,
             state=request.state,
+            instructions=request.instructions,
             configurable=request.configurable,
             trace_context=_current_span(),
             relay_session_root=request.relay_session_root,

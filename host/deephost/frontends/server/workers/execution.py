@@ -20,7 +20,7 @@ from deephost.frontends.server.state.records import CancelAction, Checkpoint, Cl
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
-from deephost.frontends.server.workers.openai_encoder import ChatEncoder
+from deephost.frontends.server.workers.openai_encoder import OpenAIEncoder
 from deephost.frontends.server.workers.stream_encoders import GraphEncoder, StreamEncoder
 from deephost.types.events import MessagesEvent, TodosEvent
 from deephost.types.served import SERVED_RUN, ServedRun
@@ -60,10 +60,9 @@ class Execution:
         conversation.thread = claim.thread
         self._encoder: StreamEncoder
         if self._run_input.api == "openai":
-            self._encoder = ChatEncoder(self.run)
+            self._encoder = OpenAIEncoder(self.run)
         else:
             self._encoder = GraphEncoder(self.run, self._run_input, conversation)
-        self._result: RunResult | None = None
         self._active_turn: tuple[Runtime, InvokeStream] | None = None
         self._input_is_stored = False
         self._cancelling: asyncio.Task[None] | None = None
@@ -90,6 +89,7 @@ class Execution:
         run = self.run
         conversation = self._conversation
         store_answered = False
+        outcome: StoredTurn | RunResult | None = None
         try:
             started = (
                 await self._find_started_turn() if conversation.runtime is None or run.attempt > 1 else None
@@ -102,7 +102,6 @@ class Execution:
             if user is None and needs_a_host:
                 return None
             self._state.publish(run.run_id, list(self._encoder.opening()))
-            outcome: StoredTurn | RunResult | None = None
             if started:
                 outcome = await self._recover(started, user)
             elif user:
@@ -126,7 +125,7 @@ class Execution:
         else:
             run.status = "interrupted" if run.cancel else "success"
         run.turn = conversation.last_turn if conversation.is_known else None
-        return list(self._encoder.closing(self._result))
+        return list(self._encoder.closing(outcome))
 
     def _fail(self, code: str, message: str) -> None:
         self.run.failure = self.run.failure or Failure(error=code, message=message)
@@ -181,10 +180,7 @@ class Execution:
             self._fail("host_crashed", _INTERRUPTED)
         if user:
             with suppress(FabricError):  # A host recovers the turn's messages, now or at the next run.
-                runtime = await self._conversation.open(user)
-                if self._run_input.api == "openai" and started.status == "succeeded":
-                    # It is answered from the journal, with the whole result that this API needs.
-                    await self._run_turn(runtime, user, read_input(self._run_input.messages[-1:]), None)
+                await self._conversation.open(user)
         return started
 
     async def _apply_input(self, user: User) -> RunResult | None:
@@ -289,6 +285,7 @@ class Execution:
                 request=RunRequest(
                     request_id=run_id,
                     state=self._run_input.state,
+                    instructions=self.run.kwargs.get("instructions", ""),
                     configurable={SERVED_RUN: served.model_dump()},
                     **fields,
                 ),
@@ -305,6 +302,7 @@ class Execution:
         conversation.approvals = ()
         conversation.structured = None
         steps = 0
+        result = None
         try:
             async for event in stream:
                 added = []
@@ -319,13 +317,13 @@ class Execution:
                 elif isinstance(event, TodosEvent) and event.parent_id is None:
                     conversation.todos = event.todos
                 self._state.publish(run_id, list(self._encoder.on_event(event, added)))
-            self._result = await stream.result()
+            result = await stream.result()
         finally:
             self._active_turn = None
             if self._cancelling:
                 await self._cancelling
-            await conversation.catch_up(self._result)
-        return self._result
+            await conversation.catch_up(result)
+        return result
 
     def _check_steps(self, steps: int, added: list[Json]) -> None:
         """Fail the run if it would continue past its `recursion_limit`."""

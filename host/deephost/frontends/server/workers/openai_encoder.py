@@ -1,43 +1,61 @@
-"""Encodes a run's events as the frames of OpenAI's APIs."""
+"""Encodes a run for OpenAI's APIs, as frames from which a route builds either API's reply."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
-from deephost import RunResult
+from pydantic import Field, TypeAdapter
+
+from deephost import RunResult, StoredTurn
 from deephost.frontends.server.errors import encode
-from deephost.frontends.server.state.records import RESULT, Frame, Run
+from deephost.frontends.server.state.records import Failure, Frame, Run
 from deephost.frontends.server.views import Json
-from deephost.sdk import Completion
+from deephost.sdk import Answer, Delta, is_delta
 from deephost.types.events import StreamEvent
 
+Output = Delta | Answer | Failure
 
-class ChatEncoder:
-    """Encodes a run as Chat Completions chunks."""
+CANCELLED = Failure(error="cancelled", message="The run was cancelled.")
 
+_DELTA = TypeAdapter[Delta](Annotated[Delta, Field(discriminator="type")])
+
+
+class OpenAIEncoder:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._completion = Completion(run.run_id, run.graph_id)
 
     def opening(self) -> Iterator[Frame]:
         return iter(())
 
     def on_event(self, event: StreamEvent, added: list[Json]) -> Iterator[Frame]:
-        return (Frame("chunk", encode(chunk)) for chunk in self._completion.chunks_for(event))
+        if is_delta(event):
+            yield Frame("delta", encode(event.model_dump(include={"type", "agent", "message_id", "text"})))
 
     def on_rewind(self, rewind: Json) -> Iterator[Frame]:
         return iter(())
 
-    def closing(self, result: RunResult | None) -> Iterator[Frame]:
-        if self._run.failure:
-            yield Frame("error", encode(self._run.failure))
-        elif result is None or result.status == "cancelled":
-            yield Frame("error", encode({"error": "cancelled", "message": "The run was cancelled."}))
-        elif result.approvals:
-            tools = ", ".join(approval.tool for approval in result.approvals)
-            message = (
-                f"The agent needs approval for {tools}, which Chat Completions cannot give. Use a thread."
-            )
-            yield Frame("error", encode({"error": "approval_pending", "message": message}))
-        else:
-            yield from (Frame("chunk", encode(chunk)) for chunk in self._completion.last_chunks(result))
-            yield Frame("usage", encode(self._completion.usage_chunk(result)))
-            yield Frame(RESULT, encode(self._completion.whole(result)))
+    def closing(self, outcome: RunResult | StoredTurn | None) -> Iterator[Frame]:
+        """Yield the answer or the failure."""
+        ending = self._run.failure or _ending_of(outcome)
+        yield Frame("answer" if isinstance(ending, Answer) else "error", encode(ending))
+
+
+def _ending_of(outcome: RunResult | StoredTurn | None) -> Answer | Failure:
+    if outcome is None or outcome.status in ("cancelled", "running"):
+        return CANCELLED
+    if outcome.approvals:
+        tools = ", ".join(approval.tool for approval in outcome.approvals)
+        message = f"The agent needs approval for {tools}, which OpenAI's APIs cannot give. Use a thread."
+        return Failure(error="approval_pending", message=message)
+    return Answer.of(outcome)
+
+
+def decode(frame: Frame) -> Output | None:
+    """Read a frame of an `OpenAIEncoder`. Any other gives None."""
+    match frame.event:
+        case "delta":
+            return _DELTA.validate_json(frame.data)
+        case "answer":
+            return Answer.model_validate_json(frame.data)
+        case "error":
+            return Failure.model_validate_json(frame.data)
+    return None

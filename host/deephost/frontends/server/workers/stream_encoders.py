@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from deephost import RunResult
+from deephost import RunResult, StoredTurn
 from deephost.frontends.server.errors import encode
 from deephost.frontends.server.state.records import RESULT, Frame, Run, RunInput
 from deephost.frontends.server.views import Json, serialize_interrupts, with_interrupts
@@ -36,7 +36,7 @@ class StreamEncoder(Protocol):
 
     def on_rewind(self, rewind: Json) -> Iterator[Frame]: ...
 
-    def closing(self, result: RunResult | None) -> Iterator[Frame]: ...
+    def closing(self, outcome: RunResult | StoredTurn | None) -> Iterator[Frame]: ...
 
 
 def final_frames(run: Run, values: bytes) -> list[Frame]:
@@ -115,7 +115,7 @@ class GraphEncoder:
         # The React hook passes on no event that it does not know.
         yield from self._frame("custom", "", rewind)
 
-    def closing(self, result: RunResult | None) -> Iterator[Frame]:
+    def closing(self, outcome: RunResult | StoredTurn | None) -> Iterator[Frame]:
         approvals = () if self._run.failure else self._conversation.approvals
         if approvals:
             yield from self._frame("updates", "", {"__interrupt__": serialize_interrupts(approvals)})
