@@ -19,7 +19,7 @@ from pathlib import Path
 from pprint import pformat
 
 from benchmarks.cluster import find_programs
-from benchmarks.replicas import checks, fleet, forgeries
+from benchmarks.replicas import checks, fleet, forgeries, tenant_checks
 from benchmarks.replicas.playing import play
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -37,6 +37,7 @@ def summary(evidence):
         one.replica != other.replica and thread_of[one.turn] == thread_of[other.turn]
         for one, other in itertools.pairwise(visits)
     )
+    accounts = evidence.accounts.values()
     slowest = {}
     for fault in evidence.faults:
         slowest[fault.name] = max(slowest.get(fault.name, 0), checks.takeover_seconds(evidence, fault))
@@ -49,6 +50,10 @@ def summary(evidence):
         "Calls to the MCP server": f"{len(evidence.tool_calls)}: "
         + listed(f"by {call.replica}" for call in evidence.tool_calls),
         "Times that a thread changed replica": moves,
+        "Runs of crons": listed(run["status"] for account in accounts for run in account.cron_runs()),
+        "Delayed runs": sum(len(account.delayed) for account in accounts),
+        "Webhooks delivered": sum(len(account.webhooks) for account in accounts),
+        "Store items acknowledged": sum(len(account.items_put) for account in accounts),
         "Summaries": evidence.summaries,
         "Longest wait for a new turn": ", ".join(
             f"{name} {seconds:.1f} s" for name, seconds in slowest.items()
@@ -72,7 +77,7 @@ def main():
     print(f"The logs are in {folder}, which is kept if the run fails.", file=sys.stderr)
     evidence = asyncio.run(play(folder, options.turns, options.seed))
 
-    found = {title: list(check(evidence)) for check, title in checks.CHECKS.items()}
+    found = {title: list(check(evidence)) for check, title in (checks.CHECKS | tenant_checks.CHECKS).items()}
     rows = summary(evidence) | {title: len(problems) for title, problems in found.items()}
     print(f"| With seed {options.seed}, in {time.monotonic() - began:.0f} s | |\n|-|-|")
     print(*(f"| {title} | {value} |" for title, value in rows.items()), sep="\n")

@@ -18,7 +18,7 @@ _QUEUED_AT_ONCE = 3
 _RETRY_SECONDS = 0.5
 
 
-def _is_outage(error):
+def is_outage(error):
     """Any other refusal of these requests would be the server's mistake."""
     return not isinstance(error, httpx.HTTPStatusError) or error.response.status_code in (502, 503, 504)
 
@@ -29,7 +29,7 @@ async def insist(request, *arguments, **options):
         try:
             return await request(*arguments, **options)
         except httpx.HTTPError as error:
-            if not _is_outage(error):
+            if not is_outage(error):
                 raise
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -61,7 +61,7 @@ class User:
             await step
         except httpx.HTTPError as error:
             self._evidence.written[f"the refusal of {self._turns[-1].id}"] = repr(error).encode()
-            if not _is_outage(error):
+            if not is_outage(error):
                 self._surprise(f"was refused: {error!r} {getattr(error, '__notes__', '')}")
             await asyncio.sleep(_RETRY_SECONDS)
 

@@ -1,6 +1,12 @@
-"""What a run leaves for the checks. Every time is `time.monotonic()`, which all processes here share."""
+"""What a run leaves for the checks. Times are `time.monotonic()`, which all processes here share."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
+
+CRON_SECONDS = 4
+DELAY_SECONDS = 2
+TICK = "tick "
+"""With a user's name, the input of that user's unattended runs."""
 
 
 @dataclass
@@ -51,7 +57,30 @@ class StoredThread:
 
 
 @dataclass
+class Account:
+    """What one tenant asked for, and what became of it. Its times are the wall clock's, as the server's are."""
+
+    delayed: list[str] = field(default_factory=list)
+    """The ids of the delayed runs that were accepted."""
+    runs: dict[str, dict] = field(default_factory=dict)
+    webhooks: list[dict] = field(default_factory=list)
+    model_keys: set[str] = field(default_factory=set)
+    items_put: dict[str, dict] = field(default_factory=dict)
+    items_kept: dict[str, dict] = field(default_factory=dict)
+    faults_ended: float = 0
+
+    def cron_runs(self):
+        runs = [run for run in self.runs.values() if "cron_id" in run["metadata"]]
+        return sorted(runs, key=lambda run: seconds_of(run["created_at"]))
+
+    def has_fired_since_the_faults(self):
+        good = [run for run in self.cron_runs() if run["status"] == "success"]
+        return any(seconds_of(run["created_at"]) > self.faults_ended for run in good)
+
+
+@dataclass
 class Evidence:
+    accounts: dict[str, Account] = field(default_factory=dict)
     turns: list[Turn] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     model_calls: list[Visit] = field(default_factory=list)
@@ -74,6 +103,10 @@ class Evidence:
 
     def acknowledged(self, thread=None):
         return [turn for turn in self.turns if turn.is_acknowledged and thread in (None, turn.thread)]
+
+
+def seconds_of(timestamp):
+    return datetime.fromisoformat(timestamp).timestamp()
 
 
 def answer_to(turn_id):

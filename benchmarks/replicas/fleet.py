@@ -13,9 +13,11 @@ import httpx
 import psutil
 
 from benchmarks.cluster import PASSWORD
+from benchmarks.replicas import accounts
 from benchmarks.replicas.model import KEY_PREFIX
 from benchmarks.sides import ROOT
 from tests.support.ports import accepts, free_port
+from tests.support.webhook_receiver import SECRET
 
 AGENT = "agent"
 _START_SECONDS = 60
@@ -118,6 +120,7 @@ class Replica:
             "HOME": str(self._disk),
             "STORE_URL": store_url,
             "REPLICA": name,
+            "DEEPHOST_WEBHOOK_SECRET": SECRET,
             "MODEL_KEY": KEY_PREFIX + name,
         }
 
@@ -126,6 +129,8 @@ class Replica:
         self._disk.mkdir()
         (self._disk / "agent.json").write_text(json.dumps(self._config))
         command = [sys.executable, "-m", "deephost", "serve", "agent.json", "--port", str(self.port)]
+        command += ["--auth", "accounts:who", "--auth-lookup", "accounts:find", "--webhook-host", "127.0.0.1"]
+        shutil.copy(accounts.__file__, self._disk)
         self._process = _spawn(command, self._log, cwd=self._disk, env=self._environ)
         await _wait_for_start(self._process, self._answers, self._log)
 

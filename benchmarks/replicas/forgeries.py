@@ -4,9 +4,10 @@ import copy
 from dataclasses import replace
 
 from benchmarks.cluster import PASSWORD
-from benchmarks.replicas import checks
-from benchmarks.replicas.evidence import Visit, answer_to, file_of
+from benchmarks.replicas import checks, tenant_checks
+from benchmarks.replicas.evidence import Visit, answer_to, file_of, seconds_of
 from benchmarks.replicas.faults import PAUSES
+from benchmarks.replicas.model import KEY_PREFIX
 
 
 def _drop_an_answer(evidence, turn, stored):
@@ -84,6 +85,53 @@ def _hang(evidence, turn, stored):
     evidence.surprises.append("a request that never ended")
 
 
+def _fire_on_two_replicas(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    account.runs["twin"] = account.cron_runs()[0]
+
+
+def _forget_a_cron(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    account.faults_ended = seconds_of(account.cron_runs()[-1]["created_at"])
+
+
+def _silence_a_cron(evidence, turn, stored):
+    evidence.accounts["ada"].cron_runs()[0]["created_at"] = "2000-01-01T00:00:00+00:00"
+
+
+def _ignore_a_delay(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    run = account.runs[account.delayed[0]]
+    run["updated_at"] = run["created_at"]
+
+
+def _lose_a_delayed_run(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    account.runs[account.delayed[0]]["status"] = "pending"
+
+
+def _drop_a_webhook(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    account.webhooks = [body for body in account.webhooks if body["run_id"] != account.delayed[0]]
+
+
+def _call_another_users_webhook(evidence, turn, stored):
+    evidence.accounts["ada"].webhooks.append(evidence.accounts["bob"].webhooks[0])
+
+
+def _use_the_servers_key(evidence, turn, stored):
+    evidence.accounts["ada"].model_keys.add(f"{KEY_PREFIX}replica-0")
+
+
+def _drop_an_item(evidence, turn, stored):
+    account = evidence.accounts["ada"]
+    del account.items_kept[next(iter(account.items_put))]
+
+
+def _share_a_store(evidence, turn, stored):
+    evidence.accounts["ada"].items_kept["another"] = {"user": "bob"}
+
+
 FORGERIES = {
     _drop_an_answer: checks.turns_missing,
     _reverse_a_thread: checks.turns_out_of_order,
@@ -101,6 +149,16 @@ FORGERIES = {
     _log_the_url: checks.passwords_shown,
     _leave_a_host: checks.processes_left,
     _hang: checks.other_surprises,
+    _fire_on_two_replicas: tenant_checks.crons_fired_twice,
+    _forget_a_cron: tenant_checks.crons_stalled,
+    _silence_a_cron: tenant_checks.crons_stalled,
+    _ignore_a_delay: tenant_checks.delayed_runs_lost_or_early,
+    _lose_a_delayed_run: tenant_checks.delayed_runs_lost_or_early,
+    _drop_a_webhook: tenant_checks.webhooks_lost_or_wrong,
+    _call_another_users_webhook: tenant_checks.webhooks_lost_or_wrong,
+    _use_the_servers_key: tenant_checks.wrong_keys,
+    _drop_an_item: tenant_checks.items_lost_or_shared,
+    _share_a_store: tenant_checks.items_lost_or_shared,
 }
 
 

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future
 
 from benchmarks.cluster import PASSWORD
-from benchmarks.replicas.evidence import Visit, answer_to, file_of, note_of
+from benchmarks.replicas.evidence import TICK, Visit, answer_to, file_of, note_of
 from tests.support.apis.sdk_types import Refused
 from tests.support.apis.shared import check_calls_are_answered
 from tests.support.model_server import ModelServer, Reply, call
@@ -35,6 +35,10 @@ class Model(ModelServer):
             check_calls_are_answered(request.messages)
         except Refused as refusal:
             return Reply(str(refusal), status=400)
+        if request.messages[-1]["role"] == "user" and TICK in request.last:
+            account = self._evidence.accounts[request.last.split()[-1]]
+            account.model_keys.add(request.headers["authorization"].removeprefix("Bearer "))
+            return Reply("tock")
         turn, step = _progress(request)
         replica = request.headers["authorization"].partition(KEY_PREFIX)[2]
         self._evidence.model_calls.append(Visit(turn["id"], replica, time.monotonic()))

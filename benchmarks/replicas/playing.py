@@ -15,11 +15,14 @@ from langgraph_sdk import get_client
 
 from benchmarks.cluster import Cluster
 from benchmarks.replicas import fleet
+from benchmarks.replicas.accounts import TENANTS
 from benchmarks.replicas.clients import PATIENCE_SECONDS, User, insist
 from benchmarks.replicas.evidence import Evidence, StoredThread, Visit
 from benchmarks.replicas.faults import Saboteur, plan_faults
 from benchmarks.replicas.model import Model
+from benchmarks.replicas.tenants import Tenant
 from deephost import Fabric
+from tests.support.webhook_receiver import WebhookReceiver
 
 REPLICAS = 3
 THREADS = 8
@@ -50,9 +53,22 @@ async def play(folder, turns, seed):
             User(client, thread, chr(ord("a") + index), random.Random(rng.random()), evidence)
             for index, thread in enumerate(threads)
         ]
+        receiver = stack.enter_context(WebhookReceiver())
+        tenants = []
+        for name in TENANTS:
+            own = await stack.enter_async_context(get_client(url=url, api_key=None, headers={"x-user": name}))
+            tenants.append(Tenant(own, name, receiver, evidence))
+            await tenants[-1].begin()
         bystanders = set(psutil.Process().children())
         saboteur = Saboteur(replicas, cluster, model, rng, evidence)
-        await _Rounds(users, saboteur, evidence).play(turns, plan_faults(turns, rng), rng)
+        async with asyncio.TaskGroup() as group:
+            busy = [group.create_task(tenant.keep_busy()) for tenant in tenants]
+            await _Rounds(users, saboteur, evidence).play(turns, plan_faults(turns, rng), rng)
+            for task in busy:
+                task.cancel()
+        began = time.monotonic()
+        await asyncio.gather(*(tenant.finish() for tenant in tenants))
+        print(f"The crons and webhooks settled in {time.monotonic() - began:.0f} s", file=sys.stderr)
 
         # What is read back can have come only from Postgres.
         await asyncio.gather(*(replica.end(signal.SIGTERM) for replica in replicas))
@@ -64,6 +80,7 @@ async def play(folder, turns, seed):
             _, *matches = await asyncio.gather(replicas[0].start(), *comparisons)
             readings = (_read_thread(client, url, *pair) for pair in zip(threads, matches, strict=True))
             evidence.threads = dict(zip(threads, await asyncio.gather(*readings), strict=True))
+            await asyncio.gather(*(tenant.read_store() for tenant in tenants))
         await replicas[0].end(signal.SIGTERM)
         (folder / "postgres.log").write_bytes((cluster.folder / "log").read_bytes())
     evidence.tool_calls = [Visit(**json.loads(line)) for line in (folder / "calls").read_text().splitlines()]

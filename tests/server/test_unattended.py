@@ -247,6 +247,7 @@ async def test_unattended_work_outlives_a_crash_and_never_uses_the_servers_key(t
     with serve() as server:  # It knows no user's key until that user comes back.
         await until(lambda: receiver.bodies("/retried"), 60)
         async with server.client(**{"x-user": "bob"}) as bob:
+            assert await bob.crons.count() == 1
             await until(
                 lambda: [body for body in receiver.bodies("/bob") if body["status"] == "success"], 120
             )
