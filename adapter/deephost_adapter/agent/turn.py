@@ -45,6 +45,8 @@ class RunningTurn:
     finish_reason: str | None = None
     call_ids: set[str] = field(default_factory=set)
     """The tool call ids used so far, including those of earlier turns."""
+    subagent_namespaces: dict[str, str] = field(default_factory=dict)
+    """By LangGraph's name for the task that runs a tool call, the name that the caller gets for it."""
     streamed: list[str] = field(default_factory=list)
     """The main agent's streamed text that is not yet part of a message."""
     streamed_id: str = ""

@@ -15,6 +15,7 @@ from deephost.types.events import ToolEndEvent, ToolStartEvent
 from deephost.types.results import Call, ErrorInfo
 from deephost_adapter.agent.cancellation import cancellable
 from deephost_adapter.agent.failures import ModelFailure, TurnFailure
+from deephost_adapter.agent.graph_stream import announce_call
 from deephost_adapter.agent.remote_tasks import remote_outage
 from deephost_adapter.agent.turn import REDACTED_FLAG, current_scope, preview, use_scope
 from deephost_adapter.environments.base import Environment
@@ -36,6 +37,7 @@ class _CallReport:
         self._started_at = time.time()
         self._id = request.tool_call["id"] or ""
         self._tool = request.tool_call["name"]
+        announce_call(self._scope, self._id)
         self._scope.emit(ToolStartEvent, id=self._id, tool=self._tool, args=self._args)
         self.error: ErrorInfo | None = None
         self.replaced = Replaced(is_wanted=self._tool == "write_file" and self._scope.turn.request.stream)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from deephost.types.content import UserMessage
-from deephost.types.events import StreamEvent
+from deephost.types.events import GraphMode, StreamEvent
 from deephost.types.graphs import GraphDescription
 from deephost.types.items import Found, Operation
 from deephost.types.mcp import McpServerState
@@ -106,6 +106,7 @@ class Turn(WireModel):
     decisions: dict[str, Decision] | None = None
     """Given in place of an input, by approval id."""
     stream: bool = False
+    graph_modes: list[GraphMode] = Field(default_factory=list)
     gated: bool = False
     """Whether each model request must first pass the caller's gate."""
     spent: RunUsage = Field(default_factory=RunUsage)

@@ -95,6 +95,28 @@ class CustomEvent(Event):
     data: Any = None
 
 
+GraphMode = Literal[
+    "values", "updates", "custom", "tasks", "debug", "events", "tools", "steps", "calls", "subgraphs"
+]
+"""LangGraph's stream modes, and three more.
+
+`steps` is `tasks` without their input. `calls` says in which node each reply and tool call starts.
+`subgraphs` adds the parts of subgraphs and subagents to the other modes.
+"""
+
+
+class GraphEvent(Event):
+    """A part of LangGraph's own stream. Only for the modes in `stream(graph_modes=...)`."""
+
+    type: Literal["graph"] = "graph"
+    turn: int
+    mode: GraphMode
+    namespace: list[str]
+    """The subgraphs that it came from, the outermost first. A subagent's is `tools:` and its call's id."""
+    data: Any = None
+    """JSON. The graph's own `values` lack its messages, which `MessagesEvent` has."""
+
+
 class UsageEvent(Event):
     """The usage of one model call."""
 
@@ -118,6 +140,7 @@ StreamEvent = Annotated[
     | MessagesEvent
     | ApprovalEvent
     | CustomEvent
+    | GraphEvent
     | UsageEvent
     | WarningEvent,
     Field(discriminator="type"),

@@ -18,7 +18,7 @@ from deephost.runtime.turn.attachments import AttachmentSource, load_attachments
 from deephost.runtime.turn.steering import Steering
 from deephost.types.content import Attachment, UserMessage
 from deephost.types.errors import FabricCapabilityError, error_for
-from deephost.types.events import StreamEvent
+from deephost.types.events import GraphMode, StreamEvent
 from deephost.types.inputs import input_text, looks_like_content_blocks
 from deephost.types.reports import RunPlan
 from deephost.types.results import RunRequest, RunResult, new_id
@@ -54,6 +54,7 @@ class TurnRequest:
     files: Uploads = field(default_factory=dict)
     compact: bool = False
     reports_messages: bool = False
+    graph_modes: Sequence[GraphMode] = ()
     drops_approvals: bool = False
     warnings: Sequence[str] = ()
     host_context: dict[str, Any] | None = None
@@ -132,6 +133,7 @@ class TurnRequest:
             compact=self.compact,
             takes_steering=not self.compact,
             stream=stream,
+            graph_modes=list(self.graph_modes),
             context=self.host_context or None,
             state=request.state,
             instructions=request.instructions,
