@@ -96,14 +96,14 @@ async def test_a_poll_finds_a_cancel_whose_notice_was_lost(replica, query):
     query("UPDATE deephost_runs SET cancel = 'interrupt'")
     while (signal := await state.signal()).kind == "queued":
         pass
-    assert signal == ("interrupt", run.thread_id, run.run_id)
+    assert signal[:3] == ("interrupt", run.thread_id, run.run_id)
 
 
 async def test_a_temporary_thread_that_a_crash_left_is_abandoned(replica):
     first = replica(Limits(event_seconds=0.1))
     await first.add_thread(Thread(owner="", temporary=True))
     left = await first.add_thread(Thread(owner="", temporary=True, updated_at=0))
-    assert await first.signal() == ("abandoned", left.thread_id, "")
+    assert (await first.signal())[:3] == ("abandoned", left.thread_id, "")
 
 
 async def test_a_stopped_servers_threads_and_runs_are_copied_once(replica, cluster, database, tmp_path):

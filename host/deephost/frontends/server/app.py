@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from deephost import FabricError
-from deephost.frontends.server import chat_api
+from deephost.frontends.server import chat_api, metrics, metrics_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
 from deephost.frontends.server.graph_api import assistants, crons, files, graphs, runs, store, threads
 from deephost.frontends.server.guard import GuardMiddleware
@@ -59,6 +59,7 @@ async def _handle_error(request: Request, error: Exception) -> Response:
         api_error.headers = error.headers
     else:
         api_error = ApiError(400, "request_invalid", "The request cannot be read.")
+    metrics.REQUEST_ERRORS.labels(api_error.code).inc()
     return api_error.response(path)
 
 
@@ -68,7 +69,8 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
         title="deephost", version=version("deephost"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     api.state.service = service
-    modules = (crons, runs, threads, files, assistants, graphs, store, chat_api)
+    metrics.start_at_zero(service.agents)
+    modules = (crons, runs, threads, files, assistants, graphs, store, chat_api, metrics_api)
     for router in (*(module.router for module in modules), _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):

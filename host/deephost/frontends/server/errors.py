@@ -11,6 +11,7 @@ from deephost import FabricConfigError
 
 _STATUS_OF_CODE = {
     "config_invalid": 400,
+    "daily_cost_exceeded": 402,
     "input_too_large": 413,
     "mcp_sign_in_required": 403,
     "runtime_not_found": 404,

@@ -14,6 +14,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deephost.frontends.server import metrics
 from deephost.frontends.server.accounts import is_own_connection
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import MIB, Settings
@@ -31,6 +32,13 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
+
+
+def _offers_key(headers: Headers, key: str) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    # Either will do, as LangGraph's clients send any LangSmith key that they find as x-api-key.
+    offered = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
+    return any(hmac.compare_digest(text.encode("latin-1"), key.encode()) for text in offered)
 
 
 class GuardMiddleware:
@@ -55,11 +63,15 @@ class GuardMiddleware:
 
         async def send_noting_status(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                metrics.count_response(scope, status, time.monotonic() - started)
             await send(message)
 
         try:
-            if scope["path"] not in _HEALTH_ROUTES:
+            if scope["path"] == "/metrics" and (self._settings.metrics_key or self._auth):
+                self._check_metrics_key(Headers(scope=scope))
+            elif scope["path"] not in _HEALTH_ROUTES:
                 headers = Headers(scope=scope)
                 self._check_browser(headers)
                 self._check_account(scope)
@@ -70,6 +82,7 @@ class GuardMiddleware:
                 receive = self._limit_body(scope, headers, receive)
             await self._app(scope, receive, send_noting_status)
         except ApiError as api_error:
+            metrics.REQUEST_ERRORS.labels(api_error.code).inc()
             await api_error.response(scope["path"])(scope, receive, send_noting_status)
         finally:
             visit.close()
@@ -108,14 +121,14 @@ class GuardMiddleware:
 
     def _check_key(self, headers: Headers) -> None:
         key = self._settings.api_key
-        if key:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            # Either will do, as LangGraph's clients send any LangSmith key that they find as x-api-key.
-            offered = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
-            if not any(hmac.compare_digest(text.encode("latin-1"), key.encode()) for text in offered):
-                raise ApiError(
-                    401, "unauthorized", "Give the server's key as x-api-key, or as a bearer token."
-                )
+        if key and not _offers_key(headers, key):
+            raise ApiError(401, "unauthorized", "Give the server's key as x-api-key, or as a bearer token.")
+
+    def _check_metrics_key(self, headers: Headers) -> None:
+        """Keep the metrics from users, as they tell of all users' work."""
+        key = self._settings.metrics_key
+        if not (key and _offers_key(headers, key)):
+            raise ApiError(401, "unauthorized", "/metrics needs DEEPHOST_METRICS_KEY, as a bearer token.")
 
     async def _identify(self, scope: Scope) -> User:
         if self._auth is None:

@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from deephost.frontends.server.expiry import expire_threads
 from deephost.frontends.server.graph_api.cron_jobs import fire_crons, keep_cron_users
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
@@ -17,6 +18,9 @@ def background_jobs(service: Service, settings: Settings) -> list[Job]:
     jobs: list[Job] = []
     jobs.append(Job("deletions", service.scheduler.deleter.finish_due, every=1))
     jobs.append(Job("item ttl", partial(asyncio.to_thread, service.items.remove_expired), every=60))
+    jobs.append(
+        Job("expiry", partial(expire_threads, service.state, settings.limits.thread_seconds), every=2)
+    )
     # A signal wakes these three when they get work, so their pauses matter only if one is lost.
     jobs.append(Job(CRONS, partial(fire_crons, service), every=15))
     jobs.append(Job(DELAYED_RUNS, partial(service.state.write, Tables.end_delays), every=15))

@@ -20,7 +20,7 @@ from deephost.frontends.server.inputs import screen_messages
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Run, RunInput, Thread
-from deephost.frontends.server.users import User
+from deephost.frontends.server.users import ANONYMOUS, User
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.sdk import ItemUnion
 
@@ -127,7 +127,10 @@ class StrictRoute(APIRoute):
             for name, value in request.query_params.multi_items():
                 if value and name not in known:
                     raise unsupported(f"the query parameter {name!r:.60} here")
-            return await handle(ApiRequest(request.scope, request.receive))
+            api_request = ApiRequest(request.scope, request.receive)
+            if request.scope.get("user", ANONYMOUS).id:
+                await api_request.service.scheduler.budgets.note_cap(api_request.caller)
+            return await handle(api_request)
 
         return handle_strictly
 

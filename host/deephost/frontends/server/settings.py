@@ -14,6 +14,7 @@ class Limits:
     hosts: int = 64
     queued_runs: int = 1000
     queued_runs_per_thread: int = 100
+    queued_runs_per_user: int | None = None
     crons_per_user: int = 100
     event_bytes_per_run: int = 64 * MIB
     event_bytes: int = 256 * MIB
@@ -22,6 +23,12 @@ class Limits:
     idle_seconds: float = 60
     """For an agent whose config has no `runtime.idle_seconds`."""
     drain_seconds: float = 20
+    thread_seconds: float | None = None
+    """How long an unused thread is kept, unless it has a `ttl` of its own."""
+
+    def queued_runs_for(self, owner: str) -> int | None:
+        """Return a user's limit. By default the one user of a server without `--auth` has the whole queue."""
+        return self.queued_runs_per_user or (max(self.queued_runs // 10, 10) if owner else None)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 2024
     api_key: str | None = field(default=None, repr=False)
+    metrics_key: str | None = field(default=None, repr=False)
     auth: str | None = None
     auth_lookup: str | None = None
     webhook_hosts: Sequence[str] = ()

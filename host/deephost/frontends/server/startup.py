@@ -22,6 +22,7 @@ from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.folder import FolderState
+from deephost.frontends.server.state.locations import DEFAULT_FOLDER, note_state_folder
 from deephost.frontends.server.timer import Timer
 from deephost.frontends.server.users import ANONYMOUS, AuthHook, RecentUsers
 from deephost.frontends.server.webhooks import check_webhook_settings
@@ -60,8 +61,9 @@ class _Server(uvicorn.Server):
 
 def _check_access(settings: Settings) -> None:
     """Refuse settings that would open the server to others without authentication."""
-    if settings.api_key is not None and not (settings.api_key.isascii() and settings.api_key.strip()):
-        raise startup_error("DEEPHOST_API_KEY is empty, or is not ASCII. Set it to a long random text.")
+    for name, key in (("DEEPHOST_API_KEY", settings.api_key), ("DEEPHOST_METRICS_KEY", settings.metrics_key)):
+        if key is not None and not (key.isascii() and key.strip()):
+            raise startup_error(f"{name} is empty, or is not ASCII. Set it to a long random text.")
     if not (settings.api_key or settings.auth or is_loopback(settings.host)):
         raise startup_error(f"Others could reach {settings.host!r}. Set DEEPHOST_API_KEY, or pass --auth.")
     if settings.auth_lookup and not settings.auth:
@@ -119,7 +121,11 @@ async def _check_graphs(agents: Iterable[Agent], settings: Settings) -> None:
 def _open_state(agents: Mapping[str, Agent], settings: Settings, recent_users: RecentUsers) -> ServerState:
     first = next(iter(agents.values()))
     if first.database is None:
-        return FolderState(settings.state or first.artifacts / "server", settings.limits)
+        folder = settings.state or first.artifacts / DEFAULT_FOLDER
+        for agent in agents.values():
+            make_artifacts_folder(agent.artifacts)
+            note_state_folder(agent.artifacts, folder)
+        return FolderState(folder, settings.limits)
     from deephost.frontends.server.state.postgres.state import PostgresState
 
     return PostgresState(first.database, settings.limits, list(agents), recent_users)

@@ -28,6 +28,7 @@ class User(BaseModel):
     id: str = Field(min_length=1, max_length=1000)
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     context: dict[str, Any] = Field(default_factory=dict, repr=False)
+    max_cost_usd_per_day: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
     @property
     def is_personal(self) -> bool:

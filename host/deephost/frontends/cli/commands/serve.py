@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from deephost.frontends.cli.ages import age_in_seconds
 from deephost.frontends.cli.config.loader import each_graph, load_agent
 from deephost.frontends.cli.errors import CommandError
 from deephost.frontends.cli.options import EnvFile
@@ -60,22 +61,35 @@ def serve(
     max_queued: Annotated[
         int, typer.Option(min=1, metavar="N", help="Unfinished runs, in all.")
     ] = Limits.queued_runs,
+    max_queued_per_user: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Of one user. Default with --auth: a tenth of --max-queued."),
+    ] = None,
+    thread_ttl: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Delete threads that are unused for this long: 12h, 30d."),
+    ] = None,
     drain_seconds: Annotated[
         float, typer.Option(min=0, metavar="S", help="How long running turns may go on after SIGTERM.")
     ] = Limits.drain_seconds,
     env_file: EnvFile = None,
 ) -> None:
     """Serve agents to LangGraph and OpenAI clients."""
-    if not all(map(find_spec, ("fastapi", "uvicorn", "cronsim", "standardwebhooks"))):
+    thread_seconds = None if thread_ttl is None else age_in_seconds(thread_ttl, "--thread-ttl")
+    if thread_seconds == 0:
+        raise CommandError("--thread-ttl must be above 0. Leave it out to keep threads for ever.")
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "cronsim", "standardwebhooks"))):
         raise CommandError(f"The server needs FastAPI, uvicorn and more. {install_extra('serve')}")
     from deephost.frontends.server import startup
 
     loaded = [load_agent(path, env_file=env_file) for config in configs for path in each_graph(config)]
     key = os.environ.get("DEEPHOST_API_KEY")
+    metrics_key = os.environ.get("DEEPHOST_METRICS_KEY")
     settings = Settings(
         host=host,
         port=port,
         api_key=key and key.strip(),
+        metrics_key=metrics_key and metrics_key.strip(),
         auth=auth,
         auth_lookup=auth_lookup,
         webhook_hosts=webhook_host or (),
@@ -85,7 +99,13 @@ def serve(
         shared_workspace=shared_workspace,
         allow_unconfined_shell=allow_unconfined_shell,
         state=state and state.expanduser().resolve(),
-        limits=Limits(hosts=max_hosts, queued_runs=max_queued, drain_seconds=drain_seconds),
+        limits=Limits(
+            hosts=max_hosts,
+            queued_runs=max_queued,
+            queued_runs_per_user=max_queued_per_user,
+            thread_seconds=thread_seconds,
+            drain_seconds=drain_seconds,
+        ),
     )
 
     def announce(url: str, names: list[str]) -> None:

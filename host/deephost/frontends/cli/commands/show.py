@@ -22,7 +22,7 @@ def show(
         typer.Argument(
             metavar="ID",
             autocompletion=options.complete_runtime_id,
-            help="A task's id, or a runtime's or its start.",
+            help="A task's id, or a runtime's or a thread's, or its start.",
         ),
     ],
     as_json: options.Json = False,

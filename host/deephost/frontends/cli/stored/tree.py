@@ -10,6 +10,7 @@ from rich.tree import Tree
 from deephost import StoredTurn, Transcript
 from deephost.frontends.cli.output.formats import (
     MARKS,
+    format_cost,
     format_duration,
     format_usage,
     one_line,
@@ -20,6 +21,7 @@ from deephost.frontends.cli.output.formats import (
 from deephost.frontends.cli.output.markdown import TerminalMarkdown
 from deephost.frontends.cli.output.patches import STYLES, patch_preview
 from deephost.frontends.cli.output.terminal import Clipped, print_unpadded, stdout, styled
+from deephost.frontends.cli.stored.lookup import thread_id_of, user_of
 from deephost.frontends.cli.stored.outline import Step, all_turns, outline
 
 _RESULT_LINES = 3
@@ -31,6 +33,9 @@ def print_transcript(transcript: Transcript) -> None:
     origin = f" · forked from {info.forked_from}" if info.forked_from else ""
     about = f"{info.runtime_id} · {info.state.replace('_', ' ')} · {pluralize(info.turns, 'turn')}{origin}"
     stdout.print(styled((info.agent_name, "bold"), (f" · {about}", "dim")))
+    facts = {"thread": thread_id_of(info), "user": one_line(user_of(info)), "cost": format_cost(info.usage)}
+    if any(facts.values()):
+        stdout.print(styled((" · ".join(f"{name} {text}" for name, text in facts.items() if text), "dim")))
     for turn, is_undone in all_turns(transcript):
         stdout.print()
         print_turn(turn, _heading(turn, is_undone))

@@ -1,21 +1,35 @@
 """The request bodies of the routes for threads and their states."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 from uuid import UUID
+
+from pydantic import Field
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.graph_api.bodies import CheckpointName, Limit, Metadata, Offset
 from deephost.frontends.server.state.records import SortKey, ThreadStatus
+
+_CENTURY_MINUTES = 100 * 365 * 24 * 60
+
+
+class Ttl(Body):
+    where: ClassVar[str] = "ttl."
+
+    ttl: float | None = Field(default=None, gt=0, le=_CENTURY_MINUTES)
+    """In minutes."""
+    strategy: Literal["delete"] = "delete"
 
 
 class NewThread(Body):
     thread_id: UUID | None = None
     metadata: Metadata
     if_exists: Literal["raise", "do_nothing"] = "raise"
+    ttl: Ttl = Ttl()
 
 
 class ThreadChange(Body):
     metadata: Metadata
+    ttl: Ttl = Ttl()
 
 
 class ThreadFilter(Body):

@@ -1,6 +1,6 @@
 """The routes for threads and their states."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 from uuid import UUID
 
 from fastapi import APIRouter, Query, Response
@@ -57,7 +57,7 @@ def _query(request: ApiRequest, wanted: ThreadFilter) -> ThreadQuery:
 
 @router.post("/threads")
 async def create_thread(request: ApiRequest, body: NewThread) -> Response:
-    new = Thread(owner=request.caller.id, metadata=body.metadata)
+    new = Thread(owner=request.caller.id, metadata=body.metadata, ttl_minutes=body.ttl.ttl)
     new.thread_id = str(body.thread_id or new.thread_id)
     thread = owned(await request.service.state.add_thread(new), new.thread_id, request.caller)
     if thread.nonce != new.nonce and body.if_exists == "raise":
@@ -91,14 +91,21 @@ async def count_threads(request: ApiRequest, wanted: ThreadFilter) -> Response:
 
 
 @router.get("/threads/{thread_id}")
-async def get_thread(request: ApiRequest, thread_id: UUID) -> Response:
-    return json_response(await _serialize(request, await request.thread(thread_id)))
+async def get_thread(request: ApiRequest, thread_id: UUID, include: Literal["ttl", ""] = "") -> Response:
+    thread = await request.thread(thread_id)
+    shown = await _serialize(request, thread)
+    seconds = thread.ttl_minutes * 60 if thread.ttl_minutes else request.service.limits.thread_seconds
+    if include and seconds:
+        expires_at = timestamp(thread.updated_at + seconds)
+        shown["ttl"] = {"strategy": "delete", "ttl_minutes": seconds / 60, "expires_at": expires_at}
+    return json_response(shown)
 
 
 @router.patch("/threads/{thread_id}")
 async def update_thread(request: ApiRequest, thread_id: UUID, change: ThreadChange) -> Response:
-    thread = await request.service.state.update_thread(
-        (await request.thread(thread_id)).thread_id, change.metadata
+    await request.thread(thread_id)
+    thread = await request.service.state.write(
+        lambda tables: tables.update_thread(str(thread_id), change.metadata, change.ttl.ttl)
     )
     if request.headers.get("prefer") == "return=minimal":
         return Response(status_code=204)

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import TypeVar
 
 from deephost.frontends.server.state.records import (
     CancelAction,
@@ -50,9 +50,6 @@ class ServerState(ABC):
 
     async def thread(self, thread_id: str) -> Thread | None:
         return await self.read(lambda tables: tables.thread(thread_id))
-
-    async def update_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
-        return await self.write(lambda tables: tables.update_thread(thread_id, metadata))
 
     async def search_threads(
         self, query: ThreadQuery, sort_by: SortKey, descending: bool, limit: int, offset: int

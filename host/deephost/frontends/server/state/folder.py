@@ -1,18 +1,16 @@
 """`ServerState` for one server: records in a folder, events and signals in memory."""
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.logs import EventLogs
 from deephost.frontends.server.state.records import Claim, Frame, Run, Signal
-from deephost.frontends.server.state.sqlite import SqliteTables, open_file
+from deephost.frontends.server.state.sqlite import SqliteTables, open_file, transaction
 from deephost.frontends.server.state.tables import Tables
 
 T = TypeVar("T")
@@ -28,23 +26,19 @@ class FolderState(ServerState):
         self._logs = EventLogs(limits)
         tables = SqliteTables(self._db, limits)
         for run in tables.queued_runs():
-            self._send(Signal("queued", run.thread_id, run.run_id))
+            thread = tables.thread(run.thread_id)
+            self._send(Signal("queued", run.thread_id, run.run_id, thread.owner if thread else ""))
         for thread_id in tables.abandoned_threads():
             self._send(Signal("abandoned", thread_id))
 
     async def write(self, work: Callable[[Tables], T]) -> T:
         tables = SqliteTables(self._db, self._limits)
 
-        def transaction() -> T:
-            try:
-                with self._db:
-                    return work(tables)
-            except sqlite3.Error as error:
-                raise ApiError(
-                    503, "storage_failed", f"The server cannot use its records: {error}."
-                ) from None
+        def run() -> T:
+            with transaction(self._db):
+                return work(tables)
 
-        result = await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+        result = await asyncio.get_running_loop().run_in_executor(self._thread, run)
         for signal in tables.signals:
             self._send(signal)
         return result

@@ -43,6 +43,8 @@ class Thread(BaseModel):
     """The turns of the runs that were rolled back, which its history leaves out."""
     generation: int = 0
     """How often its runtime was deleted, by the rollback of a first run."""
+    ttl_minutes: float | None = None
+    """It is deleted once it has been unused for this long."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
 
@@ -148,6 +150,10 @@ class RunInput(BaseModel):
     personal: bool = True
     """Whether it needs its user's `env` or `context`, which only a server's memory has."""
 
+    @property
+    def calls_model(self) -> bool:
+        return not self.dismiss
+
 
 class Claim(NamedTuple):
     """A run that a worker has taken from the queue."""
@@ -178,6 +184,8 @@ class Signal(NamedTuple):
     """
     thread_id: str
     run_id: str = ""
+    owner: str = ""
+    """With `queued`, whose turn at a host the thread takes. It is not sent to other replicas."""
 
 
 class ThreadQuery(NamedTuple):

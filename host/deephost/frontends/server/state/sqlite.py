@@ -1,18 +1,24 @@
-"""The tables in one SQLite file, which one process uses at a time."""
+"""The tables in one SQLite file, which one server uses at a time, and `deephost rm` beside it."""
 
 import json
 import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from deephost.frontends.server.errors import startup_error
+from deephost.frontends.server.errors import ApiError, startup_error
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.owned import RECORDS_SCHEMA
 from deephost.frontends.server.state.records import Run, Thread, ThreadQuery, contains
 from deephost.frontends.server.state.sql import Row
 from deephost.frontends.server.state.tables import Tables
+from deephost.system.descriptors import close_after_fork
+from deephost.system.files import try_lock
 
 FILE_NAME = "state.sqlite"
+_LOCK_NAME = "server.lock"
+_BUSY_SECONDS = 5
 
 # Each entry takes the file from one version to the next.
 _VERSIONS = [
@@ -36,18 +42,47 @@ CREATE INDEX request_keys_by_age ON request_keys (created_at);
 """,
     RECORDS_SCHEMA.replace("@", ""),
     "ALTER TABLE queue ADD COLUMN due_at REAL;",
+    """
+ALTER TABLE threads ADD COLUMN expires_at REAL;
+CREATE INDEX threads_by_expiry ON threads (expires_at, updated_at);
+""",
 ]
 
 
+class _Connection(sqlite3.Connection):
+    """A connection that holds the folder's lock, if it was given one, until it is closed."""
+
+    lock: IO[bytes] | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self.lock:
+            self.lock.close()
+
+
 def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
-    """Open, lock and migrate the folder's SQLite file. `if_busy` is the advice if another server has it."""
+    """Open the folder's SQLite file, and keep other servers out. `if_busy` is the advice if one has it."""
+    try:
+        lock = close_after_fork((folder / _LOCK_NAME).open("ab", buffering=0))
+    except OSError as error:
+        raise startup_error(f"The server's state in {folder} cannot be used: {error.strerror}.") from None
+    with ExitStack() as on_failure:
+        on_failure.enter_context(lock)
+        if not try_lock(lock):
+            raise startup_error(f"Another server is using {folder}. {if_busy}")
+        db = connect(folder, if_busy)
+        db.lock = lock
+        on_failure.pop_all()
+    return db
+
+
+def connect(folder: Path, if_busy: str = "Stop it.") -> _Connection:
+    """Open and migrate the folder's SQLite file, which a server may be using."""
     path = folder / FILE_NAME
     try:
-        db = sqlite3.connect(path, timeout=0, check_same_thread=False)
-        # The exclusive lock keeps a second server out, and ends with this process.
-        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL"):
+        db = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False, factory=_Connection)
+        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"):
             db.execute(f"PRAGMA {pragma}")
-        db.executescript("PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON; BEGIN EXCLUSIVE; COMMIT;")
         version = db.execute("PRAGMA user_version").fetchone()[0]
         for number, statements in enumerate(_VERSIONS[version:], version + 1):
             db.executescript(f"BEGIN; {statements} PRAGMA user_version = {number}; COMMIT;")
@@ -58,6 +93,17 @@ def open_file(folder: Path, if_busy: str = "Stop it.") -> sqlite3.Connection:
     if version > len(_VERSIONS):
         raise startup_error(f"{path} was written by a newer deephost. Upgrade this one.")
     return db
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """Run a block in one transaction, which no other process's can overlap."""
+    try:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            yield
+    except sqlite3.Error as error:
+        raise ApiError(503, "storage_failed", f"The server cannot use its records: {error}.") from None
 
 
 class SqliteTables(Tables):

@@ -24,6 +24,7 @@ from deephost.frontends.server.state.records import (
     Thread,
     ThreadQuery,
 )
+from deephost.frontends.server.state.spending import SpendingTable
 from deephost.frontends.server.state.sql import Columns, Transaction
 
 DELAYED_RUNS = "delayed runs"
@@ -57,6 +58,7 @@ class Tables(Transaction):
 
     def _thread_columns(self, thread: Thread) -> Columns:
         columns = thread.model_dump(include={"owner", "temporary", "status", "created_at", "updated_at"})
+        columns["expires_at"] = thread.ttl_minutes and thread.updated_at + thread.ttl_minutes * 60
         return {**columns, "metadata": self.searchable(thread.metadata), "record": thread.model_dump_json()}
 
     def _run_columns(self, run: Run) -> Columns:
@@ -86,8 +88,11 @@ class Tables(Transaction):
             self.insert("threads", columns, "ON CONFLICT DO NOTHING")
         return stored
 
-    def update_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> Thread:
+    def update_thread(
+        self, thread_id: str, metadata: Mapping[str, Any], ttl_minutes: float | None = None
+    ) -> Thread:
         thread = self._existing(thread_id)
+        thread.ttl_minutes = ttl_minutes or thread.ttl_minutes
         thread.metadata.update(metadata)
         if len(encode(thread.metadata)) > self._limits.metadata_bytes:
             raise ApiError(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
@@ -206,6 +211,9 @@ class Tables(Transaction):
             raise conflict("The thread is busy with another run, and multitask_strategy is 'reject'.")
         if strategy == "enqueue" and len(earlier) >= limits.queued_runs_per_thread:
             raise ApiError(429, "queue_full", f"The thread has {len(earlier)} unfinished runs, the limit.")
+        self._check_user_limits(
+            thread.owner, run_input, replaced=0 if strategy == "enqueue" else len(earlier)
+        )
         if self.value("SELECT count(*) FROM @queue") >= limits.queued_runs:
             raise ApiError(
                 503, "queue_full", f"The server has {limits.queued_runs} unfinished runs, the limit."
@@ -218,9 +226,24 @@ class Tables(Transaction):
         thread.status = "busy"
         thread.metadata.update(graph_id=run.graph_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
-        self.signals.append(Signal("queued", run.thread_id, run.run_id))
+        self.signals.append(Signal("queued", run.thread_id, run.run_id, thread.owner))
         if run.not_before:
             self.signals.append(Signal("due", DELAYED_RUNS))
+
+    def _check_user_limits(self, owner: str, run_input: RunInput, replaced: int) -> None:
+        """Refuse a run past its user's daily cap or share of the queue. It cancels `replaced` other runs."""
+        if owner and run_input.calls_model:
+            spending = SpendingTable(self).get(owner)
+            if spending.usd_left == 0:
+                raise spending.refusal()
+        limit = self._limits.queued_runs_for(owner)
+        if limit:
+            condition, values = self._matching(ThreadQuery(owner, {}))
+            is_theirs = f"(SELECT {condition} FROM @threads t WHERE t.thread_id = q.thread_id)"
+            if self.value(f"SELECT count(*) FROM @queue q WHERE {is_theirs}", *values) - replaced >= limit:
+                raise ApiError(
+                    429, "queue_full", f"You have {limit} unfinished runs, the limit for one user."
+                )
 
     def end_delays(self) -> float | None:
         """Let the runs whose `after_seconds` are over be claimed. Returns when the next one's are."""
@@ -228,7 +251,8 @@ class Tables(Transaction):
         rows = self.rows(
             f"UPDATE @queue SET due_at = NULL WHERE number IN ({due}) RETURNING thread_id", time.time()
         )
-        self.signals += [Signal("queued", thread_id) for (thread_id,) in rows]
+        for thread in filter(None, (self.thread(thread_id) for (thread_id,) in rows)):
+            self.signals.append(Signal("queued", thread.thread_id, owner=thread.owner))
         due_at: float | None = self.value("SELECT min(due_at) FROM @queue")
         return due_at
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from deephost import Runtime
+from deephost.frontends.server import metrics
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
@@ -24,15 +27,19 @@ from deephost.frontends.server.state.records import (
 )
 from deephost.frontends.server.users import RecentUsers, User
 from deephost.frontends.server.views import interrupt_id
+from deephost.frontends.server.workers.budgets import Budgets
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.deletion import Deleter
 from deephost.frontends.server.workers.execution import Execution
+from deephost.frontends.server.workers.fair_queue import FairQueue
 from deephost.frontends.server.workers.stream_encoders import final_frames
 
 logger = logging.getLogger("deephost.server")
 
 _CANCEL_GRACE_SECONDS = 5
 _RETRY_SECONDS = 1
+_SLICE_SECONDS = 30
+"""How long a thread may go on to further runs while one with an equal claim waits for its host."""
 _STOPPED = Failure(error="server_stopping", message="The server was stopped before the run had ended.")
 
 
@@ -41,8 +48,11 @@ class _Worker:
 
     task: asyncio.Task[None]
 
-    def __init__(self, thread_id: str) -> None:
+    def __init__(self, thread_id: str, owner: str) -> None:
         self.thread_id = thread_id
+        self.owner = owner
+        self.started_at = time.monotonic()
+        self.has_run = False
         self.conversation: Conversation | None = None
         self.execution: Execution | None = None
         self.has_work = True
@@ -75,12 +85,13 @@ class Scheduler:
         self.users = recent_users
         self._workers: dict[str, _Worker] = {}
         self._idle: dict[str, _Worker] = {}
-        self._waiting: dict[str, None] = {}
+        self._waiting = FairQueue()
         """Threads that have work, and wait for a host to be free."""
         self._users: dict[str, User] = {}
         """By the id of a queued run."""
         self._parked: dict[str, dict[str, str]] = {}
         """By owner, the thread of each run that was queued before a restart, and needs that user's `env`."""
+        self.budgets = Budgets(state)
         self.deleter = Deleter(state, agents, self._stop_deleted)
         self.stopping = False
 
@@ -102,7 +113,7 @@ class Scheduler:
         with self.users.visit(user):
             for run_id, thread_id in self._parked.pop(user.id, {}).items():
                 self._users[run_id] = user
-                self._wake(thread_id)
+                self._wake(thread_id, user.id)
             yield
 
     async def _user_of(self, claim: Claim, execution: Execution) -> User | None:
@@ -114,7 +125,11 @@ class Scheduler:
         if run.run_id in self._users and not asks_again:
             return self._users[run.run_id]
         try:
-            return await self.users.find(thread.owner)
+            user = await self.users.find(thread.owner)
+            # A lookup that says nothing of the cap must not lift the one that `--auth` gave.
+            if user and self.users.lookup and "max_cost_usd_per_day" in user.model_fields_set:
+                await self.budgets.note_cap(user)
+            return user
         except ApiError as api_error:
             execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
             return None
@@ -178,7 +193,7 @@ class Scheduler:
     def _handle_signal(self, signal: Signal) -> None:
         worker = self._workers.get(signal.thread_id)
         if signal.kind == "queued":
-            self._wake(signal.thread_id)
+            self._wake(signal.thread_id, signal.owner)
         elif signal.kind == "ended":
             self._forget(signal.run_id)
         elif worker and signal.kind == "lost":
@@ -187,27 +202,47 @@ class Scheduler:
         elif worker and worker.execution and worker.execution.run.run_id == signal.run_id:
             worker.execution.cancel("rollback" if signal.kind == "rollback" else "interrupt")
 
-    def _wake(self, thread_id: str) -> None:
+    def _wake(self, thread_id: str, owner: str) -> None:
         worker = self._workers.get(thread_id)
         if worker:
             self._idle.pop(thread_id, None)
             worker.has_work = True
             worker.wakeup.set()
         else:
-            self._waiting[thread_id] = None
+            self._waiting.add(thread_id, owner)
             self._start_waiting()
 
     def _start_waiting(self) -> None:
         """Start workers for waiting threads, and ask idle workers to exit if there are too few hosts."""
         while self._waiting and len(self._workers) < self._limits.hosts and not self.stopping:
-            thread_id = next(iter(self._waiting))
-            del self._waiting[thread_id]
-            worker = self._workers[thread_id] = _Worker(thread_id)
+            thread_id, owner = self._waiting.pop(self._busy_hosts())
+            worker = self._workers[thread_id] = _Worker(thread_id, owner)
             worker.task = asyncio.create_task(self._work(worker))
         if self._waiting:
-            shortfall = len(self._waiting) - sum(worker.exiting for worker in self._workers.values())
-            for thread_id in list(self._idle)[: max(shortfall, 0)]:
+            for thread_id in list(self._idle)[: self._shortfall()]:
                 self._idle.pop(thread_id).request_exit()
+
+    def _shortfall(self) -> int:
+        """How many of the waiting threads have no host coming free."""
+        return max(len(self._waiting) - sum(worker.exiting for worker in self._workers.values()), 0)
+
+    def _busy_hosts(self) -> Counter[str]:
+        """Count each user's workers that are neither idle nor about to exit."""
+        workers = self._workers.values()
+        return Counter(each.owner for each in workers if not (each.exiting or each.thread_id in self._idle))
+
+    def _must_yield(self, worker: _Worker) -> bool:
+        """Whether a worker that has had a run owes its host to a waiting thread."""
+        if not (worker.has_run and self._waiting and self._shortfall()):
+            return False
+        busy = self._busy_hosts()
+        has_more_hosts = busy[worker.owner] > busy[self._waiting.next_owner(busy)]
+        return has_more_hosts or time.monotonic() > worker.started_at + _SLICE_SECONDS
+
+    @property
+    def load(self) -> tuple[int, int, int]:
+        """The numbers of busy hosts, of idle hosts, and of threads that wait for one."""
+        return len(self._workers) - len(self._idle), len(self._idle), len(self._waiting)
 
     async def _work(self, worker: _Worker) -> None:
         try:
@@ -216,8 +251,15 @@ class Scheduler:
                     await self._wait_for_work(worker)
                     continue
                 worker.has_work = False
+                if self._must_yield(worker):
+                    worker.exiting = True
+                    has_work = await self._state.read(lambda tables: tables.has_work(worker.thread_id))
+                    worker.has_work |= has_work
+                    break
                 claim = await self._state.claim(worker.thread_id)
                 if claim:
+                    worker.owner = claim.thread.owner
+                    worker.has_run = True
                     await self._execute(worker, claim)
         except NotThreadOwner:
             worker.lose_thread()
@@ -235,7 +277,8 @@ class Scheduler:
             finally:
                 del self._workers[worker.thread_id]
                 if worker.has_work:
-                    self._waiting[worker.thread_id] = None
+                    self._waiting.add(worker.thread_id, worker.owner)
+                self._waiting.send_to_back(worker.owner)
                 self._start_waiting()
 
     async def _close(self, conversation: Conversation) -> None:
@@ -293,12 +336,19 @@ class Scheduler:
 
     async def _finish(self, claim: Claim, conversation: Conversation, frames: list[Frame]) -> None:
         thread, run, _ = claim
+        claimed_at = run.updated_at
         waiting = interrupt_id(conversation.approvals) if conversation.is_known else thread.interrupt_id
         if run.webhook and not run.failure:
             run.result = next((frame.data for frame in frames if frame.event == RESULT), None)
         if not await self._state.finish(run, waiting, frames):
             return
         self._forget(run.run_id)
+        metrics.count_run(
+            conversation.agent.name,
+            run,
+            claimed_at - (run.not_before or run.created_at),
+            time.time() - claimed_at,
+        )
         if run.failure:
             logger.warning("Run %s of thread %s failed: %s", run.run_id, run.thread_id, run.failure.error)
         # After `storage_failed`, only the store knows what the conversation is.

@@ -21,7 +21,7 @@ from deephost.types.errors import StorageError
 
 T = TypeVar("T")
 Notice = Sequence[str]
-"""A signal's three fields. Its kind may also be `events`."""
+"""A signal's first three fields. Its kind may also be `events`."""
 
 _CHANNEL = "deephost_server"
 _MAX_QUEUE_SECONDS = 10
@@ -34,7 +34,7 @@ ON CONFLICT (replica) DO UPDATE SET (stopping, holder, lease_until, seen_at) =
 
 def notify(tables: PostgresTables, notices: Sequence[Notice]) -> None:
     """Send notices to the other replicas when the transaction commits."""
-    payloads = [json.dumps([tables.replica, *notice]) for notice in notices]
+    payloads = [json.dumps([tables.replica, *notice[:3]]) for notice in notices]
     if payloads:
         tables.rows("SELECT pg_notify(?, payload) FROM unnest(?::text[]) AS payload", _CHANNEL, payloads)
 

@@ -47,6 +47,10 @@ _VERSIONS: Final = [
     """,
     RECORDS_SCHEMA.replace("@", "deephost_"),
     "ALTER TABLE deephost_queue ADD COLUMN due_at float8;",
+    """
+    ALTER TABLE deephost_threads ADD COLUMN expires_at float8;
+    CREATE INDEX ON deephost_threads (expires_at, updated_at);
+    """,
 ]
 
 

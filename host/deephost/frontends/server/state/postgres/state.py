@@ -94,7 +94,7 @@ class PostgresState(ServerState):
             if is_unclaimed or (signal.kind == "lost" and signal.thread_id in self._held):
                 self._signals.put_nowait(signal)
             else:
-                self._on_notice(signal)
+                self._on_notice(signal[:3])
         return result
 
     def _on_notice(self, notice: Notice | None) -> None:
@@ -108,7 +108,7 @@ class PostgresState(ServerState):
                 self._signals.put_nowait(Signal("ended", thread_id, run_id))
             case ("queued" | "interrupt" | "rollback", str(thread_id), _):
                 if thread_id in self._held:
-                    self._signals.put_nowait(Signal._make(notice))
+                    self._signals.put_nowait(Signal._make([*notice, ""]))
             case ("due", str(job), *_):
                 self._signals.put_nowait(Signal("due", job))
             case None:
@@ -171,7 +171,7 @@ class PostgresState(ServerState):
                 if head.cancel:
                     self._signals.put_nowait(Signal(head.cancel, head.thread_id, head.run_id))
             elif is_mine or head.waited > _HEAD_START_SECONDS:
-                self._signals.put_nowait(Signal("queued", head.thread_id))
+                self._signals.put_nowait(Signal("queued", head.thread_id, owner=head.owner))
 
     async def _sweep_loop(self) -> None:
         while True:
