@@ -16,7 +16,7 @@ from deephost.frontends.server.service import ApiRequest, StreamResponse, run_un
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Failure, Run
 from deephost.frontends.server.views import Json
-from deephost.frontends.server.workers.openai_encoder import Output, decode
+from deephost.frontends.server.workers.openai_encoder import CANCELLED, Output, decode
 from deephost.sdk import Answer, Delta
 
 _ENDED_EARLY = Failure(error="runtime_stopped", message="The server stopped, or the run was cancelled.")
@@ -44,6 +44,13 @@ def data_event(value: Json) -> bytes:
     return b"data: %b\n\n" % encode(value)
 
 
+def stored_ending(run: Run) -> Answer | Failure | None:
+    """Return how a stored response ended. One that was cancelled in the queue has had no worker to say so."""
+    if run.is_active or not run.is_stored_response:
+        return None
+    return run.ending or run.failure or CANCELLED
+
+
 async def follow(state: ServerState, run: Run, *, deltas: bool) -> Outputs:
     expected = 0
     async for batch in state.follow(run, -1):
@@ -60,7 +67,11 @@ async def follow(state: ServerState, run: Run, *, deltas: bool) -> Outputs:
                 return
             if deltas and output:
                 yield output
-    yield _ENDED_EARLY
+    try:
+        stored = await state.run(run.thread_id, run.run_id)
+    except ApiError:
+        stored = None
+    yield (stored_ending(stored) if stored else None) or _ENDED_EARLY
 
 
 async def relay(

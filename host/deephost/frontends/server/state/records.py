@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from deephost.sdk import Answer
+
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 RunStatus = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
 Strategy = Literal["enqueue", "reject", "interrupt", "rollback"]
@@ -22,6 +24,10 @@ def built_in_assistant_id(graph_id: str) -> str:
 
 def new_uuid() -> str:
     return str(uuid.uuid4())
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Thread(BaseModel):
@@ -82,6 +88,10 @@ class Run(BaseModel):
     rolled_back_turn: int | None = None
     deleted_runtime: bool = False
     """It was the thread's first run, and was rolled back."""
+    response: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)
+    """If OpenAI's Responses API made it, the fields of the request that its response repeats."""
+    ending: Answer | Failure | None = Field(default=None, exclude_if=_is_none)
+    """How a stored response ended."""
     not_before: float | None = None
     """The end of its `after_seconds`."""
     cron_id: str | None = None
@@ -99,6 +109,10 @@ class Run(BaseModel):
             self.graph_id = self.assistant_id
             self.assistant_id = built_in_assistant_id(self.graph_id)
         return self
+
+    @property
+    def is_stored_response(self) -> bool:
+        return bool(self.response and self.response["store"])
 
     @property
     def is_active(self) -> bool:

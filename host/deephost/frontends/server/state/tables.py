@@ -161,6 +161,10 @@ class Tables(Transaction):
     def run(self, thread_id: str, run_id: str) -> Run | None:
         return next(iter(self._runs("WHERE run_id = ? AND thread_id = ?", run_id, thread_id)), None)
 
+    def find_run(self, run_id: str) -> Run | None:
+        """Find a run in any thread, whoever owns that."""
+        return next(iter(self._runs("WHERE run_id = ?", run_id)), None)
+
     def runs(self, thread_id: str, status: RunStatus | None, limit: int, offset: int) -> list[Run]:
         where = "WHERE thread_id = ? AND status = coalesce(?, status) ORDER BY number DESC LIMIT ? OFFSET ?"
         return self._runs(where, thread_id, status, limit, offset)

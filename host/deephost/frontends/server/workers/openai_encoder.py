@@ -34,8 +34,10 @@ class OpenAIEncoder:
         return iter(())
 
     def closing(self, outcome: RunResult | StoredTurn | None) -> Iterator[Frame]:
-        """Yield the answer or the failure."""
+        """Yield the answer or the failure, and put it on the run if that is a stored response."""
         ending = self._run.failure or _ending_of(outcome)
+        if self._run.is_stored_response:
+            self._run.ending = ending
         yield Frame("answer" if isinstance(ending, Answer) else "error", encode(ending))
 
 
