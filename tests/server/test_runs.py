@@ -265,7 +265,7 @@ async def test_more_threads_than_hosts_all_get_their_turn(client):
         ("--webhook-host", {"webhook": "http://127.0.0.1:9/"}),
         ("interrupt_before", {"interrupt_before": ["tools"]}),
         ("after_seconds", {"after_seconds": -1}),
-        ("events", {"stream_mode": "events"}),
+        ("pictures", {"stream_mode": "pictures"}),
         ("input.files", {"input": {**says("Hi."), "files": {"/a": "b"}}}),
         ("command.update", {"input": None, "command": {"update": {"messages": []}}}),
         ("URL or path", {"input": says([{"type": "image_url", "image_url": "http://127.0.0.1:9/a.png"}])}),

@@ -19,6 +19,7 @@ from deephost.resolve.redaction.redactor import RedactedStream
 from deephost.types.events import ReasoningEvent, RetryEvent, TextEvent, UsageEvent
 from deephost.types.results import Call, RunUsage, new_id
 from deephost_adapter.agent.failures import TurnFailure
+from deephost_adapter.agent.graph_stream import announce_call
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, preview
 from deephost_adapter.agent.user_graph.replies import adopt_reply, is_for_reply, model_of_call
 from deephost_adapter.models.build import config_for_model
@@ -117,6 +118,7 @@ class Meter(BaseCallbackHandler):
             self._requests[run_id] = messages[0], tools
         if scope.is_generating_reply:
             scope.notes.record_request(messages[0], tools)
+            announce_call(scope, scope.message_id, {**metadata, "tags": kwargs.get("tags") or []})
         if run_id in self._unwrapped and scope.parent_id:
             scope.notes.messages = [message for message in messages[0] if message.type != "system"]
         reason = self._retry_reasons.pop(scope.message_id, None)

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from deephost_adapter.agent.attachments import with_attached_media
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.error_codes import to_error_info
 from deephost_adapter.agent.failures import TurnFailure
+from deephost_adapter.agent.graph_stream import forward, stream_parts
 from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpoint_approval, resume_values
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
@@ -261,35 +262,39 @@ class TurnRunner:
             modes.append("messages")
         structured = None
         # "sync" stores a tool call before it runs, so that no crash can hide that it may have.
-        parts: AsyncIterator[Any] = self._thread.graph.astream(
+        parts = stream_parts(
+            turn,
+            self._thread.graph,
             graph_input,
             config,
+            modes,
             context=self._context(turn.request),
-            stream_mode=modes,
-            subgraphs=True,
             durability="sync",
         )
-        async for namespace, mode, part in parts:
-            if mode == "custom":
-                current_scope().emit(CustomEvent, data=self._redactor.conversation(as_json(part)))
-            elif mode == "updates":
-                if not namespace and "__interrupt__" in part:
-                    self._add_approvals(turn, part["__interrupt__"])
-                if not namespace and self.agent.model_node in part:
-                    turn.streamed.clear()
-                step: dict[str, Any] = {"nodes": list(part)}
-                if namespace:
-                    step["subgraph"] = "/".join(namespace)
-                turn.steps.append(step)
-                note_failed_runs(turn.calls, part.values())
-            elif mode == "values" and not namespace:
-                todos_before = self._thread.todos
-                self._thread.apply_state(part)
-                if self.agent.state_files:
-                    await self.agent.state_files.accept(self._thread)
-                structured = as_json(part.get("structured_response"))
-                if self._thread.todos != todos_before:
-                    current_scope().emit(TodosEvent, todos=self._thread.todos)
+        async with aclosing(parts):
+            async for namespace, mode, part in parts:
+                if mode == "custom":
+                    current_scope().emit(CustomEvent, data=self._redactor.conversation(as_json(part)))
+                elif mode == "updates":
+                    if not namespace and "__interrupt__" in part:
+                        self._add_approvals(turn, part["__interrupt__"])
+                    if not namespace and self.agent.model_node in part:
+                        turn.streamed.clear()
+                    step: dict[str, Any] = {"nodes": list(part)}
+                    if namespace:
+                        step["subgraph"] = "/".join(namespace)
+                    turn.steps.append(step)
+                    note_failed_runs(turn.calls, part.values())
+                elif mode == "values" and not namespace:
+                    todos_before = self._thread.todos
+                    self._thread.apply_state(part)
+                    if self.agent.state_files:
+                        await self.agent.state_files.accept(self._thread)
+                    structured = as_json(part.get("structured_response"))
+                    if self._thread.todos != todos_before:
+                        current_scope().emit(TodosEvent, todos=self._thread.todos)
+                    if "values" in turn.request.graph_modes:
+                        forward(turn, "values", (), self._thread.output_state())
         return structured
 
     def _add_approvals(self, turn: RunningTurn, interrupts: Sequence[Interrupt]) -> None:

@@ -18,7 +18,7 @@ from deephost.runtime.streams.openai import OpenAIInvokeStream
 from deephost.runtime.turn.attachments import AttachmentSource
 from deephost.runtime.turn.request import Decisions, TurnRequest
 from deephost.types.errors import FabricCapabilityError, error_for
-from deephost.types.events import StreamEvent
+from deephost.types.events import GraphMode, StreamEvent
 from deephost.types.mcp import McpServerState
 from deephost.types.patch import Patch
 from deephost.types.recording import Recording
@@ -148,11 +148,13 @@ class Runtime:
         idempotency_key: str | None = None,
         messages: bool = False,
         drop_approvals: bool = False,
+        graph_modes: Sequence[GraphMode] = (),
     ) -> InvokeStream:
         """Like `invoke`, or with `decisions` like `decide`, but yields events as they happen.
 
         With `messages`, each change of the conversation is an event too. With `drop_approvals`, an input is
-        taken while calls wait: this turn drops them, so a rewind of it has them wait again.
+        taken while calls wait: this turn drops them, so a rewind of it has them wait again. With
+        `graph_modes`, LangGraph's own stream comes too, as `GraphEvent`s.
         """
         turn_request = TurnRequest.of(
             self._session.plan,
@@ -164,7 +166,9 @@ class Runtime:
             decisions=decisions,
             idempotency_key=idempotency_key,
         )
-        turn_request = replace(turn_request, reports_messages=messages, drops_approvals=drop_approvals)
+        turn_request = replace(
+            turn_request, reports_messages=messages, drops_approvals=drop_approvals, graph_modes=graph_modes
+        )
         return InvokeStream(self._scheduler.queue_turn(turn_request, stream=True))
 
     async def steer(self, text: str) -> InvokeStream | None:

@@ -79,7 +79,12 @@ def startup_error(message: str) -> FabricConfigError:
 
 
 def encode(value: Any) -> bytes:
-    return to_json(value, inf_nan_mode="null")
+    """Encode a value as JSON that is one line, even to clients that split lines as Unicode does."""
+    data = to_json(value, inf_nan_mode="null")
+    if not data.isascii():
+        for character in "\u2028\u2029\x85":
+            data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -12,7 +12,14 @@ from deephost.frontends.server.views import Json
 
 MAX_PAGE = 1000
 MAX_OFFSET = 2**31
-_EVENT_OF_MODE = {"values": "values", "updates": "updates", "messages-tuple": "messages", "custom": "custom"}
+_EVENTS_OF_MODE = {
+    **{
+        mode: [mode]
+        for mode in ("values", "updates", "custom", "events", "debug", "tasks", "checkpoints", "tools")
+    },
+    "messages-tuple": ["messages"],
+    "messages": ["messages/metadata", "messages/partial", "messages/complete"],
+}
 
 
 def check_size(value: Json) -> Json:
@@ -29,9 +36,9 @@ Offset = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 def events_of(modes: Sequence[str]) -> list[str]:
     """Map stream modes to the names of their events."""
     for mode in modes:
-        if mode not in _EVENT_OF_MODE:
-            raise unsupported(f"the stream_mode {mode!r:.40}", f"It has {', '.join(_EVENT_OF_MODE)}.")
-    return [_EVENT_OF_MODE[mode] for mode in modes]
+        if mode not in _EVENTS_OF_MODE:
+            raise unsupported(f"the stream_mode {mode!r:.40}", f"It has {', '.join(_EVENTS_OF_MODE)}.")
+    return [event for mode in modes for event in _EVENTS_OF_MODE[mode]]
 
 
 def selected(item: Json, select: Sequence[str] | None) -> Json:

@@ -20,9 +20,10 @@ from deephost.frontends.server.state.records import CancelAction, Checkpoint, Cl
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.conversation import Conversation
+from deephost.frontends.server.workers.graph_encoder import GraphEncoder
 from deephost.frontends.server.workers.openai_encoder import OpenAIEncoder
-from deephost.frontends.server.workers.stream_encoders import GraphEncoder, StreamEncoder
-from deephost.types.events import MessagesEvent, TodosEvent
+from deephost.frontends.server.workers.stream_encoders import StreamEncoder
+from deephost.types.events import GraphEvent, GraphMode, MessagesEvent, TodosEvent
 from deephost.types.served import SERVED_RUN, ServedRun
 
 logger = logging.getLogger("deephost.server")
@@ -59,10 +60,12 @@ class Execution:
         self._conversation = conversation
         conversation.thread = claim.thread
         self._encoder: StreamEncoder
+        self._graph_modes: list[GraphMode] = []
         if self._run_input.api == "openai":
             self._encoder = OpenAIEncoder(self.run)
         else:
             self._encoder = GraphEncoder(self.run, self._run_input, conversation)
+            self._graph_modes = self._encoder.graph_modes
         self._active_turn: tuple[Runtime, InvokeStream] | None = None
         self._input_is_stored = False
         self._cancelling: asyncio.Task[None] | None = None
@@ -295,6 +298,7 @@ class Execution:
                 context={**self._run_input.context, **user.context},
                 messages=True,
                 drop_approvals=True,
+                graph_modes=self._graph_modes,
             )
         self._active_turn = (runtime, stream)
         self._input_is_stored = not (given and (given.text or given.attachments))
@@ -316,6 +320,8 @@ class Execution:
                     self._forward_cancel()
                 elif isinstance(event, TodosEvent) and event.parent_id is None:
                     conversation.todos = event.todos
+                elif isinstance(event, GraphEvent) and event.mode == "values" and not event.namespace:
+                    conversation.state = event.data
                 self._state.publish(run_id, list(self._encoder.on_event(event, added)))
             result = await stream.result()
         finally:
