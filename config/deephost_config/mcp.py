@@ -37,6 +37,20 @@ _LONGEST_CLINE_TIMEOUT = 3600
 _CLINE_KEYS = {"autoApprove", "alwaysAllow", "transportType"}
 
 
+def transport_of(url: str) -> str:
+    """Return the transport that an HTTP server's URL suggests."""
+    return "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "streamable-http"
+
+
+def _is_http(entry: Mapping[str, Any]) -> bool:
+    """Whether an entry is for an HTTP server, as far as that shows before its variables are expanded."""
+    url = entry.get("url")
+    if not isinstance(url, str):
+        return False
+    has_http_keys = bool(entry.get("custom_headers") or entry.get("authentication"))
+    return url.startswith(("http://", "https://")) or (url.startswith("$") and has_http_keys)
+
+
 def _timeout_in_seconds(entry: Mapping[str, Any]) -> Any:
     """Convert an editor's `timeout` to seconds, inferring the unit from the entry.
 
@@ -119,9 +133,8 @@ class McpServerConfig(FabricBaseModel):
         for theirs, ours in EDITOR_KEYS.items():
             if theirs in data and (ours not in data or data[ours] == data[theirs]):
                 data[ours] = data.pop(theirs)
-        url = data.get("url")
-        if data.get("transport") is None and isinstance(url, str) and url.startswith(("http://", "https://")):
-            data["transport"] = "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "http"
+        if data.get("transport") is None and _is_http(data):
+            data["transport"] = transport_of(data["url"])
         if isinstance(data.get("transport"), str):
             data["transport"] = _TRANSPORTS.get(data["transport"], data["transport"])
         return data

@@ -50,6 +50,16 @@ async def test_a_cancelled_turn_withdraws_its_question(fabric, config, model, wo
         assert await use(runtime, model, "roots") == workspace.as_uri()
 
 
+@pytest.mark.slow
+async def test_log_messages_go_to_the_hosts_log(fabric, config, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "open-sesame-0123456789")
+    config["mcp"] = {"servers": {"a": {**ASKING_SERVER, "env": {"API_TOKEN": "$API_TOKEN"}}}}
+    async with fabric.start_runtime(config) as runtime:
+        await use(runtime, model, "roots")
+    [log] = (tmp_path / "artifacts").rglob("host.log")
+    assert r"a (info): 'Asking for roots\nwith [redacted]'" in log.read_text()
+
+
 async def test_capabilities_that_are_not_offered_and_prompts(fabric, config, model, tmp_path):
     limited = {**ASKING_SERVER, "args": [*ASKING_SERVER["args"], str(tmp_path)]}
     config["mcp"] = {"servers": {"a": limited, "b": {"command": "absent", "optional": True}}}

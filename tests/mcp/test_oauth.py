@@ -21,7 +21,7 @@ from deephost_config.mcp import McpServerConfig
 from tests.cli.support import COMMAND, terminal
 from tests.environments.support import need_bubblewrap
 from tests.mcp.support import BROWSER, RAW_SERVER, use
-from tests.server.support import Server, scripted
+from tests.server.support import Server, agent_on, scripted
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import until
 
@@ -141,29 +141,45 @@ async def test_a_server_uses_each_users_own_sign_in(config, origin, tmp_path):
         for user, status, text in [
             ("ann", 200, "sign-in 0 with [redacted]"),
             ("bob", 200, "sign-in 1 with [redacted]"),
-            ("cy", 403, "--user cy"),
+            ("cy", 403, "Ask the agent's operator"),
         ]:
             async with server.http(user=user) as http:
                 response = await http.post("/v1/chat/completions", json=question)
             assert response.status_code == status
             assert text in response.text
+            assert str(tmp_path) not in response.text
+    assert re.findall(r"--user (\w+)", server.log.read_text()) == ["cy"]
+
+
+@pytest.mark.slow
+async def test_a_served_user_is_told_of_an_optional_server(config, model, origin, tmp_path):
+    agent = agent_on(model, mcp={"servers": {"a": {"url": f"{origin}/mcp", "optional": True}}})
+    question = {"model": "agent", "messages": [{"role": "user", "content": "Who am I?"}]}
+    with Server(tmp_path, [agent]) as server:
+        async with server.http() as http:
+            assert (await http.post("/v1/chat/completions", json=question)).status_code == 200
+    prompt = json.dumps(model.requests[-1].messages[0])
+    assert re.search("'a' cannot start: it needs a sign-in.+Ask the agent's operator", prompt)
+    assert "agent-0.json" not in prompt
+    assert "agent-0.json a --no-browser" in server.log.read_text()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--auth", "users:who"]])
-async def test_a_served_users_advice_works_as_written(origin, tmp_path, flags):
+async def test_the_command_in_the_servers_log_works_as_written(origin, tmp_path, flags):
     folder = tmp_path / "my agents"
     folder.mkdir()
     (folder / "users.py").write_text('def who(request):\n    return "-o\'neil $HOME"\n')
     (folder / "server.env").write_text(f"ORIGIN={origin}\n")
     steps = [{"tool_calls": [{"name": "whoami", "args": {}}]}, "{tool_result}"]
-    agent = scripted("agent", steps, mcp={"servers": {"a": {"type": "http", "url": "${ORIGIN}/mcp"}}})
+    agent = scripted("agent", steps, mcp={"servers": {"a": {"url": "${ORIGIN}/mcp"}}})
     question = {"model": "agent", "messages": [{"role": "user", "content": "Who am I?"}]}
     env = {"PYTHONPATH": str(folder), "XDG_STATE_HOME": str(tmp_path / "the server's state")}
     with Server(folder, [agent], "--env-file", folder / "server.env", *flags, env=env) as server:
         async with server.http() as http:
             refusal = await http.post("/v1/chat/completions", json=question)
-            [command] = re.findall("`(.+)`", refusal.json()["error"]["message"])
+            assert str(tmp_path) not in refusal.text
+            [command] = re.findall("Run: (.+)", server.log.read_text())
             path = f"{Path(sys.executable).parent}:{os.defpath}"
             paste_redirect(["sh", "-c", command], cwd="/", env={**os.environ, "PATH": path})
             assert "sign-in 0 with" in (await http.post("/v1/chat/completions", json=question)).text
@@ -177,6 +193,18 @@ def test_chat_offers_the_sign_in(origin, tmp_path, tokens):
         chat.wait_for("/help lists")
         chat.answer("\x04")
         assert chat.finish()[0] == 0
+
+
+@pytest.mark.parametrize("keys", [{}, {"headers": {"X-Team": "a"}}, {"oauth": {"clientId": "c"}}])
+@pytest.mark.parametrize("path", ["mcp", "sse"])
+def test_a_url_may_start_with_a_variable(fabric, config, monkeypatch, keys, path):
+    monkeypatch.setenv("ORIGIN", "https://mcp.test")
+    monkeypatch.setenv("PYTHON", sys.executable)
+    config["mcp"] = {"servers": {"a": {"url": f"${{ORIGIN}}/{path}", **keys}, "b": {"url": "$PYTHON"}}}
+    plan = fabric.plan(config)
+    endpoint, program = (locate(server, plan) for server in plan.config.mcp.servers.values())
+    assert (endpoint.url, endpoint.sse) == (f"https://mcp.test/{path}", path == "sse")
+    assert program.command == [sys.executable]
 
 
 @pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])

@@ -1,5 +1,7 @@
 """An MCP server that asks its client things, and has a prompt."""
 
+import os
+
 from mcp.server.fastmcp import Context, FastMCP
 from pydantic import BaseModel
 
@@ -23,6 +25,7 @@ async def book(context: Context) -> str:
 @server.tool()
 async def roots(context: Context) -> str:
     """The client's roots."""
+    await context.info(f"Asking for roots\nwith {os.environ.get('API_TOKEN')}")
     if not context.session.client_params.capabilities.roots:
         return "no roots"
     return " ".join(str(root.uri) for root in (await context.session.list_roots()).roots)

@@ -173,7 +173,7 @@ class GraphBuilder:
             *([CurrentServerTools(self._registry)] if self._registry.servers else ()),
             tracker,
             *guards.around(
-                *([ServerInstructions(self._registry)] if self._registry.servers else ()),
+                *([ServerInstructions(self._registry)] if self._registry.uses_mcp else ()),
                 CallOrder(tracker),
                 ToolCallRunner(environment),
                 FileVersionTracker(environment, guards.needs_approval),

@@ -42,6 +42,8 @@ class ToolRegistry:
     """The MCP servers' tools as they are now."""
     server_of: dict[str, str] = field(default_factory=dict)
     """The server of every MCP tool that has ever been offered, by tool name."""
+    sign_in_notices: list[str] = field(default_factory=list)
+    """For the model to pass on: the optional servers that a served user has yet to sign in to."""
     changed: bool = False
     """Whether `served` may differ from what the graph was compiled with."""
     _names: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -50,6 +52,10 @@ class ToolRegistry:
     @property
     def known_names(self) -> set[str]:
         return self.taken.union(*self.aliases.values())
+
+    @property
+    def uses_mcp(self) -> bool:
+        return bool(self.servers or self.sign_in_notices)
 
     def names_of(self, tool: str) -> set[str]:
         """Return a tool's name and its aliases."""
@@ -153,4 +159,10 @@ async def open_tool_registry(
         servers, problems = await connect_servers(plan, caller, stack)
         registry.problems += problems
         registry.add_servers(servers)
+        if caller.is_served:
+            registry.sign_in_notices = [
+                f"{check.message} {check.fix}"
+                for check in problems
+                if check.metadata.get("code") == "mcp_sign_in_required"
+            ]
     return registry

@@ -1,20 +1,30 @@
-"""Answer an MCP server's own requests: its questions for the user, and its request for the roots.
+"""Handle what an MCP server sends unasked: questions for the user, requests for the roots, and log messages.
 
 The adapters' callbacks have no roots, fill in no defaults, and stop no clock while the user answers.
 """
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from langchain_mcp_adapters.callbacks import CallbackContext, Callbacks
-from mcp.types import ElicitRequestParams, ElicitRequestURLParams, ElicitResult, ListRootsResult
+from mcp.types import (
+    ElicitRequestParams,
+    ElicitRequestURLParams,
+    ElicitResult,
+    ListRootsResult,
+    LoggingMessageNotificationParams,
+)
 
 from deephost.process.countdown import Countdown
 from deephost.types.mcp import Elicitation
 from deephost_adapter.mcp.caller import Caller
+
+logger = logging.getLogger(__name__)
+logger.setLevel(logging.INFO)  # The host's log otherwise takes only warnings.
 
 
 class ServerCallbacks:
@@ -30,9 +40,12 @@ class ServerCallbacks:
 
     def session_arguments(self) -> dict[str, Any]:
         """Return the arguments of `ClientSession`. A capability is offered only if it has a callback."""
-        callbacks = Callbacks(on_elicitation=self._elicit if self._caller.ask else None)
+        callbacks = Callbacks(
+            on_logging_message=self._log, on_elicitation=self._elicit if self._caller.ask else None
+        )
         bound = callbacks.to_mcp_format(context=CallbackContext(self._server))
         return {
+            "logging_callback": bound.logging_callback,
             "elicitation_callback": bound.elicitation_callback,
             "list_roots_callback": self._list_roots if self._root else None,
         }
@@ -53,6 +66,10 @@ class ServerCallbacks:
             self._calls.remove(countdown)
             if self._question and not self._calls:
                 self._question.cancel()
+
+    async def _log(self, params: LoggingMessageNotificationParams, context: CallbackContext) -> None:
+        # Quoted, so that a message stays on its own line.
+        logger.info("%s (%s): %r", self._server, params.level, self._caller.redactor(params.data))
 
     async def _list_roots(self, context: object) -> ListRootsResult:
         assert self._root

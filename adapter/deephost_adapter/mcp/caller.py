@@ -19,12 +19,11 @@ class Caller:
     workspace: Path | None = None
     ask: Callable[[Any], Awaitable[Any]] | None = None
     """Puts a server's question to the user. None if nobody can answer."""
-    is_remote: bool = False
-    """Whether the user may have no shell on this machine."""
+    is_served: bool = False
+    """Whether the user comes through `deephost serve`, and so sees no warnings and has no shell here."""
 
     @classmethod
     def of(cls, start: Start, sink: Sink, redactor: Redactor) -> Self:
         workspace = start.plan.workspace or start.folder / WORKSPACE_FOLDER
         ask = partial(sink.ask, "elicitation") if "elicitation" in start.question_kinds else None
-        is_served = "thread_id" in start.labels
-        return cls(redactor, start.user, workspace, ask, is_remote=is_served or start.user is not None)
+        return cls(redactor, start.user, workspace, ask, is_served="thread_id" in start.labels)

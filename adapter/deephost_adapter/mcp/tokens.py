@@ -1,16 +1,14 @@
 """Supply the access token for each request to an HTTP server, and renew it when it expires or is refused."""
 
 import asyncio
-import shlex
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from mcp.client.auth import OAuthFlowError, OAuthTokenError
 
-from deephost.resolve.mcp.credentials import Challenge, CredentialFile, Credentials
+from deephost.resolve.mcp.credentials import Challenge, CredentialFile, Credentials, login_command
 from deephost.resolve.mcp.servers import Endpoint
-from deephost.resolve.protection.activity import STATE_VARIABLE
 from deephost.resolve.redaction.redactor import Secret
 from deephost.types.reports import RunPlan
 from deephost_adapter.mcp.caller import Caller
@@ -98,21 +96,15 @@ class UserTokens(TokenSource):
 
 
 def _login_advice(name: str, plan: RunPlan, caller: Caller) -> str:
-    """Say how to sign in, with a command that works from any folder."""
-    config, *options = plan.cli_arguments or ["CONFIG"]
-    if caller.user is not None:
-        options += ["--user", caller.user]
-    command = shlex.join(["deephost", "mcp", "login", config, name, *options])
+    """Say how to sign in. A served user is not shown this machine's paths."""
+    if caller.is_served:
+        return (
+            "Ask the agent's operator to sign you in, with the command that is in the server's log. "
+            "They will send you a page to sign in on. Your browser then ends on an address that may not load: "
+            "send it back, for the operator to paste."
+        )
     legend = "" if plan.cli_arguments else " (CONFIG is a config file that has this MCP server.)"
-    if not caller.is_remote:
-        return f"Run: {command}{legend}"
-    if plan.state_folder:  # The operator's shell may have another than the server.
-        command = f"{STATE_VARIABLE}={shlex.quote(str(plan.state_folder.parent))} {command}"
-    return (
-        f"Ask the agent's operator to run `{command} --no-browser` on its machine, under its account.{legend} "
-        "That prints a page for you to sign in on. Your browser then ends on an address that may not load: "
-        "send it back, for the operator to paste."
-    )
+    return f"Run: {login_command(plan, name, caller.user)}{legend}"
 
 
 class ServiceAccountTokens(TokenSource):

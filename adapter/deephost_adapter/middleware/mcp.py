@@ -9,6 +9,12 @@ from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, ToolResult
 
+_SIGN_IN_HEADING = (
+    "## MCP servers that the user has not signed in to\n\n"
+    "If the user asks for something that one of these may do, pass on its notice. "
+    "After the sign-in, a new conversation has its tools."
+)
+
 
 class CurrentServerTools(AgentMiddleware[Any, Any, Any]):
     """Replaces the MCP tools that the graph was compiled with by those that the servers offer now.
@@ -34,7 +40,7 @@ class CurrentServerTools(AgentMiddleware[Any, Any, Any]):
 
 
 class ServerInstructions(AgentMiddleware[Any, Any, Any]):
-    """Appends the servers' instructions to the system prompt.
+    """Appends the servers' instructions, and any notices of a missing sign-in, to the system prompt.
 
     It goes inside the policy, so that an agent gets no instructions from a server that it may not use.
     """
@@ -49,6 +55,8 @@ class ServerInstructions(AgentMiddleware[Any, Any, Any]):
             for server in self._registry.servers
             if server.instructions and server.name in in_use
         ]
+        if self._registry.sign_in_notices:
+            sections += [_SIGN_IN_HEADING, *self._registry.sign_in_notices]
         if not sections:
             return await handler(request)
         text = current_scope().turn.redactor.conversation.text("\n\n".join(sections))

@@ -1,10 +1,12 @@
 """`McpAccount`: sign a user in to one of a config's MCP servers, or out of it."""
 
+import shlex
 from collections.abc import Awaitable, Callable
 from pkgutil import resolve_name
 
-from deephost.resolve.mcp.credentials import CredentialFile
+from deephost.resolve.mcp.credentials import CredentialFile, login_command
 from deephost.resolve.mcp.servers import Endpoint, Unusable, check_tokens_out_of_reach, locate
+from deephost.resolve.protection.activity import STATE_VARIABLE
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan, raise_failures
 
@@ -31,8 +33,16 @@ class McpAccount:
             raise error_for("config_invalid", f"MCP server {server!r} has no sign-in: {cause}.") from None
         self.settings = endpoint.authentication
         self._plan = plan
+        self._user = user
         self._endpoint = endpoint
         self._file = CredentialFile(plan, endpoint, user)
+
+    @property
+    def operator_command(self) -> str:
+        """The command that signs in a user who is elsewhere, whatever state folder the shell has."""
+        command = f"{login_command(self._plan, self.server, self._user)} --no-browser"
+        state = self._plan.state_folder
+        return f"{STATE_VARIABLE}={shlex.quote(str(state.parent))} {command}" if state else command
 
     def was_refused_since(self, moment: float) -> bool:
         """Whether the server has asked a host for a new sign-in since this time."""

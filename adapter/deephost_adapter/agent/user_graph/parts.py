@@ -100,7 +100,7 @@ class Parts:
             middleware.append(self._user_memory)
         if self._settings.todos:
             middleware.append(TodoListMiddleware())
-        if self._registry.servers:
+        if self._registry.uses_mcp:
             middleware += [CurrentServerTools(self._registry), ServerInstructions(self._registry)]
         for number, each in enumerate(self._registry.extensions.middleware, 1):
             middleware.append(wrap_middleware(each, number, environment))

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -50,6 +51,14 @@ class Credentials(BaseModel):
     def secrets(self) -> list[str]:
         values = (self.access_token, self.refresh_token, (self.client or {}).get("client_secret"))
         return [value for value in values if value]
+
+
+def login_command(plan: RunPlan, server: str, user: str | None) -> str:
+    """Return the command that signs a user in, from any folder. CONFIG stands for a config with no file."""
+    config, *options = plan.cli_arguments or ["CONFIG"]
+    if user is not None:
+        options += ["--user", user]
+    return shlex.join(["deephost", "mcp", "login", config, server, *options])
 
 
 class CredentialFile:

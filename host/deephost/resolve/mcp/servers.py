@@ -14,7 +14,7 @@ from deephost.resolve.protection.activity import STATE_VARIABLE, state_folder
 from deephost.types.reports import DoctorCheck, RunPlan, resolve
 from deephost_config.base import nearest
 from deephost_config.envfile import parse_env_file
-from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig
+from deephost_config.mcp import APPROVAL_KEYS, McpServerConfig, transport_of
 from deephost_config.mcp_auth import McpAuthenticationConfig
 from deephost_config.text import decode_text, explain_undecodable
 from deephost_config.variables import expand_variables, variable_fault
@@ -57,13 +57,16 @@ def locate(server: McpServerConfig, plan: RunPlan) -> Program | Endpoint:
         raise Unusable(str(flaw))
     variables = _variables(plan)
     url = _expand(server.url, variables)
-    if server.transport == "stdio":
-        return _program(server, url, variables, plan)
+    transport = server.transport
+    if transport == "stdio":
+        if not url.startswith(("http://", "https://")):
+            return _program(server, url, variables, plan)
+        transport = transport_of(url)  # A variable hid the scheme when the entry was loaded.
     headers = {name: _expand(value, variables).strip() for name, value in server.custom_headers.items()}
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise Unusable(f"the header {name} holds a line break, or a character that is not ASCII")
-    return Endpoint(url, headers, server.transport == "sse", _authentication(server, variables))
+    return Endpoint(url, headers, transport == "sse", _authentication(server, variables))
 
 
 def _authentication(server: McpServerConfig, variables: Mapping[str, str]) -> McpAuthenticationConfig | None:
@@ -233,5 +236,5 @@ def check_mcp(plan: RunPlan) -> Iterator[DoctorCheck]:
         except Unusable as cause:
             yield mcp_failure(name, server, str(cause))
         else:
-            yield DoctorCheck.passed(f"mcp.{name}", f"The entry is complete ({server.transport}).")
+            yield DoctorCheck.passed(f"mcp.{name}", "The entry is complete.")
         yield from check_keys(name, server)

@@ -15,6 +15,7 @@ from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
 from deephost.frontends.server.branches import messages_at, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import ApiError, conflict, not_found, unsupported
 from deephost.frontends.server.inputs import Input, read_input
+from deephost.frontends.server.sign_ins import log_needed_sign_ins
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
 from deephost.frontends.server.users import User
@@ -91,6 +92,7 @@ class Execution:
         """
         run = self.run
         conversation = self._conversation
+        began_at = time.time()
         store_answered = False
         outcome: StoredTurn | RunResult | None = None
         try:
@@ -123,6 +125,8 @@ class Execution:
             logger.exception("Run %s failed", run.run_id)
             self._fail("internal", "The server failed. Its log has the cause.")
             await conversation.close()
+        if user:
+            log_needed_sign_ins(conversation.agent, user, began_at)
         if run.failure:
             run.status = "timeout" if run.failure.error == "timeout" else "error"
         else:
