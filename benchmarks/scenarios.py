@@ -131,7 +131,7 @@ def footprint():
 
 async def processes_left():
     await asyncio.sleep(0.5)
-    return len(descendants()) - 1  # The template stays for the next run.
+    return len(descendants()) - 3  # The template, and its spare keeper and host, stay for the next run.
 
 
 async def cycles(count):

@@ -107,7 +107,7 @@ async def test_the_template_is_shared_and_holds_nothing_of_a_runtime(fabric, con
     assert template.ppid() == os.getpid()
     assert template.num_threads() == 1
     assert template.net_connections("inet") == []
-    assert template.num_fds() == 4  # The standard three, and its socket.
+    await until(lambda: template.num_fds() == 6)  # The standard three, its socket, and two to the spare.
     assert KEY not in template.environ().values()
 
 

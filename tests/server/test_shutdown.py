@@ -94,7 +94,8 @@ async def test_an_idle_thread_has_no_process(tmp_path, fabric):
             thread = await new_thread(client)
             for count in (2, 4):
                 assert len(texts(await client.runs.wait(thread, "echo", input=says("Hi.")))) == count
-                await until(lambda: len(psutil.Process(server.process.pid).children(recursive=True)) == 1)
+                # The template, and the keeper and host that it holds spare.
+                await until(lambda: len(psutil.Process(server.process.pid).children(recursive=True)) == 3)
                 while (await fabric.list_runtimes(server.configs[0]))[0].state != "stopped":
                     await asyncio.sleep(0.01)
 

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import re
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from deephost_adapter.compat.lazy_types import load_feature
 from deephost_adapter.models.profiles import plugins_installed
 from deephost_config.root import FabricConfig
 
+_USE_A_TOOL = "Use a tool."
 _CALL = {"name": "ls", "args": {"path": "/"}}
 
 
@@ -29,33 +32,49 @@ def warm_up(features: Sequence[str]) -> None:
     for module in features:
         with suppress(ImportError):  # The preflight reports a missing package.
             load_feature(module)
+    if any(module.startswith("langchain_") for module in features):
+        _run_dummy_turn(_USE_A_TOOL, "langchain_openai" in features, lambda: None)
+
+
+def rehearse(after_turn: Callable[[], None]) -> None:
+    """Run a dummy turn with no tool call, which does only what every host does."""
+    _run_dummy_turn("Hello.", "langchain_openai.chat_models" in sys.modules, after_turn)
+
+
+def _run_dummy_turn(text: str, over_http: bool, after_turn: Callable[[], None]) -> None:
     # A profile plugin may read the environment or start a thread as it loads, so only a host may load one.
-    if any(module.startswith("langchain_") for module in features) and not plugins_installed():
+    if not plugins_installed():
         with tempfile.TemporaryDirectory(prefix="deephost-") as folder:
-            asyncio.run(_run_dummy_turn(Path(folder), "langchain_openai" in features))
+            asyncio.run(_with_dummy_model(Path(folder), text, over_http, after_turn))
 
 
-async def _run_dummy_turn(folder: Path, over_http: bool) -> None:
+async def _with_dummy_model(folder: Path, text: str, over_http: bool, after_turn: Callable[[], None]) -> None:
     model: dict[str, Any] = {"provider": "scripted", "model": "warm-up"}
     if not over_http:
-        await _one_turn(folder, {**model, "settings": {"script": [{"tool_calls": [_CALL]}, "Done."]}})
+        calls = [{"tool_calls": [_CALL]}] if text == _USE_A_TOOL else []
+        await _one_turn(folder, {**model, "settings": {"script": [*calls, "Done."]}}, text, after_turn)
         return
+    # The client compiles each of these at its first use, and one turn uses only one.
+    for name in ("ChatCompletion", "ChatCompletionChunk"):
+        getattr(import_module("openai.types.chat"), name).model_rebuild()
     async with await asyncio.start_server(_serve_dummy_model, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        await _one_turn(folder, {**model, "provider": "openai-compatible", "base_url": url, "auth": "none"})
+        model.update(provider="openai-compatible", base_url=url, auth="none")
+        await _one_turn(folder, model, text, after_turn)
 
 
-async def _one_turn(folder: Path, model: dict[str, Any]) -> None:
+async def _one_turn(folder: Path, model: dict[str, Any], text: str, after_turn: Callable[[], None]) -> None:
     config = FabricConfig.from_mapping({"models": {"default": model}, "runtime": {"timeout_seconds": 10}})
     start = wire.Start(
         plan=RunPlan.of(config, folder), folder=folder, runtime_id="warm-up", thread_id="warm-up"
     )
-    turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text="Hello."))
+    turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text=text))
     for request in (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop")):
         wire.decode_request(wire.encode(request))
     async with asyncio.timeout(30), open_agent(start, _NullSink(), Redactor()) as agent:
         wire.encode(wire.Ready(cursor=await agent.close_calls()))
         wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
+        after_turn()
     for reply in (wire.Alive(), wire.GateRequest(number=0, refused=None), wire.Stopped(warnings=[])):
         wire.encode(reply)
     ArtifactRef.model_rebuild()  # Needed by any turn that changes a file, which this one did not.
@@ -89,11 +108,11 @@ class _NullSink:
 
 
 async def _serve_dummy_model(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Answer one chat completion request: the first with a tool call, and the next with text."""
+    """Answer one chat completion request: with a tool call if it asks for one, and else with text."""
     length = re.search(rb"content-length: (\d+)", (await reader.readuntil(b"\r\n\r\n")).lower())
     request = await reader.readexactly(int(length[1])) if length else b""
     message: dict[str, Any] = {"role": "assistant", "content": "Done."}
-    if b"tool_call_id" not in request:
+    if _USE_A_TOOL.encode() in request and b"tool_call_id" not in request:
         function = {"name": _CALL["name"], "arguments": json.dumps(_CALL["args"])}
         message["tool_calls"] = [{"id": "warm-up", "type": "function", "function": function}]
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}

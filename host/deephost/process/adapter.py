@@ -1,7 +1,7 @@
 """The interface between the host process and an agent framework."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Protocol
 
@@ -105,6 +105,9 @@ class Adapter(Protocol):
 
     def warm_up(self, features: Sequence[str]) -> None:
         """Prepare a template process. It must be left with no thread, loop or connection."""
+
+    def rehearse(self, after_turn: Callable[[], None]) -> None:
+        """Start an agent and run a plain turn, with what `warm_up` has loaded and no config or key."""
 
     def open_agent(
         self, start: Start, sink: Sink, redactor: Redactor

@@ -30,12 +30,10 @@ def main() -> None:
 
 def _serve_caller(control: socket.socket) -> NoReturn:
     """Fork a keeper for each request, until the caller closes the socket."""
-    forker = Forker(caller=peer_pid(control))
+    forker = Forker(peer_pid(control), control.close)
     while True:
         request, sockets, _, _ = socket.recv_fds(control, REQUEST_SIZE, 2)
         if not request:
             os._exit(0)
         forker.load(request.decode().split())
-        forker.fork(sockets, control.close)
-        for descriptor in sockets:
-            os.close(descriptor)
+        forker.fork(sockets)

@@ -4,7 +4,9 @@ import codecs
 import logging
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from deephost.resolve.redaction.redactor import RedactedStream, Redactor
 from deephost.system.files import try_lock
@@ -38,9 +40,10 @@ class _RedactingFormatter(logging.Formatter):
 class HostLog:
     """The keeper's writer for `host.log`. It redacts, limits the file's size, and keeps the tail."""
 
-    def __init__(self, path: str | None, redactor: Redactor) -> None:
-        self._redactor = redactor
-        self._stream = RedactedStream(redactor)
+    def __init__(self, path: str | None, make_redactor: Callable[[], Redactor]) -> None:
+        """The redactor is made at the first output. Most hosts have none, and their keepers stay smaller."""
+        self._redactor = cache(make_redactor)
+        self._stream: RedactedStream | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.tail = ""
         self.descriptor = os.open(path or os.devnull, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -53,12 +56,16 @@ class HostLog:
             raise TimeoutError("an earlier host of this runtime is still running")
 
     def write(self, data: bytes) -> None:
+        if not data:
+            return
         text = self._decoder.decode(data)
-        self._redactor.refresh()
+        redactor = self._redactor().refresh()
+        self._stream = self._stream or RedactedStream(redactor)
         self._append(self._stream.feed(text))
 
     def close(self) -> None:
-        self._append(self._stream.flush())
+        if self._stream:
+            self._append(self._stream.flush())
         os.close(self.descriptor)
 
     def _append(self, text: str) -> None:

@@ -55,20 +55,17 @@ def run_and_exit(function: Callable[[], object]) -> NoReturn:
         os._exit(1)
 
 
-def run_keeper(lifeline_fd: int, channel_fd: int) -> None:
-    """Fork the host, report its pid, supervise it, and report how it ended."""
+def run_keeper(lifeline_fd: int, channel_fd: int, while_spare: Callable[[], None] | None = None) -> None:
+    """Fork the host, report its pid, supervise it, and report how it ended.
+
+    With `while_spare`, no caller has asked yet. The host runs that function, and the two sockets lead to the
+    template, which sends a caller's over them.
+    """
     lifeline = socket.socket(fileno=lifeline_fd)
     channel = socket.socket(fileno=channel_fd)
-    channel.set_inheritable(False)
-    with lifeline.makefile("rb") as reader:
-        line = reader.readline()
-    if not line.endswith(b"\n"):
-        return None
-    launch: Launch = json.loads(line)
-    redactor = _redactor_of(launch)
     try:
-        log = HostLog(launch["log"], redactor)
         output, host_output = os.pipe()
+        to_host, from_keeper = socket.socketpair()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if _prctl:
             _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -77,15 +74,44 @@ def run_keeper(lifeline_fd: int, channel_fd: int) -> None:
         return _report(lifeline, status=None, log=str(error))
     if host == 0:
         lifeline.close()
+        to_host.close()
         os.close(output)
-        os.close(log.descriptor)
-        run_and_exit(lambda: _become_host(launch, channel, host_output, redactor))
+        run_and_exit(lambda: _become_host(from_keeper, channel, host_output, while_spare))
     channel.close()
+    from_keeper.close()
     os.close(host_output)
+    try:
+        if while_spare:
+            lifeline = _receive_socket(lifeline)
+        line = _read_line(lifeline)
+        launch: Launch = json.loads(line)
+        log = HostLog(launch["log"], lambda: _redactor_of(launch))
+        with to_host:
+            to_host.sendall(line)
+    except (OSError, EOFError) as error:
+        os.kill(host, signal.SIGKILL)
+        os.waitpid(host, 0)
+        return _report(lifeline, status=None, log=str(error))
     _report(lifeline, pid=host)
     status = Keeper(host, lifeline, output, log).watch()
     log.close()
     return _report(lifeline, status=status, log=log.tail)
+
+
+def _receive_socket(carrier: socket.socket) -> socket.socket:
+    with carrier:
+        _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
+    if not descriptors:
+        raise EOFError
+    return socket.socket(fileno=descriptors[0])
+
+
+def _read_line(sender: socket.socket) -> bytes:
+    with sender.makefile("rb") as reader:
+        line = reader.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    return line
 
 
 def _redactor_of(launch: Launch) -> Redactor:
@@ -100,19 +126,31 @@ def _report(lifeline: socket.socket, **fields: object) -> None:
         lifeline.sendall(json.dumps(fields).encode() + b"\n")
 
 
-def _become_host(launch: Launch, channel: socket.socket, output: int, redactor: Redactor) -> None:
-    os.setsid()  # So that a signal to the host's group spares the keeper.
+def die_with_parent() -> None:
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def _become_host(
+    keeper: socket.socket, channel: socket.socket, output: int, while_spare: Callable[[], None] | None
+) -> None:
+    os.setsid()  # So that a signal to the host's group spares the keeper.
+    die_with_parent()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
     faulthandler.enable()
+    if while_spare:
+        while_spare()
+        channel = _receive_socket(channel)
+    channel.set_inheritable(False)
+    with keeper:
+        launch: Launch = json.loads(_read_line(keeper))
     os.environ.clear()
     os.environ.update(launch["environ"])
     time.tzset()
     os.chdir(launch["cwd"])
-    serve(channel, redactor)
+    serve(channel, _redactor_of(launch))
 
 
 class Keeper:

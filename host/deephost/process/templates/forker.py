@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -11,15 +12,27 @@ from functools import partial
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
+from deephost.process.templates.immortal import make_objects_immortal
+from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
 
 
 class Forker:
-    """Loads the libraries in a template process, and forks keepers from it."""
+    """Loads the libraries in a template process, and forks keepers from it.
 
-    def __init__(self, caller: int | None) -> None:
-        """`caller` is the parent process, if this one must not outlive it."""
+    It keeps one spare: a keeper and its host, forked before any caller has asked for them.
+    """
+
+    def __init__(self, caller: int | None, close_inherited: Callable[[], None]) -> None:
+        """`caller` is the parent process, if this one must not outlive it.
+
+        Each child calls `close_inherited`, to close the template's descriptors.
+        """
+        self._close_inherited = close_inherited
+        self._requests = 0
+        self._spare: list[socket.socket] = []
+        self._pages: HostPages | None = None
         self._caller = caller
         self.loaded: set[str] = set()
 
@@ -27,6 +40,8 @@ class Forker:
         missing = [feature for feature in features if feature not in self.loaded]
         if not missing:
             return
+        self._drop_spare()
+        self._pages = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # An import may run a command and wait for it.
         if self._caller is not None:
             # Nothing reads the caller's socket during the seconds of loading, so poll for its death.
@@ -51,14 +66,54 @@ class Forker:
         if os.getppid() != self._caller:
             os._exit(0)
 
-    def fork(self, sockets: Sequence[int], close_inherited: Callable[[], None]) -> None:
-        """Fork a keeper. The child first calls `close_inherited`, to close the template's descriptors."""
+    def fork(self, sockets: Sequence[int]) -> None:
+        """Give a caller's lifeline and channel to the spare or to a new keeper, and close them here."""
+        spare = self._spare
+        self._spare = []
+        if not (spare and _hand_over(spare, sockets)):
+            self.fork_child(partial(run_keeper, sockets[0], sockets[1]))
+        for descriptor in sockets:
+            os.close(descriptor)
+        self._requests += 1
+        if self._requests > 1:  # Many programs need only one host.
+            with suppress(OSError):
+                self._fork_spare()
+
+    def _fork_spare(self) -> None:
+        if self._pages is None:
+            make_objects_immortal()
+            self._pages = HostPages(load_adapter().rehearse)
+        lifeline, their_lifeline = socket.socketpair()
+        channel, their_channel = socket.socketpair()
+        self._spare = [lifeline, channel]
+        copy = self._pages.copy
+        with their_lifeline, their_channel:
+            self.fork_child(lambda: run_keeper(their_lifeline.detach(), their_channel.detach(), copy))
+
+    def _drop_spare(self) -> None:
+        while self._spare:
+            self._spare.pop().close()
+
+    def fork_child(self, function: Callable[[], object]) -> None:
+        """Run a function in a child that has none of the template's descriptors."""
         try:
             child = os.fork()
         except OSError:
             traceback.print_exc()  # Closing its sockets tells the caller.
             return
         if child == 0:
-            close_inherited()
+            self._close_inherited()
+            self._drop_spare()
             gc.enable()
-            run_and_exit(partial(run_keeper, *sockets))
+            run_and_exit(function)
+
+
+def _hand_over(spare: Sequence[socket.socket], sockets: Sequence[int]) -> bool:
+    """Send the sockets to a spare's host and keeper. Returns False if either has died."""
+    to_keeper, to_host = spare
+    lifeline, channel = sockets
+    with to_keeper, to_host, suppress(OSError):
+        socket.send_fds(to_host, [b"."], [channel])
+        socket.send_fds(to_keeper, [b"."], [lifeline])
+        return True
+    return False

@@ -42,7 +42,7 @@ class ResidentServer:
         self._folder = folder
         self._address = peer_auth.address(folder, name)
         self._code = LoadedCode(started_ns)
-        self._forker = Forker(caller=None)
+        self._forker = Forker(None, self._close)
         self._deadline = time.monotonic() + _FIRST_REQUEST_SECONDS
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with suppress(FileNotFoundError):
@@ -65,8 +65,9 @@ class ResidentServer:
             if len(sockets) == 2:
                 self._fork(words[1:], sockets)
                 self._deadline = time.monotonic() + float(words[0])
-            for descriptor in sockets:
-                os.close(descriptor)
+            else:
+                for descriptor in sockets:
+                    os.close(descriptor)
 
     def _receive(self) -> tuple[list[str], list[int]]:
         with self._listener.accept()[0] as connection:
@@ -80,7 +81,7 @@ class ResidentServer:
         if not self._forker.loaded.issuperset(features):
             with self._code.loading():
                 self._forker.load(features)
-        self._forker.fork(sockets, self._close)
+        self._forker.fork(sockets)
 
     def _close(self) -> None:
         self._listener.close()

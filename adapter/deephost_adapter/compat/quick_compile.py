@@ -1,0 +1,56 @@
+"""Compiles an agent sooner, by not inspecting the same functions and classes again.
+
+The caches fill in the template. If a library renames a function, it runs as it is, which is only slower.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from langchain_core.tools import BaseTool
+
+from deephost_adapter.compat.built_in_tools import built_in_key
+
+Function = Callable[..., Any]
+
+
+def compile_quickly() -> None:
+    for module_name, name, wrap in PATCHES:
+        module = import_module(module_name)
+        if hasattr(module, name):
+            setattr(module, name, wrap(getattr(module, name)))
+
+
+def _untraced(traceable: Function) -> Function:
+    """Leave out the LangSmith span around each middleware. A host sends LangSmith nothing."""
+    return lambda **options: lambda function: function
+
+
+def _cached_by_schema(private_fields: Function) -> Function:
+    of_one = lru_cache(maxsize=256)(private_fields)
+    return lambda *schemas: frozenset().union(*map(of_one, schemas))
+
+
+def _cached_for_built_in_tools(injected_arguments: Function) -> Function:
+    known: dict[object, Any] = {}
+
+    def cached(tool: BaseTool) -> Any:
+        built_in = built_in_key(tool)
+        code = getattr(getattr(tool, "func", None), "__code__", None)
+        if not (built_in and code):
+            return injected_arguments(tool)
+        name, _, schema = built_in
+        key = name, schema, code
+        if key not in known:
+            known[key] = injected_arguments(tool)
+        return known[key]
+
+    return cached
+
+
+PATCHES = (
+    ("langchain.agents.factory", "traceable", _untraced),
+    ("deepagents.graph", "private_state_field_names", _cached_by_schema),
+    ("langgraph.prebuilt.tool_node", "_get_all_injected_args", _cached_for_built_in_tools),
+)
