@@ -92,6 +92,16 @@ async def test_a_user_has_their_own_key_context_and_threads(guarded, own_model):
             if "{thread_id}" in path:
                 url = re.sub(r"\{\w+\}", run, path.replace("{thread_id}", thread))
                 body = new_run if re.search("runs(/wait|/stream)?$", path) else {}
+                if path.endswith("/commands"):
+                    body = {
+                        "id": 1,
+                        "method": "run.start",
+                        "params": {"assistant_id": "agent", "input": says("Hi.")},
+                    }
+                elif path.endswith("/crons"):
+                    body = {"assistant_id": "agent", "input": says("Hi."), "schedule": "0 0 * * *"}
+                elif path.endswith("/stream/events"):
+                    body = {"channels": ["values"]}
                 response = await bob.request(method, url, json=body)
                 assert (response.status_code, response.json()["code"]) == (404, "not_found"), path
         assert (

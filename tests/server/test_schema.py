@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 RUN = {"assistant_id": "echo", "input": says("Hello.")}
 CHAT = {"model": "echo", **says("Hello.")}
+ENDLESS = ("/threads/{thread_id}/stream", "/threads/{thread_id}/stream/events")
 
 
 def examples(count):
@@ -52,6 +53,7 @@ def send(case):
 
 def test_no_route_answers_with_a_server_error(schema, ids):
     operations = [result.ok() for result in schema.get_all_operations()]
+    operations = [operation for operation in operations if operation.path not in ENDLESS]
     assert len(operations) > 30
     for operation in sorted(operations, key=lambda operation: operation.method.upper() == "DELETE"):
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode)

@@ -12,6 +12,7 @@ from deephost import FabricError
 from deephost.frontends.server import metrics, metrics_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
 from deephost.frontends.server.graph_api import assistants, crons, files, graphs, runs, store, threads
+from deephost.frontends.server.graph_api.thread_streams import joining, protocol
 from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.openai_api import chat, responses
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute
@@ -71,7 +72,20 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
     )
     api.state.service = service
     metrics.start_at_zero(service.agents)
-    modules = (crons, runs, threads, files, assistants, graphs, store, chat, responses, metrics_api)
+    modules = (
+        crons,
+        runs,
+        threads,
+        protocol,
+        joining,
+        files,
+        assistants,
+        graphs,
+        store,
+        chat,
+        responses,
+        metrics_api,
+    )
     for router in (*(module.router for module in modules), _router):
         api.include_router(router, responses={"4XX": {"model": ErrorBody}})
     for kind in (HTTPException, FabricError, MessageError, RequestValidationError):

@@ -16,7 +16,12 @@ from deephost_config.errors import FabricError
 from deephost_config.limits import MAX_DEPTH, depth_of
 from deephost_config.sandboxes import is_confined
 
-_KEYS = {"approve": (), "edit": ("args", "edited_action"), "reject": ("message",), "respond": ("message",)}
+_KEYS = {
+    "approve": (),
+    "edit": ("args", "edited_action", "editedAction"),
+    "reject": ("message",),
+    "respond": ("message",),
+}
 
 
 def check_decisions(decisions: Decisions, waiting: Sequence[Approval]) -> dict[str, Decision]:
@@ -89,7 +94,10 @@ def _check(decision: Any, approval: Approval) -> Decision:
     if stray:
         raise ValueError(f"{kind} takes no {min(stray)!r}")
     if kind == "edit":
-        return _check_edit(decision.get("edited_action", decision), approval)
+        action = decision.get(
+            "edited_action", decision.get("editedAction", decision)
+        )  # JavaScript sends both.
+        return _check_edit(action, approval)
     if not isinstance(decision.get("message", None if kind == "respond" else ""), str):
         raise ValueError('it needs a "message" that is text')
     return Decision(type=kind, message=decision.get("message"))

@@ -10,9 +10,16 @@ from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run,
 from deephost.frontends.server.workers.stream_encoders import final_frames
 
 _ALWAYS_SENT = ("metadata", "rewind", "error", "end")
+HEARTBEAT = b": waiting\n\n"
 
 
-async def _stored_ending(service: Service, thread: Thread, run: Run) -> list[Frame] | None:
+def format_event(event: str, data: bytes, number: int | None) -> bytes:
+    """Format one server-sent event."""
+    name = "".join(event.splitlines()).encode()  # A model chose the call's id in it.
+    return b"event: %b\ndata: %b\n%b\n" % (name, data, b"" if number is None else b"id: %d\n" % number)
+
+
+async def stored_ending(service: Service, thread: Thread, run: Run) -> list[Frame] | None:
     """Rebuild the final frames of a run whose own are gone. Returns None if it has not ended."""
     try:
         return await _read_ending(service, thread, run)
@@ -48,35 +55,28 @@ def events(
     batches = service.state.follow(run, after)
     wanted = {*modes, *_ALWAYS_SENT}
 
-    def format_event(frame: Frame, number: int | None = None) -> bytes:
-        if frame.event.partition("|")[0] not in wanted:
-            return b""
-        name = "".join(frame.event.splitlines()).encode()  # A model chose the call's id in it.
-        return b"event: %b\ndata: %b\n%b\n" % (
-            name,
-            frame.data,
-            b"" if number is None else b"id: %d\n" % number,
-        )
+    def format_wanted(frame: Frame, number: int | None = None) -> bytes:
+        return format_event(*frame, number) if frame.event.partition("|")[0] in wanted else b""
 
     async def send() -> AsyncGenerator[bytes, None]:
         last = after
         ended = False
         async for batch in batches:
             if not batch:
-                yield b": waiting\n\n"
+                yield HEARTBEAT
                 continue
             missed = 0 if last is None else batch[0][0] - last - 1
             if missed > 0:
                 yield b"event: gap\ndata: %b\n\n" % encode({"missed": missed})
             last = batch[-1][0]
             ended = ended or any(frame.event in ("end", "error") for _, frame in batch)
-            text = b"".join(format_event(frame, number) for number, frame in batch)
+            text = b"".join(format_wanted(frame, number) for number, frame in batch)
             if text:
                 yield text
-        frames = None if ended else await _stored_ending(service, thread, run)
+        frames = None if ended else await stored_ending(service, thread, run)
         if frames:
             yield b"".join(
-                format_event(frame) for frame in frames if after is not None or frame.event != "values"
+                format_wanted(frame) for frame in frames if after is not None or frame.event != "values"
             )
 
     return send()
@@ -92,5 +92,5 @@ async def answer(service: Service, thread: Thread, run: Run) -> AsyncGenerator[b
         if not batch:
             yield b"\n"
     failure = Failure(error="server_stopping", message="The server is stopping. Join the run again later.")
-    frames = await _stored_ending(service, thread, run) or [Frame(RESULT, encode({"__error__": failure}))]
+    frames = await stored_ending(service, thread, run) or [Frame(RESULT, encode({"__error__": failure}))]
     yield next(frame.data for frame in frames if frame.event == RESULT)

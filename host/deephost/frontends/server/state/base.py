@@ -18,6 +18,7 @@ from deephost.frontends.server.state.records import (
     ThreadQuery,
 )
 from deephost.frontends.server.state.tables import Tables
+from deephost.frontends.server.state.watches import Watches
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ class ServerState(ABC):
 
     def __init__(self) -> None:
         self._signals = asyncio.Queue[Signal]()
+        self.new_runs = Watches()
+        """By thread, woken when a run is queued."""
 
     @property
     def is_available(self) -> bool:

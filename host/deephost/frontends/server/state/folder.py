@@ -46,6 +46,7 @@ class FolderState(ServerState):
     def _send(self, signal: Signal) -> None:
         if signal.kind == "queued" and signal.run_id:
             self._logs.open(signal.run_id)
+            self.new_runs.wake(signal.thread_id)
         elif signal.kind == "ended":
             self._logs.end(signal.run_id)
         self._signals.put_nowait(signal)
@@ -82,6 +83,7 @@ class FolderState(ServerState):
 
     def end_readers(self) -> None:
         self._logs.end_readers()
+        self.new_runs.end()
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)

@@ -47,12 +47,18 @@ class Thread(BaseModel):
     """The turn at which its last run left it. A rollback returns there."""
     rolled_back: list[int] = Field(default_factory=list)
     """The turns of the runs that were rolled back, which its history leaves out."""
+    run_count: int = 0
+    """How many runs have had a `position` in it."""
     generation: int = 0
     """How often its runtime was deleted, by the rollback of a first run."""
     ttl_minutes: float | None = None
     """It is deleted once it has been unused for this long."""
     created_at: float = Field(default_factory=time.time)
     updated_at: float = Field(default_factory=time.time)
+
+    def give_position(self, run: "Run") -> None:
+        self.run_count += 1
+        run.position = self.run_count
 
     @property
     def runtime_name(self) -> str:
@@ -77,6 +83,8 @@ class Run(BaseModel):
     metadata: dict[str, Any] = Field(default_factory=dict)
     kwargs: dict[str, Any] = Field(default_factory=dict)
     multitask_strategy: Strategy = "enqueue"
+    position: int = 0
+    """Its place in the thread's stream, from 1. A delayed run has none until it starts."""
     attempt: int = 0
     """How often it was claimed. Above 1, a server that has died may have begun its turn."""
     cancel: CancelAction | None = None

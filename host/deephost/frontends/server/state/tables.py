@@ -225,6 +225,8 @@ class Tables(Transaction):
         if strategy == "interrupt" or strategy == "rollback":
             for other in earlier:
                 self._cancel(thread, other, strategy)
+        if not run.not_before:
+            thread.give_position(run)
         self.insert_run(thread, run, run_input)
         thread.agent = run.graph_id
         thread.status = "busy"
@@ -300,6 +302,10 @@ class Tables(Transaction):
             return None
         run = Run.model_validate_json(rows[0][0])
         run.status, run.attempt = "running", run.attempt + 1
+        if not run.position:  # It was delayed, and others may have gone first.
+            thread.give_position(run)
+            self._put_thread(thread)
+            self.signals.append(Signal("queued", thread_id))
         self._put_run(run)
         return Claim(thread, run, RunInput.model_validate_json(rows[0][1]))
 

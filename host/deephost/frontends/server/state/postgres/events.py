@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from functools import partial
-from weakref import WeakValueDictionary
 
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
@@ -14,6 +13,7 @@ from deephost.frontends.server.state.postgres.batches import Batch
 from deephost.frontends.server.state.postgres.connection import ReplicaConnection, notify
 from deephost.frontends.server.state.postgres.tables import PostgresTables
 from deephost.frontends.server.state.records import Frame, Run
+from deephost.frontends.server.state.watches import Watches
 from deephost.sdk import BoundedBuffer
 
 _GATHER_SECONDS = 0.05
@@ -90,45 +90,19 @@ class Writer:
         notify(tables, [("events", batch.thread_id, batch.run_id) for _, batch in taken])
 
 
-class _RunWatch:
-    """Wakes the readers of one run. It lives for as long as a reader refers to it."""
-
-    def __init__(self) -> None:
-        self.next = asyncio.Event()
-
-
-class Readers:
+class Readers(Watches):
     """Follows runs for this replica's clients. Each reader holds only a position."""
 
     def __init__(self, connection: ReplicaConnection) -> None:
+        super().__init__()
         self._connection = connection
-        self._stopping = False
-        self._watches = WeakValueDictionary[str, _RunWatch]()
-
-    @property
-    def run_ids(self) -> list[str]:
-        return list(self._watches)
-
-    def wake(self, run_id: str) -> None:
-        watch = self._watches.get(run_id)
-        if watch:
-            watch.next.set()
-            watch.next = asyncio.Event()
-
-    def wake_all(self) -> None:
-        for run_id in self.run_ids:
-            self.wake(run_id)
-
-    def end(self) -> None:
-        self._stopping = True
-        self.wake_all()
 
     async def follow(self, run_id: str, after: int | None) -> AsyncGenerator[list[tuple[int, Frame]], None]:
-        watch = self._watches.setdefault(run_id, _RunWatch())
+        watch = self.watch(run_id)
         position = 0 if after == -1 else None
         while True:
             changed = watch.next
-            stopping = self._stopping
+            stopping = self.ended
             batch: list[tuple[int, Frame]] = []
             active: bool | None = True
             with suppress(ApiError):  # The database is unavailable, so wait and try again.

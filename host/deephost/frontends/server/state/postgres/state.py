@@ -93,6 +93,7 @@ class PostgresState(ServerState):
             is_unclaimed = signal.kind == "queued" and tables.worker is None
             if is_unclaimed or (signal.kind == "lost" and signal.thread_id in self._held):
                 self._signals.put_nowait(signal)
+                self.new_runs.wake(signal.thread_id)
             else:
                 self._on_notice(signal[:3])
         return result
@@ -107,11 +108,13 @@ class PostgresState(ServerState):
                 self._personal.pop(run_id, None)
                 self._signals.put_nowait(Signal("ended", thread_id, run_id))
             case ("queued" | "interrupt" | "rollback", str(thread_id), _):
+                self.new_runs.wake(thread_id)
                 if thread_id in self._held:
                     self._signals.put_nowait(Signal._make([*notice, ""]))
             case ("due", str(job), *_):
                 self._signals.put_nowait(Signal("due", job))
             case None:
+                self.new_runs.wake_all()
                 self._readers.wake_all()
                 self._poll_now.set()
             case _:
@@ -149,7 +152,7 @@ class PostgresState(ServerState):
         """Signal lost threads, ended and cancelled runs, and the runs that this replica may claim."""
         held = dict(self._held)
         personal = dict(self._personal)
-        followed = self._readers.run_ids
+        followed = self._readers.ids
 
         def look(tables: PostgresTables) -> tuple[set[str], set[str], list[QueueHead]]:
             heads = tables.heads()
@@ -247,6 +250,7 @@ class PostgresState(ServerState):
 
     def end_readers(self) -> None:
         self._readers.end()
+        self.new_runs.end()
 
     async def close(self) -> None:
         if self._closed:
