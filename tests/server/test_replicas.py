@@ -204,6 +204,61 @@ async def test_a_turn_that_had_ended_is_adopted_with_its_result(fleet):
     assert len(fleet.model.requests) == asked + 2
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", {"model": "agent", "stream": True, **says("Hi.")}),
+        ("/v1/responses", {"input": "Hi.", "stream": True}),
+        ("/runs/stream", {"assistant_id": "agent", "input": says("Hi."), "stream_mode": "messages-tuple"}),
+    ],
+)
+async def test_a_stream_that_is_taken_over_has_its_text_once(fleet, path, body):
+    sleeper, other = fleet.servers
+    async with sleeper.client() as client:  # The first run makes the tables of runtimes.
+        await client.runs.wait(None, "agent", input=says("First."))
+    await until(lambda: not fleet.query("SELECT FROM deephost_queue"))
+    log = fleet.cluster.folder / "log"
+    earlier = len(log.read_text())
+    fleet.model.will(reply := hang("Once."))
+
+    async def read():
+        received = ""
+        # The other replica lacks Ada's key, and needs none for a turn that has ended.
+        async with sleeper.http(**as_user("ada")) as ada, ada.stream("POST", path, json=body) as response:
+            async for piece in response.aiter_text():
+                received += piece
+                if "Once." in received:
+                    reply.gate.set()
+        return received
+
+    fleet.query("ALTER TABLE deephost_runs ADD CONSTRAINT no_end CHECK (status <> 'success') NOT VALID")
+    with fleet.paused_past_its_leases(other):
+        reading = asyncio.create_task(read())
+        await until(lambda: "Failing row" in log.read_text()[earlier:], 60)
+    with fleet.paused_past_its_leases(sleeper):
+        fleet.query("ALTER TABLE deephost_runs DROP CONSTRAINT no_end")
+        await until(lambda: not fleet.query("SELECT FROM deephost_queue"), 60)
+    received = await reading
+    assert "".join(re.findall('"(?:content|delta)":"(.*?)"', received)) == "Once."
+    assert re.search(r"\[DONE]|event: response.completed|event: end", received)
+
+
+async def test_a_response_is_its_users_alone(fleet):
+    async with fleet.http(**{"x-user": "ada"}) as ada, fleet.http(**{"x-user": "bob"}) as bob:
+        response = (await ada.post("/v1/responses", json={"input": "Mine."})).json()
+        path = f"/v1/responses/{response['id']}"
+        reference = [{"id": response["output"][0]["id"]}, {"role": "user", "content": "Hi."}]
+        for refused in (
+            await bob.get(path),
+            await bob.post(f"{path}/cancel"),
+            await bob.delete(path),
+            await bob.post("/v1/responses", json={"input": "Hi.", "previous_response_id": response["id"]}),
+            await bob.post("/v1/responses", json={"input": reference}),
+        ):
+            assert refused.status_code == 404
+        assert (await ada.get(path)).json() == response
+
+
 async def until_readiness_is(fleet, status):
     for server in fleet.servers:
         async with server.http() as http, asyncio.timeout(60):

@@ -10,10 +10,12 @@ from langchain_openai import ChatOpenAI
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.server.support import ON_BOTH_STATES
+from tests.server.support import ON_BOTH_STATES, Server
 from tests.support.configs import KEY
 from tests.support.model_server import Reply, call, hang
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 LOOKING = Reply("Looking.", calls=[call("ls", path="/")])
 NO_EFFECT = {
@@ -197,6 +199,27 @@ async def test_a_retry_runs_no_tool_again(api, served):
     await api.responses.create(**ask)
     with pytest.raises(openai.ConflictError, match="tools may have run"):
         await api.responses.create(**ask, extra_headers={"x-stainless-retry-count": "1"})
+
+
+GRAPH = """
+from langgraph.graph import START, MessagesState, StateGraph
+
+def reply(state):
+    return {"messages": [("ai", " ".join(message.text for message in state["messages"] if message.type != "ai"))]}
+
+graph = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply").compile()
+"""
+
+
+async def test_a_graph_gets_instructions_as_its_first_message(tmp_path):
+    (tmp_path / "own.py").write_text(GRAPH)
+    with Server(tmp_path, [{"metadata": {"name": "own"}, "extensions": {"graph": "own:graph"}}]) as server:
+        async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="unused") as api:
+            first = await api.responses.create(input="a", instructions="Rhyme.")
+            more = {"input": "b", "previous_response_id": first.id}
+            assert (await api.responses.create(**more, instructions="Rhyme.")).output_text == "Rhyme. a b"
+            with pytest.raises(openai.UnprocessableEntityError, match="change of instructions"):
+                await api.responses.create(**more, instructions="Shout.")
 
 
 @pytest.mark.parametrize("chained", [False, True])

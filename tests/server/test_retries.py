@@ -14,6 +14,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.records import DuplicateRequest, RequestKey, Run, RunInput, Thread
 from tests.server.support import ON_BOTH_STATES, Server, scripted
+from tests.server.test_owned_records import RELEASED
 from tests.support.model_server import Reply, call, hang
 from tests.support.waiting import until
 
@@ -122,12 +123,10 @@ async def test_a_key_is_its_users_own_and_outlasts_a_restart(tmp_path, ask, key)
 
 
 async def test_a_file_from_before_keys_takes_them_and_a_refused_run_leaves_its_key_free(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as file:
+        file.executescript((RELEASED / "sqlite.sql").read_text())
     state = FolderState(tmp_path, Limits())
     thread = await state.add_thread(Thread(owner=""))
-    await state.close()
-    with closing(sqlite3.connect(tmp_path / "state.sqlite")) as file:
-        file.executescript("DROP TABLE request_keys; DROP TABLE records; PRAGMA user_version = 1;")
-    state = FolderState(tmp_path, Limits())
     order = RunInput(request_key=RequestKey(key="k", fingerprint="f", must_be_new=True))
     with pytest.raises(ApiError, match="no thread"):
         await state.add_run(Run(thread_id="absent", assistant_id="a"), order)
