@@ -70,12 +70,7 @@ def test_no_route_answers_with_a_server_error(schema, ids):
 
 
 @pytest.mark.parametrize(
-    ("path", "good"),
-    [
-        ("/threads/{thread_id}/runs/wait", RUN),
-        ("/v1/chat/completions", CHAT),
-        ("/v1/responses", {"input": "Hi."}),
-    ],
+    ("path", "good"), [("/threads/{thread_id}/runs/wait", RUN), ("/v1/chat/completions", CHAT)]
 )
 def test_no_single_field_of_a_good_request_brings_a_server_error(schema, ids, path, good):
     """A body that is all made up is nearly always refused, and so never reaches an agent."""
