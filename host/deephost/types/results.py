@@ -36,6 +36,8 @@ class RunRequest(FabricBaseModel):
     """What the agent's code finds in LangGraph's `config["configurable"]`. It is never stored."""
     instructions: str = ""
     """Added to the main agent's system prompt, for this turn alone."""
+    max_cost_usd: float | None = Field(default=None, gt=0)
+    """A budget for this turn alone, beside those of the config."""
     overrides: dict[str, Any] | None = None
     relay_session_root: str | None = None
 

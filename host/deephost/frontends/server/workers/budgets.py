@@ -92,13 +92,14 @@ class RunBudget:
     async def observe(self, event: StreamEvent) -> Failure | None:
         """Count an event of the turn. Returns why the run must stop now, if it must."""
         # A reply that passes the cap may be the last, so only what follows it shows that the turn goes on.
-        must_stop = self._spending.usd_left == 0 and not self._is_allowance_used
+        was_over = self._spending.usd_left == 0
         if isinstance(event, UsageEvent):
             await self._count(event.usage)
             if self.allowance is not None and event.usage.cost_usd is None:
                 self._budgets.unpriced.add((self._agent.name, self._owner))
                 return _failure(self._no_price())
-        if must_stop and isinstance(event, UsageEvent | ToolEndEvent):
+        host_would_go_on = isinstance(event, ToolEndEvent) and not self._is_allowance_used
+        if was_over and (host_would_go_on or isinstance(event, UsageEvent)):
             return _failure(self._spending.refusal())
         return None
 

@@ -20,6 +20,7 @@ from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
+from deephost.frontends.server.workers.budgets import Budgets, RunBudget
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.graph_encoder import GraphEncoder
 from deephost.frontends.server.workers.openai_encoder import OpenAIEncoder
@@ -54,11 +55,14 @@ async def _cancel_turn(stream: InvokeStream) -> None:
 class Execution:
     """One attempt at a claimed run. It applies the input, publishes events, and handles cancellation."""
 
-    def __init__(self, state: ServerState, claim: Claim, conversation: Conversation) -> None:
+    def __init__(
+        self, state: ServerState, claim: Claim, conversation: Conversation, budget: RunBudget | None = None
+    ) -> None:
         self.run = claim.run
         self._run_input = claim.run_input
         self._state = state
         self._conversation = conversation
+        self._budget = budget or RunBudget(Budgets(state), conversation.agent, claim.thread.owner)
         conversation.thread = claim.thread
         self._encoder: StreamEncoder
         self._graph_modes: list[GraphMode] = []
@@ -114,7 +118,7 @@ class Execution:
             if run.cancel == "rollback" and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
             if outcome and outcome.error and outcome.status == "failed":
-                self._fail(outcome.error.code, outcome.error.message)
+                run.failure = run.failure or self._budget.explain(outcome.error)
         except ApiError as api_error:
             self._fail(api_error.code, api_error.detail)
         except FabricError as error:
@@ -198,6 +202,8 @@ class Execution:
             return None
         if self.run.cancel and (self.run.attempt > 1 or conversation.thread.temporary):
             return None
+        if run_input.calls_model:
+            await self._budget.admit()
         if run_input.decisions is not None:
             return await self._apply_decisions(user)
         # Whatever can refuse the run comes before whatever changes the thread.
@@ -291,6 +297,7 @@ class Execution:
             stream = runtime.stream(
                 request=RunRequest(
                     request_id=run_id,
+                    max_cost_usd=self._budget.allowance,
                     state=self._run_input.state,
                     instructions=self.run.kwargs.get("instructions", ""),
                     configurable={SERVED_RUN: served.model_dump()},
@@ -327,7 +334,11 @@ class Execution:
                 elif isinstance(event, GraphEvent) and event.mode == "values" and not event.namespace:
                     conversation.state = event.data
                 self._state.publish(run_id, list(self._encoder.on_event(event, added)))
+                overspent = await self._budget.observe(event)
+                if overspent:
+                    self.cancel("interrupt", overspent)
             result = await stream.result()
+            await self._budget.settle(result.usage)
         finally:
             self._active_turn = None
             if self._cancelling:
