@@ -56,7 +56,7 @@ def look(runtime: ToolRuntime[Place]) -> str:
 
 @after_agent
 def greet(state, runtime):
-    return {"messages": [AIMessage(f"Welcome to {runtime.context.get('town')}.")]}
+    get_store().put(("greetings",), "last", {"town": runtime.context.get("town")})
 
 
 def node(state, config, runtime):
@@ -229,7 +229,8 @@ async def test_the_code_gets_the_assistant_under_the_run_under_the_user(ann, nam
         "user": [name, name],
         "item": None,
     }
-    assert ("Welcome to Oslo." in texts(values)) == (graph == "tooled")
+    if graph == "tooled":
+        assert (await ann.store.get_item(["greetings"], "last"))["value"] == {"town": "Oslo"}
     assert (run["assistant_id"], run["metadata"]) == (own_id, {"team": "red", "ls_model_name": "x", **ids})
     assert (await ann.threads.get(thread))["metadata"] == ids
 
@@ -282,7 +283,7 @@ async def test_a_graphs_function_is_drawn_for_the_assistants_settings(ann):
 async def test_a_client_and_every_agent_share_the_users_items(ann, bob):
     await ann.store.put_item(["notes"], "from-client", {"key": KEY})
     for graph in ("tooled", "nested"):
-        assert reported(await ann.runs.wait(None, graph, input=says("Hi.")))["item"] == {"key": "[REDACTED]"}
+        assert reported(await ann.runs.wait(None, graph, input=says("Hi.")))["item"] == {"key": "[redacted]"}
         assert (await ann.store.get_item(["notes"], "from-agent"))["value"] == {"by": graph}
     found = (await ann.store.search_items(["notes"]))["items"]
     assert [item["key"] for item in found] == ["from-agent", "from-client"]
@@ -292,7 +293,7 @@ async def test_a_client_and_every_agent_share_the_users_items(ann, bob):
     assert await bob.store.list_namespaces() == {"namespaces": []}
     await bob.store.delete_item(["notes"], "from-client")
     await ann.store.delete_item(["notes"], "from-agent")
-    assert [item["key"] for item in (await ann.store.search_items([]))["items"]] == ["from-client"]
+    assert [item["key"] for item in (await ann.store.search_items(["notes"]))["items"]] == ["from-client"]
 
     await ann.store.put_item(NOTES, "/tea.md", {"content": "Oolong."})
     assert "Oolong." in texts(await ann.runs.wait(None, "keeper", input=says("Hi.")))[2]

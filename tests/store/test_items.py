@@ -1,10 +1,13 @@
 """The store of users' items, tried without a host, and against LangGraph's own store."""
 
 import random
+import sqlite3
 import subprocess
 import sys
+import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +16,10 @@ from langgraph.store.memory import InMemoryStore
 
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.store import items_for
+from deephost.store.items import table
+from deephost.store.items.sqlite import SqliteItems
 from deephost.store.items.table import MAX_ITEM_BYTES
+from deephost.store.items.union import ItemUnion
 from deephost.types.items import NO_ITEM, Get, ListNamespaces, Put, Search, WriteConflict
 from deephost_adapter.agent.store import UserStore
 
@@ -97,6 +103,51 @@ def test_a_batch_with_an_item_past_the_limit_stores_nothing(items):
     with pytest.raises(ValueError, match="at most 16 MiB"):
         items.batch("ann", [Put(**KEY, value={}), large])
     assert items.users() == []
+
+
+def test_an_item_lives_for_its_ttl_after_its_last_use(items, monkeypatch):
+    start = time.time()
+
+    def after(minutes):
+        monkeypatch.setattr(table, "time", SimpleNamespace(time=lambda: start + minutes * 60))
+
+    store = langgraph_store(items, "ann")
+    after(0)
+    for key in ("got", "searched", "peeked at", "replaced", "put again"):
+        store.put((key,), "k", {}, ttl=10)
+    store.put(("replaced",), "k", {})
+    after(9)
+    assert store.get(("got",), "k") and store.get(("peeked at",), "k", refresh_ttl=False)
+    assert list(ItemUnion([items]).search("ann", Search(prefix=("searched",), refresh_ttl=True)))
+    after(11)
+    assert store.list_namespaces() == [("got",), ("replaced",), ("searched",)]
+    store.put(("put again",), "k", {}, ttl=1)
+    again = store.get(("put again",), "k")
+    assert again.created_at == again.updated_at
+    after(20)
+    items.remove_expired()
+    assert items.clear("ann") == 1
+
+
+def test_a_union_holds_few_large_items_at_a_time(items):
+    for key in range(30):
+        items.batch("ann", [Put(namespace=("a",), key=str(key), value={"text": "x" * 2**20})])
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in ItemUnion([items]).search("ann", Search())) == 30
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_file_from_before_items_could_expire_is_read(tmp_path):
+    items = SqliteItems(tmp_path)
+    items.batch("ann", [Put(**KEY, value={"n": 1})])
+    with closing(sqlite3.connect(tmp_path / "memory.sqlite")) as file:
+        file.executescript("DROP INDEX deephost_items_by_expiry; PRAGMA user_version = 1")
+        for column in ("ttl", "expires_at", "size"):
+            file.execute(f"ALTER TABLE deephost_items DROP COLUMN {column}")
+    assert [item.value for item in items.scan("ann", ())] == [{"n": 1}]
 
 
 def test_it_loads_no_langchain():

@@ -20,8 +20,9 @@ def built_in_assistants(service: Service) -> list[Assistant]:
             name=agent.name,
             description=agent.description,
             metadata={"created_by": "system"},
-            created_at=service.started_at,
-            updated_at=service.started_at,
+            # The same on every replica and after a restart, so that the pages of a search fit together.
+            created_at=0,
+            updated_at=0,
         )
         for agent in service.agents.values()
     ]

@@ -48,7 +48,7 @@ class ItemUnion:
                 yield item
 
     def namespaces(self, user: str | None, request: ListNamespaces) -> list[Namespace]:
-        everything = request.model_copy(update={"offset": 0, "limit": sys.maxsize})
+        everything = request.model_copy(update={"max_depth": None, "offset": 0, "limit": sys.maxsize})
         found = [name for store in self._stores for name in store.batch(user, [everything])[0].namespaces]
         return select_namespaces(found, request)
 
