@@ -1,16 +1,19 @@
 """What is recorded, what is left out, and what that costs."""
 
+import asyncio
 import itertools
 import os
 import random
 import shutil
 import threading
+import time
 import zipfile
 
 import pytest
 
 from deephost.workspace import files
-from deephost.workspace.record import baseline, originals, snapshot, steps
+from deephost.workspace.git import Checkout
+from deephost.workspace.record import baseline, originals, repository, snapshot, steps
 from deephost.workspace.record.jobs import JobSighting
 from deephost.workspace.record.tracker import Secrets, settle
 from tests.environments.support import write
@@ -287,6 +290,37 @@ async def test_a_large_workspace_is_walked_before_a_tool_only_if_something_chang
         await project.tool(lambda: None)
     assert (await project.recorder.end_turn()).warnings == []
     assert project.rewind().restored == ["a", "made/b"]
+
+
+async def test_changes_in_folders_that_are_not_listed_again_are_seen(project, monkeypatch):
+    monkeypatch.setattr(snapshot, "MIN_WATCHED_FILES", 1)
+    monkeypatch.setattr(snapshot, "_SECOND_NS", 10**7)
+    write(project.path, {f"{folder}/old": "old\n" for folder in ("edited", "grown", "shrunk", "moved/in")})
+    await asyncio.sleep(0.05)
+    await project.turn(lambda: None)
+
+    def work():
+        write(project.path, {"edited/old": "new\n", "grown/new": "new\n"})
+        (project.path / "shrunk/old").unlink()
+        (project.path / "moved").rename(project.path / "there")
+        write(project.path, {"moved/in/other": "new\n"})
+
+    await project.turn(work)
+    changed = ["edited/old", "grown/new", "moved/in/old", "moved/in/other", "shrunk/old", "there/in/old"]
+    assert project.rewind().restored == changed
+
+
+def test_a_checkouts_signature_changes_with_a_nested_branch_but_not_with_a_status(tmp_path):
+    write(tmp_path, {"a": "a\n"})
+    os.utime(tmp_path / "a", (1, 1))  # Git rewrites an index that is as young as a file.
+    for command in ("init", "add a", "commit -m first"):
+        git(tmp_path, *command.split())
+    seen = []
+    for command in ("branch x/a", "status", "branch x/b", "branch -D x/a"):
+        time.sleep(0.02)
+        git(tmp_path, *command.split())
+        seen.append(tuple(repository.signature(Checkout.at(tmp_path))))
+    assert (seen[0], len(set(seen))) == (seen[1], 3)
 
 
 def test_reading_a_folder_as_a_file_leaves_no_descriptor_open(tmp_path):

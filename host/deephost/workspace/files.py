@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import IO
@@ -64,6 +64,14 @@ def list_folder(root: str, path: str) -> dict[str, Stamp]:
             except FileNotFoundError:
                 pass
         return stamps
+
+
+def restamp(root: str, path: str, stamp: Stamp, names: Iterable[str]) -> dict[str, Stamp] | None:
+    """Stamp a folder's known entries, which is quicker than listing it. None if it no longer has `stamp`."""
+    with suppress(FileNotFoundError), open_folder(root, path) as folder:
+        if _stamp(os.fstat(folder)) == stamp:
+            return {name: _stamp(os.lstat(name, dir_fd=folder)) for name in names}
+    return None
 
 
 def stamp_of(root: str, path: str) -> Stamp | None:

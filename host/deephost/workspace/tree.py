@@ -31,6 +31,10 @@ _VENV_CONTENT = frozenset(
 )
 
 
+Lister = Callable[[str, str], dict[str, Stamp]]
+"""Takes the root and a folder's path, and stamps its entries."""
+
+
 class TooManyEntries(OSError):
     def __init__(self) -> None:
         super().__init__(f"it has over {MAX_ENTRIES:,} files, not counting dependencies and caches")
@@ -51,7 +55,13 @@ class Folder:
     """Tools rebuild it, so it was not listed."""
 
 
-def walk(root: str, start: str = "", *, keeps: Callable[[str], bool] | None = None) -> Iterator[Folder]:
+def walk(
+    root: str,
+    start: str = "",
+    *,
+    keeps: Callable[[str], bool] | None = None,
+    lister: Lister = files.list_folder,
+) -> Iterator[Folder]:
     """Yield `start` and each folder below it, parents first.
 
     With `keeps`, a folder that tools rebuild is not entered, unless `keeps(path)` says that it holds the
@@ -60,7 +70,7 @@ def walk(root: str, start: str = "", *, keeps: Callable[[str], bool] | None = No
     waiting, count = [f"{start}/" if start else ""], 0
     while waiting:
         path = waiting.pop()
-        folder = _list(root, path, keeps if path.rstrip("/") != start else None)
+        folder = _list(root, path, keeps if path.rstrip("/") != start else None, lister)
         count += len(folder.entries)
         yield folder
         # After the folder, so that the caller can tell where most of them are.
@@ -69,14 +79,14 @@ def walk(root: str, start: str = "", *, keeps: Callable[[str], bool] | None = No
         waiting += [f"{path}{name}/" for name in folder.subfolders]
 
 
-def _list(root: str, path: str, keeps: Callable[[str], bool] | None) -> Folder:
+def _list(root: str, path: str, keeps: Callable[[str], bool] | None, lister: Lister) -> Folder:
     bare = path.rstrip("/")
     if "/.git/" in f"/{path}":
         keeps = None
     if keeps and has_rebuildable_name(bare) and not keeps(bare):
         return Folder(path, is_rebuildable=True)
     try:
-        entries = files.list_folder(root, path)
+        entries = lister(root, path)
     except OSError as error:
         return Folder(path, error=error)
     if keeps and _has_rebuildable_content(entries) and not keeps(bare):

@@ -1,10 +1,12 @@
 """Read a checkout's HEAD, branches and index, and put them back."""
 
+import glob
 import hashlib
 import os
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from deephost.workspace import tree
 from deephost.workspace.git import Checkout, read_text
@@ -12,10 +14,8 @@ from deephost.workspace.record.changes import ANY_REF, GitChange
 
 _HEAD, _BRANCHES, _INDEX = "HEAD", "refs/heads/", "index/"
 _TAGS, _STASH = "refs/tags/", "refs/stash"
-_SIGNS_OF_WORK = (
-    *("HEAD", "index", "logs/HEAD", "FETCH_HEAD", "packed-refs", "reftable/tables.list", "."),
-    *(_BRANCHES, _TAGS, f"logs/{_STASH}", "objects", "objects/pack"),
-)
+_SIGNS_OF_WORK = ("logs/HEAD", f"logs/{_STASH}", "objects/pack")
+"""Besides the entries of a git folder, and the folders of refs."""
 _MERGES = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _REBASE, _PATCH_SERIES = "rebase-merge/msgnum", "rebase-apply/next"
 _UNFINISHED = (*_MERGES, _REBASE, _PATCH_SERIES)
@@ -31,11 +31,17 @@ def signature(checkout: Checkout) -> list[tuple[int, int]]:
     branch = read_text(checkout.git_dir, "HEAD").removeprefix("ref: ")
     stamps = []
     for folder in dict.fromkeys((checkout.git_dir, checkout.common_dir)):
-        for name in (*_SIGNS_OF_WORK, branch):
+        for name in (*_SIGNS_OF_WORK, branch, *_entries_and_ref_folders(folder)):
             with suppress(OSError, ValueError):
                 info = os.lstat(folder / name)
                 stamps.append((info.st_ino, info.st_mtime_ns))
     return stamps
+
+
+def _entries_and_ref_folders(git_dir: Path) -> list[str]:
+    """Neither the folder itself nor a lock is among them, as a mere `git status` changes those."""
+    names = [name for name in glob.glob("*", root_dir=git_dir) if not name.endswith(".lock")]
+    return sorted(names + [folder for folder, _, _ in os.walk(git_dir / "refs")])
 
 
 def read_state(checkout: Checkout) -> GitState:

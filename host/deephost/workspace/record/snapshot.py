@@ -34,6 +34,8 @@ class Snapshot:
         self._root, self._is_hidden, self._is_tracked = root, is_hidden, is_tracked
         self._listings: dict[str, dict[str, Stamp]] = {}
         self._listed: set[str] = set()
+        self._settled: dict[str, Stamp] = {}
+        """The stamp of each folder at the last walk, if it was so old that any new or lost name must change it."""
         self._checkouts: list[str] = []
         self._watcher: Watcher | None = None
         self.rebuildable: set[str] = set()
@@ -71,9 +73,10 @@ class Snapshot:
     def _walk(self) -> tuple[Differences, set[str]]:
         """What differs, and the folders that were listed."""
         found, listed = Differences(), set()
+        stamps: dict[str, Stamp] = {}
         # A folder that was only renamed keeps its inode and its time.
         renamed = {identity(stamp) for stamp in map(self.stamp_of, self.rebuildable) if stamp}
-        for folder in tree.walk(self._root, keeps=self._holds_user_files):
+        for folder in tree.walk(self._root, keeps=self._holds_user_files, lister=self._list_folder):
             if folder.is_rebuildable:
                 found.rebuildable.add(folder.path[:-1])
             elif folder.error and not folder.path:
@@ -82,6 +85,7 @@ class Snapshot:
                 listed.add(folder.path)
                 self._prune(folder, renamed, found)
                 self._compare_folder(folder, found)
+                stamps |= {f"{folder.path}{name}/": folder.entries[name] for name in folder.subfolders}
             elif not isinstance(folder.error, files.GONE):
                 found.unreadable[folder.path[:-1]] = files.reason_of(folder.error)
         unseen = tuple(f"{path}/" for path in found.unreadable)
@@ -90,7 +94,17 @@ class Snapshot:
                 found.stamps.update(dict.fromkeys(path + name for name in self._listings[path]))
         for path in self.too_fresh | (found.rebuildable ^ self.rebuildable):
             found.stamps.setdefault(path, self.stamp_of(path))
+        long_ago = found.found_at - 2 * _SECOND_NS
+        self._settled = {path: stamps[path] for path in listed - {""} if stamps[path][CHANGED_NS] < long_ago}
         return found, listed
+
+    def _list_folder(self, root: str, path: str) -> dict[str, Stamp]:
+        # Only a local disk's folders are sure to get a new stamp with each new name.
+        if self._watcher and self._watcher.is_working and path in self._settled:
+            entries = files.restamp(root, path, self._settled[path], self._listings.get(path, ()))
+            if entries is not None:
+                return entries
+        return files.list_folder(root, path)
 
     def compare_paths(self, paths: Iterable[str]) -> Differences:
         """Look only at these files, and at the folders above them."""

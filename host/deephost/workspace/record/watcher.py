@@ -32,10 +32,14 @@ class Watcher:
             self._libc = ctypes.CDLL(None)
             self._events = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
+    @property
+    def is_working(self) -> bool:
+        return self._events >= 0
+
     def is_quiet(self) -> bool:
         """Whether nothing has changed since the last walk began."""
         self._has_gap = self._has_gap or self._drain()
-        return self._events >= 0 and not self._has_gap
+        return self.is_working and not self._has_gap
 
     def begin_walk(self) -> None:
         self._drain()
@@ -43,7 +47,7 @@ class Watcher:
 
     def watch(self, folders: Iterable[str]) -> None:
         """Watch the folders that a walk found new or changed."""
-        for folder in folders if self._events >= 0 else ():
+        for folder in folders if self.is_working else ():
             path = os.fsencode(os.path.join(self._root, folder))
             watch = self._libc.inotify_add_watch(self._events, path, _CHANGES | _ONLY_REAL_FOLDERS)
             if watch < 0 or len(self._watches) > _MAX_FOLDERS:
@@ -54,7 +58,7 @@ class Watcher:
                 self._has_gap = True
 
     def close(self) -> None:
-        if self._events >= 0:
+        if self.is_working:
             os.close(self._events)
         self._events = -1
 
@@ -62,7 +66,7 @@ class Watcher:
         """Read all events, and return whether there was any."""
         found = False
         with suppress(BlockingIOError):
-            while self._events >= 0 and os.read(self._events, 1 << 16):
+            while self.is_working and os.read(self._events, 1 << 16):
                 found = True
         return found
 
