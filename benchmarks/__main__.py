@@ -1,4 +1,4 @@
-"""python -m benchmarks [compare] [batch] [scale] [long] [cli] [postgres]
+"""python -m benchmarks [compare] [graph] [batch] [scale] [long] [cli] [postgres]
 
 With none named, it runs all but postgres, which needs the extras `postgres` and `serve`. Needs Linux.
 """
@@ -65,6 +65,18 @@ def compare(url):
         print(f"| {title} | {' | '.join(cells)} | {values['NeMo Fabric'] / values['deephost']:.2f} |")
 
 
+def graph(url):
+    turns = measure("deephost", url, "graph_turns", 10)
+    against("A turn of a user's graph, against the same graph in one process", turns["bare"], turns["hosted"])
+    configs, graphs = [], []
+    for _ in range(5):
+        configs.append(measure("deephost", url, "starts", 0, 7))
+        graphs.append(measure("deephost", url, "starts", 1, 7))
+    for title, index in (("first", 0), ("second", 1), ("seventh", 6)):
+        base, other = ([seconds[index] for seconds in side] for side in (configs, graphs))
+        against(f"The start of its {title} runtime, against that of a config's agent", base, other)
+
+
 def batch(url):
     theirs = {
         slots: measure("NeMo Fabric", url, "batch_by_hand", 16, slots)["tasks_per_second"]
@@ -85,10 +97,6 @@ def scale(url):
 
 
 def long(url):
-    def against(title, base, other):
-        base, other = median(base) * 1000, median(other) * 1000
-        report(title, {"ms": [other, base], "times": other / base})
-
     talk = measure("deephost", url, "long_conversation", 3000)
     against("Turn 3,000 against turn 100", talk["seconds"]["young"], talk["seconds"]["old"])
     new, resumed = (list(zip(*talk["starts"][name], strict=True)) for name in ("new", "resumed"))
@@ -127,12 +135,17 @@ def postgres(url):
     stores.compare(url)
 
 
+def against(title, base, other):
+    base, other = median(base) * 1000, median(other) * 1000
+    report(title, {"ms": [other, base], "times": other / base})
+
+
 def report(title, figures):
     print(f"{title}: {json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 2))}")
 
 
 def main():
-    parts = {part.__name__: part for part in (compare, batch, scale, long, cli, postgres)}
+    parts = {part.__name__: part for part in (compare, graph, batch, scale, long, cli, postgres)}
     chosen = sys.argv[1:] or [name for name in parts if name != "postgres"]
     if not parts.keys() >= set(chosen):
         sys.exit(__doc__)

@@ -97,6 +97,51 @@ async def long_conversation(turns):
     return {"seconds": seconds, "host_mb": memory, "starts": starts, "disk_mb": disk}
 
 
+def graph_config():
+    os.environ["MODEL_URL"] = URL
+    shutil.copy(Path(__file__).with_name("own_graph.py"), FOLDER)
+    return {
+        "extensions": {"graph": "./own_graph.py:graph"},
+        "environment": {"workspace": "workspace"},
+        "runtime": {"artifacts": "artifacts"},
+    }
+
+
+async def graph_turns(conversations):
+    """Ten turns each of one graph in a host and in this process, which take turns."""
+    hosted = graph_config()
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    from benchmarks.own_graph import graph
+
+    seconds = {"hosted": [], "bare": []}
+    for number in range(conversations):
+        async with (
+            await fabric.start_runtime(hosted, base_dir=FOLDER) as runtime,
+            AsyncSqliteSaver.from_conn_string(f"{FOLDER}/{number}.sqlite") as saver,
+        ):
+            bare = graph.copy({"checkpointer": saver})
+            await asyncio.sleep(1)  # The template forks its next spare.
+            for _ in range(10):
+                seconds["hosted"].append(await timed(runtime.invoke(input="Hello.")))
+                began = time.perf_counter()
+                await bare.ainvoke({"messages": [("user", "Hello.")]}, {"configurable": {"thread_id": "1"}})
+                seconds["bare"].append(time.perf_counter() - began)
+    return seconds
+
+
+async def starts(of_graph, count):
+    """The seconds that each of a process's first starts takes, with a pause before it."""
+    agent = graph_config() if of_graph else config()
+    seconds = []
+    for _ in range(count):
+        await asyncio.sleep(0.3)
+        began = time.perf_counter()
+        async with await fabric.start_runtime(agent, base_dir=FOLDER):
+            seconds.append(time.perf_counter() - began)
+    return seconds
+
+
 async def open_at_once(count):
     """The private memory of each idle host."""
     await one_run()

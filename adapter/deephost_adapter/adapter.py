@@ -8,9 +8,10 @@ load_types_lazily()
 from deephost_adapter.agent.describe import describe
 from deephost_adapter.agent.doctor import inspect
 from deephost_adapter.agent.startup import open_agent
+from deephost_adapter.agent.user_graph.preload import import_libraries
 from deephost_adapter.agent.warmup import rehearse, warm_up
 from deephost_adapter.compat.quick_compile import compile_quickly
 
 compile_quickly()
 
-__all__ = ["describe", "inspect", "open_agent", "rehearse", "warm_up"]
+__all__ = ["describe", "import_libraries", "inspect", "open_agent", "rehearse", "warm_up"]

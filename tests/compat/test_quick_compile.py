@@ -20,13 +20,14 @@ usual = compiled(), private_fields()
 assert all(usual[0]) and usual[1]
 
 calls = []
-for module, name, _ in PATCHES:
+functions = [(module, name) if name != "dis" else ("dis", "get_instructions") for module, name, _ in PATCHES]
+for module, name in functions:
     def counted(*args, original=getattr(import_module(module), name), patched=name, **kwargs):
         calls.append(patched)
         return original(*args, **kwargs)
     setattr(import_module(module), name, counted)
 compiled()
-assert set(calls) == {name for _, name, _ in PATCHES}
+assert set(calls) == {name for _, name in functions}
 
 compile_quickly()
 assert (compiled(), private_fields()) == usual

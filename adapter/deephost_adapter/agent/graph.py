@@ -30,7 +30,7 @@ from deephost_adapter.middleware.loops import LoopDetector
 from deephost_adapter.middleware.mcp import CurrentServerTools, ServerInstructions
 from deephost_adapter.middleware.memory import ReloadingMemory
 from deephost_adapter.middleware.model_calls import ModelCallRunner
-from deephost_adapter.middleware.optimizations import CachedToolSchemas, NoHistoryRewrite, drop_shared_state
+from deephost_adapter.middleware.optimizations import CachedToolSchemas, NoHistoryRewrite
 from deephost_adapter.middleware.redaction_guard import RedactionGuard
 from deephost_adapter.middleware.replies import response_strategy
 from deephost_adapter.middleware.request_renderer import RequestRenderer
@@ -111,7 +111,6 @@ class GraphBuilder:
             spec if "graph_id" in spec else lazy_subagent(spec, shared, guards[spec["name"]])
             for spec in arguments["subagents"]
         ]
-        drop_shared_state(arguments["middleware"])
         graph = create_deep_agent(**arguments, **shared, checkpointer=checkpointer)
         guards[MAIN_AGENT].check(graph, [spec.name for spec in subagents])
         return graph

@@ -6,6 +6,7 @@ The caches fill in the template. If a library renames a function, it runs as it 
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -49,7 +50,14 @@ def _cached_for_built_in_tools(injected_arguments: Function) -> Function:
     return cached
 
 
-PATCHES = (
+def _cached_bytecode(dis: ModuleType) -> Any:
+    """LangGraph disassembles each node's function, to find subgraphs."""
+    instructions = lru_cache(maxsize=256)(lambda code: tuple(dis.get_instructions(code)))
+    return SimpleNamespace(**{**vars(dis), "get_instructions": instructions})
+
+
+PATCHES: tuple[tuple[str, str, Callable[[Any], Any]], ...] = (
+    ("langgraph.pregel._utils", "dis", _cached_bytecode),
     ("langchain.agents.factory", "traceable", _untraced),
     ("deepagents.graph", "private_state_field_names", _cached_by_schema),
     ("langgraph.prebuilt.tool_node", "_get_all_injected_args", _cached_for_built_in_tools),

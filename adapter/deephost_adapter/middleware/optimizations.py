@@ -3,11 +3,9 @@
 If a name changes, the default runs next to its replacement, which is slower but still correct.
 """
 
-from collections.abc import Iterable
-from functools import cache
-from typing import Any, TypedDict, cast, get_type_hints
+from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.tools import BaseTool, StructuredTool
 
 from deephost_adapter.compat import stack
@@ -43,22 +41,3 @@ def _cached_copy(tool: BaseTool | dict[str, Any]) -> BaseTool | dict[str, Any]:
         name, description, schema = key
         _tool_copies[key] = StructuredTool(name=name, description=description, args_schema=schema)
     return _tool_copies[key]
-
-
-def drop_shared_state(middleware: Iterable[AgentMiddleware[Any, Any, Any]]) -> None:
-    """Reduce each library middleware's state schema to the fields that it adds to the agent's.
-
-    Deep Agents evaluates every schema's annotations at each start, and the repeated ones take a seventh of
-    the start's time.
-    """
-    for each in middleware:
-        if each.state_schema.__module__.startswith(("langchain.", "deepagents.")):
-            each.state_schema = _own_fields(cast(Any, each.state_schema))
-
-
-@cache
-def _own_fields(schema: Any) -> Any:
-    hints = get_type_hints(schema, include_extras=True)
-    shared = get_type_hints(AgentState, include_extras=True)
-    added = {name: hint for name, hint in hints.items() if name not in shared or hint != shared[name]}
-    return cast(Any, TypedDict)(schema.__name__, added)

@@ -106,6 +106,9 @@ class Adapter(Protocol):
     def warm_up(self, features: Sequence[str]) -> None:
         """Prepare a template process. It must be left with no thread, loop or connection."""
 
+    def import_libraries(self, names: Sequence[str]) -> None:
+        """Import a graph's libraries in its template. Raises if hosts must import them themselves."""
+
     def rehearse(self, after_turn: Callable[[], None]) -> None:
         """Start an agent and run a plain turn, with what `warm_up` has loaded and no config or key."""
 

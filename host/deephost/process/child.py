@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from deephost.process.templates.inheritance import inheritance
 from deephost.resolve.redaction.credentials import looks_secret
@@ -42,6 +43,18 @@ _NOT_AT_BOOT = (
     "LANGFUSE",
     "HOMEBREW",
 )
+
+
+GRAPH_REQUEST = "+graph"
+"""Among a request's features, it asks for a graph's template in place of a keeper."""
+
+
+class Preload(NamedTuple):
+    """What a graph's template imports, with which variables, and in which folder."""
+
+    names: Sequence[str]
+    environ: Sequence[tuple[str, str]]
+    folder: str
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ import sys
 from functools import partial
 from typing import NoReturn
 
+from deephost.process.child import GRAPH_REQUEST
 from deephost.process.keeper import run_and_exit, run_keeper
 from deephost.process.templates.forker import REQUEST_SIZE, Forker
+from deephost.process.templates.graph_template import run_graph_template
 from deephost.process.templates.peer_auth import peer_pid
 from deephost.process.templates.resident_server import run_resident
 
@@ -35,5 +37,11 @@ def _serve_caller(control: socket.socket) -> NoReturn:
         request, sockets, _, _ = socket.recv_fds(control, REQUEST_SIZE, 2)
         if not request:
             os._exit(0)
-        forker.load(request.decode().split())
-        forker.fork(sockets)
+        words = request.decode().split()
+        forker.load([word for word in words if word != GRAPH_REQUEST])
+        if GRAPH_REQUEST in words:
+            forker.fork_child(partial(run_graph_template, *sockets))
+            for descriptor in sockets:
+                os.close(descriptor)
+        else:
+            forker.fork(sockets)

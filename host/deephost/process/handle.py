@@ -12,8 +12,9 @@ from typing import Self
 
 from deephost.process import wire
 from deephost.process.channel import Channel
-from deephost.process.child import Child, current_folder
+from deephost.process.child import Child, Preload, current_folder
 from deephost.process.templates.launcher import start_keeper, start_method
+from deephost.resolve.extensions.libraries import leading_imports
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import find_secrets, redactor_for
 from deephost.system.descriptors import close_after_fork
@@ -75,7 +76,7 @@ class HostProcess:
         tries = (True, True, False, False) if start_method() == "resident" else (False, False)
         for may_share in tries:
             try:
-                host = await asyncio.to_thread(cls._connect, plan.workspace, features, may_share)
+                host = await asyncio.to_thread(cls._connect, plan, features, may_share)
             except OSError as error:
                 raise error_for(
                     "host_start_failed", f"A host process could not be started: {error}"
@@ -98,13 +99,15 @@ class HostProcess:
         raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")
 
     @classmethod
-    def _connect(cls, workspace: Path | None, features: Sequence[str], may_share: bool) -> Self:
+    def _connect(cls, plan: RunPlan, features: Sequence[str], may_share: bool) -> Self:
+        names = tuple(leading_imports(plan))
+        preload = Preload(names, tuple(sorted(plan.environ.items())), str(plan.base_dir)) if names else None
         lifeline, their_lifeline = map(close_after_fork, socket.socketpair())
         channel, their_channel = map(close_after_fork, socket.socketpair())
         with their_lifeline, their_channel:
             try:
                 child = start_keeper(
-                    workspace, features, [their_lifeline, their_channel], may_share=may_share
+                    plan.workspace, features, preload, [their_lifeline, their_channel], may_share=may_share
                 )
                 return cls(lifeline, channel, child)
             except BaseException:

@@ -33,7 +33,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Launch(TypedDict):
-    """The host's launch settings, sent as the first line on the lifeline. The template never sees them."""
+    """The host's launch settings, sent as the first line on the lifeline. No template sees them."""
 
     environ: dict[str, str]
     cwd: str
@@ -55,11 +55,17 @@ def run_and_exit(function: Callable[[], object]) -> NoReturn:
         os._exit(1)
 
 
-def run_keeper(lifeline_fd: int, channel_fd: int, while_spare: Callable[[], None] | None = None) -> None:
+def run_keeper(
+    lifeline_fd: int,
+    channel_fd: int,
+    while_spare: Callable[[], None] | None = None,
+    *,
+    has_variables: bool = False,
+) -> None:
     """Fork the host, report its pid, supervise it, and report how it ended.
 
     With `while_spare`, no caller has asked yet. The host runs that function, and the two sockets lead to the
-    template, which sends a caller's over them.
+    template, which sends a caller's over them. `has_variables` says that the template has set the runtime's.
     """
     lifeline = socket.socket(fileno=lifeline_fd)
     channel = socket.socket(fileno=channel_fd)
@@ -76,7 +82,7 @@ def run_keeper(lifeline_fd: int, channel_fd: int, while_spare: Callable[[], None
         lifeline.close()
         to_host.close()
         os.close(output)
-        run_and_exit(lambda: _become_host(from_keeper, channel, host_output, while_spare))
+        run_and_exit(lambda: _become_host(from_keeper, channel, host_output, while_spare, has_variables))
     channel.close()
     from_keeper.close()
     os.close(host_output)
@@ -131,8 +137,18 @@ def die_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
+def set_variables(environ: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environ)
+    time.tzset()
+
+
 def _become_host(
-    keeper: socket.socket, channel: socket.socket, output: int, while_spare: Callable[[], None] | None
+    keeper: socket.socket,
+    channel: socket.socket,
+    output: int,
+    while_spare: Callable[[], None] | None,
+    has_variables: bool,
 ) -> None:
     os.setsid()  # So that a signal to the host's group spares the keeper.
     die_with_parent()
@@ -146,9 +162,8 @@ def _become_host(
     channel.set_inheritable(False)
     with keeper:
         launch: Launch = json.loads(_read_line(keeper))
-    os.environ.clear()
-    os.environ.update(launch["environ"])
-    time.tzset()
+    if not has_variables:
+        set_variables(launch["environ"])
     os.chdir(launch["cwd"])
     serve(channel, _redactor_of(launch))
 

@@ -24,11 +24,15 @@ class Forker:
     It keeps one spare: a keeper and its host, forked before any caller has asked for them.
     """
 
-    def __init__(self, caller: int | None, close_inherited: Callable[[], None]) -> None:
+    def __init__(
+        self, caller: int | None, close_inherited: Callable[[], None], *, has_variables: bool = False
+    ) -> None:
         """`caller` is the parent process, if this one must not outlive it.
 
-        Each child calls `close_inherited`, to close the template's descriptors.
+        Each child calls `close_inherited`, to close the template's descriptors. `has_variables` says that this
+        process has the variables of the runtimes that it serves.
         """
+        self._run_keeper = partial(run_keeper, has_variables=has_variables)
         self._close_inherited = close_inherited
         self._requests = 0
         self._spare: list[socket.socket] = []
@@ -54,6 +58,10 @@ class Forker:
         self.loaded.update(missing)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        self.settle()
+
+    def settle(self) -> None:
+        """Get ready to fork, after imports."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps ended keepers.
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -71,7 +79,7 @@ class Forker:
         spare = self._spare
         self._spare = []
         if not (spare and _hand_over(spare, sockets)):
-            self.fork_child(partial(run_keeper, sockets[0], sockets[1]))
+            self.fork_child(partial(self._run_keeper, sockets[0], sockets[1]))
         for descriptor in sockets:
             os.close(descriptor)
         self._requests += 1
@@ -88,7 +96,7 @@ class Forker:
         self._spare = [lifeline, channel]
         copy = self._pages.copy
         with their_lifeline, their_channel:
-            self.fork_child(lambda: run_keeper(their_lifeline.detach(), their_channel.detach(), copy))
+            self.fork_child(lambda: self._run_keeper(their_lifeline.detach(), their_channel.detach(), copy))
 
     def _drop_spare(self) -> None:
         while self._spare:

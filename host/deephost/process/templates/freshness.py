@@ -1,4 +1,4 @@
-"""Detects when the code that a resident template has loaded changes on disk."""
+"""Detects when the code that a template has loaded changes on disk."""
 
 import os
 import ssl
@@ -17,19 +17,22 @@ _Stamp = tuple[int, int, int] | None
 class LoadedCode:
     """Tracks the loaded files and the installed packages of this process."""
 
-    def __init__(self, started_ns: int) -> None:
-        """`started_ns` is a time before this process read its first module."""
+    def __init__(self, started_ns: int | None) -> None:
+        """`started_ns` is a time before this process read its first module. With None, those so far are left out."""
+        self._left_out = _files_in_use() if started_ns is None else set()
         self._packages = _packages()
         self._stamps: dict[bytes, _Stamp] = {}
         self._changed_while_loading = False
-        self._record_files(started_ns)
+        if started_ns is not None:
+            self._record_files(_files_in_use(), started_ns)
 
     @contextmanager
-    def loading(self) -> Iterator[None]:
-        """Record the files that the block imports."""
+    def loading(self) -> Iterator[set[bytes]]:
+        """Record the files that the block imports, and those that it adds to the set."""
         started_ns = time.time_ns()
-        yield
-        self._record_files(started_ns)
+        others: set[bytes] = set()
+        yield others
+        self._record_files((_files_in_use() - self._left_out) | others, started_ns)
 
     def is_stale(self) -> bool:
         return (
@@ -38,8 +41,8 @@ class LoadedCode:
             or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
         )
 
-    def _record_files(self, started_ns: int) -> None:
-        for path in _files_in_use() - self._stamps.keys():
+    def _record_files(self, files: set[bytes], started_ns: int) -> None:
+        for path in files - self._stamps.keys():
             stamp = _stamp(path)
             self._stamps[path] = stamp
             # A file that changed during loading may have been read before or after the change.

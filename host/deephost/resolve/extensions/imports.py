@@ -3,7 +3,7 @@
 import ast
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -12,7 +12,7 @@ def imported_files(modules: Iterable[str], folders: list[Path]) -> dict[str, Pat
     waiting = list(modules)
     found: dict[str, Path] = {}
     while waiting:
-        for path, file in _files_of(waiting.pop(), folders):
+        for path, file in files_of(waiting.pop(), folders):
             if path not in found:
                 found[path] = file
                 waiting += _imports(file, path.split("/")[:-1])
@@ -35,7 +35,7 @@ def _stems(module: str) -> list[str]:
     return ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
 
 
-def _files_of(module: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
+def files_of(module: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
     """Yield the files of a module and of its parent packages."""
     for stem in _stems(module):
         choices = (
@@ -48,10 +48,21 @@ def _files_of(module: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
 
 def _imports(file: Path, package: list[str]) -> Iterator[str]:
     """Yield the names that a file imports."""
-    with suppress(SyntaxError, ValueError):  # The host names such a fault, with its line.
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                start = package[: len(package) - node.level + 1] if node.level else []
-                yield from (".".join(filter(None, [*start, node.module, alias.name])) for alias in node.names)
+    for statement in _import_statements(file.read_bytes()):
+        yield from names_imported_by(statement, package)
+
+
+@lru_cache(maxsize=512)  # A start asks about each file many times.
+def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    except (SyntaxError, ValueError):  # The host names such a fault, with its line.
+        return []
+
+
+def names_imported_by(statement: ast.Import | ast.ImportFrom, package: list[str]) -> list[str]:
+    """Return the full names of the modules or members that a statement in `package` imports."""
+    if isinstance(statement, ast.Import):
+        return [alias.name for alias in statement.names]
+    start = package[: len(package) - statement.level + 1] if statement.level else []
+    return [".".join(filter(None, [*start, statement.module, alias.name])) for alias in statement.names]

@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 from collections.abc import Sequence
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,8 +21,13 @@ class RewritableCode(ImportError):
 
 def is_library(file: str) -> bool:
     """Whether it is part of Python, or of a package that is installed for it."""
-    folders = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
-    return any(map(Path(file).is_relative_to, (sysconfig.get_path("stdlib"), *folders)))
+    return f"{file}/".startswith(_library_folders(tuple(sys.path)))
+
+
+@lru_cache(maxsize=1)  # A host asks about each of its thousands of modules.
+def _library_folders(import_path: tuple[str, ...]) -> tuple[str, ...]:
+    folders = [folder for folder in import_path if Path(folder).name in ("site-packages", "dist-packages")]
+    return tuple(f"{Path(folder)}/" for folder in (sysconfig.get_path("stdlib"), *folders))
 
 
 class _SourceOnlyLoader(SourceFileLoader):
@@ -65,7 +71,7 @@ class Rewritable:
         return None
 
     def fault_of_module(self, spec: ModuleSpec) -> str | None:
-        fault = next(filter(None, map(self.fault, _locations(spec))), None)
+        fault = next(filter(None, map(self.fault, locations_of(spec))), None)
         if not fault or not self._has_graph:
             return fault
         if not spec.has_location or Path(spec.origin or "").resolve() in self._protected:
@@ -83,7 +89,7 @@ class Rewritable:
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         # The host cannot run without deephost and its libraries, wherever they are installed.
-        if not spec or name.partition(".")[0] in OWN_PACKAGES or any(map(is_library, _locations(spec))):
+        if not spec or name.partition(".")[0] in OWN_PACKAGES or any(map(is_library, locations_of(spec))):
             return spec
         fault = self.fault_of_module(spec)
         if fault:
@@ -93,6 +99,6 @@ class Rewritable:
         return spec
 
 
-def _locations(spec: ModuleSpec) -> list[str]:
+def locations_of(spec: ModuleSpec) -> list[str]:
     """Return a module's file, or the folders of a namespace package."""
     return [spec.origin] if spec.has_location and spec.origin else list(spec.submodule_search_locations or ())

@@ -4,6 +4,7 @@ from deephost.process import wire
 from deephost.process.handle import BOOT_SECONDS, HostProcess
 from deephost.resolve.checks.environment import setup_seconds
 from deephost.resolve.checks.telemetry import telemetry_modules
+from deephost.resolve.extensions.libraries import model_clients
 from deephost.types.errors import error_for
 from deephost.types.record import freeze
 from deephost.types.reports import RunPlan
@@ -19,6 +20,8 @@ def features_of(plan: RunPlan) -> list[str]:
         if (model.api or default_api(model.traits, model.endpoint)) == "responses":
             modules.update(("openai.resources.responses.responses", "openai.types.responses"))
     modules.add(config.sandbox_provider.module)
+    if config.extensions.graph:
+        modules.update(model_clients(plan))
     if config.mcp.servers:
         modules.add("deephost_adapter.mcp.servers")
     if config.harness.read_settings().holds_schema:

@@ -1,0 +1,187 @@
+"""A graph's libraries are imported once, and that changes nothing else that a runtime sees."""
+
+import json
+import os
+from textwrap import dedent
+
+import psutil
+import pytest
+
+from deephost import FabricError
+from deephost.resolve.extensions.libraries import leading_imports, model_clients
+from tests.lifecycle.test_processes import forked, template_of
+from tests.lifecycle.test_spare import memory_holds
+from tests.support.waiting import is_running, until
+
+LIBRARY = """
+import os
+IMPORTED_IN = os.getpid()
+KEY = os.environ.get("LIBRARY_KEY")
+os.environ["SET_BY_LIBRARY"] = "yes"
+"""
+GRAPH = """
+import json, os
+from langgraph.graph import START, MessagesState, StateGraph
+import heavy
+
+def answer(state):
+    facts = {{"shared": heavy.IMPORTED_IN != os.getpid(), "importer": heavy.IMPORTED_IN, "value": {}}}
+    return {{"messages": [("ai", json.dumps(facts))]}}
+
+agent = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+"""
+
+
+@pytest.fixture(scope="module")
+def site_packages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python") / "site-packages"
+    folder.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+        yield folder
+
+
+@pytest.fixture
+def library(site_packages):
+    def install(code=""):
+        (site_packages / "heavy.py").write_text(LIBRARY + dedent(code))
+
+    install()
+    return install
+
+
+@pytest.fixture
+def graph(project, workspace):
+    """Writes a graph that answers with the value of an expression, and returns the arguments that run it."""
+
+    def write(expression="0"):
+        arguments = project("")
+        (workspace / "agent.py").write_text(GRAPH.format(expression))
+        return arguments
+
+    return write
+
+
+async def facts_of(fabric, arguments, **options):
+    result = await fabric.run(**arguments, input="hi", **options)
+    assert result.status == "succeeded", result.error
+    return json.loads(result.output.response)
+
+
+@forked
+async def test_runtimes_share_the_import_but_no_state_and_see_each_edit(fabric, graph, library):
+    library("CALLS = []")
+    counting = "[heavy.CALLS.append(1), len(heavy.CALLS), os.environ['SET_BY_LIBRARY']]"
+    await facts_of(fabric, graph())  # The library may be too new to be trusted.
+    first, second = [await facts_of(fabric, graph(counting)) for _ in range(2)]
+    assert first == second
+    assert (first["shared"], first["value"]) == (True, [None, 1, "yes"])
+    assert await facts_of(fabric, graph("'edited'")) == {**first, "value": "edited"}
+    library("VERSION = 2")
+    assert (await facts_of(fabric, graph("heavy.VERSION")))["value"] == 2
+
+
+@forked
+async def test_a_file_that_a_library_reads_on_import_is_read_again_after_an_edit(
+    fabric, graph, library, workspace
+):
+    library("with open('settings.txt') as file: SETTING = file.read()")
+    arguments = graph("heavy.SETTING")
+    for text in ("one", "two", "two", "three"):
+        (workspace / "settings.txt").write_text(text)
+        facts = await facts_of(fabric, arguments)
+        assert (facts["shared"], facts["value"]) == (True, text)
+
+
+@forked
+async def test_each_user_has_a_template_of_their_own(fabric, graph, library):
+    arguments = graph("heavy.KEY[-3:]")
+    assert (await facts_of(fabric, arguments, env={"LIBRARY_KEY": "the-key-of-ann"}))["value"] == "ann"
+    async with fabric.start_runtime(**arguments, env={"LIBRARY_KEY": "the-key-of-bob"}) as runtime:
+        result = await runtime.invoke(input="hi")
+        assert json.loads(result.output.response)["value"] == "bob"
+        assert memory_holds(result.metadata["host_pid"], "the-key-of-bob")
+        assert not memory_holds(result.metadata["host_pid"], "the-key-of-ann")
+        common = template_of(result).parent().parent()
+        assert common.ppid() == os.getpid()
+        assert not memory_holds(common.pid, "the-key-of-")
+
+
+@forked
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "import sqlite3; DB = sqlite3.connect('cache.db'); DB.execute('CREATE TABLE IF NOT EXISTS a (b)')",
+        "import subprocess; CHILD = subprocess.Popen(['sleep', '60'])",
+        "from langgraph.prebuilt import ToolNode; TOOLS = ToolNode([])",
+    ],
+    ids=["thread", "connection", "process", "agent"],
+)
+async def test_a_library_that_starts_something_is_imported_by_each_host(fabric, graph, library, code):
+    library(code)
+    assert not (await facts_of(fabric, graph()))["shared"]
+
+
+@forked
+async def test_a_library_that_fails_is_reported_by_the_host(fabric, graph, library):
+    library("raise ValueError('no licence')")
+    with pytest.raises(FabricError, match=r"could not be imported: .*no licence"):
+        await fabric.run(**graph(), input="hi")
+
+
+@forked
+async def test_hosts_draw_different_numbers_from_numpy(fabric, graph, library):
+    pytest.importorskip("numpy")
+    library("import numpy.random")
+    arguments = graph("heavy.numpy.random.random()")
+    drawn = [await facts_of(fabric, arguments) for _ in range(3)]
+    assert all(facts["shared"] for facts in drawn)
+    assert len({facts["value"] for facts in drawn}) == 3
+
+
+@forked
+async def test_a_graphs_template_is_replaced_if_it_dies_and_ends_with_the_common_one(fabric, graph, library):
+    arguments = graph()
+    first = psutil.Process((await facts_of(fabric, arguments))["importer"])
+    common = first.parent().parent()
+    first.parent().kill()
+    await until(lambda: not is_running(first.pid))
+    assert (await facts_of(fabric, arguments))["shared"]
+    family = common.children(recursive=True)
+    common.kill()
+    await until(lambda: not any(is_running(process.pid) for process in family))
+    assert (await facts_of(fabric, arguments))["shared"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "helper", "expected"),
+    [
+        ("import os, a.b\nfrom c import d, e", "", ["a.b", "c.d", "c.e"]),
+        ("import a, helper, c", "'''Doc.'''\nLOG = f()\nclass A: ...\nfrom b import *", ["a", "b", "c"]),
+        ("import a\nload_settings()\nimport b", "", ["a"]),
+        ("import a, helper, b", "import os\nos.environ['A'] = '1'", ["a"]),
+        (
+            "import a, helper, b",
+            "from dotenv import load_dotenv\n_ = load_dotenv()",
+            ["a", "dotenv.load_dotenv"],
+        ),
+        ("import a\ndef later():\n    import b", "", ["a"]),
+        ("from deepagents import create_deep_agent\nimport langchain_openai", "", []),
+        ("import a\nnot python at all", "", []),
+    ],
+)
+def test_only_imports_that_nothing_before_them_can_affect_run_ahead(
+    fabric, graph, workspace, agent, helper, expected
+):
+    arguments = graph()
+    (workspace / "agent.py").write_text(agent)
+    (workspace / "helper.py").write_text(helper)
+    assert leading_imports(fabric.plan(**arguments)) == expected
+
+
+def test_the_template_loads_the_model_clients_that_a_graph_names(fabric, graph, workspace):
+    arguments = graph()
+    (workspace / "agent.py").write_text("import langchain_ollama\nMODEL = 'openai:gpt-5'")
+    assert model_clients(fabric.plan(**arguments)) == {"langchain_ollama", "langchain_openai"}
