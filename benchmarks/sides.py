@@ -19,7 +19,10 @@ def install_nemo():
     """The same pins on both sides, so that the hosts are compared and not their libraries."""
     if not (NEMO_VENV / "installed").exists():
         venv.create(NEMO_VENV, with_pip=True)
-        pins = ROOT / "constraints.txt"
+        lines = (ROOT / "constraints.txt").read_text().splitlines()
+        pins = NEMO_VENV / "constraints.txt"
+        # NeMo Fabric needs an older MCP adapter, which no scenario uses.
+        pins.write_text("\n".join(line for line in lines if not line.startswith("langchain-mcp-adapters")))
         install = [NEMO_VENV / "bin/pip", "install", "-q", "-c", pins, "nemo-fabric[deepagents]==0.5.0"]
         subprocess.run(install, check=True)
         (NEMO_VENV / "installed").touch()
