@@ -10,12 +10,14 @@ import httpx
 import pytest
 from langgraph_sdk.errors import NotFoundError, UnprocessableEntityError
 
+from deephost import FabricError
 from deephost.frontends.server.errors import ApiError
+from deephost.frontends.server.settings import Limits, Settings
 from deephost.frontends.server.state.deliveries import Delivery
+from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.records import Run
-from deephost.frontends.server.webhooks import allowed_url
+from deephost.frontends.server.webhooks import WebhookSender, allowed_url, check_webhook_settings
 from tests.server.support import Replicas, Server, agent_on, says, scripted, texts
-from tests.support.configs import KEY
 from tests.support.model_server import Reply, hang
 from tests.support.waiting import until
 from tests.support.webhook_receiver import SECRET, WebhookReceiver
@@ -24,14 +26,13 @@ EVERY_SECOND = "* * * * * *"
 YEARLY = "0 9 1 1 *"
 TOKEN = "a-token-in-the-url"
 HOOK = """
-import pathlib
-
 def who(request):
-    return find(request.headers["x-user"])
+    name = request.headers["x-user"]
+    cap = request.headers.get("x-cap")
+    return {"id": name, "env": {"TEST_MODEL_KEY": f"the-own-key-of-{name}"}, "max_cost_usd_per_day": cap}
 
 def find(name):
-    if not pathlib.Path(__file__).with_name(f"{name}.gone").exists():
-        return {"id": name, "env": {"TEST_MODEL_KEY": f"the-own-key-of-{name}"}}
+    return {"ada": {"id": name, "env": {"TEST_MODEL_KEY": "the-own-key-of-ada"}}, "bob": name}.get(name)
 """
 FLAGS = ("--auth", "hook:who", "--webhook-host", "127.0.0.1")
 
@@ -105,7 +106,7 @@ async def test_crons_are_made_found_changed_and_deleted_by_their_user_alone(reac
     assert (changed["metadata"], changed["payload"]["input"]) == ({"a": 1, "b": 2}, says("Bye."))
     assert (await client.crons.update(one["cron_id"], end_time=datetime.now(UTC)))["next_run_date"] is None
     assert (await client.crons.update(one["cron_id"], end_time=None))["next_run_date"] == one["next_run_date"]
-    for name, value in {"schedule": "soon", "timezone": "Mars", "webhook": "file:///x"}.items():
+    for name, value in {"schedule": "soon", "timezone": "Mars", "webhook": "x" * 5000}.items():
         with pytest.raises(UnprocessableEntityError, match=name):
             await client.crons.update(one["cron_id"], **{name: value})
 
@@ -150,7 +151,7 @@ async def test_a_cron_runs_as_its_user_skips_behind_a_slow_run_and_shows_failure
         webhook=f"{receiver.origin}/",
         on_run_completed="keep",
     )
-    await until(lambda: served.requests, 120)
+    await until(lambda: served.requests, 60)
     assert (await error_of(client, cron))["error"] == "conflict"
     (thread,) = await client.threads.search(metadata={"cron_id": cron["cron_id"]})
     assert served.requests[0].headers["authorization"] == f"Bearer the-own-key-of-{user}"
@@ -167,6 +168,17 @@ async def test_a_cron_runs_as_its_user_skips_behind_a_slow_run_and_shows_failure
     assert (first["user_id"], first["metadata"]["cron_id"]) == (user, cron["cron_id"])
     assert (second["status"], second["error"]["error"]) == ("error", (await error_of(client, cron))["error"])
     assert await client.threads.count() == 1
+
+
+@pytest.mark.slow
+async def test_a_cron_obeys_its_users_daily_cap_and_says_so(reached, user):
+    async with reached.client(**{"x-user": user, "x-cap": "0"}) as client:
+        cron = await client.crons.create(
+            "echo", schedule=EVERY_SECOND, input=says("Hi."), on_run_completed="keep"
+        )
+        assert (await error_of(client, cron))["error"] == "budget_exceeded"
+        assert await client.threads.count() == 0
+        await client.crons.delete(cron["cron_id"])
 
 
 @pytest.mark.slow
@@ -253,18 +265,17 @@ async def test_unattended_work_outlives_a_crash_and_never_uses_the_servers_key(t
             )
         assert not [body for body in receiver.bodies("/ada") if body["status"] == "success"]
 
-    (tmp_path / "bob.gone").touch()
     with serve("--auth-lookup", "hook:find") as server:
-        await until(lambda: receiver.bodies("/ada") and receiver.bodies("/delayed"), 120)
+        await until(lambda: receiver.bodies("/ada") and receiver.bodies("/delayed"), 60)
         asked = len(model.requests)
         await until(lambda: len(model.requests) > asked, 60)
         assert {request.last for request in model.requests[asked:]} == {"ada"}
-        (tmp_path / "bob.gone").unlink()
         async with server.client(**{"x-user": "bob"}) as bob:
-            assert (await error_of(bob, bobs))["error"] == "unauthorized"
+            assert "gives neither" in (await error_of(bob, bobs))["message"]
+        async with server.client(**{"x-user": "cyd"}) as cyd:
+            assert "no longer accepted" in (await error_of(cyd, await start_cron(cyd, "cyd")))["message"]
     keys = {(request.last, request.headers["authorization"]) for request in model.requests}
     assert keys == {(name, f"Bearer the-own-key-of-{name}") for name in ("ada", "bob")}
-    assert KEY not in repr(keys)
 
 
 @pytest.mark.parametrize(
@@ -292,6 +303,32 @@ def test_a_webhook_may_name_only_a_listed_host(url, is_allowed):
     else:
         with pytest.raises(ApiError, match="webhook"):
             allowed_url(url, hosts)
+
+
+@pytest.mark.parametrize(
+    ("host", "secret", "named"),
+    [
+        ("hooks.example", "", "DEEPHOST_WEBHOOK_SECRET"),
+        ("hooks.example", "whsec_c2hvcnQ=", "DEEPHOST_WEBHOOK_SECRET"),
+        *(
+            (host, SECRET, "one name or address")
+            for host in ("https://hooks.example", "*.example", "a:b", "")
+        ),
+    ],
+)
+def test_a_server_does_not_start_without_a_usable_host_and_secret(host, secret, named):
+    with pytest.raises(FabricError, match=named):
+        check_webhook_settings(Settings(webhook_hosts=[host], webhook_secret=secret))
+
+
+async def test_a_host_that_is_no_longer_named_is_not_called(tmp_path, receiver, caplog):
+    state = FolderState(tmp_path, Limits())
+    delivery = Delivery.of(Run(thread_id="t", assistant_id="a"), "", f"{receiver.origin}/{TOKEN}")
+    await state.write(lambda tables: tables.records(Delivery).add(delivery))
+    settings = Settings(webhook_hosts=["hooks.example"], webhook_secret=SECRET)
+    assert await WebhookSender(state, settings).send_due() > delivery.due_at
+    await state.close()
+    assert (receiver.calls, "not named by" in caplog.text, TOKEN in caplog.text) == ([], True, False)
 
 
 @pytest.mark.parametrize(("sizes", "kept"), [([2**20, 5], {"messages": ["x" * 5]}), ([5, 2**20], None)])

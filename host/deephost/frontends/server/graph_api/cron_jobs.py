@@ -5,8 +5,10 @@ import time
 from functools import partial
 from uuid import UUID
 
+from pydantic import ValidationError
+
 from deephost import FabricError
-from deephost.frontends.server.errors import ApiError, conflict
+from deephost.frontends.server.errors import ApiError, conflict, invalid
 from deephost.frontends.server.graph_api.run_bodies import NewRun
 from deephost.frontends.server.graph_api.submission import PreparedRun, prepare_run
 from deephost.frontends.server.service import Service
@@ -30,7 +32,11 @@ class _Changed(Exception):
 async def prepare_cron_run(service: Service, user: User, cron: Cron) -> PreparedRun:
     """Check and redact the run that a cron would queue now."""
     fields = {"assistant_id": cron.assistant_id, "metadata": cron.metadata}
-    body = NewRun.model_validate({**cron.payload, **fields})
+    try:
+        body = NewRun.model_validate({**cron.payload, **fields})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise invalid(f"{fault['loc'][0]}: {fault['msg']}") from None
     prepared = await prepare_run(service, user, UUID(cron.thread_id) if cron.thread_id else None, body)
     service.redact(user, prepared.run, prepared.run_input)
     prepared.run.cron_id = cron.id
@@ -55,7 +61,7 @@ async def _fire(service: Service, cron: Cron) -> CronFailure | None:
     if cron.end_time is not None and time.time() > cron.end_time + _GRACE_SECONDS:
         return CronFailure(error="timeout", message="It could not fire before its end_time.")
     try:
-        user = await service.scheduler.users.find(cron.owner)
+        user = await service.scheduler.find_user(cron.owner, cron.personal)
         prepared = await prepare_cron_run(service, user or User.model_construct(id=cron.owner), cron)
         # If the user is not known here, such a run waits in the queue for a server that knows them.
         prepared.run_input.personal = cron.personal or bool(user and user.is_personal)

@@ -119,20 +119,28 @@ class Scheduler:
     async def _user_of(self, claim: Claim, execution: Execution) -> User | None:
         """Return the user to run as, or None if the run needs an `env` or `context` that is not in memory."""
         thread, run, run_input = claim
-        asks_again = self.users.lookup and (run.not_before or run.cron_id)
-        if not (thread.owner and (run_input.personal or asks_again)):
-            return User.model_construct(id=thread.owner)
-        if run.run_id in self._users and not asks_again:
-            return self._users[run.run_id]
-        try:
-            user = await self.users.find(thread.owner)
-            # A lookup that says nothing of the cap must not lift the one that `--auth` gave.
-            if user and self.users.lookup and "max_cost_usd_per_day" in user.model_fields_set:
-                await self.budgets.note_cap(user)
+        user = self._users.get(run.run_id)
+        needs_more = bool(thread.owner) and run_input.personal
+        if run.not_before or run.cron_id or (needs_more and user is None):
+            try:
+                user = await self.find_user(thread.owner, needs_more) or user
+            except ApiError as api_error:
+                execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
+                return None
+        return user if user or needs_more else User.model_construct(id=thread.owner)
+
+    async def find_user(self, user_id: str, is_personal: bool) -> User | None:
+        """Return the newest that is known of a user who has sent no request for this work. May raise `ApiError`."""
+        user = await self.users.find(user_id)
+        if not (user and user_id and self.users.lookup):
             return user
-        except ApiError as api_error:
-            execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
-            return None
+        # A lookup that says less than `--auth` must not bring in the server's keys, or lift a cap.
+        if is_personal and not user.is_personal:
+            message = "--auth gave the run's user `env` or `context`, and --auth-lookup gives neither."
+            raise ApiError(401, "unauthorized", message)
+        if "max_cost_usd_per_day" in user.model_fields_set:
+            await self.budgets.note_cap(user)
+        return user
 
     def _forget(self, run_id: str) -> None:
         self._users.pop(run_id, None)
