@@ -46,6 +46,8 @@ def ids(server):
 
 
 def send(case):
+    if isinstance(case.body, dict) and case.body.get("after_seconds"):
+        case.body["after_seconds"] = 0.01  # Or a request may wait for its run for months.
     response = case.call(timeout=120)
     assert response.status_code < 500, f"{case.as_curl_command()}\n{response.text}"
     return response.status_code

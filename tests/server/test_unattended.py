@@ -176,7 +176,7 @@ async def test_a_cron_obeys_its_users_daily_cap_and_says_so(reached, user):
         cron = await client.crons.create(
             "echo", schedule=EVERY_SECOND, input=says("Hi."), on_run_completed="keep"
         )
-        assert (await error_of(client, cron))["error"] == "budget_exceeded"
+        assert (await error_of(client, cron))["error"] == "daily_cost_exceeded"
         assert await client.threads.count() == 0
         await client.crons.delete(cron["cron_id"])
 
