@@ -37,6 +37,7 @@ from deephost.runtime.messages.parts import (
 )
 from deephost.runtime.messages.response_items import next_input, read_items, reference_in
 from deephost.runtime.messages.responses import ResponseBuilder
+from deephost.runtime.messages.updates import read_update
 from deephost.runtime.runtime import Runtime
 from deephost.runtime.storage.transfers import download_from_stored, upload_to_stored
 from deephost.runtime.storage.uploads import Uploads, check_upload_path
@@ -91,6 +92,7 @@ __all__ = [
     "read_part",
     "read_prompt_file",
     "read_subagent_file",
+    "read_update",
     "redactor_for",
     "reference_in",
     "resident_templates",

@@ -77,15 +77,15 @@ async def test_a_tab_that_is_behind_starts_a_branch_and_the_old_one_comes_back(c
 
 
 @pytest.mark.slow
-async def test_a_failed_run_stays_when_the_next_message_names_the_state_before_it(
+async def test_a_failed_run_and_its_files_stay_when_the_next_message_names_the_state_before_it(
     client, http, thread, served
 ):
     """As agent-chat-ui does."""
-    served.will("one", write("kept.md"), Reply("No such model.", status=404), "three", "again")
+    served.will("one", write("kept.md"), Reply("No such model.", status=404), "three", "again", "On.")
     first = await say(client, thread, "1")
     failed = await say(client, thread, "2", raise_error=False)
     await say(client, thread, "3", checkpoint=first)
-    assert (await client.runs.list(thread))[0]["rewind"]["restored"] == ["kept.md"]
+    assert (served.requests[-1].inputs, await written(http, thread)) == (["1", "3"], ["kept.md"])
     asked = (await client.threads.get_state(thread, failed))["parent_checkpoint"]
     assert texts(await client.runs.wait(thread, "agent", checkpoint=asked)) == ["1", "one", "2", "again"]
     await client.runs.wait(thread, "agent", checkpoint=failed)

@@ -38,11 +38,11 @@ async def test_a_queued_input_is_stored_without_secrets(server, client, thread, 
     "messages",
     [
         [("user", [file(b"PK\x03\x04\0\0")])],
-        [("user", [file(b"Fine.")] * 60)] * 2,  # Too many only once they are joined.
-        [("system", "Be brief."), ("user", "Edited.")],
-        [{"role": "user", "content": "Edited.", "id": "first"}],
+        [("user", [file(b"Fine.")] * 101)],
+        [{"type": "remove", "id": "unknown"}, ("user", "Edited.")],
+        [{"role": "tool", "tool_call_id": "unknown", "content": ""}],
     ],
-    ids=["binary", "too many files", "system", "known id"],
+    ids=["binary", "too many files", "unknown id", "unknown call"],
 )
 async def test_a_refused_input_neither_rewinds_nor_drops_an_approval(client, http, thread, served, messages):
     served.will("One.", call("delete", file_path="/seed.txt"))
@@ -53,7 +53,7 @@ async def test_a_refused_input_neither_rewinds_nor_drops_an_approval(client, htt
     for more in ({"checkpoint": checkpoint}, {}):
         body = {"assistant_id": "agent", "input": {"messages": messages}, **more}
         response = await http.post(f"/threads/{thread}/runs/wait", json=body)
-        assert response.status_code == 400 or "__error__" in response.json()
+        assert response.status_code in (400, 413) or "__error__" in response.json()
         assert await client.threads.get_state(thread) == before
 
 

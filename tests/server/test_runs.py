@@ -263,15 +263,14 @@ async def test_more_threads_than_hosts_all_get_their_turn(client):
     ("named", "arguments"),
     [
         ("--webhook-host", {"webhook": "http://127.0.0.1:9/"}),
-        ("interrupt_before", {"interrupt_before": ["tools"]}),
         ("after_seconds", {"after_seconds": -1}),
         ("pictures", {"stream_mode": "pictures"}),
-        ("input.files", {"input": {**says("Hi."), "files": {"/a": "b"}}}),
-        ("command.update", {"input": None, "command": {"update": {"messages": []}}}),
+        ("must be text", {"input": {**says("Hi."), "files": {"/a": 1}}}),
+        ("command.goto", {"input": None, "command": {"goto": "tools"}}),
         ("URL or path", {"input": says([{"type": "image_url", "image_url": "http://127.0.0.1:9/a.png"}])}),
         ("URL or path", {"input": says([{"type": "file", "url": "/notes.txt"}])}),
         ("base64", {"input": says([{"type": "image", "base64": "%%"}])}),
-        ("input.messages", {"input": None}),
+        ("an input or a command", {"command": {"goto": "__end__"}}),
     ],
 )
 async def test_what_is_not_honoured_is_refused_by_name(client, thread, named, arguments):

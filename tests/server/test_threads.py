@@ -104,7 +104,7 @@ async def test_a_bad_request_gets_an_error_that_names_the_cause(http, thread):
     assert (await http.post("/threads", content=endless(), headers=json)).status_code == 413
     assert (await http.post("/threads", json={"metadata": {"a": "x" * 70_000}})).status_code == 413
     assert (await http.get("/threads/not-a-uuid")).status_code == 422
-    assert "'include'" in (await http.get(f"/threads/{thread}?include=ttl")).json()["detail"]
+    assert "'expand'" in (await http.get(f"/threads/{thread}?expand=all")).json()["detail"]
     assert "PUT /missing" in (await http.put("/missing", json={})).json()["detail"]
 
 

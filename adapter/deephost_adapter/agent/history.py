@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 
 from deephost.process.adapter import Sink
 from deephost.process.wire import shared_length
@@ -37,10 +37,11 @@ class History:
 
     def update(self, messages: Sequence[AnyMessage], pruned: int) -> None:
         """Take the state's current messages. `pruned` counts the earlier ones, which only the caller still has."""
-        known = self.messages[pruned - (self._pruned or 0) :]
+        newly_pruned = pruned - (self._pruned or 0)
+        known = self.messages[newly_pruned:] if newly_pruned >= 0 else []
         messages = list(messages)
         keep = shared_length(known, messages)
-        if self._pruned is None or keep < max(len(known), len(messages)):
+        if self._pruned is None or newly_pruned < 0 or keep < max(len(known), len(messages)):
             changed = list(map(message_to_mapping, messages[keep:]))
             if self._redactor:
                 changed = self._redactor(as_json(changed))
@@ -53,6 +54,8 @@ class History:
 def message_to_mapping(message: BaseMessage) -> Message:
     """Convert a LangChain message to the plain form that the caller gets."""
     mapping: Message = {"role": message.type, "content": message.content, "id": message.id}
+    if message.name and not message.response_metadata:  # A model's own replies all bear the agent's name.
+        mapping["name"] = message.name
     if isinstance(message, AIMessage):
         if message.response_metadata.get("model_provider") == "openai":
             mapping["content"] = str(message.text)  # The same through either of OpenAI's APIs.
@@ -77,6 +80,13 @@ def since_last_reply(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, 
     return None, list(messages)
 
 
+def open_calls(messages: Sequence[AnyMessage]) -> list[ToolCall]:
+    """Return the calls of the model's last message that have no result."""
+    reply, tail = since_last_reply(messages)
+    answered = {message.tool_call_id for message in tail if isinstance(message, ToolMessage)}
+    return [call for call in (reply.tool_calls if reply else ()) if call["id"] not in answered]
+
+
 def closing_messages(
     messages: Sequence[AnyMessage],
     *,
@@ -96,7 +106,6 @@ def closing_messages(
     `unapproved`: the open calls were waiting for approval. A `task` may have done some work before that.
     """
     reply, tail = since_last_reply(messages)
-    answered = {message.tool_call_id for message in tail if isinstance(message, ToolMessage)}
     added: list[AnyMessage] = [
         ToolMessage(
             _NOT_RUN if unapproved and call["name"] != "task" else _NO_RESULT,
@@ -105,8 +114,7 @@ def closing_messages(
             status="error",
             id=new_id("message"),
         )
-        for call in (reply.tool_calls if reply else ())
-        if call["id"] not in answered
+        for call in open_calls(messages)
     ]
     if streamed and tail and not added:  # Otherwise the text is that of `reply`.
         added.append(streamed)

@@ -8,16 +8,21 @@ from langgraph.types import Interrupt
 
 from deephost.process.wire import Decision
 from deephost.types.results import INTERRUPT, Approval
+from deephost.types.updates import BREAKPOINT
 from deephost_adapter.agent.history import since_last_reply
 from deephost_adapter.agent.values import as_json
 from deephost_config.harness import MAIN_AGENT
 
-BREAKPOINT = "breakpoint"
-"""The id and the tool of the approval for a graph's `interrupt_before` or `interrupt_after`."""
 
-
-def breakpoint_approval() -> Approval:
-    return Approval(id=BREAKPOINT, tool=BREAKPOINT, args={}, agent=MAIN_AGENT, allowed_decisions=["approve"])
+def breakpoint_approval(next_nodes: list[str]) -> Approval:
+    return Approval(
+        id=BREAKPOINT,
+        tool=BREAKPOINT,
+        args={},
+        value=next_nodes,
+        agent=MAIN_AGENT,
+        allowed_decisions=["approve"],
+    )
 
 
 def approvals_for(interrupt: Interrupt, messages: Sequence[AnyMessage] = ()) -> list[Approval]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command, Interrupt, StreamMode
+from langgraph.types import Interrupt, StreamMode
 
 from deephost.process.adapter import Halt, Sink, halted
 from deephost.process.wire import Done, Execute, Executed, Failed, McpAnswer, McpQuery, Start, Turn
@@ -23,12 +23,13 @@ from deephost.types.events import ApprovalEvent, CustomEvent, TodosEvent
 from deephost.types.layout import turn_folder
 from deephost.types.results import Approval, CommandResult, ErrorInfo
 from deephost.types.stored import Cursor
+from deephost.types.updates import BREAKPOINT, Breakpoints, StateUpdate
 from deephost_adapter.agent.attachments import with_attached_media
 from deephost_adapter.agent.checkpoints import Checkpointer
 from deephost_adapter.agent.error_codes import to_error_info
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.graph_stream import forward, stream_parts
-from deephost_adapter.agent.interrupts import BREAKPOINT, approvals_for, breakpoint_approval, resume_values
+from deephost_adapter.agent.interrupts import approvals_for, breakpoint_approval, resume_values
 from deephost_adapter.agent.meter import Meter
 from deephost_adapter.agent.recorder import build_recording
 from deephost_adapter.agent.remote_tasks import note_failed_runs
@@ -36,6 +37,13 @@ from deephost_adapter.agent.run_config import given_context, run_config
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.agent.tool_registry import ToolRegistry
 from deephost_adapter.agent.turn import RunningTurn, Scope, current_scope, use_scope
+from deephost_adapter.agent.updates import (
+    apply_edits,
+    keeps_interrupts,
+    known_values,
+    resume_command,
+    update_between_steps,
+)
 from deephost_adapter.agent.user_graph.agent import context_for
 from deephost_adapter.agent.user_graph.state_files import StateFiles
 from deephost_adapter.agent.values import as_json
@@ -182,10 +190,14 @@ class TurnRunner:
         if self.agent.graph_for:
             self._thread.graph = await self.agent.graph_for(config, given_context(request))
         config = {**config, "callbacks": [meter, *observed.callbacks]}
+        update = request.update or StateUpdate()
+        starts = request.decisions is None and update.then == "start"
         # Pruning is safe only if the caller has stored every message, and no step is pending.
-        may_prune = request.decisions is None and self._thread.is_closed
+        may_prune = starts and self._thread.is_closed and not update.edits
         if request.decisions is None and not self._thread.is_closed:
             await self._thread.load()
+        earlier = await apply_edits(self._thread, update) if starts else []
+        if starts and (update.edits or not self._thread.is_closed):
             await self._thread.close_open_calls(unapproved=request.drops_approvals)
         if request.compact:
             return await self._compact(turn, config)
@@ -196,11 +208,20 @@ class TurnRunner:
             values = resume_values(request.decisions, await self._thread.interrupts())
             at_breakpoint = BREAKPOINT in request.decisions
             resume = None if at_breakpoint else self._redactor.conversation(values)
-            update = {"files": files} if files else None
-            graph_input = None if at_breakpoint and not files else Command(resume=resume, update=update)
+            graph_input = resume_command(self._thread, update, files, resume)
             request.steering[:0] = request.unread
+        elif not starts and request.drops_approvals and await keeps_interrupts(self._thread, update):
+            graph_input = resume_command(self._thread, update, files, None)
+        elif not starts:
+            graph_input = None
+            due = await update_between_steps(self._thread, update, was_paused=request.drops_approvals)
+            if not due:
+                return Done(status="succeeded")
+            if update.then == "stop":
+                self._ask(turn, breakpoint_approval(due))
+                return Done(status="awaiting_approval", approvals=turn.approvals)
         else:
-            graph_input = self._new_input(turn)
+            graph_input = self._new_input(turn, earlier)
             if files:
                 graph_input["files"] = {**files, **(graph_input.get("files") or {})}
         self._thread.is_closed = False
@@ -225,7 +246,7 @@ class TurnRunner:
             return context_for(self._thread.graph, given_context(request))
         return request.context
 
-    def _new_input(self, turn: RunningTurn) -> dict[str, Any]:
+    def _new_input(self, turn: RunningTurn, earlier: list[AnyMessage]) -> dict[str, Any]:
         request = turn.request
         schema = self._thread.graph.builder.input_schema
         keys = self._thread.graph.builder.schemas[schema].keys() - {"messages"}
@@ -233,11 +254,13 @@ class TurnRunner:
         if unknown:
             message = f"The graph's input has no key {min(unknown)!r}. It has: {', '.join(sorted(keys))}."
             raise TurnFailure("config_invalid", message)
-        is_state_only = request.state and not request.message.content
-        messages = turn.as_messages(request.unread if is_state_only else [*request.unread, request.message])
+        is_state_only = (request.state or request.update) and not request.message.content
+        latest = turn.as_messages([] if is_state_only else [request.message])
+        messages = [*turn.as_messages(request.unread), *earlier, *latest]
         if self.agent.graph_for:  # Its models are called with the messages as they are stored.
             messages = with_attached_media(messages)
-        return {**self._redactor.conversation(request.state), "messages": messages}
+        values = known_values(self._thread, request.update) if request.update else {}
+        return {**values, **self._redactor.conversation(request.state), "messages": messages}
 
     async def _compact(self, turn: RunningTurn, config: RunnableConfig) -> Done:
         if self.agent.compact is None:
@@ -261,6 +284,8 @@ class TurnRunner:
         if turn.request.stream:
             modes.append("messages")
         structured = None
+        breakpoints = turn.request.breakpoints or Breakpoints()
+        at_breakpoint = False
         # "sync" stores a tool call before it runs, so that no crash can hide that it may have.
         parts = stream_parts(
             turn,
@@ -270,6 +295,8 @@ class TurnRunner:
             modes,
             context=self._context(turn.request),
             durability="sync",
+            interrupt_before=breakpoints.before or None,
+            interrupt_after=breakpoints.after or None,
         )
         async with aclosing(parts):
             async for namespace, mode, part in parts:
@@ -278,6 +305,7 @@ class TurnRunner:
                 elif mode == "updates":
                     if not namespace and "__interrupt__" in part:
                         self._add_approvals(turn, part["__interrupt__"])
+                        at_breakpoint = not part["__interrupt__"]
                     if not namespace and self.agent.model_node in part:
                         turn.streamed.clear()
                     step: dict[str, Any] = {"nodes": list(part)}
@@ -295,20 +323,26 @@ class TurnRunner:
                         current_scope().emit(TodosEvent, todos=self._thread.todos)
                     if "values" in turn.request.graph_modes:
                         forward(turn, "values", (), self._thread.output_state())
+        due = await self._thread.next_nodes() if at_breakpoint and not turn.approvals else []
+        if due:
+            self._ask(turn, breakpoint_approval(due))
         return structured
 
     def _add_approvals(self, turn: RunningTurn, interrupts: Sequence[Interrupt]) -> None:
         """Add an approval for each pause that the graph's own code asked for."""
         known = {approval.id for approval in turn.approvals}
-        asked = [] if interrupts else [breakpoint_approval()]
+        asked = []
         for interrupt in interrupts:
             if interrupt.id not in known:
                 asked += approvals_for(interrupt, self._thread.history.messages)
         for each in asked:
             if each.id not in known:
-                approval = Approval.from_mapping(self._redactor.conversation(each.to_mapping()))
-                turn.approvals.append(approval)
-                current_scope().emit(ApprovalEvent, approval=approval)
+                self._ask(turn, each)
+
+    def _ask(self, turn: RunningTurn, asked: Approval) -> None:
+        approval = Approval.from_mapping(self._redactor.conversation(asked.to_mapping()))
+        turn.approvals.append(approval)
+        current_scope().emit(ApprovalEvent, approval=approval)
 
     async def _until_halted(self, task: asyncio.Task[Done], turn: RunningTurn, meter: Meter) -> Done:
         """Wait for `task`, and cancel it on a halt. A halt or an exception becomes the turn's outcome."""
@@ -357,7 +391,8 @@ class TurnRunner:
 
     def _response_text(self, done: Done, turn: RunningTurn, earlier: Sequence[AnyMessage]) -> str:
         """Return the turn's answer as text. `earlier` holds the messages from before the turn."""
-        if turn.request.compact:
+        update = turn.request.update
+        if turn.request.compact or (update and update.then == "stop"):
             return ""
         if done.structured is not None:
             return json.dumps(done.structured, ensure_ascii=False)

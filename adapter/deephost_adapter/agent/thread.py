@@ -16,7 +16,7 @@ from deephost.types.errors import StorageError, root_cause
 from deephost.types.results import Todo
 from deephost.types.stored import Cursor
 from deephost_adapter.agent.checkpoints import Checkpointer
-from deephost_adapter.agent.history import History, calls_with_results, closing_messages
+from deephost_adapter.agent.history import History, calls_with_results, closing_messages, since_last_reply
 from deephost_adapter.agent.pruning import prune_update, pruned_history
 from deephost_adapter.agent.values import as_json
 from deephost_adapter.compat.stack import Graph
@@ -37,12 +37,12 @@ class Thread:
     ) -> None:
         self._start = start
         self.graph = graph
-        self._is_users = bool(start.plan.config.extensions.graph)
+        self.is_users = bool(start.plan.config.extensions.graph)
         self._checkpointer = checkpointer
         self._redactor = redactor
-        self._model_node = model_node
+        self.model_node = model_node
         self.config: RunnableConfig = {"configurable": {"thread_id": start.thread_id}}
-        self.history = History(sink, start.call_ids, redactor.conversation if self._is_users else None)
+        self.history = History(sink, start.call_ids, redactor.conversation if self.is_users else None)
         self._values: Mapping[str, Any] = {}
         self.todos: list[Todo] = []
         self.is_closed = False
@@ -93,7 +93,7 @@ class Thread:
         messages = cast(list[AnyMessage], convert_to_messages(state.get("messages") or ()))
         self.history.update(messages, pruned["count"])
         self._redactor.conversation.has_hidden |= pruned["hid_a_secret"]
-        self._holds_summarized = not self._is_users and summarized_count(state) > 0
+        self._holds_summarized = not self.is_users and summarized_count(state) > 0
         try:
             self.todos = [Todo.from_mapping(todo) for todo in state.get("todos", ())]
         except (TypeError, ValueError):  # A graph's own key of that name.
@@ -113,7 +113,7 @@ class Thread:
         return (await self.graph.aget_state(self.config)).interrupts
 
     async def update(self, values: dict[str, Any]) -> None:
-        await self.graph.aupdate_state(self.config, values, as_node=self._model_node)
+        await self.graph.aupdate_state(self.config, values, as_node=self.model_node)
         await self.load()
 
     async def close_open_calls(
@@ -127,7 +127,7 @@ class Thread:
         inner = await self._subgraph_calls(overflowed, unapproved)
         closing = closing_messages(
             self.history.messages,
-            pending=self._has_pending_step and not self._is_users,
+            pending=self._has_pending_step and not self.is_users,
             streamed=None if inner else streamed,  # It would come before the calls that it followed.
             overflowed=overflowed,
             unapproved=unapproved,
@@ -140,19 +140,29 @@ class Thread:
 
     async def _subgraph_calls(self, overflowed: bool, unapproved: bool) -> list[AnyMessage]:
         """Return the tool calls of the subgraphs that were cut short, each with a result."""
-        if not self._is_users:
+        if not self.is_users:
             return []
         state = await self.graph.aget_state(self.config, subgraphs=True)
         return calls_with_results(
             list(_subgraph_messages(state)), self.history.messages, overflowed, unapproved
         )
 
+    async def uncommitted_messages(self) -> list[AnyMessage]:
+        """Return the messages that an update must write again, as it drops an unfinished step's."""
+        if self.is_users or not self._has_pending_step:
+            return await self._pending_messages()
+        reply, tail = since_last_reply(self.history.messages)
+        return [reply, *tail] if reply else tail
+
+    async def next_nodes(self) -> list[str]:
+        return list(dict.fromkeys((await self.graph.aget_state(self.config)).next))
+
     async def _pending_messages(self) -> list[AnyMessage]:
         """Return the messages of a user's graph that no checkpoint has yet, which an update would drop.
 
         Its reducer may append blindly, so nothing that is stored may be written again.
         """
-        if not (self._is_users and self._has_pending_step):
+        if not (self.is_users and self._has_pending_step):
             return []
         latest = await self.graph.aget_state(self.config)
         stored = await self.graph.aget_state(
@@ -164,7 +174,7 @@ class Thread:
         """Remove the summarized messages. Call it just before a run, whose first step reports the new state."""
         if self._holds_summarized:
             update = await prune_update(await self.state(), files)
-            await self.graph.aupdate_state(self.config, update, as_node=self._model_node)
+            await self.graph.aupdate_state(self.config, update, as_node=self.model_node)
 
     async def roll_back(self) -> None:
         """Drop any half-made write, and reload the state."""

@@ -30,6 +30,11 @@ def summary_without(state: Mapping[str, Any], count: int) -> dict[str, Any]:
     return {SUMMARIZATION_EVENT_KEY: {**event, **moved}}
 
 
+def without_summary() -> dict[str, Any]:
+    """Return the update that drops the summary."""
+    return {SUMMARIZATION_EVENT_KEY: None}
+
+
 def archive_of(state: Mapping[str, Any]) -> str | None:
     """Return the path of the file in which the last summary archived its messages."""
     path: str | None = state[SUMMARIZATION_EVENT_KEY]["file_path"]

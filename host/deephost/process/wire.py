@@ -24,6 +24,7 @@ from deephost.types.results import (
 )
 from deephost.types.stored import Cursor
 from deephost.types.tools import ToolAnswer, ToolSpec
+from deephost.types.updates import Breakpoints, StateUpdate
 from deephost_config.harness import DecisionType
 
 WIRE_VERSION = 1
@@ -96,6 +97,8 @@ class Turn(WireModel):
     message: UserMessage = Field(default_factory=UserMessage)
     compact: bool = False
     """Summarize the conversation, in place of taking an input."""
+    update: StateUpdate | None = None
+    breakpoints: Breakpoints | None = None
     drops_approvals: bool = False
     """The calls that are open waited for approval, and get a result that says they did not run."""
     unread: list[UserMessage] = Field(default_factory=list)

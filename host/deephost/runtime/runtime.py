@@ -25,6 +25,7 @@ from deephost.types.recording import Recording
 from deephost.types.reports import RuntimeHandle
 from deephost.types.results import Approval, CommandResult, Message, RunRequest, RunResult
 from deephost.types.stored import RewindResult
+from deephost.types.updates import Breakpoints, StateUpdate
 
 
 class RuntimeStatus(StrEnum):
@@ -148,13 +149,16 @@ class Runtime:
         idempotency_key: str | None = None,
         messages: bool = False,
         drop_approvals: bool = False,
+        update: StateUpdate | None = None,
+        breakpoints: Breakpoints | None = None,
         graph_modes: Sequence[GraphMode] = (),
     ) -> InvokeStream:
         """Like `invoke`, or with `decisions` like `decide`, but yields events as they happen.
 
         With `messages`, each change of the conversation is an event too. With `drop_approvals`, an input is
         taken while calls wait: this turn drops them, so a rewind of it has them wait again. With
-        `graph_modes`, LangGraph's own stream comes too, as `GraphEvent`s.
+        `graph_modes`, LangGraph's own stream comes too, as `GraphEvent`s. `update` and `breakpoints` carry
+        the server's state updates, `interrupt_before` and `interrupt_after`.
         """
         turn_request = TurnRequest.of(
             self._session.plan,
@@ -167,7 +171,12 @@ class Runtime:
             idempotency_key=idempotency_key,
         )
         turn_request = replace(
-            turn_request, reports_messages=messages, drops_approvals=drop_approvals, graph_modes=graph_modes
+            turn_request,
+            reports_messages=messages,
+            drops_approvals=drop_approvals,
+            graph_modes=graph_modes,
+            update=update,
+            breakpoints=breakpoints,
         )
         return InvokeStream(self._scheduler.queue_turn(turn_request, stream=True))
 

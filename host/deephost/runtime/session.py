@@ -34,6 +34,7 @@ from deephost.types.patch import Patch
 from deephost.types.reports import RunPlan
 from deephost.types.results import CommandResult, ErrorInfo, RunResult, RunUsage
 from deephost.types.stored import RewindResult
+from deephost.types.updates import StateUpdate
 from deephost.workspace.record.markers import JOBS_AT_WORK, is_marked
 from deephost_config.errors import FabricError
 
@@ -127,6 +128,8 @@ class Session:
             await self.write_files(turn.request.files)
         self._carry_over(turn)
         redactor = connection.redactor.refresh().conversation
+        if turn.wire.update:
+            turn.wire.update = StateUpdate.from_mapping(redactor(turn.wire.update.to_mapping()))
         try:
             entry = await conversation.begin_turn(turn, started_at, redactor)
         except StorageError as error:

@@ -42,26 +42,30 @@ class Summary(BaseModel):
 def transcript_of(journal: Journal, info: RuntimeInfo, folder: Path) -> Transcript:
     """Build a transcript, in which each turn has the messages that it added."""
     kept = {entry.number for entry in journal.kept}
+    last_edit = max((entry.number for entry in journal.kept if _edits(entry)), default=0)
     turns: list[StoredTurn] = []
     undone: list[StoredTurn] = []
     for number, entry in journal.entries.items():
         start = _length_after(journal.parent_of(entry))
+        if _edits(entry):
+            start = min(start, entry.keep)
         end = _length_after(entry)
         # A later turn may have cut a message short, so the conversation's own are read from its history.
-        added = journal.history[start:end] if number in kept else entry.messages[max(start - entry.keep, 0) :]
+        is_current = number in kept and number >= last_edit
+        added = journal.history[start:end] if is_current else entry.messages[max(start - entry.keep, 0) :]
         if _has_other_parent(journal, entry):
             whole = journal.history_at(number)
             start = min(start, _shared_length(whole, journal.history_at(entry.previous)))
             added = whole[start:]
         fields = {name: entry[name] for name in StoredTurn.model_fields}
         fields.update(messages=added, first_message=start, artifacts=located_in(folder, entry.artifacts))
-        if entry.input is None and added and added[0]["role"] == "human":  # Format 1 stored no input.
-            fields["input"] = text_of(added[0])
+        if entry.input is None and not entry.update and added and added[0]["role"] == "human":
+            fields["input"] = text_of(added[0])  # Format 1 stored no input.
         if info.state == "open" and not entry.finished and entry is journal.last:
             fields.update(status="running", error=None)
         if number:
             (turns if number in kept else undone).append(StoredTurn(**fields))
-    history = journal.history[: _length_after(journal.entries.get(0))]
+    history = journal.history_at(0) if last_edit else journal.history[: _length_after(journal.entries.get(0))]
     return Transcript(
         info=info,
         turns=turns,
@@ -85,6 +89,10 @@ def relative_to(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]
 def located_in(folder: Path, artifacts: list[ArtifactRef]) -> list[ArtifactRef]:
     """Make stored artifact paths absolute again."""
     return [artifact.model_copy(update={"path": folder / artifact.path}) for artifact in artifacts]
+
+
+def _edits(entry: Entry) -> bool:
+    return bool(entry.update and entry.update.edits)
 
 
 def _has_other_parent(journal: Journal, entry: Entry) -> bool:

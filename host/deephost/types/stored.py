@@ -1,5 +1,6 @@
 """What can be read from a stored runtime without starting it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from deephost.types.outcome import TurnOutcome
 from deephost.types.record import Record
 from deephost.types.recording import Recording
 from deephost.types.results import ArtifactRef, Message, RunUsage, Status
+from deephost.types.updates import StateUpdate
 
 Cursor = str
 """A moment in a runtime's checkpoints. Only the store that holds them knows what it means."""
@@ -24,10 +26,11 @@ class StoredTurn(Record, TurnOutcome):
     """Seconds since the epoch."""
     seconds: float = 0
     input: str | None = None
-    """None for a turn that gave decisions, or that compacted."""
+    """None for a turn that gave decisions, compacted, or had only an `update`."""
+    update: StateUpdate | None = None
     attachments: list[Attachment] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)
-    """The messages that this turn added."""
+    """The messages that this turn added. After an edit, all from the first that changed."""
     first_message: int = 0
     """How many messages come before those, on its branch."""
     artifacts: list[ArtifactRef] = Field(default_factory=list)
@@ -69,6 +72,14 @@ class Transcript(Record):
     history: list[Message] = Field(default_factory=list)
     """The messages that the runtime was created with."""
     recording: Recording = Field(default_factory=Recording)
+
+
+def join_messages(history: Iterable[Message], turns: Iterable[StoredTurn]) -> list[Message]:
+    """Return the conversation after the turns of one branch."""
+    messages = list(history)
+    for turn in turns:
+        messages[turn.first_message :] = turn.messages
+    return messages
 
 
 class RewindResult(Record):

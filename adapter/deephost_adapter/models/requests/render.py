@@ -77,6 +77,8 @@ class _Renderer:
 
     def finish(self) -> Rendered:
         self._close_calls()
+        if self._out.messages and self._out.messages[-1].type == "ai":  # Many endpoints refuse to extend one.
+            self._out.messages.append(HumanMessage("(continue)"))
         return self._out
 
     def _content(self, message: AnyMessage) -> Content:

@@ -11,6 +11,7 @@ from deephost.frontends.acp.tool_calls import call_fields, code_block, diff_cont
 from deephost.frontends.acp.updates import Update, message_chunk, plan_update, thought_chunk
 from deephost.frontends.acp.workspace import EditorWorkspace
 from deephost.types.content import Attachment
+from deephost.types.stored import join_messages
 
 _MAX_RESULT_LENGTH = 2000
 
@@ -19,7 +20,7 @@ async def replay(
     transcript: Transcript, folder: EditorWorkspace, read_attachment: Callable[[str], Awaitable[bytes]]
 ) -> AsyncIterator[Update]:
     turns = transcript.turns
-    messages = [*transcript.history, *(message for turn in turns for message in turn.messages)]
+    messages = join_messages(transcript.history, turns)
     results = {message.get("tool_call_id"): _text_of(message) for message in messages}
     statuses = {call.id: call.status for turn in turns for call in turn.calls if call.parent_id is None}
     for message in messages:

@@ -46,6 +46,7 @@ class Agent:
         self.shares_workspace = bool(settings.shared_workspace and plan.workspace)
         rules = config.harness.read_settings().permissions
         self.hides_files = any(rule.mode != "allow" and "read" in rule.operations for rule in rules)
+        self.takes_uploads = not (self.hides_files or (self.shares_workspace and rules))
         self.config = config.model_copy(deep=True)
         self.config.runtime.idle_seconds = None  # The server closes the whole runtime instead.
         if not self.shares_workspace:
@@ -82,6 +83,17 @@ class Agent:
             wait_seconds=0.5,
         )
         await upload_to_stored(self.plan_for(user), request, uploads)
+
+    async def fork(self, source: Thread, copy: Thread, user: User) -> Transcript | None:
+        """Give `copy` the current branch and the files of `source`, and return its conversation."""
+        transcript = await self.read(source)
+        if transcript is None:
+            return None
+        request = OpenRequest(
+            fork=transcript.info.runtime_id, name=copy.runtime_name, labels=_labels(copy, user)
+        )
+        await upload_to_stored(self.plan_for(user), request, {})
+        return await self.read(copy)
 
     async def read(self, thread: Thread) -> Transcript | None:
         """Read a thread's stored conversation. Returns None before its first turn."""

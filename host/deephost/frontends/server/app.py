@@ -11,7 +11,16 @@ from starlette.types import ASGIApp
 from deephost import FabricError
 from deephost.frontends.server import metrics, metrics_api
 from deephost.frontends.server.errors import ApiError, ErrorBody, invalid, json_response
-from deephost.frontends.server.graph_api import assistants, crons, files, graphs, runs, store, threads
+from deephost.frontends.server.graph_api import (
+    assistants,
+    batches,
+    crons,
+    files,
+    graphs,
+    runs,
+    store,
+    threads,
+)
 from deephost.frontends.server.graph_api.thread_streams import joining, protocol
 from deephost.frontends.server.guard import GuardMiddleware
 from deephost.frontends.server.openai_api import chat, responses
@@ -74,6 +83,7 @@ def make_app(service: Service, settings: Settings, auth: AuthHook | None) -> ASG
     metrics.start_at_zero(service.agents)
     modules = (
         crons,
+        batches,
         runs,
         threads,
         protocol,

@@ -7,6 +7,7 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.state.records import Checkpoint, Thread
 from deephost.frontends.server.views import Json
 from deephost.types.results import Approval
+from deephost.types.stored import join_messages
 
 Turns = Mapping[int, StoredTurn]
 
@@ -27,7 +28,7 @@ def turns_of(transcript: Transcript | None, thread: Thread) -> Turns:
 
 def messages_of(transcript: Transcript) -> list[Json]:
     """Return the messages of the current branch."""
-    return [*transcript.history, *(message for turn in transcript.turns for message in turn.messages)]
+    return join_messages(transcript.history, transcript.turns)
 
 
 def messages_at(transcript: Transcript, turns: Turns, number: int) -> list[Json]:
@@ -36,14 +37,18 @@ def messages_at(transcript: Transcript, turns: Turns, number: int) -> list[Json]
     while number:
         branch.append(turns[number])
         number = turns[number].previous
-    messages = list(transcript.history)
-    for turn in reversed(branch):
-        messages[turn.first_message :] = turn.messages
-    return messages
+    return join_messages(transcript.history, reversed(branch))
 
 
-def input_position(messages: Sequence[Json]) -> int | None:
-    """Find the user's input among a turn's messages, stored or serialized. Tool results may precede it."""
+def input_position(turn: StoredTurn, messages: Sequence[Json] | None = None) -> int | None:
+    """Find the input among a turn's messages, or among `messages` that stand for them."""
+    messages = turn.messages if messages is None else messages
+    if turn.update:
+        ids = [message["id"] for message in messages]
+        return ids.index(turn.update.input_id) if turn.update.input_id in ids else None
+    if turn.input is None:
+        return None
+    # Tool results may precede it.
     for position, message in enumerate(messages):
         role = message.get("role") or message["type"]
         if role != "tool":
@@ -61,7 +66,7 @@ def pending_approvals_at(turns: Turns, number: int) -> Sequence[Approval]:
     return turns[number].approvals
 
 
-def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
+def describe_rewind(agent: Agent, from_turn: int, result: RewindResult, files: bool) -> Json:
     """Build the event for a run that moves its thread to another checkpoint."""
     limit = 0 if agent.hides_files else _MAX_REPORTED_PATHS
     return {
@@ -70,7 +75,7 @@ def describe_rewind(agent: Agent, from_turn: int, result: RewindResult) -> Json:
         "to_checkpoint_id": Checkpoint(result.to_turn).id,
         "undone_turns": result.undone_turns,
         "redone_turns": result.redone_turns,
-        "files": not agent.shares_workspace,
+        "files": files,
         "restored": result.restored[:limit],
         "restored_count": len(result.restored),
         "not_restored": dict(list(result.not_restored.items())[:limit]),

@@ -67,7 +67,7 @@ def unsupported(name: str, advice: str = "") -> ApiError:
 
 
 def not_found(kind: str, name: object) -> ApiError:
-    return ApiError(404, "not_found", f"There is no {kind} {str(name)!r:.80}.")
+    return ApiError(404, "not_found", f"Not found: there is no {kind} {str(name)!r:.80}.")
 
 
 def conflict(message: str) -> ApiError:

@@ -53,6 +53,15 @@ class Service:
             raise api_error
         return self.agents[name]
 
+    def agent_of(self, thread: Thread) -> Agent:
+        """Return a thread's agent. Before its first run, that is the one in its metadata, or the only one."""
+        name = thread.agent or thread.metadata.get("graph_id")
+        if name is None and len(self.agents) == 1:
+            (name,) = self.agents
+        if not isinstance(name, str):
+            raise invalid("The thread has had no run, so name its agent in its metadata.graph_id.")
+        return self.agent(name)
+
     async def thread(self, user: User, thread_id: object) -> Thread:
         return owned(await self.state.thread(str(thread_id)), thread_id, user)
 

@@ -46,8 +46,13 @@ def interrupt_id(approvals: Sequence[Approval]) -> str | None:
 
 def serialize_interrupts(approvals: Sequence[Approval]) -> list[Json]:
     """Serialize what waits: each `interrupt()` of a graph, and one interrupt for all the calls."""
-    questions = [{"id": each.id, "value": each.value} for each in approvals if each.is_interrupt]
+    questions = [{"id": question_id(each), "value": each.value} for each in approvals if each.is_interrupt]
     return [*questions, *_serialize_calls(calls_among(approvals))]
+
+
+def question_id(approval: Approval) -> str:
+    """Return the id that LangGraph gave an `interrupt()`. A calling graph takes no other form as an id."""
+    return approval.id.partition("-")[0]
 
 
 def calls_among(approvals: Sequence[Approval]) -> list[Approval]:

@@ -7,12 +7,14 @@ from typing import Any
 
 from deephost.runtime.messages.parts import MessageError, UnsupportedMessageError
 from deephost.types.content import Attachment
+from deephost.types.updates import REMOVE
 
 _OPENAI_ROLES = {
     **dict.fromkeys(("user", "human", "HumanMessage"), "user"),
     **dict.fromkeys(("assistant", "ai", "AIMessage", "AIMessageChunk"), "assistant"),
     **dict.fromkeys(("system", "developer", "SystemMessage"), "system"),
     **dict.fromkeys(("tool", "ToolMessage"), "tool"),
+    **dict.fromkeys((REMOVE, "RemoveMessage"), REMOVE),
 }
 
 
@@ -62,6 +64,8 @@ def langchain_to_openai(given: Any) -> dict[str, Any]:
     if role != "user" and isinstance(content, list):
         content = [part for part in content if not isinstance(part, dict) or part.get("type") == "text"]
     message = {"role": role, "content": content, "id": given.get("id")}
+    if given.get("name"):
+        message["name"] = given["name"]
     if role == "tool":
         message["tool_call_id"] = given.get("tool_call_id")
     elif isinstance(given.get("tool_calls"), list):

@@ -25,7 +25,7 @@ def read_history(history: object) -> list[Message]:
     size = 0
     for index, given in enumerate(history):
         try:
-            message = _message(given, unanswered)
+            message = read_message(given, unanswered)
             size += len(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
             if messages.setdefault(message["id"], message) is not message:
                 raise ValueError("an earlier message has its id")
@@ -38,13 +38,15 @@ def read_history(history: object) -> list[Message]:
     return list(messages.values())
 
 
-def _message(given: Any, unanswered: dict[str, str]) -> Message:
+def read_message(given: Any, unanswered: dict[str, str]) -> Message:
     """Convert one message, and update `unanswered`, which has the tool's name by the id of each open call."""
     role = _ROLES.get(_field(given, "role", str))
     if role is None:
         raise ValueError(f"its role must be one of {', '.join(_ROLES)}")
     message: Message = {"role": role, "content": _content(given, role)}
     message["id"] = _field(given, "id", str) if given.get("id") else new_id("message")
+    if role != "tool" and given.get("name"):
+        message["name"] = _field(given, "name", str)
     if role == "tool":
         call_id = _field(given, "tool_call_id", str)
         if call_id not in unanswered:

@@ -61,13 +61,15 @@ class Conversation:
     async def begin_turn(self, turn: QueuedTurn, started_at: float, redactor: Redactor) -> Entry:
         """Store a turn before it runs. It reads as crashed until `end_turn` replaces the entry."""
         request = turn.request
-        has_input = request.decisions is None and not request.compact
+        is_update_only = request.update and not turn.wire.message.content
+        has_input = request.decisions is None and not request.compact and not is_update_only
         number = self.journal.next_number
         previous = self.journal.last_number
         entry = Entry(
             number=number,
             follows=None if previous == number - 1 else previous,
             input=redactor.text(turn.wire.message.text) if has_input else None,
+            update=turn.wire.update,
             attachments=turn.wire.message.attachments,
             unread=turn.wire.unread,
             invocation_id=turn.wire.invocation_id,

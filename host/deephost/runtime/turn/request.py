@@ -22,6 +22,7 @@ from deephost.types.events import GraphMode, StreamEvent
 from deephost.types.inputs import input_text, looks_like_content_blocks
 from deephost.types.reports import RunPlan
 from deephost.types.results import RunRequest, RunResult, new_id
+from deephost.types.updates import Breakpoints, StateUpdate
 from deephost_config.errors import FabricError
 
 Decisions = Mapping[str, Mapping[str, Any]]
@@ -53,6 +54,8 @@ class TurnRequest:
     attachments: Sequence[tuple[Attachment, bytes]] = ()
     files: Uploads = field(default_factory=dict)
     compact: bool = False
+    update: StateUpdate | None = None
+    breakpoints: Breakpoints | None = None
     reports_messages: bool = False
     graph_modes: Sequence[GraphMode] = ()
     drops_approvals: bool = False
@@ -131,7 +134,9 @@ class TurnRequest:
                 attachments=[file for file, _ in self.attachments],
             ),
             compact=self.compact,
-            takes_steering=not self.compact,
+            update=self.update,
+            breakpoints=self.breakpoints,
+            takes_steering=not self.compact and not (self.update and self.update.then == "stop"),
             stream=stream,
             graph_modes=list(self.graph_modes),
             context=self.host_context or None,

@@ -11,6 +11,7 @@ from deephost import Fabric, FabricConfig, FabricError, RunUsage, TaskResult, Tr
 from deephost.types.content import Attachment
 from deephost.types.recording import MAIN, Discarded, Recording, Thread
 from deephost.types.results import Call, Message
+from deephost.types.stored import join_messages
 
 MISSING = {
     "prompt": "the system prompt and tools of some replies: an earlier release made them, or their host died",
@@ -99,7 +100,7 @@ class Episode:
         return cls(
             info.runtime_id,
             info.agent_name,
-            [*transcript.history, *(message for turn in turns for message in turn.messages)],
+            join_messages(transcript.history, turns),
             transcript.recording,
             calls,
             [warning for turn in turns for warning in turn.warnings],

@@ -1,7 +1,6 @@
 """The routes for crons: create, get, update, delete, search and count."""
 
 import time
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,13 +14,14 @@ from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, conflict, encode, invalid, json_response, not_found
 from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset, selected
 from deephost.frontends.server.graph_api.cron_jobs import prepare_cron_run
-from deephost.frontends.server.graph_api.run_bodies import GraphInput, NewRun, RunConfig
+from deephost.frontends.server.graph_api.run_bodies import GraphInput, RunConfig
 from deephost.frontends.server.graph_api.states import timestamp
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.crons import CRONS, Cron
 from deephost.frontends.server.state.records import Signal, Strategy
 from deephost.frontends.server.state.tables import Tables
 from deephost.frontends.server.views import Json
+from deephost.frontends.server.webhooks import allowed_url
 
 router = APIRouter(route_class=StrictRoute, tags=["Crons"])
 
@@ -32,7 +32,6 @@ _Name = Annotated[str, Field(max_length=200)]
 
 
 class CronUpdate(Body):
-    advice: ClassVar[Mapping[str, str]] = NewRun.advice
     nullable: ClassVar[tuple[str, ...]] = ("end_time", "webhook")
 
     schedule: _Name = ""
@@ -140,6 +139,8 @@ async def _revised(request: ApiRequest, cron: Cron, body: CronUpdate) -> dict[st
 
 
 async def _create(request: ApiRequest, thread_id: UUID | None, body: NewCron) -> Response:
+    if body.webhook:
+        allowed_url(body.webhook, request.service.webhook_hosts)
     assistant = await find_assistant(request.service, request.caller, body.assistant_id)
     cron = Cron(owner=request.caller.id, assistant_id=assistant.id, thread_id=str(thread_id or "") or None)
     cron = cron.model_copy(update=await _revised(request, cron, body))

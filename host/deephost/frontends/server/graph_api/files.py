@@ -14,7 +14,8 @@ from starlette.requests import ClientDisconnect
 
 from deephost import FabricError
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS, Agent, fabric
-from deephost.frontends.server.errors import ApiError, conflict, invalid, json_response, not_found
+from deephost.frontends.server.errors import ApiError, conflict, invalid, not_found
+from deephost.frontends.server.json_lists import json_list
 from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
 from deephost.frontends.server.state.records import Thread
 from deephost.sdk import check_upload_path, download_from_stored
@@ -44,13 +45,8 @@ async def _readable(request: ApiRequest, thread_id: UUID) -> tuple[Agent, str]:
 async def _writable(request: ApiRequest, thread_id: UUID, path: str) -> tuple[Agent, Thread]:
     """Return a thread whose file at `path` may be changed now, and its agent."""
     thread = await request.thread(thread_id)
-    name = thread.agent or thread.metadata.get("graph_id")
-    if name is None and len(request.service.agents) == 1:
-        (name,) = request.service.agents
-    if not isinstance(name, str):
-        raise invalid("The thread has had no run, so name its agent in its metadata.graph_id.")
-    agent = _agent_with_files(request, name)
-    if agent.shares_workspace and agent.config.harness.read_settings().permissions:
+    agent = _agent_with_files(request, request.service.agent_of(thread).name)
+    if not agent.takes_uploads:
         raise ApiError(403, "forbidden", "The shared workspace has permissions, so no client may change it.")
     check_upload_path(path)
     if thread.status == "busy":
@@ -78,7 +74,7 @@ async def get_patch(request: ApiRequest, thread_id: UUID, turn: int | None = Non
 async def list_files(request: ApiRequest, thread_id: UUID, folder: str = "") -> Response:
     """List one folder of the thread's workspace. The names of folders end in a slash."""
     agent, name = await _readable(request, thread_id)
-    return json_response(await fabric.list_files(agent.config, name=name, folder=folder))
+    return await json_list(await fabric.list_files(agent.config, name=name, folder=folder))
 
 
 @router.get("/threads/{thread_id}/files/{path:path}")

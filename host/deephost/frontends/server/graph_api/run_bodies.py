@@ -1,20 +1,16 @@
 """The request body that starts a run."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from deephost.frontends.server.bodies import Body
-from deephost.frontends.server.errors import unsupported
 from deephost.frontends.server.graph_api.bodies import CheckpointName, Metadata
 from deephost.frontends.server.state.assistants import Assistant
 from deephost.frontends.server.state.records import Strategy
 from deephost.frontends.server.views import Json
 
-_SET_BY_THE_SERVER = "The server's config and its --auth function set that."
 _ID_KEYS = ("thread_id", "checkpoint_id", "run_id", "assistant_id", "graph_id", "deepagents_parent")
-_USE_APPROVALS = "Set interrupt_on in the agent's config to approve tool calls."
 
 
 class GraphInput(BaseModel):
@@ -29,6 +25,7 @@ class Command(Body):
     where: ClassVar[str] = "command."
 
     resume: Any = None
+    update: Json | list[tuple[str, Any]] | None = None
     goto: Literal["__end__"] | list[Literal["__end__"]] | None = None
 
 
@@ -51,11 +48,6 @@ class RunConfig(Body):
 
 
 class NewRun(Body):
-    advice: ClassVar[Mapping[str, str]] = {
-        "interrupt_before": _USE_APPROVALS,
-        "interrupt_after": _USE_APPROVALS,
-    }
-
     assistant_id: str
     input: GraphInput = GraphInput()
     command: Command = Command()
@@ -66,6 +58,8 @@ class NewRun(Body):
     checkpoint_id: str | None = None
     stream_mode: str | list[str] = Field("values", examples=[["values", "messages-tuple"]])
     stream_subgraphs: bool = False
+    interrupt_before: list[str] | Literal["*"] = Field(default_factory=list, max_length=100)
+    interrupt_after: list[str] | Literal["*"] = Field(default_factory=list, max_length=100)
     multitask_strategy: Strategy = "enqueue"
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
@@ -100,11 +94,3 @@ class NewRun(Body):
         config["metadata"] = {**defaults.get("metadata", {}), **assistant.metadata, **self.config.metadata}
         context = {**assistant.whole_context, **self.config.own_values, **self.context}
         return self.model_copy(update={"config": self.config.model_copy(update=config), "context": context})
-
-    def refuse_graph_fields(self) -> None:
-        """Raise for what only an agent that is written as a graph can take."""
-        fields = {f"input.{name}": value for name, value in (self.input.model_extra or {}).items()}
-        for name, value in fields.items():
-            if value:
-                advice = "Attach files to a message." if name == "input.files" else _SET_BY_THE_SERVER
-                raise unsupported(f"the field {name!r:.80}", advice)

@@ -13,6 +13,7 @@ from deephost.frontends.server.graph_api.states import timestamp
 from deephost.frontends.server.graph_api.streams import answer, events
 from deephost.frontends.server.graph_api.submission import prepare_run
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, submit_once
+from deephost.frontends.server.json_lists import json_list
 from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute, owned
 from deephost.frontends.server.state.records import CancelAction, Run, RunStatus, Thread
 from deephost.frontends.server.views import Json
@@ -28,13 +29,14 @@ _HIDDEN = {
     "turn",
     "rolled_back_turn",
     "deleted_runtime",
+    "is_update",
     "not_before",
     "cron_id",
     "webhook",
 }
 
 
-def _serialize(run: Run) -> Json:
+def serialize_run(run: Run) -> Json:
     times = {"created_at": timestamp(run.created_at), "updated_at": timestamp(run.updated_at)}
     return {**run.model_dump(exclude=_HIDDEN), **times, "error": run.failure}
 
@@ -94,7 +96,7 @@ def _stream_response(
 @router.post("/threads/{thread_id}/runs")
 async def create_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Response:
     _, run = await _start(request, thread_id, body)
-    return json_response(_serialize(run), headers=_headers(run))
+    return json_response(serialize_run(run), headers=_headers(run))
 
 
 @router.post("/threads/{thread_id}/runs/wait")
@@ -112,7 +114,7 @@ async def stream_run(request: ApiRequest, thread_id: UUID, body: NewRun) -> Resp
 @router.post("/runs")
 async def create_run_without_thread(request: ApiRequest, body: NewRun) -> Response:
     _, run = await _start(request, None, body)
-    return json_response(_serialize(run), headers=_headers(run))
+    return json_response(serialize_run(run), headers=_headers(run))
 
 
 @router.post("/runs/wait")
@@ -139,7 +141,7 @@ async def list_runs(
     runs = await request.service.state.runs(
         (await request.thread(thread_id)).thread_id, status, limit, offset
     )
-    return json_response([selected(_serialize(run), _names(select)) for run in runs])
+    return await json_list(selected(serialize_run(run), _names(select)) for run in runs if not run.is_update)
 
 
 def _names(values: list[str] | None) -> list[str]:
@@ -150,7 +152,7 @@ def _names(values: list[str] | None) -> list[str]:
 @router.get(_RUN)
 async def get_run(request: ApiRequest, thread_id: UUID, run_id: UUID) -> Response:
     _, run = await _find(request, thread_id, run_id)
-    return json_response(_serialize(run))
+    return json_response(serialize_run(run))
 
 
 @router.delete(_RUN, status_code=204)

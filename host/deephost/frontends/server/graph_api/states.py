@@ -1,11 +1,13 @@
 """Presents a stored runtime's turns as a thread's states: one after each input, and one at each turn's end."""
 
+import asyncio
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
+from weakref import WeakValueDictionary
 
 from deephost import StoredTurn, Transcript
 from deephost.frontends.server.branches import input_position, messages_of, pending_approvals_at, turns_of
@@ -21,9 +23,15 @@ from deephost.frontends.server.views import (
 )
 from deephost.sdk import to_langchain_message
 from deephost.types.results import Approval
+from deephost.types.updates import BREAKPOINT
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{8})-000([01])-4000-8000-0{12}")
 _RETURN_ID = re.compile(r"[0-9a-f]{8}-0002-4000-8000-([0-9a-f]{12})")
+
+_loading = asyncio.Semaphore(2)
+"""Loading a conversation takes several times its size, so few are loaded at once."""
+_in_use = WeakValueDictionary[tuple[str, float, bool, bool], "States"]()
+"""Requests for a thread at rest share its states, for as long as one of them is being answered."""
 
 
 def _return_id(newest: int, turn: int) -> str:
@@ -79,7 +87,7 @@ class States:
         messages: list[Json],
         undone: dict[int, list[Json]],
     ) -> None:
-        """`messages` are the current branch's. `undone` has those of each undone turn that may be shown."""
+        """`messages` are the current branch's. `undone` has those of each turn that was undone or edited since."""
         self._thread = thread
         self._messages = messages
         self._undone = undone
@@ -114,8 +122,8 @@ class States:
             )
             return len(self._snapshots) - 1
 
-        position = input_position(added)
-        if position is not None and turn.input is not None:
+        position = input_position(turn, added)
+        if position is not None:
             parent = add(Checkpoint(turn.number, at_input=True), position + 1, turn.started_at)
         if turn.status != "running":
             ended = turn
@@ -126,6 +134,15 @@ class States:
         cls, service: Service, thread: Thread, *, attachments: bool = True, branches: bool = False
     ) -> "States":
         """Load a thread's states. Without `branches`, only those of the current branch can be serialized."""
+        key = (thread.runtime_name, thread.updated_at, attachments, branches)
+        async with _loading:
+            states = _in_use.get(key) or await cls._load(service, thread, attachments, branches)
+            if thread.status != "busy":
+                _in_use[key] = states
+        return states
+
+    @classmethod
+    async def _load(cls, service: Service, thread: Thread, attachments: bool, branches: bool) -> "States":
         agent = service.agents.get(thread.agent or "")
         transcript = await agent.read(thread) if agent else None
         if agent is None or transcript is None:
@@ -152,9 +169,11 @@ class States:
             given = {"role": "human", "id": f"{running.request_id}-input", "content": running.input}
             if not running.messages:
                 messages.append(to_langchain_message(given))
-        undone = (
-            {turn.number: await serialize(turn.messages) for turn in transcript.undone} if branches else {}
-        )
+        last_edit = max((turn.number for turn in turns if turn.update and turn.update.edits), default=0)
+        others = [*transcript.undone, *(turn for turn in turns if turn.number < last_edit)]
+        undone = {turn.number: await serialize(turn.messages) for turn in others if branches}
+        if last_edit and branches:
+            undone[0] = await serialize(transcript.history)
         return cls(thread, transcript, messages, undone)
 
     def index_of(self, name: str | None) -> int:
@@ -162,9 +181,12 @@ class States:
             return self.last
         wanted = read_checkpoint(name)
         for index, snapshot in enumerate(self._snapshots):
-            if snapshot.checkpoint == wanted:
+            if snapshot.checkpoint == wanted and not self.is_pruned(index):
                 return index
         raise not_found("checkpoint", name)
+
+    def is_pruned(self, index: int) -> bool:
+        return index != self.last and self._thread.has_pruned(self._snapshots[index].checkpoint)
 
     def lineage(self, index: int | None) -> list[int]:
         """Return the indexes of a state and its ancestors, the newest first."""
@@ -189,12 +211,13 @@ class States:
         number = snapshot.checkpoint.turn
         length = snapshot.length
         pieces = []
-        while number in self._undone:
+        while number and number in self._undone:
             turn = self._turns[number]
             pieces.append(self._undone[number][: max(length - turn.first_message, 0)])
             number = turn.previous
             length = min(length, turn.first_message)
-        return [*self._messages[:length], *chain.from_iterable(reversed(pieces))]
+        shared = self._undone.get(number, self._messages)
+        return [*shared[:length], *chain.from_iterable(reversed(pieces))]
 
     def result_after(self, turn: int | None) -> Json:
         """Return the result of the run that ended with this turn, or the present state if it is unknown."""
@@ -206,6 +229,8 @@ class States:
         agent = self._thread.agent
         if snapshot.id != snapshot.checkpoint.id:
             source = "fork"
+        elif snapshot.turn and snapshot.turn.update and snapshot.turn.update.then == "stop":
+            source = "update"
         elif index:
             source = "loop"
         else:
@@ -228,7 +253,8 @@ class States:
         failure = turn.error if turn and not is_open and turn.status == "failed" else None
         node = None
         if interrupts:
-            node = "tools"
+            first = snapshot.approvals[0]
+            node = first.value[0] if first.id == BREAKPOINT and first.value else "tools"
         elif is_open or failure:
             node = "model"
         task = {
@@ -240,7 +266,8 @@ class States:
             **dict.fromkeys(("checkpoint", "state", "result")),
         }
         own = self._checkpoint_ref(index)
-        parent = None if snapshot.parent is None else self._checkpoint_ref(snapshot.parent)
+        before = snapshot.parent
+        parent = None if before is None or self.is_pruned(before) else self._checkpoint_ref(before)
         return {
             "values": self.values(index),
             "next": [node] if node else [],

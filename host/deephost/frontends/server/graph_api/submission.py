@@ -5,17 +5,20 @@ import time
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.assistants import find_assistant
-from deephost.frontends.server.errors import conflict, invalid, unsupported
+from deephost.frontends.server.errors import ApiError, conflict, invalid, unsupported
 from deephost.frontends.server.graph_api.bodies import events_of
 from deephost.frontends.server.graph_api.run_bodies import NewRun
 from deephost.frontends.server.graph_api.states import States, read_checkpoint
 from deephost.frontends.server.service import Service, owned
 from deephost.frontends.server.state.records import Checkpoint, Run, RunInput, Thread
 from deephost.frontends.server.users import User
-from deephost.frontends.server.views import Json, calls_among, interrupt_id, serialize_interrupts
+from deephost.frontends.server.views import Json, calls_among, interrupt_id, question_id, serialize_interrupts
 from deephost.frontends.server.webhooks import allowed_url
+from deephost.frontends.server.workers.state_files import read_files
 from deephost.sdk import langchain_to_openai
+from deephost.types.updates import Breakpoints
 
 _ID = re.compile("[0-9a-f]{32}")
 
@@ -26,38 +29,59 @@ class PreparedRun(NamedTuple):
     run_input: RunInput
 
 
-def _read_messages(given: Any) -> list[Json]:
-    if given is None:
-        return []
-    items = given if isinstance(given, list) else [given]
-    messages = [langchain_to_openai(item) for item in items]
-    if messages and messages[-1]["role"] != "user":
-        raise invalid("The last of input.messages must be the user's.")
-    return messages
+def add_values(run_input: RunInput, values: Json, agent: Agent) -> None:
+    """Add the messages and the other keys of an input or an update."""
+    state = dict(values)
+    given = state.pop("messages", None) or []
+    run_input.messages += map(langchain_to_openai, given if isinstance(given, list) else [given])
+    if not agent.config.extensions.graph:
+        files = state.pop("files", None)
+        if files and not agent.takes_uploads:
+            raise ApiError(403, "forbidden", "The agent's permissions keep clients from changing its files.")
+        if files:
+            read_files(files)
+            state["files"] = files
+    run_input.state |= state
 
 
-def _run_input(body: NewRun, is_graph: bool) -> RunInput:
-    checkpoint = (
-        body.checkpoint.checkpoint_id or body.checkpoint_id or body.config.configurable.get("checkpoint_id")
-    )
+def _run_input(body: NewRun, agent: Agent) -> RunInput:
+    command = body.command
+    configurable = body.config.configurable
+    checkpoint = body.checkpoint.checkpoint_id or body.checkpoint_id or configurable.get("checkpoint_id")
     run_input = RunInput(
-        messages=_read_messages(body.input.messages),
-        dismiss=bool(body.command.goto),
+        dismiss=bool(command.goto),
         checkpoint=read_checkpoint(str(checkpoint)) if checkpoint else None,
+        is_repeat=bool(configurable.get("__pregel_resuming")),
         stream_modes=events_of(body.stream_modes),
         subgraphs=body.stream_subgraphs,
         context=body.graph_context,
         max_steps=body.config.recursion_limit,
     )
-    if is_graph:
-        run_input.state = body.input.model_extra or {}
-    else:
-        body.refuse_graph_fields()
+    if body.interrupt_before or body.interrupt_after:
+        run_input.breakpoints = Breakpoints(before=body.interrupt_before, after=body.interrupt_after)
+    add_values(run_input, dict(body.input), agent)
     has_input = bool(run_input.messages or run_input.state)
-    asked = sum((has_input, run_input.dismiss, body.command.resume is not None))
-    if asked > 1 or not (asked or run_input.checkpoint):
-        raise invalid("Give one of input.messages, command.resume and command.goto, or only a checkpoint.")
+    has_command = bool(command.goto or command.update) or command.resume is not None
+    if (has_input and has_command) or (command.goto and command.resume is not None):
+        raise invalid("Give either an input or a command, and in that either resume or goto.")
+    updates = command.update or {}
+    for key, value in updates.items() if isinstance(updates, dict) else updates:
+        add_values(run_input, {key: value}, agent)
+    if command.goto and updates:
+        run_input.then = "stop"
+    elif not has_input and (has_command or checkpoint or "input" not in body.model_fields_set):
+        run_input.then = "continue"
     return run_input
+
+
+async def _answers_from_caller(service: Service, thread: Thread, body: NewRun) -> Json | None:
+    """Return the answers that a calling graph was resumed with, if they are for this thread's interrupts."""
+    answers = body.config.configurable.get("__pregel_resume_map")
+    if not (thread.interrupt_id and isinstance(answers, dict)):
+        return None
+    states = await States.read(service, thread, attachments=False)
+    waiting = serialize_interrupts(states.pending_approvals_at(Checkpoint(thread.last_turn or 0)))
+    return {each["id"]: answers[each["id"]] for each in waiting if each["id"] in answers} or None
 
 
 async def _waiting_interrupt(service: Service, thread: Thread, run_input: RunInput) -> str | None:
@@ -90,7 +114,7 @@ async def _add_answers(service: Service, thread: Thread, run_input: RunInput, re
     decisions = run_input.decisions or []
     for index, approval in enumerate(approvals):
         if approval.is_interrupt:
-            decisions.insert(index, {"type": "respond", "value": answers[approval.id]})
+            decisions.insert(index, {"type": "respond", "value": answers[question_id(approval)]})
     run_input.decisions = decisions
     run_input.interrupt_id = interrupt_id(approvals)
 
@@ -124,15 +148,20 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
     body = body.over(assistant)
     ids = {"assistant_id": assistant.id, "graph_id": agent.name}
     is_graph = bool(agent.config.extensions.graph)
-    run_input = _run_input(body, is_graph)
+    run_input = _run_input(body, agent)
     if thread_id and body.on_completion == "delete":
         raise unsupported("on_completion 'delete' on a thread of your own", "Delete the thread afterwards.")
     if thread_id and body.if_not_exists == "create":
         thread = owned(await state.add_thread(Thread(thread_id=str(thread_id), owner=owner)), thread_id, user)
-    if body.command.resume is not None and is_graph:
-        await _add_answers(service, thread, run_input, body.command.resume)
-    elif body.command.resume is not None:
-        _add_decisions(run_input, body.command.resume, await _waiting_interrupt(service, thread, run_input))
+    resume = body.command.resume
+    passed_on = await _answers_from_caller(service, thread, body) if resume is None else None
+    if passed_on:
+        resume = passed_on
+        run_input = run_input.model_copy(update={"messages": [], "state": {}})
+    if resume is not None and is_graph:
+        await _add_answers(service, thread, run_input, resume)
+    elif resume is not None:
+        _add_decisions(run_input, resume, await _waiting_interrupt(service, thread, run_input))
     run = Run(
         thread_id=thread.thread_id,
         assistant_id=assistant.id,

@@ -6,21 +6,27 @@ from uuid import UUID
 from fastapi import APIRouter, Query, Response
 
 from deephost import FabricError
-from deephost.frontends.server.errors import conflict, json_response, unsupported
+from deephost.frontends.server.branches import turns_of
+from deephost.frontends.server.errors import conflict, invalid, json_response
 from deephost.frontends.server.graph_api.bodies import MAX_PAGE, selected
 from deephost.frontends.server.graph_api.states import States, timestamp
 from deephost.frontends.server.graph_api.thread_bodies import (
     ConfigurableCheckpoint,
     HistoryRequest,
     NewThread,
+    Pruning,
+    StateChange,
     StateRequest,
     ThreadChange,
     ThreadFilter,
     ThreadSearch,
 )
-from deephost.frontends.server.service import ApiRequest, StrictRoute, owned
-from deephost.frontends.server.state.records import Thread, ThreadQuery, contains
-from deephost.frontends.server.views import Json
+from deephost.frontends.server.graph_api.thread_search import check_paths, extract, threads_with_values
+from deephost.frontends.server.graph_api.updates import apply_update, prepare_update
+from deephost.frontends.server.json_lists import json_list, json_object
+from deephost.frontends.server.service import ApiRequest, Service, StrictRoute, owned
+from deephost.frontends.server.state.records import Run, RunInput, Thread, ThreadQuery, contains
+from deephost.frontends.server.views import Json, interrupt_id
 
 router = APIRouter(route_class=StrictRoute, tags=["Threads"])
 
@@ -35,6 +41,7 @@ def _summary(thread: Thread) -> Json:
         **dict.fromkeys(("updated_at", "state_updated_at"), timestamp(thread.updated_at)),
         "metadata": thread.metadata,
         "status": thread.status,
+        "error": thread.error,
         "config": {},
         "values": None,
         "interrupts": {},
@@ -59,10 +66,74 @@ def _query(request: ApiRequest, wanted: ThreadFilter) -> ThreadQuery:
 async def create_thread(request: ApiRequest, body: NewThread) -> Response:
     new = Thread(owner=request.caller.id, metadata=body.metadata, ttl_minutes=body.ttl.ttl)
     new.thread_id = str(body.thread_id or new.thread_id)
+    steps = _prepare_steps(request, new, body)
     thread = owned(await request.service.state.add_thread(new), new.thread_id, request.caller)
     if thread.nonce != new.nonce and body.if_exists == "raise":
         raise conflict(f"The thread {thread.thread_id} exists already.")
-    return json_response(await _serialize(request, thread))
+    if steps and thread.nonce == new.nonce:
+        try:
+            for run, run_input in steps:
+                await apply_update(request, run, run_input)
+        except Exception:
+            await request.service.scheduler.delete(await request.thread(thread.thread_id))
+            raise
+        thread = await request.thread(thread.thread_id)
+    return await json_object(await _serialize(request, thread))
+
+
+def _prepare_steps(request: ApiRequest, thread: Thread, body: NewThread) -> list[tuple[Run, RunInput]]:
+    updates = [update for step in body.supersteps for update in step.updates]
+    if any(update.command.resume is not None for update in updates):
+        raise invalid("A new thread has no interrupt to resume.")
+    return [
+        prepare_update(request, thread, update.values or dict(update.command.update or {}), update.as_node)
+        for update in updates
+    ]
+
+
+@router.post("/threads/{thread_id}/copy")
+async def copy_thread(request: ApiRequest, thread_id: UUID) -> Response:
+    """Make a thread with this one's metadata, its current branch up to the last finished turn, and its files."""
+    service = request.service
+    source = await request.thread(thread_id)
+    copy = Thread(**source.model_dump(include={"owner", "agent", "has_uploads", "metadata"}))
+    agent = service.agents.get(source.agent or "")
+    transcript = await agent.fork(source, copy, request.caller) if agent else None
+    if transcript and transcript.turns:
+        last = transcript.turns[-1]
+        copy.last_turn = last.number
+        copy.interrupt_id = interrupt_id(last.approvals)
+        copy.status = "interrupted" if last.approvals else "idle"
+        if source.pruned:  # Its own next turn may get a number that the source has pruned.
+            copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
+    try:
+        await service.state.add_thread(copy)
+    except Exception:
+        if agent:
+            await agent.remove(copy)
+        raise
+    return await json_object(await _serialize(request, copy))
+
+
+@router.post("/threads/prune")
+async def prune_threads(request: ApiRequest, body: Pruning) -> Response:
+    """Delete threads, or drop all but the present state from their histories. Unknown ids are skipped."""
+    service = request.service
+    query = ThreadQuery(request.caller.id, {}, None, list(map(str, body.thread_ids)))
+    threads = await service.state.search_threads(query, "created_at", False, MAX_PAGE, 0)
+    for thread in threads:
+        if body.strategy == "delete":
+            await service.scheduler.delete(thread)
+        else:
+            await _prune_history(service, thread)
+    return json_response({"pruned_count": len(threads)})
+
+
+async def _prune_history(service: Service, thread: Thread) -> None:
+    agent = service.agents.get(thread.agent or "")
+    turns = turns_of(await agent.read(thread) if agent else None, thread)
+    newest = max((number for number, turn in turns.items() if turn.status != "running"), default=0)
+    await service.state.write(lambda tables: tables.prune_history(thread.thread_id, newest))
 
 
 @router.post("/threads/search")
@@ -71,23 +142,42 @@ async def search_threads(request: ApiRequest, search: ThreadSearch) -> Response:
 
     A `select` without values or interrupts reads no conversation.
     """
-    threads = await request.service.state.search_threads(
-        _query(request, search), search.sort_by, search.sort_order == "desc", search.limit, search.offset
-    )
-    needs_state = not search.select or {"values", "interrupts"}.intersection(search.select)
-    found = []
-    for thread in threads:
+    check_paths(search.extract)
+    needs_state = not search.select or search.extract or {"values", "interrupts"}.intersection(search.select)
+
+    async def show(thread: Thread) -> Json:
         try:
             shown = await _serialize(request, thread, attachments=False) if needs_state else _summary(thread)
         except FabricError:  # One that cannot be read must not hide the others.
             shown = _summary(thread)
-        found.append(selected(shown, search.select))
-    return json_response(found)
+        extracted = {name: extract(shown, path) for name, path in search.extract.items()}
+        return {**selected(shown, search.select), **({"extracted": extracted} if extracted else {})}
+
+    return await json_list(await show(thread) for thread in await _find(request, search))
+
+
+async def _find(request: ApiRequest, search: ThreadSearch) -> list[Thread]:
+    service = request.service
+    query = _query(request, search)
+    sort_by, descending = search.order
+    if not search.values:
+        return await service.state.search_threads(query, sort_by, descending, search.limit, search.offset)
+    found = []
+    async for thread in threads_with_values(service, query, search.values, sort_by, descending):
+        found.append(thread)
+        if len(found) == search.offset + search.limit:
+            break
+    return found[search.offset :]
 
 
 @router.post("/threads/count")
 async def count_threads(request: ApiRequest, wanted: ThreadFilter) -> Response:
-    return json_response(await request.service.state.count_threads(_query(request, wanted)))
+    query = _query(request, wanted)
+    if wanted.values:
+        return json_response(
+            sum([1 async for _ in threads_with_values(request.service, query, wanted.values)])
+        )
+    return json_response(await request.service.state.count_threads(query))
 
 
 @router.get("/threads/{thread_id}")
@@ -109,7 +199,7 @@ async def update_thread(request: ApiRequest, thread_id: UUID, change: ThreadChan
     )
     if request.headers.get("prefer") == "return=minimal":
         return Response(status_code=204)
-    return json_response(await _serialize(request, thread))
+    return await json_object(await _serialize(request, thread))
 
 
 @router.delete("/threads/{thread_id}", status_code=204)
@@ -123,7 +213,7 @@ async def _state(
     request: ApiRequest, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
 ) -> Response:
     states = await States.read(request.service, await request.thread(thread_id), branches=bool(checkpoint_id))
-    return json_response(selected(states.serialize(states.index_of(checkpoint_id)), select))
+    return await json_object(selected(states.serialize(states.index_of(checkpoint_id)), select))
 
 
 @router.get("/threads/{thread_id}/state")
@@ -145,10 +235,15 @@ async def find_state(request: ApiRequest, thread_id: UUID, body: StateRequest) -
     return await _state(request, thread_id, body.checkpoint.checkpoint_id, body.select)
 
 
-@router.post("/threads/{thread_id}/state", include_in_schema=False)
-async def update_state(request: ApiRequest, thread_id: UUID) -> Response:
-    await request.thread(thread_id)
-    raise unsupported("updating a thread's state", "To edit a message, run from the checkpoint before it.")
+@router.post("/threads/{thread_id}/state")
+async def update_state(request: ApiRequest, thread_id: UUID, body: StateChange) -> Response:
+    """Change the state, after the runs that are queued. Messages are added, replaced and removed by id."""
+    thread = await request.thread(thread_id)
+    checkpoint_id = body.checkpoint.checkpoint_id or body.checkpoint_id
+    run, run_input = prepare_update(request, thread, body.values, body.as_node, checkpoint_id)
+    reached = await apply_update(request, run, run_input)
+    checkpoint = {"thread_id": thread.thread_id, "checkpoint_ns": "", "checkpoint_id": reached.id}
+    return json_response({"checkpoint": checkpoint, "configurable": checkpoint, "checkpoint_id": reached.id})
 
 
 @router.post("/threads/{thread_id}/history")
@@ -165,8 +260,9 @@ async def search_history(request: ApiRequest, thread_id: UUID, body: HistoryRequ
     if before:
         end = states.index_of(before)
         indexes = [index for index in indexes if index < end]
+    indexes = [index for index in indexes if not states.is_pruned(index)]
     wanted = [index for index in indexes if contains(states.metadata(index), body.metadata)]
-    return json_response([selected(states.serialize(index), body.select) for index in wanted[: body.limit]])
+    return await json_list(selected(states.serialize(index), body.select) for index in wanted[: body.limit])
 
 
 @router.get("/threads/{thread_id}/history")

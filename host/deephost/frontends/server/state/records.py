@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, model_validator
 
 from deephost.sdk import Answer
+from deephost.types.updates import Breakpoints
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 RunStatus = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
@@ -42,6 +43,8 @@ class Thread(BaseModel):
     """It is deleted after its run."""
     metadata: dict[str, Any] = Field(default_factory=dict)
     status: ThreadStatus = "idle"
+    error: dict[str, str] | None = None
+    """The failure of its last run."""
     interrupt_id: str | None = None
     last_turn: int | None = None
     """The turn at which its last run left it. A rollback returns there."""
@@ -49,6 +52,8 @@ class Thread(BaseModel):
     """The turns of the runs that were rolled back, which its history leaves out."""
     run_count: int = 0
     """How many runs have had a `position` in it."""
+    pruned: tuple[int, int] | None = None
+    """The turn whose end was kept when its history was pruned, and its newest turn at that time."""
     generation: int = 0
     """How often its runtime was deleted, by the rollback of a first run."""
     ttl_minutes: float | None = None
@@ -65,6 +70,12 @@ class Thread(BaseModel):
         """Clients choose ids, so the id alone could lead to what a deleted thread left behind."""
         name = f"thread/{self.thread_id}/{self.nonce}"
         return f"{name}/{self.generation}" if self.generation else name
+
+    def has_pruned(self, checkpoint: "Checkpoint") -> bool:
+        if self.pruned is None:
+            return False
+        kept, newest = self.pruned
+        return checkpoint.turn <= newest and checkpoint != Checkpoint(kept)
 
 
 class Failure(BaseModel):
@@ -85,6 +96,8 @@ class Run(BaseModel):
     multitask_strategy: Strategy = "enqueue"
     position: int = 0
     """Its place in the thread's stream, from 1. A delayed run has none until it starts."""
+    is_update: bool = False
+    """It only updates the state. If it fails it is undone, and it is deleted once it has been answered."""
     attempt: int = 0
     """How often it was claimed. Above 1, a server that has died may have begun its turn."""
     cancel: CancelAction | None = None
@@ -156,7 +169,13 @@ class RunInput(BaseModel):
     messages: list[dict[str, Any]] = Field(default_factory=list)
     """In OpenAI's format."""
     state: dict[str, Any] = Field(default_factory=dict)
-    """A graph's input other than messages."""
+    """The values other than messages."""
+    then: Literal["start", "continue", "stop"] = "start"
+    """What the graph does once it has the messages and the values. See `StateUpdate`."""
+    as_node: str | None = None
+    is_repeat: bool = False
+    """A calling graph has resumed, and sends its node's input again."""
+    breakpoints: Breakpoints | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     """The client's `context` and `configurable`, over its assistant's."""
     decisions: list[dict[str, Any]] | None = None

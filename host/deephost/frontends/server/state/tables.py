@@ -109,6 +109,13 @@ class Tables(Transaction):
         thread.has_uploads = True
         return self._put_thread(thread)
 
+    def prune_history(self, thread_id: str, newest_turn: int) -> None:
+        """Drop the states up to `newest_turn` from a thread's history, except for its present one."""
+        thread = self._existing(thread_id)
+        if thread.last_turn:
+            thread.pruned = (thread.last_turn, newest_turn)
+            self._put_thread(thread)
+
     def _found(self, query: ThreadQuery) -> tuple[str, list[Any]]:
         condition, values = self._matching(query)
         contains, wanted = self.contains("metadata", query.metadata)
@@ -172,6 +179,13 @@ class Tables(Transaction):
     def active_runs(self, thread_id: str) -> list[Run]:
         return self._runs("WHERE number IN (SELECT number FROM @queue WHERE thread_id = ?)", thread_id)
 
+    def active_runs_of(self, owner: str) -> list[Run]:
+        condition, values = self._matching(ThreadQuery(owner, {}))
+        threads = f"SELECT thread_id FROM @threads WHERE {condition}"
+        return self._runs(
+            f"WHERE number IN (SELECT number FROM @queue WHERE thread_id IN ({threads}))", *values
+        )
+
     def _put_run(self, run: Run) -> None:
         run.updated_at = time.time()
         self.update("runs", self._run_columns(run), "run_id", run.run_id)
@@ -230,7 +244,8 @@ class Tables(Transaction):
         self.insert_run(thread, run, run_input)
         thread.agent = run.graph_id
         thread.status = "busy"
-        thread.metadata.update(graph_id=run.graph_id, assistant_id=run.assistant_id)
+        if not (run.is_update and "assistant_id" in thread.metadata):
+            thread.metadata.update(graph_id=run.graph_id, assistant_id=run.assistant_id)
         self._put_thread(thread)
         self.signals.append(Signal("queued", run.thread_id, run.run_id, thread.owner))
         if run.not_before:
@@ -345,7 +360,8 @@ class Tables(Transaction):
         elif interrupt_id:
             thread.status = "interrupted"
         else:
-            thread.status = "error" if run.failure else "idle"
+            thread.status = "error" if run.failure and not run.is_update else "idle"
+        thread.error = run.failure.model_dump() if run.failure and not run.is_update else None
         thread.interrupt_id = interrupt_id
         self._put_thread(thread)
 

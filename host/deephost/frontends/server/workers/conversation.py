@@ -45,6 +45,10 @@ class Conversation:
         return self.turns[-1] if self.turns else 0
 
     @property
+    def stored_messages(self) -> list[Json]:
+        return self._originals
+
+    @property
     def values(self) -> Json:
         return serialize_values(self.messages, self.todos, self.structured, self.state)
 
@@ -111,18 +115,19 @@ class Conversation:
         self._originals[:keep] = messages[:keep]
         await self.change(keep, messages[keep:])
 
-    async def rewind(self, user: User, to_turn: int) -> Json:
+    async def rewind(self, user: User, to_turn: int, files: bool) -> Json:
         """Go to the end of a turn of any branch, and return what to tell the client.
 
         A shared workspace stays as it is: other threads may have built on those files.
         """
         from_turn = self.last_turn
+        files = files and not self.agent.shares_workspace
         runtime = await self.open(user)
         try:
-            result = await runtime.rewind(to_turn=to_turn, files=not self.agent.shares_workspace)
+            result = await runtime.rewind(to_turn=to_turn, files=files)
         finally:
             await self.read()  # One whose files could not follow has changed the branch all the same.
-        return describe_rewind(self.agent, from_turn, result)
+        return describe_rewind(self.agent, from_turn, result, files)
 
     async def delete_runtime(self) -> None:
         await self.close()
@@ -131,8 +136,8 @@ class Conversation:
 
     async def input_of(self, turn: StoredTurn) -> Input | None:
         """Rebuild a stored turn's input, to run it again."""
-        position = input_position(turn.messages)
-        if position is None:
+        position = input_position(turn)
+        if position is None or turn.input is None:
             return None
         message = turn.messages[position]
         files = [

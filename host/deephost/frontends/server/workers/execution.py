@@ -12,21 +12,25 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from deephost import FabricError, InvokeStream, RunRequest, RunResult, Runtime, StoredTurn
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
-from deephost.frontends.server.branches import messages_at, pending_approvals_at, turns_of
-from deephost.frontends.server.errors import ApiError, conflict, not_found, unsupported
-from deephost.frontends.server.inputs import Input, read_input
+from deephost.frontends.server.branches import pending_approvals_at, turns_of
+from deephost.frontends.server.errors import ApiError, conflict
+from deephost.frontends.server.inputs import Input
 from deephost.frontends.server.sign_ins import log_needed_sign_ins
 from deephost.frontends.server.state.base import ServerState
-from deephost.frontends.server.state.records import CancelAction, Checkpoint, Claim, Failure, Frame
+from deephost.frontends.server.state.records import CancelAction, Claim, Failure, Frame
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.budgets import Budgets, RunBudget
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.graph_encoder import GraphEncoder
 from deephost.frontends.server.workers.openai_encoder import OpenAIEncoder
+from deephost.frontends.server.workers.state_files import changed_files
 from deephost.frontends.server.workers.stream_encoders import StreamEncoder
+from deephost.frontends.server.workers.turn_plan import plan_turn, plan_update
+from deephost.sdk import MessageError
 from deephost.types.events import GraphEvent, GraphMode, MessagesEvent, TodosEvent
 from deephost.types.served import SERVED_RUN, ServedRun
+from deephost.types.updates import StateUpdate
 
 logger = logging.getLogger("deephost.server")
 
@@ -115,12 +119,15 @@ class Execution:
                 outcome = await self._recover(started, user)
             elif user:
                 outcome = await self._apply_input(user)
-            if run.cancel == "rollback" and not conversation.thread.temporary:
+            is_failed_update = run.is_update and outcome is not None and outcome.status == "failed"
+            if (run.cancel == "rollback" or is_failed_update) and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
             if outcome and outcome.error and outcome.status == "failed":
                 run.failure = run.failure or self._budget.explain(outcome.error)
         except ApiError as api_error:
             self._fail(api_error.code, api_error.detail)
+        except MessageError as error:
+            self._fail("request_invalid", f"A message cannot be used: {error}.")
         except FabricError as error:
             if error.code == "storage_failed" and not store_answered:
                 raise
@@ -181,8 +188,8 @@ class Execution:
         elif own:
             run.rolled_back_turn = own[0]
 
-    async def _rewind(self, user: User, to_turn: int) -> None:
-        self.run.rewind = await self._conversation.rewind(user, to_turn)
+    async def _rewind(self, user: User, to_turn: int, files: bool = True) -> None:
+        self.run.rewind = await self._conversation.rewind(user, to_turn, files)
         self._state.publish(self.run.run_id, list(self._encoder.on_rewind(self.run.rewind)))
 
     async def _recover(self, started: StoredTurn, user: User | None) -> StoredTurn:
@@ -206,24 +213,19 @@ class Execution:
             await self._budget.admit()
         if run_input.decisions is not None:
             return await self._apply_decisions(user)
-        # Whatever can refuse the run comes before whatever changes the thread.
-        to_turn, messages, repeated = await self._read_checkpoint()
-        earlier, new = self._split_messages({message["id"] for message in messages})
-        given = read_input(new) if new else repeated
-        if given:
-            conversation.agent.screen_for(user).check(given.text, given.attachments)
-        elif run_input.state:
-            given = Input("", [], None)
-        if to_turn != conversation.last_turn:
-            await self._rewind(user, to_turn)
-        if given is None and not (run_input.dismiss and conversation.approvals):
+        plan = await plan_turn(conversation, run_input)
+        if plan.given:
+            conversation.agent.screen_for(user).check(plan.given.text, plan.given.attachments)
+        if plan.to_turn != conversation.last_turn:
+            await self._rewind(user, plan.to_turn, files=not plan.keeps_files)
+        if run_input.dismiss and conversation.approvals:
+            runtime = await conversation.open(user)
+            await runtime.cancel()
+            await conversation.catch_up()
+        if not (plan.given or plan.update):
             return None
-        runtime = await conversation.open(user, earlier)
-        if given:
-            return await self._run_turn(runtime, user, given, None)
-        await runtime.cancel()
-        await conversation.catch_up()
-        return None
+        runtime = await conversation.open(user, plan.history)
+        return await self._run_turn(runtime, user, plan.given, None, plan.update)
 
     async def _apply_decisions(self, user: User) -> RunResult:
         """Resume an interrupt with the run's decisions, if it is still pending."""
@@ -242,47 +244,17 @@ class Execution:
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
         by_id = {approval.id: decision for approval, decision in zip(waiting, decisions, strict=True)}
-        return await self._run_turn(await conversation.open(user), user, None, by_id)
-
-    async def _read_checkpoint(self) -> tuple[int, list[Json], Input | None]:
-        """Return the turn to continue from, the messages at its end, and any input to run again."""
-        conversation = self._conversation
-        checkpoint = self._run_input.checkpoint
-        if checkpoint is None or checkpoint == Checkpoint(conversation.last_turn):
-            return conversation.last_turn, conversation.messages, None
-        transcript = await conversation.read()
-        turns = turns_of(transcript, conversation.thread)
-        if checkpoint.turn and checkpoint.turn not in turns:
-            raise not_found("checkpoint in this thread for turn", checkpoint.turn)
-        repeats = (
-            checkpoint.turn
-            and checkpoint.at_input
-            and not (self._run_input.messages or self._run_input.dismiss)
-        )
-        repeated = await conversation.input_of(turns[checkpoint.turn]) if repeats else None
-        to_turn = turns[checkpoint.turn].previous if repeated else checkpoint.turn
-        return to_turn, messages_at(transcript, turns, to_turn) if transcript else [], repeated
-
-    def _split_messages(self, known: set[str]) -> tuple[list[Json], list[Json]]:
-        """Split the run's messages into a new conversation's history and this turn's input."""
-        messages = self._run_input.messages
-        if not messages or not self._conversation.has_begun:
-            return messages[:-1], messages[-1:]
-        if messages[-1].get("id") in known:
-            raise conflict(
-                "The thread has a message with this id. To edit it, give the checkpoint before it."
-            )
-        # A UI fills in results for open tool calls. The runtime writes true ones itself.
-        new = [
-            message for message in messages if message.get("id") not in known and message["role"] != "tool"
-        ]
-        other = next((message["role"] for message in new if message["role"] != "user"), None)
-        if other:
-            raise unsupported(f"{other} messages in input.messages, except in a thread's first run")
-        return [], new
+        has_update = run_input.messages or run_input.state
+        update = plan_update(run_input, conversation.stored_messages) if has_update else None
+        return await self._run_turn(await conversation.open(user), user, None, by_id, update)
 
     async def _run_turn(
-        self, runtime: Runtime, user: User, given: Input | None, decisions: dict[str, Json] | None
+        self,
+        runtime: Runtime,
+        user: User,
+        given: Input | None,
+        decisions: dict[str, Json] | None,
+        update: StateUpdate | None = None,
     ) -> RunResult:
         """Run a turn on the runtime, and publish its events."""
         conversation = self._conversation
@@ -293,18 +265,27 @@ class Execution:
             tags=self.run.kwargs.get("config", {}).get("tags", []),
             user_keys=list(user.context),
         )
+        files = None
+        if update and "files" in update.state and not conversation.agent.config.extensions.graph:
+            values = dict(update.state)
+            files = await changed_files(runtime, values.pop("files"))
+            update = update.model_copy(update={"state": values})
+        # The client has these already, and must not take them for the agent's.
+        own_ids = {message["id"] for message in update.messages} if update else set()
         with _trace_context(self._run_input.trace):
             stream = runtime.stream(
                 request=RunRequest(
                     request_id=run_id,
                     max_cost_usd=self._budget.allowance,
-                    state=self._run_input.state,
                     instructions=self.run.kwargs.get("instructions", ""),
                     configurable={SERVED_RUN: served.model_dump()},
                     **fields,
                 ),
                 attachments=given.attachments if given else None,
+                files=files,
                 decisions=decisions,
+                update=update,
+                breakpoints=self._run_input.breakpoints,
                 idempotency_key=run_id,  # Two replicas may each believe for a moment that the run is theirs.
                 context={**self._run_input.context, **user.context},
                 messages=True,
@@ -323,6 +304,7 @@ class Execution:
                 added = []
                 if isinstance(event, MessagesEvent):
                     added = await conversation.change(event.keep, event.messages)
+                    added = [message for message in added if message["id"] not in own_ids]
                     if self._input_is_stored:
                         steps += any(message["type"] != "human" for message in added)
                         self._check_steps(steps, added)

@@ -1,0 +1,145 @@
+"""Applies a caller's `StateUpdate` to a thread."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage, convert_to_messages
+from langgraph.constants import END, START
+from langgraph.errors import InvalidUpdateError
+from langgraph.graph import add_messages
+from langgraph.types import Command
+
+from deephost.types.results import Message
+from deephost.types.updates import ALL_MESSAGES, REMOVE, StateUpdate
+from deephost_adapter.agent.failures import TurnFailure
+from deephost_adapter.agent.history import open_calls
+from deephost_adapter.agent.pruning import PRUNED_KEY, PrunedHistory, pruned_history
+from deephost_adapter.agent.thread import Thread
+from deephost_adapter.compat.state import summarized_count, without_summary
+
+
+def to_messages(messages: Iterable[Message]) -> list[AnyMessage]:
+    return cast(
+        list[AnyMessage],
+        convert_to_messages(
+            RemoveMessage(each["id"]) if each["role"] == REMOVE else each for each in messages
+        ),
+    )
+
+
+def known_values(thread: Thread, update: StateUpdate) -> dict[str, Any]:
+    """Return the values that a caller may set: the graph's input, and between runs its output too."""
+    builder = thread.graph.builder
+    keys = {*builder.schemas[builder.input_schema]}
+    if update.then != "start":
+        keys.update(thread.graph.output_channels)
+    return {key: value for key, value in update.state.items() if key in keys - {"messages"}}
+
+
+async def apply_edits(thread: Thread, update: StateUpdate) -> list[AnyMessage]:
+    """Store the edits and the results of open calls, which cannot wait. Returns the other messages."""
+    results, others = _split(thread, update)
+    if update.edits or results:
+        await _write(thread, update.edits, results, {}, START)
+    return others
+
+
+def resume_command(
+    thread: Thread, update: StateUpdate, files: dict[str, Any], resume: Any
+) -> Command[Any] | None:
+    """Return the graph's input that goes on with the step that is paused."""
+    values = known_values(thread, update)
+    if files:
+        values["files"] = {**files, **(values.get("files") or {})}
+    if update.edits or update.messages:
+        values["messages"] = to_messages([*update.edits, *update.messages])
+    return Command(resume=resume, update=values or None) if values or resume is not None else None
+
+
+async def keeps_interrupts(thread: Thread, update: StateUpdate) -> bool:
+    """Whether the update leaves an interrupted step valid. That step then runs again, and asks again."""
+    changes_calls = (update.edits or update.messages) and open_calls(thread.history.messages)
+    return not (update.as_node or changes_calls) and bool(await thread.interrupts())
+
+
+async def update_between_steps(thread: Thread, update: StateUpdate, was_paused: bool) -> list[str]:
+    """Store an update. Returns the nodes that are to run now or, if it says to stop, to stay paused."""
+    thread.is_closed = False
+    only_continues = update == StateUpdate(then="continue")
+    if not (only_continues and (thread.is_users or was_paused)):
+        await _apply_update(thread, update, unapproved=was_paused)
+    if update.then == "continue" or was_paused or open_calls(thread.history.messages):
+        return await thread.next_nodes()
+    return []
+
+
+async def _apply_update(thread: Thread, update: StateUpdate, unapproved: bool) -> None:
+    """Store the whole update. Open calls stay open, unless it adds a message after them."""
+    if update.as_node not in (None, START, END, "__input__", "__copy__", *thread.graph.nodes):
+        nodes = ", ".join(name for name in thread.graph.nodes if name != START)
+        raise TurnFailure("config_invalid", f"The graph has no node {update.as_node!r:.80}. It has: {nodes}.")
+    results, others = _split(thread, update)
+    edits = update.edits
+    if others and open_calls(thread.history.messages):
+        await apply_edits(thread, update)
+        await thread.close_open_calls(unapproved=unapproved)
+        edits, results = [], []
+    await _write(thread, edits, [*results, *others], known_values(thread, update), update.as_node)
+
+
+def _split(thread: Thread, update: StateUpdate) -> tuple[list[AnyMessage], list[AnyMessage]]:
+    """Split the new messages into the results of open calls and the others."""
+    waiting = {call["id"] for call in open_calls(thread.history.messages)}
+    results: list[AnyMessage] = []
+    others: list[AnyMessage] = []
+    for message in to_messages(update.messages):
+        is_result = isinstance(message, ToolMessage) and message.tool_call_id in waiting
+        (results if is_result else others).append(message)
+    return results, others
+
+
+async def _write(
+    thread: Thread, edits: list[Message], added: list[AnyMessage], values: dict[str, Any], node: str | None
+) -> None:
+    if edits:
+        values = {**values, **await _summary_update(thread, edits)}
+    messages = [*await thread.uncommitted_messages(), *to_messages(edits), *added]
+    if node is None and not thread.is_users:
+        merge: Any = add_messages  # Its annotations take no list of one kind of message.
+        merged = merge(thread.history.messages, messages)
+        node = thread.model_node if _ends_in_reply(merged) else START
+    if messages or not thread.is_users:
+        values = {**values, "messages": messages}
+    try:
+        await thread.graph.aupdate_state(thread.config, values or None, as_node=node)
+    except InvalidUpdateError as error:
+        raise TurnFailure("config_invalid", f"The graph refused the update: {error}") from None
+    await thread.load()
+
+
+def _ends_in_reply(messages: Sequence[AnyMessage]) -> bool:
+    """Whether the model has had its say, so that tools or nothing come next."""
+    if open_calls(messages):
+        return True
+    last = messages[-1] if messages else None
+    return isinstance(last, AIMessage) and last.response_metadata.get("finish_reason") != "interrupted"
+
+
+async def _summary_update(thread: Thread, edits: list[Message]) -> dict[str, Any]:
+    """Drop the summary with the last message, and refuse an edit that the model would never see."""
+    state = await thread.state()
+    pruned = pruned_history(state)
+    count = summarized_count(state)
+    if edits[0]["id"] == ALL_MESSAGES:
+        is_summarized = count or pruned["count"]
+        empty = PrunedHistory(count=0, hid_a_secret=pruned["hid_a_secret"])
+        return {**without_summary(), PRUNED_KEY: empty} if is_summarized else {}
+    editable = {message.id for message in thread.history.messages[count:]}
+    for edit in edits:
+        if edit["id"] not in editable:
+            raise TurnFailure(
+                "config_invalid",
+                f"The message {edit['id']!r:.80} has been summarized, so it cannot be changed. "
+                "Go back to a turn before the summary, or remove all messages.",
+            )
+    return {}

@@ -1,0 +1,149 @@
+"""Updating, copying, pruning and searching threads, and batches of runs."""
+
+import asyncio
+import uuid
+
+import pytest
+from httpx import HTTPStatusError
+
+from tests.server.support import ON_BOTH_STATES, new_thread, says, texts
+from tests.server.test_branches import APPROVE, begin_hanging, say, write, written
+from tests.support.configs import KEY
+from tests.support.model_server import call, hang
+from tests.support.waiting import until
+
+
+async def values_of(client, thread, checkpoint=None):
+    return (await client.threads.get_state(thread, checkpoint))["values"]
+
+
+@ON_BOTH_STATES
+async def test_an_update_edits_by_id_and_can_be_branched_from(client, thread, served):
+    served.will("one", "two", "three", "four")
+    await say(client, thread, "1")
+    before = await say(client, thread, "2")
+    history = await client.threads.get_history(thread)
+    first, reply, *_ = history[0]["values"]["messages"]
+    messages = [{**first, "content": "Uno"}, {"type": "remove", "id": reply["id"]}, ("ai", f"It is {KEY}.")]
+    todos = [{"content": "Rest.", "status": "pending"}]
+    updated = await client.threads.update_state(thread, {"messages": messages, "todos": todos})
+
+    newest, *older = await client.threads.get_history(thread)
+    assert (newest["checkpoint"], newest["metadata"]["source"]) == (updated["checkpoint"], "update")
+    assert texts(newest["values"]) == ["Uno", "2", "two", "It is [redacted]."]
+    assert (newest["values"]["todos"], older) == (todos, history)
+    assert (len(served.requests), len(await client.runs.list(thread))) == (2, 2)
+    await say(client, thread, "3", checkpoint=before)
+    assert served.requests[-1].inputs == ["1", "2", "3"]
+    assert await values_of(client, thread, updated["checkpoint"]) == newest["values"]
+    await say(client, thread, "4", checkpoint=updated["checkpoint"])
+    assert served.requests[-1].inputs == ["Uno", "2", "4"]
+
+
+async def test_an_input_is_edited_at_its_checkpoint_and_then_answered(client, thread):
+    await client.runs.wait(thread, "echo", input=says("Tea.", id="mine"))
+    asked = (await client.threads.get_state(thread))["parent_checkpoint"]
+    updated = await client.threads.update_state(thread, says("Milk.", id="mine"), checkpoint=asked)
+    values = await client.runs.wait(thread, "echo", checkpoint=updated["checkpoint"])
+    assert texts(values) == ["Milk.", "You said: Milk."]
+    await client.threads.update_state(thread, {"messages": [{"type": "remove", "id": "__remove_all__"}]})
+    assert texts(await client.runs.wait(thread, "echo", input=says("New."))) == ["New.", "You said: New."]
+
+
+async def test_an_update_waits_for_the_running_turn(client, thread, served):
+    served.will(reply := hang("One."))
+    await client.runs.create(thread, "agent", input=says("1"))
+    await until(lambda: served.requests)
+    update = asyncio.create_task(client.threads.update_state(thread, says("Note.")))
+    assert (await client.threads.get(thread))["status"] == "busy"
+    reply.gate.set()
+    await update
+    assert texts(await values_of(client, thread)) == ["1", "One.", "Note."]
+
+
+async def test_an_update_keeps_an_approval_and_a_refused_one_changes_nothing(client, http, thread, served):
+    served.will(call("delete", file_path="/seed.txt"), "Gone.")
+    await say(client, thread, "1")
+    history = await client.threads.get_history(thread)
+    for values, node in [(says("Hi."), "nowhere"), ({"messages": [{"type": "remove", "id": "x"}]}, None)]:
+        with pytest.raises(HTTPStatusError, match=r"no node 'nowhere'|no message 'x'"):
+            await client.threads.update_state(thread, values, as_node=node)
+        assert await client.threads.get_history(thread) == history
+    todos = [{"content": "Tidy.", "status": "pending"}]
+    files = {"/new.md": {"content": ["a", "b"]}, "keys.env": "KEY=[redacted]\n"}
+    await client.threads.update_state(thread, {"todos": todos, "files": files})
+    assert (await client.threads.get_state(thread))["interrupts"] == history[0]["interrupts"]
+    assert (await http.get(f"/threads/{thread}/files/new.md")).text == "a\nb"
+    values = await client.runs.wait(thread, "agent", command=APPROVE)
+    assert (texts(values)[-1], values["todos"]) == ("Gone.", todos)
+
+
+async def test_a_thread_starts_with_its_supersteps(client):
+    steps = [
+        {"updates": [{"values": says("Hi."), "as_node": "__start__"}]},
+        {"updates": [{"values": {"messages": [("ai", "Hello.")]}, "as_node": "model"}]},
+    ]
+    thread = await client.threads.create(graph_id="echo", supersteps=steps)
+    assert (texts(thread["values"]), thread["status"]) == (["Hi.", "Hello."], "idle")
+    steps[1]["updates"][0]["as_node"] = "nowhere"
+    with pytest.raises(HTTPStatusError, match="no node"):
+        await client.threads.create(graph_id="echo", supersteps=steps, metadata={"half": "made"})
+    assert await client.threads.count(metadata={"half": "made"}) == 0
+
+
+@ON_BOTH_STATES
+async def test_a_copy_has_the_files_and_the_interrupt_and_goes_its_own_way(client, http, served):
+    thread = await new_thread(client, metadata={"title": "Mine"})
+    served.will(write("a.md"), call("delete", file_path="/a.md"), "Gone.")
+    await say(client, thread, "1")
+    source = await client.threads.get(thread)
+    copy = await client.threads.copy(thread)
+    assert all(copy[name] == source[name] for name in ("values", "metadata", "status", "interrupts"))
+    assert await written(http, copy["thread_id"]) == ["a.md"]
+    assert texts(await client.runs.wait(copy["thread_id"], "agent", command=APPROVE))[-1] == "Gone."
+    assert (await written(http, copy["thread_id"]), await written(http, thread)) == ([], ["a.md"])
+    assert await client.threads.get(thread) == source
+
+
+@ON_BOTH_STATES
+async def test_threads_are_found_by_values_and_pruned(client, thread):
+    word = uuid.uuid4().hex
+    other = await new_thread(client)
+    await client.runs.wait(thread, "echo", input=says(word))
+    old = (await client.threads.get_state(thread))["checkpoint"]
+    await client.runs.wait(thread, "echo", input=says("Last."))
+    wanted = {"values": {"messages": [{"content": word}]}}
+    paths = {"last": "values.messages[-1].content", "none": "metadata.a[0]"}
+    assert await client.threads.search(**wanted, select=["thread_id"], extract=paths) == [
+        {"thread_id": thread, "extracted": {"last": "You said: Last.", "none": None}}
+    ]
+    assert (await client.threads.count(**wanted), await client.threads.search(**wanted, offset=1)) == (1, [])
+
+    values = await values_of(client, thread)
+    assert await client.threads.prune([thread], strategy="keep_latest") == {"pruned_count": 1}
+    (only,) = await client.threads.get_history(thread)
+    assert (only["values"], only["parent_checkpoint"]) == (values, None)
+    with pytest.raises(Exception, match="no checkpoint"):
+        await client.runs.wait(thread, "echo", checkpoint=old)
+    await client.runs.wait(thread, "echo", input=says("More."))
+    assert len(await client.threads.get_history(thread)) == 3
+    assert await client.threads.prune([thread, other, str(uuid.uuid4())]) == {"pruned_count": 2}
+    assert await client.threads.search(ids=[thread, other]) == []
+
+
+@ON_BOTH_STATES
+async def test_runs_are_started_and_cancelled_together(client, thread, served):
+    async def statuses():
+        return [run["status"] for run in await client.runs.list(thread)]
+
+    running = await begin_hanging(client, thread, served, input=says("1"))
+    payload = {"thread_id": thread, "assistant_id": "agent", "input": says("2")}
+    with pytest.raises(HTTPStatusError, match="busy"):
+        await client.runs.create_batch([payload, {**payload, "multitask_strategy": "reject"}])
+    assert len(await client.runs.create_batch([payload, payload])) == 2
+    assert await statuses() == ["pending", "pending", "running"]
+    await client.runs.cancel_many(status="pending")
+    assert await statuses() == ["interrupted", "interrupted", "running"]
+    await client.runs.cancel_many(thread_id=thread, run_ids=[running])
+    await client.runs.join(thread, running)
+    assert await statuses() == ["interrupted"] * 3
