@@ -7,7 +7,7 @@ import pytest
 
 from deephost import FabricError
 from deephost.frontends.cli.errors import CommandError
-from deephost.frontends.cli.mcp.elicitation import as_typed, parse_answer
+from deephost.frontends.cli.mcp.elicitation import _hint, as_typed, parse_answer
 from deephost.frontends.cli.mcp.prompts import load_prompt_commands
 from tests.cli.support import terminal
 from tests.mcp.support import ASKING_SERVER, raw_server, use
@@ -98,6 +98,14 @@ async def test_prompts_are_paged_and_may_be_odd_or_hold_more_than_text(fabric, c
 @pytest.mark.parametrize(("value", "kind"), [(["a", "b"], "array"), (False, "boolean"), (2.5, "number")])
 def test_a_default_is_shown_as_it_would_be_typed(value, kind):
     assert parse_answer(as_typed(value), {"type": kind}) == value
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [{"enum": ["a", "b"], "enumNames": ["Ant"]}, {"oneOf": [{"const": "a", "title": "Ant"}, {"const": "b"}]}],
+)
+def test_choices_are_shown_with_their_titles(choices):
+    assert _hint({"description": "Your pet", **choices}) == "Your pet\nOne of: a (Ant), b"
 
 
 def test_typed_answers_follow_the_schema():

@@ -21,7 +21,7 @@ from deephost_config.mcp import McpServerConfig
 from tests.cli.support import COMMAND, terminal
 from tests.environments.support import need_bubblewrap
 from tests.mcp.support import BROWSER, RAW_SERVER, use
-from tests.server.support import Server, agent_on, scripted
+from tests.server.support import Server, agent_on, new_thread, says, scripted
 from tests.support.ports import accepts, free_port
 from tests.support.waiting import until
 
@@ -154,11 +154,16 @@ async def test_a_server_uses_each_users_own_sign_in(config, origin, tmp_path):
 @pytest.mark.slow
 async def test_a_served_user_is_told_of_an_optional_server(config, model, origin, tmp_path):
     agent = agent_on(model, mcp={"servers": {"a": {"url": f"{origin}/mcp", "optional": True}}})
-    question = {"model": "agent", "messages": [{"role": "user", "content": "Who am I?"}]}
     with Server(tmp_path, [agent]) as server:
-        async with server.http() as http:
-            assert (await http.post("/v1/chat/completions", json=question)).status_code == 200
-    prompt = json.dumps(model.requests[-1].messages[0])
+        async with server.client() as client:
+            thread = await new_thread(client)
+            await client.runs.wait(thread, "agent", input=says("Who am I?"))
+            mcp(tmp_path, "login", "a")
+            await client.runs.wait(thread, "agent", input=says("And now?"))
+    before, after = model.requests
+    assert "whoami" in after.tools - before.tools
+    assert "sign-in" not in json.dumps(after.messages[0])
+    prompt = json.dumps(before.messages[0])
     assert re.search("'a' cannot start: it needs a sign-in.+Ask the agent's operator", prompt)
     assert "agent-0.json" not in prompt
     assert "agent-0.json a --no-browser" in server.log.read_text()

@@ -11,8 +11,7 @@ from deephost_adapter.middleware.handlers import ModelHandler, ToolHandler, Tool
 
 _SIGN_IN_HEADING = (
     "## MCP servers that the user has not signed in to\n\n"
-    "If the user asks for something that one of these may do, pass on its notice. "
-    "After the sign-in, a new conversation has its tools."
+    "If the user asks for something that one of these may do, pass on its notice."
 )
 
 

@@ -44,6 +44,11 @@ class McpAccount:
         state = self._plan.state_folder
         return f"{STATE_VARIABLE}={shlex.quote(str(state.parent))} {command}" if state else command
 
+    def is_signed_in(self) -> bool:
+        """Whether there is a sign-in that the server has not refused."""
+        stored = self._file.read()
+        return bool(stored.access_token) and stored.challenge is None
+
     def was_refused_since(self, moment: float) -> bool:
         """Whether the server has asked a host for a new sign-in since this time."""
         challenge = self._file.read().challenge

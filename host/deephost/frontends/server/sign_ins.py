@@ -1,10 +1,10 @@
-"""Tell the operator, in the server's log, how to sign a user in to an MCP server that has refused them."""
+"""Served users' sign-ins to MCP servers: tell the operator of those that are needed, and notice those made."""
 
 import logging
 from contextlib import suppress
 from functools import lru_cache
 
-from deephost import FabricError
+from deephost import FabricError, Runtime
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.users import User
 from deephost.sdk import McpAccount, make_plan
@@ -24,6 +24,20 @@ def log_needed_sign_ins(agent: Agent, user: User, since: float) -> None:
             if not command.isprintable():  # A user's id must not forge lines, or drive a terminal.
                 command = ascii(command)
             logger.warning("MCP server %r needs a user's sign-in. Run: %s", account.server, command)
+
+
+async def has_new_sign_in(agent: Agent, user: User, runtime: Runtime) -> bool:
+    """Whether the user has signed in to an optional server that the runtime had to start without."""
+    with suppress(FabricError, OSError):
+        # The warnings spare most runs a query of every server.
+        warned_of = {warning.partition(": MCP server ")[0] for warning in runtime.warnings}
+        accounts = _accounts(agent, user.id or None, tuple(user.env.items())) if warned_of else []
+        ready = {
+            each.server for each in accounts if f"mcp.{each.server}" in warned_of and each.is_signed_in()
+        }
+        states = await runtime.mcp_servers() if ready else []
+        return any(state.name in ready and state.status == "needs_sign_in" for state in states)
+    return False
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from itertools import zip_longest
 from typing import Any
 
 from deephost.frontends.cli.mcp.login import confirm, open_page
@@ -71,17 +72,18 @@ def _hint(field: dict[str, Any]) -> str:
     """Describe a field, with its choices."""
     item = field.get("items") or field
     titled = [*item.get("oneOf", ()), *item.get("anyOf", ())]
-    choices = [
-        *map(str, item.get("enum", ())),
-        *(f"{one.get('const')} ({one.get('title')})" for one in titled),
+    titles = [
+        *zip_longest(item.get("enum", ()), item.get("enumNames", ())),
+        *((one.get("const"), one.get("title")) for one in titled),
     ]
+    choices = [f"{value} ({title})" if title else str(value) for value, title in titles]
     how = "Any of, with commas between" if "items" in field else "One of"
     parts = [
         field.get("description"),
         f"{how}: {', '.join(choices)}" if choices else None,
         "Yes or no." if field.get("type") == "boolean" else None,
     ]
-    return " ".join(filter(None, parts))
+    return "\n".join(filter(None, parts))
 
 
 def as_typed(value: Any) -> str:

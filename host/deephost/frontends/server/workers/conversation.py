@@ -8,6 +8,7 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.branches import describe_rewind, input_position, messages_of
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.inputs import Input
+from deephost.frontends.server.sign_ins import has_new_sign_in
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, serialize_messages, serialize_values
@@ -69,8 +70,9 @@ class Conversation:
         return transcript
 
     async def open(self, user: User, history: Sequence[Mapping[str, Any]] = ()) -> Runtime:
-        """Return the runtime, starting it if it is closed or the user's `env` has changed."""
-        if user.env != self._env or history:
+        """Return the runtime, starting it if it is closed or the user's `env` or sign-ins have changed."""
+        has_signed_in = self.runtime and await has_new_sign_in(self.agent, user, self.runtime)
+        if user.env != self._env or history or has_signed_in:
             await self.close()
         if self.runtime is None and not self.is_lost:
             self.runtime = await self.agent.start(self.thread, user, history)
