@@ -69,6 +69,7 @@ class Meter(BaseCallbackHandler):
         self._turn = turn
         self._config = config
         self._limits = config.runtime
+        self._limits_cost = bool(config.runtime.max_cost_usd or turn.request.max_cost_usd)
         self._unwrapped: set[UUID] = set()
         """The open calls for a reply that no `ModelCallRunner` will check."""
         self._open_calls: dict[UUID, tuple[Scope, float]] = {}
@@ -114,7 +115,7 @@ class Meter(BaseCallbackHandler):
         self._check_budgets(scope.model)
         self._open_calls[run_id] = scope, time.time()
         tools = kwargs["invocation_params"].get("tools") or []
-        if self._limits.max_cost_usd or self._limits.max_total_tokens:
+        if self._limits_cost or self._limits.max_total_tokens:
             self._requests[run_id] = messages[0], tools
         if scope.is_generating_reply:
             scope.notes.record_request(messages[0], tools)
@@ -140,6 +141,10 @@ class Meter(BaseCallbackHandler):
             if limit and spent >= limit:
                 message = f"{spender} used {spent:g}, and runtime.{key} is {limit:g}."
                 raise TurnFailure("budget_exceeded", f"{message} {advice}", budget=key)
+        allowed = self._turn.request.max_cost_usd
+        if allowed and (self.usage.cost_usd or 0) >= allowed:
+            message = f"The turn used {self.usage.cost_usd:g}, and its request's max_cost_usd is {allowed:g}."
+            raise TurnFailure("budget_exceeded", message, budget="max_cost_usd")
         # Turns of one call each would otherwise never add up to a budget that spans them.
         if limits.max_cost_usd and used.model_calls and used.cost_usd is None and not model.price:
             self._missing_price = self._missing_price or _missing_price_message(model)
@@ -203,7 +208,7 @@ class Meter(BaseCallbackHandler):
         self.usage = RunUsage.total([self.usage, usage])
         self._record_call(run_id, "succeeded", str(message.text), usage)
         scope.emit(UsageEvent, usage=usage)
-        if self._limits.max_cost_usd and usage.cost_usd is None:
+        if self._limits_cost and usage.cost_usd is None:
             self._missing_price = _missing_price_message(scope.model)
             self._turn.warn(self._missing_price, scope.agent)
         if request and not has_token_counts(message):
@@ -221,6 +226,18 @@ class Meter(BaseCallbackHandler):
         for run_id in list(self._open_calls):
             self._record_call(run_id, "cancelled", "")
 
+    def _count_cut_off(self, run_id: UUID, is_cancelled: bool) -> RunUsage | None:
+        """Estimate a call that ended before its token counts came, or cancelling would evade a request's budget."""
+        streamed = self._streaming.get(run_id)
+        if not (self._turn.request.max_cost_usd and (streamed or is_cancelled)):
+            return None
+        scope = self._open_calls[run_id][0]
+        reply = AIMessage(" " * (streamed.length if streamed else 0))
+        usage = usage_of(reply, scope.model.price, self._requests[run_id])
+        self.usage = RunUsage.total([self.usage, usage])
+        scope.emit(UsageEvent, usage=usage)
+        return usage
+
     def _record_call(
         self,
         run_id: UUID,
@@ -228,6 +245,7 @@ class Meter(BaseCallbackHandler):
         output: str,
         usage: RunUsage | None = None,
     ) -> None:
+        usage = usage or self._count_cut_off(run_id, status == "cancelled")
         scope, started_at = self._open_calls.pop(run_id)
         self._streaming.pop(run_id, None)
         self._unwrapped.discard(run_id)

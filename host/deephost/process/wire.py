@@ -114,6 +114,8 @@ class Turn(WireModel):
     """Whether each model request must first pass the caller's gate."""
     spent: RunUsage = Field(default_factory=RunUsage)
     """What earlier turns have used of the budgets."""
+    max_cost_usd: float | None = None
+    """The request's own budget, for this turn alone."""
     context: dict[str, Any] | None = None
     """The caller's data for the host's extensions. It is never stored."""
     state: dict[str, Any] = Field(default_factory=dict)

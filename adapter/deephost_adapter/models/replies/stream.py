@@ -16,10 +16,14 @@ class StreamedReply:
         self._tags = ThinkTags()
         self._calls: list[tuple[str, list[str]]] = []
         self._open: dict[int | None, tuple[str | None, list[str]]] = {}
+        self.length = 0
+        """The characters so far, of text, reasoning and arguments."""
 
     def add(self, chunk: AIMessageChunk) -> tuple[str, str]:
         """Add a chunk. Returns the reasoning and the text to show for it."""
+        self.length += len(chunk.text) + len(reasoning_of(chunk))
         for piece in chunk.tool_call_chunks:
+            self.length += len(piece["args"] or "")
             index = piece["index"]
             call_id = piece["id"]
             # Group them as LangChain does: by index, unless the id differs.

@@ -138,6 +138,7 @@ class TurnRequest:
             breakpoints=self.breakpoints,
             takes_steering=not self.compact and not (self.update and self.update.then == "stop"),
             stream=stream,
+            max_cost_usd=request.max_cost_usd,
             graph_modes=list(self.graph_modes),
             context=self.host_context or None,
             state=request.state,
