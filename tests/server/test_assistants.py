@@ -313,6 +313,14 @@ async def test_items_are_filtered_paged_and_listed(ann):
         assert await refusal(store.put_item(namespace, key, {})) == 422
 
 
+async def test_a_page_of_large_items_comes_whole(ann):
+    value = {"text": "x " * 400_000}
+    for key in "abc":
+        await ann.store.put_item(["large"], key, value)
+    found = (await ann.store.search_items(["large"]))["items"]
+    assert [(item["key"], item["value"] == value) for item in found] == [(key, True) for key in "cba"]
+
+
 async def test_an_item_expires_after_its_ttl(ann):
     await ann.store.put_item(["a"], "brief", {}, ttl=1e-9)
     await ann.store.put_item(["a"], "lasting", {}, ttl=60)

@@ -88,7 +88,7 @@ def _array(items: Iterable[Any], depth: int = _DEPTH) -> Iterator[bytes]:
 
 
 def _pieces(value: Any, depth: int) -> Iterator[bytes]:
-    if depth and isinstance(value, list):
+    if depth and isinstance(value, list | Iterator):
         yield from _array(value, depth - 1)
     elif depth and isinstance(value, dict):
         yield b"{"

@@ -18,6 +18,7 @@ from deephost.frontends.server.graph_api.assistant_bodies import (
 )
 from deephost.frontends.server.graph_api.bodies import check_size, selected
 from deephost.frontends.server.graph_api.states import timestamp
+from deephost.frontends.server.json_lists import json_list
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.assistants import Assistant, Assistants, AssistantVersion
 from deephost.frontends.server.state.records import ThreadQuery, contains
@@ -143,7 +144,7 @@ async def search_assistants(request: ApiRequest, search: AssistantSearch) -> Res
     found.sort(key=lambda each: getattr(each, key), reverse=search.sort_order == "desc")
     end = search.offset + search.limit
     page = _load(request, Assistant, [each.id for each in found[search.offset : end]])
-    response = json_response([selected(_serialize(each), search.select) async for each in page])
+    response = await json_list(selected(_serialize(each), search.select) async for each in page)
     response.headers["X-Pagination-Total"] = str(len(found))
     if end < len(found):
         response.headers["X-Pagination-Next"] = str(end)
@@ -206,7 +207,7 @@ async def list_versions(request: ApiRequest, assistant_id: str, search: VersionS
     )
     page = sorted(rows, reverse=True)[search.offset : search.offset + search.limit]
     versions = _load(request, AssistantVersion, [record_id for _, record_id in page])
-    return json_response([_serialize(each) async for each in versions])
+    return await json_list(_serialize(each) async for each in versions)
 
 
 @router.post(f"{_ASSISTANT}/latest")

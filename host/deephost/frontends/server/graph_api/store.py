@@ -7,9 +7,10 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, Field
 
 from deephost.frontends.server.bodies import Body
-from deephost.frontends.server.errors import ApiError, invalid, json_response
+from deephost.frontends.server.errors import ApiError, invalid
 from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset
 from deephost.frontends.server.graph_api.states import timestamp
+from deephost.frontends.server.json_lists import json_object
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.views import Json
 from deephost.sdk import check_filter
@@ -106,7 +107,7 @@ async def get_item(request: ApiRequest, key: str, namespace: str = "", refresh_t
     """Get an item, or null. Periods join the labels of `namespace`."""
     get = Get(namespace=tuple(namespace.split(".")), key=key, refresh_ttl=refresh_ttl)
     item = await asyncio.to_thread(request.service.items.get, _user(request), get)
-    return json_response(_serialize(item) if item else None)
+    return await json_object(_serialize(item) if item else None)
 
 
 @router.delete("/store/items", status_code=204)
@@ -123,9 +124,7 @@ async def search_items(request: ApiRequest, body: ItemSearch) -> Response:
         prefix=body.namespace_prefix, **body.model_dump(include={"filter", "limit", "offset", "refresh_ttl"})
     )
     found = request.service.items.search(_user(request), search)
-    return json_response(
-        {"items": [{**_serialize(item), "score": None} for item in await asyncio.to_thread(list, found)]}
-    )
+    return await json_object({"items": ({**_serialize(item), "score": None} for item in found)})
 
 
 @router.post("/store/namespaces")
@@ -137,4 +136,4 @@ async def list_namespaces(request: ApiRequest, body: NamespaceSearch) -> Respons
         **body.model_dump(include={"max_depth", "limit", "offset"}),
     )
     namespaces = await asyncio.to_thread(request.service.items.namespaces, _user(request), listing)
-    return json_response({"namespaces": namespaces})
+    return await json_object({"namespaces": namespaces})
