@@ -139,7 +139,7 @@ class SubagentConfig(FabricBaseModel):
     graph_id: Text | None = None
     """Makes it a remote subagent: a graph on an Agent Protocol server. Refused under a tools policy."""
     url: Text | None = None
-    """A remote subagent's server. Required with `graph_id`."""
+    """A remote subagent's server. Without it, the server that serves this agent."""
     headers: dict[str, str] = Field(default_factory=dict)
     """HTTP headers for that server."""
 
@@ -150,8 +150,6 @@ class SubagentConfig(FabricBaseModel):
         remote_keys = {"graph_id", "url", "headers"}
         if self.graph_id:
             yield from (Fault((key,), "does not apply to a remote subagent") for key in given - remote_keys)
-            if self.url is None:
-                yield Fault(("url",), "is required with graph_id, even if the same server has that graph")
             return
         yield from (Fault((key,), "applies only with graph_id") for key in given & remote_keys)
         if self.system_prompt is None:

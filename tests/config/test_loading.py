@@ -121,10 +121,6 @@ def test_arguments_that_the_host_owns_are_refused_by_name(key):
             },
             "remote subagent 'far' cannot be held",
         ),
-        (
-            {"harness": deepagents(subagents=[{"name": "far", "description": "d", "graph_id": "g"}])},
-            "url: is required",
-        ),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(sections, expected):

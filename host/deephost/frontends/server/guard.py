@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from deephost.frontends.server import metrics
 from deephost.frontends.server.accounts import is_own_connection
 from deephost.frontends.server.errors import ApiError
+from deephost.frontends.server.loopback import TOKEN_HEADER, loopback
 from deephost.frontends.server.settings import MIB, Settings
 from deephost.frontends.server.users import ANONYMOUS, AuthHook, User
 from deephost.types.content import MAX_TRANSFER_BYTES
@@ -39,6 +40,14 @@ def _offers_key(headers: Headers, key: str) -> bool:
     # Either will do, as LangGraph's clients send any LangSmith key that they find as x-api-key.
     offered = (headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else "")
     return any(hmac.compare_digest(text.encode("latin-1"), key.encode()) for text in offered)
+
+
+def _user_of_turn(scope: Scope, token: str) -> User:
+    """Identify a request that an agent's host makes to its subagent."""
+    user = loopback.user_of(token)
+    if user is None or scope["path"].split("/")[:2] != ["", "threads"]:
+        raise ApiError(401, "unauthorized", "A turn's token counts only while it runs, and under /threads.")
+    return user
 
 
 class GuardMiddleware:
@@ -74,11 +83,14 @@ class GuardMiddleware:
             elif scope["path"] not in _HEALTH_ROUTES:
                 headers = Headers(scope=scope)
                 self._check_browser(headers)
-                self._check_account(scope)
-                self._check_key(headers)
-                scope["user"] = await self._identify(scope)
-                if self._auth:
-                    visit.enter_context(self._track_user(scope["user"]))
+                if TOKEN_HEADER in headers:
+                    scope["user"] = _user_of_turn(scope, headers[TOKEN_HEADER])
+                else:
+                    self._check_account(scope)
+                    self._check_key(headers)
+                    scope["user"] = await self._identify(scope)
+                    if self._auth:
+                        visit.enter_context(self._track_user(scope["user"]))
                 receive = self._limit_body(scope, headers, receive)
             await self._app(scope, receive, send_noting_status)
         except ApiError as api_error:

@@ -18,6 +18,7 @@ from deephost.frontends.server.app import make_app
 from deephost.frontends.server.errors import startup_error
 from deephost.frontends.server.guard import is_loopback, logger
 from deephost.frontends.server.jobs import background_jobs
+from deephost.frontends.server.loopback import loopback
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.settings import Settings
 from deephost.frontends.server.state.base import ServerState
@@ -147,6 +148,7 @@ def serve(
     logger.setLevel(logging.INFO)
     for config in configs:
         _check_project(config)
+        loopback.connect(config, [each.metadata.name for each in configs])
     agents = load_agents(configs, settings)
     asyncio.run(_check_graphs(agents.values(), settings))
     first = next(iter(agents.values()))
@@ -197,4 +199,5 @@ def serve(
             await state.close()
 
     with _listen(settings) as listener:
+        loopback.set_address(*listener.getsockname()[:2])
         asyncio.run(run(listener))

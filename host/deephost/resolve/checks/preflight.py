@@ -9,6 +9,7 @@ from deephost.resolve.checks.permissions import check_permissions
 from deephost.resolve.checks.project import check_project
 from deephost.resolve.checks.store import check_store
 from deephost.resolve.checks.telemetry import check_telemetry
+from deephost.resolve.checks.tools import check_remote_subagents
 from deephost.resolve.checks.variables import check_variables
 from deephost.resolve.extensions.code import check_extensions
 from deephost.resolve.knowledge.prompts import check_memory
@@ -33,6 +34,7 @@ def run_checks(plan: RunPlan) -> list[DoctorCheck]:
         check_skills,
         check_memory,
         check_mcp,
+        check_remote_subagents,
         check_project,
         check_extensions,
         check_trust,

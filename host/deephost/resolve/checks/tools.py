@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from deephost.types.reports import DoctorCheck
+from deephost.types.reports import DoctorCheck, RunPlan
 from deephost_config.base import nearest
 from deephost_config.root import FabricConfig
 from deephost_config.tool_names import MCP_PREFIX, any_matches, is_optional, is_pattern
@@ -122,6 +122,15 @@ def _check_file_tools(config: FabricConfig) -> Iterator[DoctorCheck]:
                 f"Subagent {subagent.name!r} has no file tools, since its tools.enabled names none.",
                 f"Add those that it needs: {', '.join(inherited)}. If it needs none, put them in its tools.blocked.",
             )
+
+
+def check_remote_subagents(plan: RunPlan) -> Iterator[DoctorCheck]:
+    """Require an address. A server gives its own to the subagents that have none."""
+    for subagent in plan.config.harness.read_settings().subagents:
+        if subagent.graph_id and subagent.url is None:
+            message = f"Without a url, it works only under `deephost serve`, beside {subagent.graph_id!r}."
+            fix = "Serve both agents together, or give it the url of that graph's server."
+            yield DoctorCheck.failed(f"subagents.{subagent.name}.url", "config_invalid", message, fix)
 
 
 def check_tools(

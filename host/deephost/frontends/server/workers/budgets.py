@@ -8,6 +8,7 @@ from deephost import ErrorInfo, RunUsage
 from deephost.frontends.server import metrics
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
+from deephost.frontends.server.loopback import TurnUser
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Failure
 from deephost.frontends.server.state.spending import Spending, SpendingTable
@@ -34,6 +35,8 @@ class Budgets:
 
     async def note_cap(self, user: User) -> None:
         """Store the cap that `--auth` has just given."""
+        if isinstance(user, TurnUser):
+            return
         cap = user.max_cost_usd_per_day
         now = time.monotonic()
         while self._stored_caps and next(iter(self._stored_caps.values()))[1] < now - _RECHECK_SECONDS:

@@ -11,6 +11,7 @@ from deephost import Runtime
 from deephost.frontends.server import metrics
 from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.errors import ApiError
+from deephost.frontends.server.loopback import loopback
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.deletions import Deletion
@@ -332,7 +333,9 @@ class Scheduler:
         conversation = worker.conversation or Conversation(agent, thread)
         worker.conversation = conversation
         worker.execution = Execution(self._state, claim, conversation)
-        frames = await worker.execution.execute(await self._user_of(claim, worker.execution))
+        user = await self._user_of(claim, worker.execution)
+        with loopback.acting_as(agent.name, thread, user) as host_user:
+            frames = await worker.execution.execute(host_user)
         if frames is None:
             await self._state.release(run)
             self._parked.setdefault(thread.owner, {})[run.run_id] = thread.thread_id
