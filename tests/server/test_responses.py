@@ -104,6 +104,17 @@ async def test_children_of_one_response_have_only_their_own_past(api, served, ht
         ]
 
 
+async def test_a_child_has_no_file_of_a_sibling_that_failed(api, served, http):
+    served.will("Root.", write("stray"), Reply("No such model.", status=404))
+    root = await api.responses.create(model="agent", input="Begin.")
+    with pytest.raises(openai.InternalServerError) as failed:
+        await api.responses.create(input="Fail.", previous_response_id=root.id)
+    file = f"/threads/{failed.value.response.headers['x-deephost-thread']}/files/stray"
+    assert (await http.get(file)).status_code == 200
+    await api.responses.create(input="Go on.", previous_response_id=root.id)
+    assert (await http.get(file)).status_code == 404
+
+
 async def test_a_reply_is_taken_back_in_any_form(api, served):
     served.otherwise = "Hi."
     hello, again = ({"role": "user", "content": text, "id": 7, "mine": 1} for text in ("Hello.", "Again."))
