@@ -33,6 +33,8 @@ _HIDDEN = {
     "not_before",
     "cron_id",
     "webhook",
+    "response",
+    "ending",
 }
 
 

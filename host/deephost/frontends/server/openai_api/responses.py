@@ -130,11 +130,10 @@ async def _run_input(request: ApiRequest, body: ResponseRequest, previous: Run |
     return RunInput(api="openai", messages=[message], checkpoint=Checkpoint(previous.turn or 0))
 
 
-def _add_instructions(run: Run, run_input: RunInput, agent: Agent, previous: Run | None) -> None:
+def _add_instructions(run_input: RunInput, instructions: str, agent: Agent, previous: Run | None) -> None:
     """Add a response's instructions. A graph builds its own prompt, so it gets them as its first message."""
-    instructions = (run.response or {})["instructions"]
     if not agent.config.extensions.graph:
-        run.kwargs["instructions"] = instructions
+        run_input.instructions = instructions
     elif previous is None:
         run_input.messages.insert(0, {"role": "system", "content": instructions})
     elif instructions != (previous.response or {}).get("instructions"):
@@ -158,7 +157,7 @@ async def create_response(request: ApiRequest, body: ResponseRequest) -> Respons
     run_input = await _run_input(request, body, previous)
     new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name, response=echoed)
     if body.instructions:
-        _add_instructions(new_run, run_input, agent, previous)
+        _add_instructions(run_input, echoed["instructions"], agent, previous)
     run = await submit_once(request, body, new_run, run_input, None if previous else thread)
     is_repeat = run is not new_run
     if is_repeat:

@@ -27,10 +27,6 @@ def new_uuid() -> str:
     return str(uuid.uuid4())
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 class Thread(BaseModel):
     thread_id: str = Field(default_factory=new_uuid)
     owner: str
@@ -109,9 +105,9 @@ class Run(BaseModel):
     rolled_back_turn: int | None = None
     deleted_runtime: bool = False
     """It was the thread's first run, and was rolled back."""
-    response: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)
+    response: dict[str, Any] | None = None
     """If OpenAI's Responses API made it, the fields of the request that its response repeats."""
-    ending: Answer | Failure | None = Field(default=None, exclude_if=_is_none)
+    ending: Answer | Failure | None = None
     """How a stored response ended."""
     not_before: float | None = None
     """The end of its `after_seconds`."""
@@ -178,6 +174,8 @@ class RunInput(BaseModel):
     breakpoints: Breakpoints | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     """The client's `context` and `configurable`, over its assistant's."""
+    instructions: str = ""
+    """For the system prompt of this turn alone."""
     decisions: list[dict[str, Any]] | None = None
     interrupt_id: str | None = None
     """What the decisions were made for."""

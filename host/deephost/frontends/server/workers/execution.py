@@ -277,7 +277,7 @@ class Execution:
                 request=RunRequest(
                     request_id=run_id,
                     max_cost_usd=self._budget.allowance,
-                    instructions=self.run.kwargs.get("instructions", ""),
+                    instructions=self._run_input.instructions,
                     configurable={SERVED_RUN: served.model_dump()},
                     **fields,
                 ),

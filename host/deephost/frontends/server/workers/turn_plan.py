@@ -53,6 +53,8 @@ async def plan_turn(conversation: Conversation, run_input: RunInput) -> TurnPlan
         goes_on = turn and _is_unfinished(turn) and not run_input.dismiss
         return TurnPlan(to_turn, update=StateUpdate(then="continue") if goes_on else None)
     plan = _plan_input(conversation, run_input, to_turn, stored)
+    if run_input.api == "openai":  # Its client chose the turn, and a failed sibling's files are not its own.
+        return plan
     return plan._replace(keeps_files=_skips_only_failures(turns, conversation.last_turn, to_turn))
 
 
