@@ -29,6 +29,7 @@ from deephost.types.stored import Cursor
 from deephost_adapter.agent.pruning import PRUNED_KEY
 from deephost_adapter.agent.run_config import public_thread_id
 from deephost_adapter.agent.turn import current_scope, is_in_turn
+from deephost_adapter.compat.sqlite import QuickConnection
 
 _COMPRESSED = "+zlib"
 _ADDRESS_KEYS = ("thread_id", "checkpoint_ns", "checkpoint_id")
@@ -210,7 +211,7 @@ async def open_checkpointer(start: Start, redactor: Redactor) -> AsyncIterator[C
     path = start.folder / CHECKPOINTS_FILE
     if start.cursor:
         await asyncio.to_thread(verify_checkpoints, start.folder, start.cursor, quickly=True)
-    async with aiosqlite.connect(path) as connection:
+    async with QuickConnection(path) as connection:
         checkpointer = Checkpointer(
             connection, path, redactor.conversation if start.plan.config.extensions.graph else None
         )
