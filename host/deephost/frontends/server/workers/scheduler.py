@@ -28,7 +28,7 @@ from deephost.frontends.server.state.records import (
 )
 from deephost.frontends.server.users import RecentUsers, User
 from deephost.frontends.server.views import interrupt_id
-from deephost.frontends.server.workers.budgets import Budgets
+from deephost.frontends.server.workers.budgets import Budgets, RunBudget
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.deletion import Deleter
 from deephost.frontends.server.workers.execution import Execution
@@ -332,7 +332,8 @@ class Scheduler:
             worker.conversation = None
         conversation = worker.conversation or Conversation(agent, thread)
         worker.conversation = conversation
-        worker.execution = Execution(self._state, claim, conversation)
+        budget = RunBudget(self.budgets, agent, thread.owner)
+        worker.execution = Execution(self._state, claim, conversation, budget)
         user = await self._user_of(claim, worker.execution)
         with loopback.acting_as(agent.name, thread, user) as host_user:
             frames = await worker.execution.execute(host_user)
