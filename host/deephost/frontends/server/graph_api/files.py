@@ -123,7 +123,9 @@ async def _change(
 ) -> None:
     """Write or delete a file, through the thread's runtime if this server has it open."""
     service = request.service
-    thread = await service.state.write(lambda tables: tables.note_upload(thread, agent.name))
+    thread = await service.state.write(
+        lambda tables: tables.note_upload(thread, agent.name, [path] if body else [])
+    )
     deadline = time.monotonic() + WAIT_FOR_RUNTIME_SECONDS
     while True:
         runtime = service.scheduler.open_runtime(thread)

@@ -23,6 +23,7 @@ router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 _RUN = "/threads/{thread_id}/runs/{run_id}"
 _HIDDEN = {
     "position",
+    "files",
     "attempt",
     "cancel",
     "failure",

@@ -13,7 +13,9 @@ from deephost import StoredTurn, Transcript
 from deephost.frontends.server.branches import input_position, messages_of, pending_approvals_at, turns_of
 from deephost.frontends.server.errors import not_found
 from deephost.frontends.server.service import Service
+from deephost.frontends.server.shown_files import read_shown_files, with_files
 from deephost.frontends.server.state.records import Checkpoint, Thread
+from deephost.frontends.server.users import User
 from deephost.frontends.server.views import (
     Json,
     serialize_interrupts,
@@ -107,6 +109,7 @@ class States:
                 replace(end, id=_return_id(newest, head), at=at, parent=index, step=end.step + 1)
             )
         self.last = len(self._snapshots) - 1
+        self._files: Json = {}
 
     def _add_turn(self, turn: StoredTurn, is_head: bool) -> None:
         parent = self._end_of[turn.previous]
@@ -176,6 +179,12 @@ class States:
             undone[0] = await serialize(transcript.history)
         return cls(thread, transcript, messages, undone)
 
+    async def load_files(self, service: Service, user: User) -> None:
+        """Add the thread's files to its present state. Those of earlier states are not known."""
+        agent = service.agents.get(self._thread.agent or "")
+        if agent:
+            self._files = await read_shown_files(agent, self._thread, user, self._thread.files)
+
     def index_of(self, name: str | None) -> int:
         if name is None or name == self._snapshots[-1].id:
             return self.last
@@ -204,7 +213,10 @@ class States:
         ended = snapshot.ended
         structured = ended.structured if ended and ended is snapshot.turn else None
         todos = ended.todos if ended else ()
-        return serialize_values(self._messages_at(snapshot), todos, structured, ended.state if ended else {})
+        values = serialize_values(
+            self._messages_at(snapshot), todos, structured, ended.state if ended else {}
+        )
+        return with_files(values, self._files) if index == self.last else values
 
     def _messages_at(self, snapshot: _Snapshot) -> list[Json]:
         """Join the current branch's messages, up to the fork, with those of the undone turns after it."""

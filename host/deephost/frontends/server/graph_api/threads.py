@@ -52,6 +52,8 @@ async def _serialize(request: ApiRequest, thread: Thread, *, attachments: bool =
     if thread.agent is None:
         return _summary(thread)
     states = await States.read(request.service, thread, attachments=attachments)
+    if attachments:
+        await states.load_files(request.service, request.caller)
     state = states.serialize(states.last)
     interrupts = {task["id"]: task["interrupts"] for task in state["tasks"] if task["interrupts"]}
     return {**_summary(thread), "values": state["values"], "interrupts": interrupts}
@@ -96,7 +98,7 @@ async def copy_thread(request: ApiRequest, thread_id: UUID) -> Response:
     """Make a thread with this one's metadata, its current branch up to the last finished turn, and its files."""
     service = request.service
     source = await request.thread(thread_id)
-    copy = Thread(**source.model_dump(include={"owner", "agent", "has_uploads", "metadata"}))
+    copy = Thread(**source.model_dump(include={"owner", "agent", "has_uploads", "files", "metadata"}))
     agent = service.agents.get(source.agent or "")
     transcript = await agent.fork(source, copy, request.caller) if agent else None
     if transcript and transcript.turns:
@@ -213,6 +215,7 @@ async def _state(
     request: ApiRequest, thread_id: UUID, checkpoint_id: str | None, select: list[str] | None
 ) -> Response:
     states = await States.read(request.service, await request.thread(thread_id), branches=bool(checkpoint_id))
+    await states.load_files(request.service, request.caller)
     return await json_object(selected(states.serialize(states.index_of(checkpoint_id)), select))
 
 
@@ -250,6 +253,7 @@ async def update_state(request: ApiRequest, thread_id: UUID, body: StateChange) 
 async def search_history(request: ApiRequest, thread_id: UUID, body: HistoryRequest) -> Response:
     """List the states of all branches, the newest first. With a `checkpoint`, only those that led to it."""
     states = await States.read(request.service, await request.thread(thread_id), branches=True)
+    await states.load_files(request.service, request.caller)
     if body.checkpoint.checkpoint_id:
         indexes = states.lineage(states.index_of(body.checkpoint.checkpoint_id))
     else:

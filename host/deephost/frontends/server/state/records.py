@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -23,8 +24,16 @@ def built_in_assistant_id(graph_id: str) -> str:
     return str(uuid.uuid5(_ASSISTANTS, graph_id))
 
 
+_MAX_FILES = 100
+
+
 def new_uuid() -> str:
     return str(uuid.uuid4())
+
+
+def newest_paths(new: Iterable[str], old: Iterable[str]) -> list[str]:
+    """Join two lists of a thread's files, and keep as many as its values may show."""
+    return list(dict.fromkeys([*new, *old]))[:_MAX_FILES]
 
 
 class Thread(BaseModel):
@@ -35,6 +44,8 @@ class Thread(BaseModel):
     """Set by its first run or upload."""
     has_uploads: bool = False
     """A client has changed its files, so its runtime outlives the rollback of a first run."""
+    files: list[str] = Field(default_factory=list)
+    """The paths that its runs and its clients have written, the newest first."""
     temporary: bool = False
     """It is deleted after its run."""
     metadata: dict[str, Any] = Field(default_factory=dict)
@@ -102,6 +113,8 @@ class Run(BaseModel):
     """The conversation's last turn when it ended."""
     rewind: dict[str, Any] | None = None
     """The `rewind` event, if it moved the thread to another checkpoint."""
+    files: list[str] = Field(default_factory=list)
+    """The paths that it wrote."""
     rolled_back_turn: int | None = None
     deleted_runtime: bool = False
     """It was the thread's first run, and was rolled back."""

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from deephost.frontends.server.errors import ApiError, conflict, encode, not_found
@@ -23,6 +23,7 @@ from deephost.frontends.server.state.records import (
     SortKey,
     Thread,
     ThreadQuery,
+    newest_paths,
 )
 from deephost.frontends.server.state.spending import SpendingTable
 from deephost.frontends.server.state.sql import Columns, Transaction
@@ -98,7 +99,7 @@ class Tables(Transaction):
             raise ApiError(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
         return self._put_thread(thread)
 
-    def note_upload(self, known: Thread, agent: str) -> Thread:
+    def note_upload(self, known: Thread, agent: str, written: Sequence[str] = ()) -> Thread:
         """Bind a thread to its agent, as a client is about to change its files."""
         thread = self._existing(known.thread_id)
         if thread.nonce != known.nonce:
@@ -107,6 +108,7 @@ class Tables(Transaction):
             raise conflict("A run has begun on the thread. Change its files when that has ended.")
         thread.agent = agent
         thread.has_uploads = True
+        thread.files = newest_paths(written, thread.files)
         return self._put_thread(thread)
 
     def prune_history(self, thread_id: str, newest_turn: int) -> None:
@@ -349,6 +351,7 @@ class Tables(Transaction):
             self.delete_run(run.run_id)
         else:
             self._put_run(run)
+        thread.files = newest_paths(run.files, thread.files)
         if run.turn is not None:
             thread.last_turn = run.turn
         if run.rolled_back_turn:

@@ -8,6 +8,7 @@ from deephost.frontends.server.agents import Agent
 from deephost.frontends.server.branches import describe_rewind, input_position, messages_of
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.inputs import Input
+from deephost.frontends.server.shown_files import with_files
 from deephost.frontends.server.sign_ins import has_new_sign_in
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
@@ -37,6 +38,7 @@ class Conversation:
         self.structured: Json | None = None
         self.state: Json = {}
         """A graph's other keys, as the last turn left them."""
+        self.files: Json = {}
         self.approvals: Sequence[Approval] = ()
         self._originals: list[Json] = []
         self._env: Mapping[str, str] = {}
@@ -51,7 +53,9 @@ class Conversation:
 
     @property
     def values(self) -> Json:
-        return serialize_values(self.messages, self.todos, self.structured, self.state)
+        return with_files(
+            serialize_values(self.messages, self.todos, self.structured, self.state), self.files
+        )
 
     async def read(self) -> Transcript | None:
         """Refresh from the store, and return the transcript. It is None before the thread's first turn."""

@@ -15,9 +15,10 @@ from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS
 from deephost.frontends.server.branches import pending_approvals_at, turns_of
 from deephost.frontends.server.errors import ApiError, conflict
 from deephost.frontends.server.inputs import Input
+from deephost.frontends.server.shown_files import read_shown_files
 from deephost.frontends.server.sign_ins import log_needed_sign_ins
 from deephost.frontends.server.state.base import ServerState
-from deephost.frontends.server.state.records import CancelAction, Claim, Failure, Frame
+from deephost.frontends.server.state.records import CancelAction, Claim, Failure, Frame, newest_paths
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
 from deephost.frontends.server.workers.budgets import Budgets, RunBudget
@@ -115,6 +116,7 @@ class Execution:
             if user is None and needs_a_host:
                 return None
             self._state.publish(run.run_id, list(self._encoder.opening()))
+            await self._show_files(user)
             if started:
                 outcome = await self._recover(started, user)
             elif user:
@@ -122,6 +124,9 @@ class Execution:
             is_failed_update = run.is_update and outcome is not None and outcome.status == "failed"
             if (run.cancel == "rollback" or is_failed_update) and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
+            await self._note_changed_files(outcome)
+            if run.files or run.rewind:
+                await self._show_files(user)
             if outcome and outcome.error and outcome.status == "failed":
                 run.failure = run.failure or self._budget.explain(outcome.error)
         except ApiError as api_error:
@@ -144,6 +149,24 @@ class Execution:
             run.status = "interrupted" if run.cancel else "success"
         run.turn = conversation.last_turn if conversation.is_known else None
         return list(self._encoder.closing(outcome))
+
+    async def _show_files(self, user: User | None) -> None:
+        """Put the thread's files in its values, as they are now."""
+        conversation = self._conversation
+        if user and self._run_input.api == "langgraph":
+            paths = newest_paths(self.run.files, conversation.thread.files)
+            conversation.files = await read_shown_files(conversation.agent, conversation.thread, user, paths)
+
+    async def _note_changed_files(self, outcome: RunResult | StoredTurn | None) -> None:
+        runtime = self._conversation.runtime
+        if outcome is None or runtime is None or self.run.cancel == "rollback":
+            return
+        artifacts = outcome.artifacts if isinstance(outcome, StoredTurn) else outcome.artifacts.artifacts
+        if any(artifact.kind == "patch" for artifact in artifacts):
+            with suppress(FabricError):
+                patch = await runtime.patch(turn=self._conversation.last_turn)
+                written = (path for path, status in patch.files.items() if status != "D")
+                self.run.files = newest_paths(written, self.run.files)
 
     def _fail(self, code: str, message: str) -> None:
         self.run.failure = self.run.failure or Failure(error=code, message=message)
@@ -269,6 +292,7 @@ class Execution:
         if update and "files" in update.state and not conversation.agent.config.extensions.graph:
             values = dict(update.state)
             files = await changed_files(runtime, values.pop("files"))
+            self.run.files = newest_paths(files, ())
             update = update.model_copy(update={"state": values})
         # The client has these already, and must not take them for the agent's.
         own_ids = {message["id"] for message in update.messages} if update else set()

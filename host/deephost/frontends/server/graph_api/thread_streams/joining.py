@@ -36,6 +36,7 @@ async def _frames(request: ApiRequest, batch: Batch, modes: Collection[str]) -> 
     last_seq = batch.frames[-1][0]
     if batch.ended and "state_update" in modes:
         states = await States.read(request.service, await request.thread(run.thread_id), branches=True)
+        await states.load_files(request.service, request.caller)
         index = states.index_of(Checkpoint(run.turn).id if run.turn else None)
         frames.append((last_seq + 1, Frame("state_update", encode(states.serialize(index)))))
     if batch.ended and has_lifecycle:
