@@ -204,7 +204,7 @@ class RunInput(BaseModel):
 
     @property
     def calls_model(self) -> bool:
-        return not self.dismiss
+        return not self.dismiss and self.then != "stop"
 
 
 class Claim(NamedTuple):
