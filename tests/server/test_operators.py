@@ -116,7 +116,8 @@ async def run(client, agent="agent"):
 
 
 async def test_only_the_user_with_too_many_runs_is_refused(site, model):
-    model.will(held := hang())
+    held = hang()
+    model.otherwise = lambda request: held if request.last == "Go" else "Done."
     async with site.client("greedy") as greedy, site.client("modest") as modest:
         thread = await new_thread(greedy)
         for _ in range(6):
@@ -155,10 +156,10 @@ async def test_a_cap_holds_across_threads_and_for_runs_that_were_queued_before(s
     model.will(first, second, after := hang())
     async with site.client("cy", cap=1.5) as cy:
         one = await start(cy)
-        await until(lambda: len(model.requests) == 1)
+        await until(lambda: len(model._queue) == 2)
         two = await start(cy)
         queued = await start(cy, thread=two[0])
-        await until(lambda: len(model.requests) == 2)
+        await until(lambda: len(model._queue) == 1)
         first.text = "Done."
         first.gate.set()
         await cy.runs.join(*one)
