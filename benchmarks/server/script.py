@@ -183,7 +183,7 @@ async def overlapping_runs(client, model):
 
 
 async def failures(client, model):
-    model.will(Reply("No.", status=400))
+    model.will(Reply("No such model.", status=404))
     parts = await _parts(client.runs.stream(thread := await new_thread(client), AGENT, input=says("Hi.")))
     yield "last event", [parts[-1].event, parts[-1].data["error"]]
     yield (

@@ -6,6 +6,7 @@ import uuid
 import pytest
 from httpx import HTTPStatusError
 
+from deephost.sdk import read_update
 from tests.server.support import ON_BOTH_STATES, new_thread, says, texts
 from tests.server.test_branches import APPROVE, begin_hanging, say, write, written
 from tests.support.configs import KEY
@@ -54,11 +55,13 @@ async def test_an_update_waits_for_the_running_turn(client, thread, served):
     served.will(reply := hang("One."))
     await client.runs.create(thread, "agent", input=says("1"))
     await until(lambda: served.requests)
-    update = asyncio.create_task(client.threads.update_state(thread, says("Note.")))
+    todos = [{"content": "Read it.", "status": "pending"}]
+    update = asyncio.create_task(client.threads.update_state(thread, {**says("Note."), "todos": todos}))
     assert (await client.threads.get(thread))["status"] == "busy"
     reply.gate.set()
     await update
-    assert texts(await values_of(client, thread)) == ["1", "One.", "Note."]
+    values = await values_of(client, thread)
+    assert (texts(values), values["todos"]) == (["1", "One.", "Note."], todos)
 
 
 async def test_an_update_keeps_an_approval_and_a_refused_one_changes_nothing(client, http, thread, served):
@@ -147,3 +150,29 @@ async def test_runs_are_started_and_cancelled_together(client, thread, served):
     await client.runs.cancel_many(thread_id=thread, run_ids=[running])
     await client.runs.join(thread, running)
     assert await statuses() == ["interrupted"] * 3
+
+
+@pytest.mark.slow
+async def test_a_summarized_message_goes_only_with_all_the_others(fabric, config, model):
+    async def remove(message_id):
+        update = read_update([{"role": "remove", "id": message_id}], runtime.messages)
+        return await runtime.stream(update=update.model_copy(update={"then": "stop"})).result()
+
+    async with await fabric.start_runtime(config) as runtime:
+        for number in range(6):
+            await runtime.invoke(input=f"Turn {number}. " * 50)
+        assert not (await runtime.compact()).warnings
+        await runtime.invoke(input="After.")
+        assert "has been summarized" in (await remove(runtime.messages[0]["id"])).error.message
+        assert (await remove("__remove_all__")).status == "succeeded"
+        result = await runtime.invoke(input="New.")
+    assert (model.requests[-1].inputs, len(result.output.messages)) == (["New."], 2)
+
+
+async def test_a_join_gets_those_of_its_modes_that_the_run_has(client, thread):
+    run = await client.runs.create(thread, "echo", input=says("Hi."))
+    await client.runs.join(thread, run["run_id"])
+    stream = client.runs.join_stream(
+        thread, run["run_id"], stream_mode=["custom", "values"], last_event_id="?"
+    )
+    assert {part.event async for part in stream} == {"metadata", "values", "end"}

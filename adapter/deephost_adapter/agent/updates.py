@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMe
 from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
 from langgraph.graph import add_messages
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 
 from deephost.types.results import Message
 from deephost.types.updates import ALL_MESSAGES, REMOVE, StateUpdate
@@ -27,10 +27,14 @@ def to_messages(messages: Iterable[Message]) -> list[AnyMessage]:
     )
 
 
+def _input_keys(thread: Thread) -> set[str]:
+    builder = thread.graph.builder
+    return {*builder.schemas[builder.input_schema]}
+
+
 def known_values(thread: Thread, update: StateUpdate) -> dict[str, Any]:
     """Return the values that a caller may set: the graph's input, and between runs its output too."""
-    builder = thread.graph.builder
-    keys = {*builder.schemas[builder.input_schema]}
+    keys = _input_keys(thread)
     if update.then != "start":
         keys.update(thread.graph.output_channels)
     return {key: value for key, value in update.state.items() if key in keys - {"messages"}}
@@ -108,9 +112,15 @@ async def _write(
         merge: Any = add_messages  # Its annotations take no list of one kind of message.
         merged = merge(thread.history.messages, messages)
         node = thread.model_node if _ends_in_reply(merged) else START
-    if messages or not thread.is_users:
+    if edits and edits[0]["id"] == ALL_MESSAGES:  # The marker alone removed nothing after a pruning.
+        values = {**values, "messages": Overwrite(added)}
+    elif messages or not thread.is_users:
         values = {**values, "messages": messages}
     try:
+        if node == START and values.keys() - _input_keys(thread):  # The start writes no other key.
+            writer = None if thread.is_users else thread.model_node
+            await thread.graph.aupdate_state(thread.config, values, as_node=writer)
+            values = {"messages": []}
         await thread.graph.aupdate_state(thread.config, values or None, as_node=node)
     except InvalidUpdateError as error:
         raise TurnFailure("config_invalid", f"The graph refused the update: {error}") from None

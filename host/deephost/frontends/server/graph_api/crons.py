@@ -16,6 +16,7 @@ from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset, 
 from deephost.frontends.server.graph_api.cron_jobs import prepare_cron_run
 from deephost.frontends.server.graph_api.run_bodies import GraphInput, RunConfig
 from deephost.frontends.server.graph_api.states import timestamp
+from deephost.frontends.server.json_lists import json_list
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.crons import CRONS, Cron
 from deephost.frontends.server.state.records import Signal, Strategy
@@ -181,7 +182,7 @@ async def search_crons(request: ApiRequest, body: CronSearch) -> Response:
             descending=body.sort_order == "desc",
         )
     )
-    return json_response([selected(_serialize(cron), body.select) for cron in crons])
+    return await json_list(selected(_serialize(cron), body.select) for cron in crons)
 
 
 @router.post("/runs/crons/count")

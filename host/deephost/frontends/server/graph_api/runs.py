@@ -183,17 +183,18 @@ async def join_stream(
     run_id: UUID,
     cancel_on_disconnect: bool = False,
     stream_mode: Annotated[list[str] | None, Query()] = None,
-    last_event_id: Annotated[int | None, Header(ge=-1)] = None,
+    last_event_id: Annotated[str, Header()] = "",
 ) -> Response:
-    """Stream a run's events from now on, or those after `Last-Event-ID`. With -1, all of them."""
+    """Stream a run's events from now on, or those after `Last-Event-ID`. With -1 or an unknown id, all of them."""
     thread, run = await _find(request, thread_id, run_id)
     recorded = run.kwargs.get("stream_mode", [])
-    missing = [mode for mode in _names(stream_mode) if mode not in recorded]
-    if missing:
-        raise invalid(f"The run was not started with the stream_mode {missing[0]!r:.40}.")
-    return _stream_response(
-        request, thread, run, cancel_on_disconnect, last_event_id, _names(stream_mode) or recorded
-    )
+    modes = _names(stream_mode) or recorded
+    if modes and set(modes).isdisjoint(recorded):
+        raise invalid(f"The run was not started with the stream_mode {modes[0]!r:.40}.")
+    after = None
+    if last_event_id:
+        after = int(last_event_id) if re.fullmatch("[0-9]{1,18}", last_event_id) else -1
+    return _stream_response(request, thread, run, cancel_on_disconnect, after, modes)
 
 
 @router.post(f"{_RUN}/cancel", status_code=202)
