@@ -120,7 +120,8 @@ async def run(folder, model, turns, seed):
     left_over, status = 0, -signal.SIGKILL
     while status == -signal.SIGKILL:
         status = subprocess.run(caller, check=False).returncode
-        orphans = set(psutil.Process().children(recursive=True)) - template
+        spare = {process for parent in template for process in parent.children(recursive=True)}
+        orphans = set(psutil.Process().children(recursive=True)) - template - spare
         left_over += len(psutil.wait_procs(orphans, timeout=2)[1])
 
     results = {row["id"]: row for row in map(json.loads, (folder / "results").read_text().splitlines())}

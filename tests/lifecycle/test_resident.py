@@ -79,8 +79,10 @@ async def test_callers_share_one_template_which_outlives_them_and_can_be_stopped
 
     template = psutil.Process(first["template"])
     assert KEY not in template.environ().values()
-    # The standard three, its socket and folder, and two to the spare.
-    assert (template.num_threads(), template.num_fds(), template.cwd()) == (1, 7, "/")
+    await until(
+        lambda: template.num_fds() == 7
+    )  # The standard three, its socket and folder, the spare's two.
+    assert (template.num_threads(), template.cwd()) == (1, "/")
     assert [stat.S_IMODE(path.stat().st_mode) for path in (sockets, *sockets.iterdir())] == [0o700, 0o600]
     held = [os.readlink(link) for link in Path(f"/proc/{second['host']}/fd").iterdir()]
     assert not {os.readlink(link) for link in Path(f"/proc/{template.pid}/fd").iterdir()} & set(held) - {

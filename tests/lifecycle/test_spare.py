@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -23,11 +24,11 @@ sys.stdin.read()
 
 async def spare_of(template):
     def waiting():
-        family = template.children(recursive=True)
-        return [host for host in family if is_running(host.pid) and host.ppid() != template.pid]
+        with suppress(ProcessLookupError):
+            hosts = [each for each in template.children(recursive=True) if os.getsid(each.pid) == each.pid]
+            return hosts[0] if len(hosts) == 1 and is_running(hosts[0].pid) else None
 
-    await until(lambda: len(waiting()) == 1)
-    return waiting()[0]
+    return await until(waiting)
 
 
 async def spare_after_two_starts(fabric, config, **options):

@@ -5,8 +5,8 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from deephost_adapter.compat.lazy_types import load_feature
 from deephost_adapter.models.profiles import plugins_installed
 from deephost_config.root import FabricConfig
 
+Watch = AbstractContextManager[None]
+
 _USE_A_TOOL = "Use a tool."
 _CALL = {"name": "ls", "args": {"path": "/"}}
 
@@ -33,26 +35,26 @@ def warm_up(features: Sequence[str]) -> None:
         with suppress(ImportError):  # The preflight reports a missing package.
             load_feature(module)
     if any(module.startswith("langchain_") for module in features):
-        _run_dummy_turn(_USE_A_TOOL, "langchain_openai" in features, lambda: None)
+        _run_dummy_turn(_USE_A_TOOL, "langchain_openai" in features, nullcontext())
 
 
-def rehearse(after_turn: Callable[[], None]) -> None:
+def rehearse(watched: Watch) -> None:
     """Run a dummy turn with no tool call, which does only what every host does."""
-    _run_dummy_turn("Hello.", "langchain_openai.chat_models" in sys.modules, after_turn)
+    _run_dummy_turn("Hello.", "langchain_openai.chat_models" in sys.modules, watched)
 
 
-def _run_dummy_turn(text: str, over_http: bool, after_turn: Callable[[], None]) -> None:
+def _run_dummy_turn(text: str, over_http: bool, watched: Watch) -> None:
     # A profile plugin may read the environment or start a thread as it loads, so only a host may load one.
     if not plugins_installed():
         with tempfile.TemporaryDirectory(prefix="deephost-") as folder:
-            asyncio.run(_with_dummy_model(Path(folder), text, over_http, after_turn))
+            asyncio.run(_with_dummy_model(Path(folder), text, over_http, watched))
 
 
-async def _with_dummy_model(folder: Path, text: str, over_http: bool, after_turn: Callable[[], None]) -> None:
+async def _with_dummy_model(folder: Path, text: str, over_http: bool, watched: Watch) -> None:
     model: dict[str, Any] = {"provider": "scripted", "model": "warm-up"}
     if not over_http:
         calls = [{"tool_calls": [_CALL]}] if text == _USE_A_TOOL else []
-        await _one_turn(folder, {**model, "settings": {"script": [*calls, "Done."]}}, text, after_turn)
+        await _one_turn(folder, {**model, "settings": {"script": [*calls, "Done."]}}, text, watched)
         return
     # The client compiles each of these at its first use, and one turn uses only one.
     for name in ("ChatCompletion", "ChatCompletionChunk"):
@@ -60,21 +62,24 @@ async def _with_dummy_model(folder: Path, text: str, over_http: bool, after_turn
     async with await asyncio.start_server(_serve_dummy_model, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         model.update(provider="openai-compatible", base_url=url, auth="none")
-        await _one_turn(folder, model, text, after_turn)
+        await _one_turn(folder, model, text, watched)
 
 
-async def _one_turn(folder: Path, model: dict[str, Any], text: str, after_turn: Callable[[], None]) -> None:
+async def _one_turn(folder: Path, model: dict[str, Any], text: str, watched: Watch) -> None:
     config = FabricConfig.from_mapping({"models": {"default": model}, "runtime": {"timeout_seconds": 10}})
     start = wire.Start(
         plan=RunPlan.of(config, folder), folder=folder, runtime_id="warm-up", thread_id="warm-up"
     )
     turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text=text))
-    for request in (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop")):
-        wire.decode_request(wire.encode(request))
-    async with asyncio.timeout(30), open_agent(start, _NullSink(), Redactor()) as agent:
-        wire.encode(wire.Ready(cursor=await agent.close_calls()))
-        wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
-        after_turn()
+    requests = (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop"))
+    lines = list(map(wire.encode, requests))
+    async with asyncio.timeout(30), AsyncExitStack() as stack:
+        with watched:
+            for line in lines:
+                wire.decode_request(line)
+            agent = await stack.enter_async_context(open_agent(start, _NullSink(), Redactor()))
+            wire.encode(wire.Ready(cursor=await agent.close_calls()))
+            wire.encode(await agent.run(turn, asyncio.get_running_loop().create_future()))
     for reply in (wire.Alive(), wire.GateRequest(number=0, refused=None), wire.Stopped(warnings=[])):
         wire.encode(reply)
     ArtifactRef.model_rebuild()  # Needed by any turn that changes a file, which this one did not.

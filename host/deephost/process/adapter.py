@@ -1,8 +1,8 @@
 """The interface between the host process and an agent framework."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Literal, Protocol
 
 from deephost.process.wire import (
@@ -109,8 +109,8 @@ class Adapter(Protocol):
     def import_libraries(self, names: Sequence[str]) -> None:
         """Import a graph's libraries in its template. Raises if hosts must import them themselves."""
 
-    def rehearse(self, after_turn: Callable[[], None]) -> None:
-        """Start an agent and run a plain turn, with what `warm_up` has loaded and no config or key."""
+    def rehearse(self, watched: AbstractContextManager[None]) -> None:
+        """Start an agent and run a plain turn, with no config or key. What a host would do is inside `watched`."""
 
     def open_agent(
         self, start: Start, sink: Sink, redactor: Redactor

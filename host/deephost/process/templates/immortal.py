@@ -17,11 +17,12 @@ IS_SUPPORTED = (
     and not sys.abiflags  # Debug and free-threaded builds count references differently.
 )
 _IMMORTAL = 0xFFFFFFFF  # In the first four bytes of an object.
+_HIGHEST_MORTAL = 2**31 - 1
 _ADDRESS_SPACE = 2**57
 
 
 def make_objects_immortal() -> None:
-    """Make all that exists now immortal. None of it is ever freed after that."""
+    """Make all that exists now immortal. None of it is ever freed after that. It takes half a second."""
     if not IS_SUPPORTED:
         return
     words = memoryview((ctypes.c_char * _ADDRESS_SPACE).from_address(0)).cast("B").cast("I")
@@ -31,9 +32,8 @@ def make_objects_immortal() -> None:
     while waiting:
         marked = []
         for each in waiting:
-            count_at = id(each) // words.itemsize
-            if words[count_at] != _IMMORTAL:
-                words[count_at] = _IMMORTAL
+            if sys.getrefcount(each) < _HIGHEST_MORTAL:
+                words[id(each) >> 2] = _IMMORTAL
                 marked.append(each)
         waiting = _referents(marked)
 

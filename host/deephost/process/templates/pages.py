@@ -10,6 +10,7 @@ import os
 import signal
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 
 from deephost.process.keeper import run_and_exit
@@ -22,8 +23,8 @@ _ENTRY_SIZE = 8
 class HostPages:
     """The pages that a rehearsal wrote to. There are none if it failed."""
 
-    def __init__(self, rehearse: Callable[[Callable[[], None]], None]) -> None:
-        """Run `rehearse` in a forked child with no variables. It calls its argument when its turn has ended."""
+    def __init__(self, rehearse: Callable[[AbstractContextManager[None]], None]) -> None:
+        """Run `rehearse` in a forked child with no variables. Only what it does inside its argument counts."""
         self._madvise = ctypes.CDLL(None).madvise
         self._madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
         mappings = list(_writable_mappings())
@@ -32,7 +33,7 @@ class HostPages:
         def in_child() -> None:
             os.environ.clear()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            rehearse(lambda: _report_private_pages(mappings, writing))
+            rehearse(_watching(mappings, writing))
 
         with open(reading, "rb") as pipe:
             try:
@@ -56,6 +57,23 @@ def _writable_mappings() -> Iterator[range]:
             addresses, permissions = line.split()[:2]
             if permissions == b"rw-p":
                 yield range(*(int(address, 16) // mmap.PAGESIZE for address in addresses.split(b"-")))
+
+
+@contextmanager
+def _watching(mappings: list[range], descriptor: int) -> Iterator[None]:
+    """Report the pages that the block writes to. They are those that an idle fork no longer shares."""
+    reading, writing = os.pipe()
+    idle = os.fork()
+    if idle == 0:
+        os.close(writing)
+        os.read(reading, 1)
+        os._exit(0)
+    try:
+        yield
+        _report_private_pages(mappings, descriptor)
+    finally:
+        os.close(writing)
+        os.waitpid(idle, 0)
 
 
 def _report_private_pages(mappings: list[range], descriptor: int) -> None:
