@@ -1,4 +1,4 @@
-"""python -m benchmarks [compare] [graph] [batch] [scale] [long] [cli] [postgres]
+"""python -m benchmarks [compare] [graph] [batch] [scale] [cycles] [long] [cli] [postgres]
 
 With none named, it runs all but postgres, which needs the extras `postgres` and `serve`. Needs Linux.
 """
@@ -16,8 +16,8 @@ from statistics import median
 from benchmarks import chart
 from benchmarks.sides import PACKAGES, ROOT, compile_bytecode, install_nemo, measure, model_server, resident
 
-ROUNDS = 3
-FIRST_RUN_ROUNDS = 15  # A process gives only one sample of its first run.
+ROUNDS = 2
+FIRST_RUN_ROUNDS = 7  # A process gives only one sample of its first run.
 MEASURES = {
     "run": ("Fabric.run, after the process's first", "ms"),
     "first": ("New process: import and first run", "ms"),
@@ -79,7 +79,7 @@ def graph(url):
 
 def batch(url):
     theirs = {
-        slots: measure("NeMo Fabric", url, "batch_by_hand", 16, slots)["tasks_per_second"]
+        slots: measure("NeMo Fabric", url, "batch_by_hand", 8, slots)["tasks_per_second"]
         for slots in (1, 2, 4, 8)
     }
     ours = measure("deephost", url, "batch", 1000, 8)
@@ -93,6 +93,9 @@ def scale(url):
         "200 runtimes at once",
         {name: median(value) if isinstance(value, list) else value for name, value in opened.items()},
     )
+
+
+def cycles(url):
     report("2,000 start-stop cycles", measure("deephost", url, "cycles", 2000))
 
 
@@ -145,7 +148,7 @@ def report(title, figures):
 
 
 def main():
-    parts = {part.__name__: part for part in (compare, graph, batch, scale, long, cli, postgres)}
+    parts = {part.__name__: part for part in (compare, graph, batch, scale, cycles, long, cli, postgres)}
     chosen = sys.argv[1:] or [name for name in parts if name != "postgres"]
     if not parts.keys() >= set(chosen):
         sys.exit(__doc__)
