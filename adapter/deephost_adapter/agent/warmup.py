@@ -71,7 +71,12 @@ async def _one_turn(folder: Path, model: dict[str, Any], text: str, watched: Wat
         plan=RunPlan.of(config, folder), folder=folder, runtime_id="warm-up", thread_id="warm-up"
     )
     turn = wire.Turn(invocation_id="warm-up", request_id="warm-up", message=UserMessage(text=text))
-    requests = (start, turn, wire.Verdict(number=0, error=None), wire.Command(type="stop"))
+    requests: tuple[wire.Request, ...] = (
+        start,
+        turn,
+        wire.Verdict(number=0, error=None),
+        wire.Command(type="stop"),
+    )
     lines = list(map(wire.encode, requests))
     async with asyncio.timeout(30), AsyncExitStack() as stack:
         with watched:
