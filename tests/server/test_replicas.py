@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from langgraph_sdk.errors import NotFoundError
 
@@ -94,6 +95,11 @@ class Fleet(Replicas):
 @pytest.fixture(scope="module")
 def fleet(cluster, tmp_path_factory):
     with Fleet(cluster, tmp_path_factory.mktemp("fleet"), 2) as fleet:
+        # The first run makes the tables of runtimes, which the tests change.
+        body = {"assistant_id": "agent", "input": says("First.")}
+        httpx.post(
+            f"{fleet.servers[0].url}/runs/wait", json=body, timeout=120, trust_env=False
+        ).raise_for_status()
         yield fleet
 
 
@@ -214,8 +220,6 @@ async def test_a_turn_that_had_ended_is_adopted_with_its_result(fleet):
 )
 async def test_a_stream_that_is_taken_over_has_its_text_once(fleet, path, body):
     sleeper, other = fleet.servers
-    async with sleeper.client() as client:  # The first run makes the tables of runtimes.
-        await client.runs.wait(None, "agent", input=says("First."))
     await until(lambda: not fleet.query("SELECT FROM deephost_queue"))
     log = fleet.cluster.folder / "log"
     earlier = len(log.read_text())

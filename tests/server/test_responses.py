@@ -104,6 +104,32 @@ async def test_children_of_one_response_have_only_their_own_past(api, served, ht
         ]
 
 
+@ON_BOTH_STATES
+async def test_a_response_that_is_not_stored_leaves_no_trace_in_the_thread(api, served, http):
+    served.will(write("root"), "Root.", call("ls", path="/"), write("aside"), "Aside.", "Next.")
+    raw = await api.responses.with_raw_response.create(model="agent", input="Begin.")
+    root, thread = raw.parse(), f"/threads/{raw.headers['x-deephost-thread']}"
+    aside = await api.responses.create(input="Unstored.", previous_response_id=root.id, store=False)
+    assert aside.output_text == "Aside." and "Root." in said(served.requests[-1])
+    assert "/root" in served.requests[3].last
+    assert "Unstored." not in (await http.get(f"{thread}/history")).text
+    assert len((await http.get(f"{thread}/runs")).json()) == 1
+    assert (await http.get(f"{thread}/files/aside")).status_code == 404
+
+    await api.responses.create(input="Go on.", previous_response_id=root.id)
+    with pytest.raises(openai.ConflictError, match="store=False"):
+        await api.responses.create(input="Unstored.", previous_response_id=root.id, store=False)
+
+
+async def test_a_thread_with_a_cron_outlasts_its_last_response(api, client):
+    raw = await api.responses.with_raw_response.create(model="echo", input="Begin.")
+    thread = raw.headers["x-deephost-thread"]
+    await client.crons.create_for_thread(thread, "echo", schedule="0 9 1 1 *", enabled=False)
+    await api.responses.delete(raw.parse().id)
+    assert await client.crons.count(thread_id=thread) == 1
+    await client.threads.delete(thread)
+
+
 async def test_a_child_has_no_file_of_a_sibling_that_failed(api, served, http):
     served.will("Root.", write("stray"), Reply("No such model.", status=404))
     root = await api.responses.create(model="agent", input="Begin.")

@@ -6,6 +6,7 @@ import pytest
 
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
+from deephost.frontends.server.state.assistants import Assistant, Assistants
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.state import PostgresState
 from deephost.frontends.server.state.records import Frame, Run, RunInput, Thread, ThreadQuery
@@ -13,7 +14,9 @@ from deephost.frontends.server.users import RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.postgres.database import database_at
 
-LIMITS = Limits(queued_runs_per_thread=2, event_bytes_per_run=20_000, event_bytes=30_000)
+LIMITS = Limits(
+    assistant_versions_per_user=3, queued_runs_per_thread=2, event_bytes_per_run=20_000, event_bytes=30_000
+)
 
 
 @pytest.fixture
@@ -117,3 +120,43 @@ async def test_a_start_deletes_the_temporary_threads_that_a_crash_left_without_a
     assert [bool(await state.thread(thread.thread_id)) for thread in (queued, kept)] == [True, True]
     listening.cancel()
     await state.close()
+
+
+async def accepted(attempts):
+    outcomes = await asyncio.gather(*attempts, return_exceptions=True)
+    assert all(isinstance(each, ApiError) for each in outcomes if isinstance(each, Exception))
+    return sum(not isinstance(each, Exception) for each in outcomes)
+
+
+async def test_a_users_limit_on_runs_holds_when_they_come_at_once(state):
+    threads = [await state.add_thread(Thread(owner="ann")) for _ in range(120)]
+    assert await accepted(new_run(state, thread.thread_id) for thread in threads) == 100
+
+
+async def test_a_users_assistants_are_limited_with_their_versions(state):
+    def add(owner, name):
+        assistant = Assistant(owner=owner, id=name, graph_id="a")
+        return state.write(lambda tables: Assistants(tables, owner).add(assistant))
+
+    def revise(tables):
+        assistants = Assistants(tables, "ann")
+        assistants.save_as_new_version(assistants.get("first", lock=True))
+
+    await add("ann", "first")
+    await state.write(revise)
+    assert await accepted(add("ann", name) for name in "abcdef") == 1
+    with pytest.raises(ApiError, match="3 versions"):
+        await state.write(revise)
+    assert (await state.read(lambda tables: Assistants(tables, "ann").get("first"))).version == 2
+    assert await add("bob", "first")
+    await state.write(lambda tables: Assistants(tables, "ann").delete("first"))
+    assert await add("ann", "another")
+
+
+async def test_a_checkpoint_leaves_no_trace_of_a_deleted_run(tmp_path):
+    state = FolderState(tmp_path, LIMITS)
+    await state.delete_thread((await new_run(state)).thread_id)
+    await state.checkpoint()
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    await state.close()
+    assert b"for no one's eyes" not in stored

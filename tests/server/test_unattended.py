@@ -17,7 +17,7 @@ from deephost.frontends.server.state.deliveries import Delivery
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.records import Run
 from deephost.frontends.server.webhooks import WebhookSender, allowed_url, check_webhook_settings
-from tests.server.support import Replicas, Server, agent_on, says, scripted, texts
+from tests.server.support import Replicas, Server, agent_on, new_thread, says, scripted, texts
 from tests.support.model_server import Reply, hang
 from tests.support.waiting import until
 from tests.support.webhook_receiver import SECRET, WebhookReceiver
@@ -125,6 +125,26 @@ async def test_crons_are_made_found_changed_and_deleted_by_their_user_alone(reac
 
 
 @pytest.mark.slow
+async def test_no_metadata_keeps_a_users_key(client, user):
+    key = f"the-own-key-of-{user}"
+    thread = await client.threads.create(metadata={"created": key})
+    thread_id = thread["thread_id"]
+    await client.threads.update(thread_id, metadata={"updated": key})
+    run = await client.runs.create(
+        thread_id, "echo", input=says("Hi."), after_seconds=3600, metadata={"a": key}, config={"tags": [key]}
+    )
+    await client.runs.cancel(thread_id, run["run_id"])
+    await client.crons.create("echo", schedule=YEARLY, metadata={"a": key})
+    await client.http.post("/v1/responses", json={"model": "echo", "input": "Hi.", "metadata": {"a": key}})
+    stored = [await client.threads.search(), await client.runs.list(thread_id), await client.crons.search()]
+    assert key not in json.dumps(stored) and json.dumps(stored).count("[redacted]") == 7
+
+
+async def test_a_copy_of_a_thread_keeps_its_ttl(client):
+    copy = await client.threads.copy(await new_thread(client, ttl=60))
+    assert (await client.threads.get(copy["thread_id"], include=["ttl"]))["ttl"]["ttl_minutes"] == 60
+
+
 async def test_a_users_crons_are_limited_and_go_with_their_assistant(client):
     assistant = (await client.assistants.create("echo"))["assistant_id"]
     made = await asyncio.gather(

@@ -20,7 +20,7 @@ from deephost.store.items import table
 from deephost.store.items.sqlite import SqliteItems
 from deephost.store.items.table import MAX_ITEM_BYTES
 from deephost.store.items.union import ItemUnion
-from deephost.types.items import NO_ITEM, Get, ListNamespaces, Put, Search, WriteConflict
+from deephost.types.items import NO_ITEM, Get, ItemTooLarge, ListNamespaces, Put, Quota, Search, WriteConflict
 from deephost_adapter.agent.store import UserStore
 
 KEY = {"namespace": ("a",), "key": "k"}
@@ -140,11 +140,29 @@ def test_a_union_holds_few_large_items_at_a_time(items):
         tracemalloc.stop()
 
 
+def test_a_quota_counts_a_users_live_items_with_their_keys(items):
+    def put(key, text="", user="ann", **fields):
+        items.batch(user, [Put(namespace=("a",), key=key, value={"text": text}, **fields)], Quota(2, 1000))
+
+    put("expired", ttl=1e-9)
+    put("one", "x" * 600)
+    put("one", "y" * 600)
+    for key, text in (("two", "x" * 600), ("k" * 600, "")):
+        with pytest.raises(ItemTooLarge):
+            put(key, text)
+    put("two")
+    with pytest.raises(ItemTooLarge):
+        put("three")
+    put("three", user="bob")
+    assert [item.key for item in items.scan("ann", ())] == ["two", "one"]
+
+
 def test_a_file_from_before_items_could_expire_is_read(tmp_path):
     items = SqliteItems(tmp_path)
     items.batch("ann", [Put(**KEY, value={"n": 1})])
     with closing(sqlite3.connect(tmp_path / "memory.sqlite")) as file:
-        file.executescript("DROP INDEX deephost_items_by_expiry; PRAGMA user_version = 1")
+        file.executescript("DROP INDEX deephost_items_by_expiry; DROP INDEX deephost_items_sizes")
+        file.execute("PRAGMA user_version = 1")
         for column in ("ttl", "expires_at", "size"):
             file.execute(f"ALTER TABLE deephost_items DROP COLUMN {column}")
     assert [item.value for item in items.scan("ann", ())] == [{"n": 1}]

@@ -1,6 +1,6 @@
 """The items that a user keeps across runtimes, and the operations on them. They mirror LangGraph's store."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -82,8 +82,16 @@ class Found(_Model):
     namespaces: list[Namespace] = Field(default_factory=list)
 
 
+class Quota(NamedTuple):
+    """How much one user may keep in a store."""
+
+    items: int
+    size: int
+    """In bytes of JSON."""
+
+
 class ItemTooLarge(ValueError):
-    """An item is past the limit on its size. Nothing was written."""
+    """An item is past the limit on its size, or on its user's quota. Nothing was written."""
 
 
 class WriteConflict(Exception):

@@ -42,14 +42,6 @@ def _offers_key(headers: Headers, key: str) -> bool:
     return any(hmac.compare_digest(text.encode("latin-1"), key.encode()) for text in offered)
 
 
-def _user_of_turn(scope: Scope, token: str) -> User:
-    """Identify a request that an agent's host makes to its subagent."""
-    user = loopback.user_of(token)
-    if user is None or scope["path"].split("/")[:2] != ["", "threads"]:
-        raise ApiError(401, "unauthorized", "A turn's token counts only while it runs, and under /threads.")
-    return user
-
-
 class GuardMiddleware:
     """Runs before every route but the health checks, and puts the request's `User` in its scope."""
 
@@ -84,7 +76,7 @@ class GuardMiddleware:
                 headers = Headers(scope=scope)
                 self._check_browser(headers)
                 if TOKEN_HEADER in headers:
-                    scope["user"] = _user_of_turn(scope, headers[TOKEN_HEADER])
+                    scope["user"] = loopback.identify(headers[TOKEN_HEADER], scope["method"], scope["path"])
                 else:
                     self._check_account(scope)
                     self._check_key(headers)

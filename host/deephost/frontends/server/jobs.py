@@ -15,16 +15,17 @@ from deephost.frontends.server.webhooks import WebhookSender
 
 
 def background_jobs(service: Service, settings: Settings) -> list[Job]:
-    jobs: list[Job] = []
-    jobs.append(Job("deletions", service.scheduler.deleter.finish_due, every=1))
-    jobs.append(Job("item ttl", partial(asyncio.to_thread, service.items.remove_expired), every=60))
-    jobs.append(
-        Job("expiry", partial(expire_threads, service.state, settings.limits.thread_seconds), every=2)
-    )
-    # A signal wakes these three when they get work, so their pauses matter only if one is lost.
-    jobs.append(Job(CRONS, partial(fire_crons, service), every=15))
-    jobs.append(Job(DELAYED_RUNS, partial(service.state.write, Tables.end_delays), every=15))
-    jobs.append(Job(WEBHOOKS, WebhookSender(service.state, settings).send_due, every=15))
+    state = service.state
+    jobs = [
+        Job("deletions", service.scheduler.deleter.finish_due, every=1),
+        Job("item ttl", partial(asyncio.to_thread, service.items.remove_expired), every=60),
+        Job("expiry", partial(expire_threads, state, settings.limits.thread_seconds), every=2),
+        Job("checkpoint", state.checkpoint, every=10),
+        # A signal wakes these three when they get work, so their pauses matter only if one is lost.
+        Job(CRONS, partial(fire_crons, service), every=15),
+        Job(DELAYED_RUNS, partial(state.write, Tables.end_delays), every=15),
+        Job(WEBHOOKS, WebhookSender(state, settings).send_due, every=15),
+    ]
     if settings.auth:
         jobs.append(Job("users of crons", partial(keep_cron_users, service), every=10))
     return jobs

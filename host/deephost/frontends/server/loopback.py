@@ -3,18 +3,23 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from deephost import FabricConfig
-from deephost.frontends.server.errors import startup_error
+from deephost.frontends.server.errors import ApiError, startup_error
 from deephost.frontends.server.state.records import Thread
 from deephost.frontends.server.users import User
 
 TOKEN_HEADER = "x-deephost-turn-token"
 _URL_VARIABLE = "DEEPHOST_OWN_URL"
 _TOKEN_VARIABLE = "DEEPHOST_TURN_TOKEN"
+_SUBAGENT_ROUTES = re.compile(
+    "POST /threads(/[^/]+/runs(/[^/]+/cancel)?)?|GET /threads/[^/]+(/runs(/[^/]+)?)?"
+)
+"""What Deep Agents calls to start, check and cancel a remote subagent."""
 
 
 class TurnUser(User):
@@ -70,8 +75,13 @@ class Loopback:
         finally:
             self._users.pop(token, None)
 
-    def user_of(self, token: str) -> User | None:
-        return self._users.get(token)
+    def identify(self, token: str, method: str, path: str) -> User:
+        """Return the user of a request that an agent's host makes to its subagent, or raise."""
+        user = self._users.get(token)
+        if user is None or not _SUBAGENT_ROUTES.fullmatch(f"{method} {path}"):
+            message = "A turn's token counts only while it runs, and only to run subagents."
+            raise ApiError(401, "unauthorized", message)
+        return user
 
 
 loopback = Loopback()

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi.routing import APIRoute
 from pydantic_core import from_json
@@ -21,8 +21,11 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Run, RunInput, Thread
 from deephost.frontends.server.users import ANONYMOUS, User
+from deephost.frontends.server.views import interrupt_id
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.sdk import ItemUnion
+
+T = TypeVar("T")
 
 
 def owned(thread: Thread | None, thread_id: object, user: User) -> Thread:
@@ -65,9 +68,40 @@ class Service:
     async def thread(self, user: User, thread_id: object) -> Thread:
         return owned(await self.state.thread(str(thread_id)), thread_id, user)
 
+    async def copy_thread(self, user: User, source: Thread, *, temporary: bool = False) -> Thread:
+        """Store a thread with this one's metadata, its branch up to the last finished turn, and its files."""
+        kept = source.model_dump(
+            include={"owner", "agent", "has_uploads", "files", "metadata", "ttl_minutes"}
+        )
+        copy = Thread(**kept, temporary=temporary)
+        agent = self.agents.get(source.agent or "")
+        transcript = await agent.fork(source, copy, user) if agent else None
+        if transcript and transcript.turns:
+            last = transcript.turns[-1]
+            copy.last_turn = last.number
+            copy.interrupt_id = interrupt_id(last.approvals)
+            copy.status = "interrupted" if last.approvals else "idle"
+            if source.pruned:  # Its own next turn may get a number that the source has pruned.
+                copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
+        try:
+            await self.state.add_thread(copy)
+        except Exception:
+            if agent:
+                await agent.remove(copy)
+            raise
+        return copy
+
+    def hide_secrets(self, user: User, value: T) -> T:
+        """Hide the user's secrets and every agent's, in a value that belongs to no one agent."""
+        for agent in self.agents.values():
+            value = agent.screen_for(user).hide_secrets(value)
+        return value
+
     def redact(self, user: User, run: Run, run_input: RunInput) -> None:
-        """Hide secrets in a run's input, before it is stored."""
+        """Hide secrets in a run and its input, before they are stored."""
         screen = self.agent(run.graph_id).screen_for(user)
+        run.metadata = screen.hide_secrets(run.metadata)
+        run.kwargs = screen.hide_secrets(run.kwargs)
         run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
         run_input.state = screen.hide_secrets(run_input.state)
@@ -79,6 +113,7 @@ class Service:
         """Redact a run's input and queue the run. A `new_thread` is kept only if the run is accepted."""
         self.redact(user, run, run_input)
         if new_thread:
+            new_thread.metadata = self.hide_secrets(user, new_thread.metadata)
             await self.state.add_thread(new_thread)
         try:
             await self.scheduler.submit(run, run_input, user)

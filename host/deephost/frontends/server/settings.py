@@ -16,6 +16,9 @@ class Limits:
     queued_runs_per_thread: int = 100
     queued_runs_per_user: int | None = None
     crons_per_user: int = 100
+    assistant_versions_per_user: int = 10_000
+    store_items_per_user: int = 100_000
+    store_bytes_per_user: int = 1024 * MIB
     event_bytes_per_run: int = 64 * MIB
     event_bytes: int = 256 * MIB
     event_seconds: float = 300

@@ -8,7 +8,16 @@ from typing import Any, LiteralString
 
 from deephost.postgres.connection import Connection
 from deephost.postgres.database import Database
-from deephost.store.items.table import ADD_EXPIRY, COLUMNS, UPSERT, ItemStore, Row, Sql, digest
+from deephost.store.items.table import (
+    ADD_EXPIRY,
+    ADD_SIZE_INDEX,
+    COLUMNS,
+    UPSERT,
+    ItemStore,
+    Row,
+    Sql,
+    digest,
+)
 
 PART = "memory"
 VERSIONS: list[LiteralString] = [
@@ -22,6 +31,7 @@ VERSIONS: list[LiteralString] = [
     CREATE TABLE deephost_imported_items (digest text COLLATE "C" PRIMARY KEY);
     """,
     ";".join(ADD_EXPIRY),
+    ";".join(ADD_SIZE_INDEX),
 ]
 _LOCK_CLASS = int.from_bytes(b"item")
 

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from deephost.store.errors import storage_errors
-from deephost.store.items.table import ADD_EXPIRY, ItemStore, Sql
+from deephost.store.items.table import ADD_EXPIRY, ADD_SIZE_INDEX, ItemStore, Sql
 from deephost.types.errors import StorageError
 from deephost.workspace.artifacts import make_artifacts_folder
 
@@ -21,7 +21,7 @@ CREATE TABLE deephost_items (
     PRIMARY KEY (owner, id)
 )
 """
-_VERSIONS = [[_TABLE], ADD_EXPIRY]
+_VERSIONS = [[_TABLE], ADD_EXPIRY, ADD_SIZE_INDEX]
 
 
 class SqliteItems(ItemStore):

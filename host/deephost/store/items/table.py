@@ -20,6 +20,7 @@ from deephost.types.items import (
     Namespace,
     Operation,
     Put,
+    Quota,
     Search,
     WriteConflict,
 )
@@ -37,6 +38,10 @@ ADD_EXPIRY: list[LiteralString] = [
     "CREATE INDEX deephost_items_by_expiry ON deephost_items (expires_at) WHERE expires_at IS NOT NULL",
 ]
 """One step of both databases' migrations, so it must not change."""
+ADD_SIZE_INDEX: list[LiteralString] = [
+    "CREATE INDEX deephost_items_sizes ON deephost_items (owner, size, expires_at)"
+]
+"""Another such step. It lets a user's items be summed without reading them."""
 
 Sql = Callable[[str, Sequence[Any]], list[Any]]
 """Runs a statement in which `?` stands for a value, and returns its rows."""
@@ -104,7 +109,9 @@ class ItemStore(ABC):
     def writing(self, owner: str) -> AbstractContextManager[Sql]:
         """Open a transaction that no other write of this owner overlaps."""
 
-    def batch(self, user: str | None, operations: Sequence[Operation]) -> list[Found]:
+    def batch(
+        self, user: str | None, operations: Sequence[Operation], quota: Quota | None = None
+    ) -> list[Found]:
         """Run operations in one transaction. As in LangGraph, the reads do not see the batch's own writes.
 
         Raises `WriteConflict`, or `ValueError` for an operation that is not valid.
@@ -115,6 +122,8 @@ class ItemStore(ABC):
             results = [items.read(operation) for operation in operations]
             for put in puts:
                 items.put(put)
+            if quota:
+                items.check(quota)
         for operation, found in zip(operations, results, strict=True):
             if isinstance(operation, Get | Search) and operation.refresh_ttl:
                 self.refresh(user, found.items)
@@ -206,13 +215,22 @@ class _UserItems:
             self._sql("DELETE FROM deephost_items WHERE owner = ? AND id = ?", [self._owner, item_id])
             return
         texts = [json.dumps(part) for part in (self._user, put.namespace, put.key, put.value)]
-        if sum(map(len, texts)) > MAX_ITEM_BYTES:
+        size = sum(map(len, texts))
+        if size > MAX_ITEM_BYTES:
             raise ItemTooLarge(f"An item of the store may have at most {MAX_ITEM_BYTES >> 20} MiB as JSON.")
         now = time.time()
         expired = "DELETE FROM deephost_items WHERE owner = ? AND id = ? AND expires_at <= ?"
         self._sql(expired, [self._owner, item_id, self._now])  # Or the new item would keep its `created_at`.
         expiry = [put.ttl, now + put.ttl * 60 if put.ttl else None]
-        self._sql(UPSERT, [self._owner, item_id, *texts, put.writer, now, now, *expiry, len(texts[-1])])
+        self._sql(UPSERT, [self._owner, item_id, *texts, put.writer, now, now, *expiry, size])
+
+    def check(self, quota: Quota) -> None:
+        query = f"SELECT count(*), coalesce(sum(size), 0) FROM deephost_items WHERE {_LIVE}"
+        [(count, size)] = self._sql(query, [self._owner, self._now])
+        if count > quota.items or size > quota.size:
+            raise ItemTooLarge(
+                f"A user's store may have {quota.items} items of {quota.size >> 20} MiB in all. Delete some first."
+            )
 
     def _check_unchanged(self, put: Put) -> None:
         row = self._row(put.namespace, put.key)

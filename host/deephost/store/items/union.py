@@ -7,7 +7,7 @@ from itertools import islice
 
 from deephost.store.items.filters import matches, select_namespaces
 from deephost.store.items.table import ItemStore
-from deephost.types.items import Get, Item, ListNamespaces, Namespace, Put, Search
+from deephost.types.items import Get, Item, ListNamespaces, Namespace, Put, Quota, Search
 
 
 class ItemUnion:
@@ -19,9 +19,9 @@ class ItemUnion:
     def __init__(self, stores: Sequence[ItemStore]) -> None:
         self._stores = stores
 
-    def put(self, user: str | None, put: Put) -> None:
+    def put(self, user: str | None, put: Put, quota: Quota | None = None) -> None:
         for store in self._stores:
-            store.batch(user, [put])
+            store.batch(user, [put], quota)
 
     def get(self, user: str | None, get: Get) -> Item | None:
         items = [item for store in self._stores for item in store.batch(user, [get])[0].items]

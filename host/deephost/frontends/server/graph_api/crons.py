@@ -136,7 +136,7 @@ async def _revised(request: ApiRequest, cron: Cron, body: CronUpdate) -> dict[st
     screen = agent.screen_for(user)
     for name in payload.keys() & {"input", "config", "context"}:
         payload[name] = screen.hide_secrets(payload[name])
-    return {**changes, "payload": payload}
+    return {**changes, "metadata": screen.hide_secrets(changes["metadata"]), "payload": payload}
 
 
 async def _create(request: ApiRequest, thread_id: UUID | None, body: NewCron) -> Response:

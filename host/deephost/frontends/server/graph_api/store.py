@@ -14,7 +14,7 @@ from deephost.frontends.server.json_lists import json_object
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.views import Json
 from deephost.sdk import check_filter
-from deephost.types.items import Get, Item, ItemTooLarge, ListNamespaces, Put, Search
+from deephost.types.items import Get, Item, ItemTooLarge, ListNamespaces, Put, Quota, Search
 
 router = APIRouter(route_class=StrictRoute, tags=["Store"])
 
@@ -80,16 +80,16 @@ def _serialize(item: Item) -> Json:
 
 def _store(request: ApiRequest, item: NewItem) -> None:
     """Store an item with its secrets hidden, as an agent's would be. It blocks."""
-    value = item.value
+    service = request.service
     names = [*item.namespace, item.key]
-    for agent in request.service.agents.values():
-        screen = agent.screen_for(request.caller)
-        if screen.hide_secrets(names) != names:  # Redacting a name would make two items one.
-            raise invalid("The item's namespace or key holds a secret, so it was not stored.")
-        value = screen.hide_secrets(value)
+    if service.hide_secrets(request.caller, names) != names:  # Redacting a name would make two items one.
+        raise invalid("The item's namespace or key holds a secret, so it was not stored.")
+    value = service.hide_secrets(request.caller, item.value)
     put = Put(namespace=item.namespace, key=item.key, value=value, ttl=item.ttl)
+    limits = service.limits
+    quota = Quota(limits.store_items_per_user, limits.store_bytes_per_user) if request.caller.id else None
     try:
-        request.service.items.put(_user(request), put)
+        service.items.put(_user(request), put, quota)
     except ItemTooLarge as error:
         raise ApiError(413, "input_too_large", str(error)) from None
 

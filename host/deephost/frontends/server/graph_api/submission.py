@@ -1,4 +1,4 @@
-"""Turns the body of a request for a run into a queued run. It needs no HTTP request."""
+"""Turns the body of a request for a run into a run that can be queued. It needs no HTTP request."""
 
 import re
 import time
@@ -176,10 +176,3 @@ async def prepare_run(service: Service, user: User, thread_id: UUID | None, body
         webhook=body.webhook,
     )
     return PreparedRun(thread, run, run_input)
-
-
-async def start_run(service: Service, user: User, thread_id: UUID | None, body: NewRun) -> tuple[Thread, Run]:
-    """Queue a run, on a new thread if `thread_id` is None."""
-    thread, run, run_input = await prepare_run(service, user, thread_id, body)
-    await service.submit(user, run, run_input, None if thread_id else thread)
-    return thread, run

@@ -26,7 +26,7 @@ from deephost.frontends.server.graph_api.updates import apply_update, prepare_up
 from deephost.frontends.server.json_lists import json_list, json_object
 from deephost.frontends.server.service import ApiRequest, Service, StrictRoute, owned
 from deephost.frontends.server.state.records import Run, RunInput, Thread, ThreadQuery, contains
-from deephost.frontends.server.views import Json, interrupt_id
+from deephost.frontends.server.views import Json
 
 router = APIRouter(route_class=StrictRoute, tags=["Threads"])
 
@@ -66,7 +66,8 @@ def _query(request: ApiRequest, wanted: ThreadFilter) -> ThreadQuery:
 
 @router.post("/threads")
 async def create_thread(request: ApiRequest, body: NewThread) -> Response:
-    new = Thread(owner=request.caller.id, metadata=body.metadata, ttl_minutes=body.ttl.ttl)
+    metadata = request.service.hide_secrets(request.caller, body.metadata)
+    new = Thread(owner=request.caller.id, metadata=metadata, ttl_minutes=body.ttl.ttl)
     new.thread_id = str(body.thread_id or new.thread_id)
     steps = _prepare_steps(request, new, body)
     thread = owned(await request.service.state.add_thread(new), new.thread_id, request.caller)
@@ -96,24 +97,7 @@ def _prepare_steps(request: ApiRequest, thread: Thread, body: NewThread) -> list
 @router.post("/threads/{thread_id}/copy")
 async def copy_thread(request: ApiRequest, thread_id: UUID) -> Response:
     """Make a thread with this one's metadata, its current branch up to the last finished turn, and its files."""
-    service = request.service
-    source = await request.thread(thread_id)
-    copy = Thread(**source.model_dump(include={"owner", "agent", "has_uploads", "files", "metadata"}))
-    agent = service.agents.get(source.agent or "")
-    transcript = await agent.fork(source, copy, request.caller) if agent else None
-    if transcript and transcript.turns:
-        last = transcript.turns[-1]
-        copy.last_turn = last.number
-        copy.interrupt_id = interrupt_id(last.approvals)
-        copy.status = "interrupted" if last.approvals else "idle"
-        if source.pruned:  # Its own next turn may get a number that the source has pruned.
-            copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
-    try:
-        await service.state.add_thread(copy)
-    except Exception:
-        if agent:
-            await agent.remove(copy)
-        raise
+    copy = await request.service.copy_thread(request.caller, await request.thread(thread_id))
     return await json_object(await _serialize(request, copy))
 
 
@@ -196,8 +180,9 @@ async def get_thread(request: ApiRequest, thread_id: UUID, include: Literal["ttl
 @router.patch("/threads/{thread_id}")
 async def update_thread(request: ApiRequest, thread_id: UUID, change: ThreadChange) -> Response:
     await request.thread(thread_id)
+    metadata = request.service.hide_secrets(request.caller, change.metadata)
     thread = await request.service.state.write(
-        lambda tables: tables.update_thread(str(thread_id), change.metadata, change.ttl.ttl)
+        lambda tables: tables.update_thread(str(thread_id), metadata, change.ttl.ttl)
     )
     if request.headers.get("prefer") == "return=minimal":
         return Response(status_code=204)

@@ -29,6 +29,7 @@ from deephost.frontends.server.openai_api.stored import (
     delete_response,
     find_response,
     referenced_replies,
+    temporary_copy,
 )
 from deephost.frontends.server.service import ApiRequest, StrictRoute
 from deephost.frontends.server.state.records import Checkpoint, Failure, Run, RunInput, Thread
@@ -155,10 +156,13 @@ async def create_response(request: ApiRequest, body: ResponseRequest) -> Respons
     agent = _agent(request, body.model, thread)
     echoed = agent.screen_for(request.caller).hide_secrets(body.model_dump(include=_ECHOED))
     run_input = await _run_input(request, body, previous)
-    new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name, response=echoed)
     if body.instructions:
         _add_instructions(run_input, echoed["instructions"], agent, previous)
-    run = await submit_once(request, body, new_run, run_input, None if previous else thread)
+    if previous and not body.store:
+        thread = await temporary_copy(request, thread, previous)
+    new_thread = None if previous and body.store else thread
+    new_run = Run(thread_id=thread.thread_id, assistant_id=agent.name, response=echoed)
+    run = await submit_once(request, body, new_run, run_input, new_thread)
     is_repeat = run is not new_run
     if is_repeat:
         stored = await request.service.state.run(run.thread_id, run.run_id)

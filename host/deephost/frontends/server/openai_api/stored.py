@@ -1,11 +1,13 @@
-"""Finds and deletes stored responses. Each is a run, whose id is in those of the response and its items."""
+"""Finds, copies and deletes stored responses. Each is a run, whose id is in those of the response and its items."""
 
 import re
 from collections.abc import Sequence
 from uuid import UUID
 
 from deephost.frontends.server.errors import conflict, not_found
+from deephost.frontends.server.idempotency import no_retry
 from deephost.frontends.server.service import ApiRequest
+from deephost.frontends.server.state.crons import Cron
 from deephost.frontends.server.state.records import Run, Thread
 from deephost.frontends.server.views import Json
 from deephost.sdk import Answer, reference_in
@@ -35,6 +37,22 @@ def answer_of(run: Run) -> Answer:
     return run.ending
 
 
+async def temporary_copy(request: ApiRequest, thread: Thread, previous: Run) -> Thread:
+    """Copy a thread for a response that goes on from `previous` and must leave no trace.
+
+    A copy gets the files as they are now, so the thread must stay at `previous` while it is made.
+    """
+    service = request.service
+    if thread.status != "busy" and thread.last_turn == previous.turn:
+        copy = await service.copy_thread(request.caller, thread, temporary=True)
+        after = await service.state.thread(thread.thread_id)
+        if after and after.run_count == thread.run_count:
+            return copy
+        await service.scheduler.delete(copy)
+    message = "With store=False, a response can go on only from its thread's latest. To branch, store it."
+    raise no_retry(conflict(message))
+
+
 async def referenced_replies(request: ApiRequest, items: Sequence[Json]) -> dict[int, str]:
     """Return the answers that references stand for, by position. Only a response's answer is stored."""
     positions = {}
@@ -61,7 +79,9 @@ async def delete_response(request: ApiRequest, thread: Thread, run: Run) -> None
     state = request.service.state
     await state.delete_run(run.thread_id, run.run_id)
     others = await state.runs(run.thread_id, None, _RUNS_CHECKED, 0)
-    if len(others) < _RUNS_CHECKED and not any(map(_needs_thread, others)):
+    where = {"thread_id": thread.thread_id}
+    has_cron = await state.read(lambda tables: tables.records(Cron).count(thread.owner, where))
+    if len(others) < _RUNS_CHECKED and not (has_cron or any(map(_needs_thread, others))):
         await request.service.scheduler.delete(thread)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from deephost.frontends.server.errors import not_found
+from deephost.frontends.server.errors import conflict, not_found
 from deephost.frontends.server.state.crons import Cron
 from deephost.frontends.server.state.owned import OwnedRecord
 from deephost.frontends.server.state.tables import Tables
@@ -54,6 +54,7 @@ class Assistants:
         self._current = tables.records(Assistant)
         self._versions = tables.records(AssistantVersion)
         self._crons = tables.records(Cron)
+        self._tables = tables
         self._owner = owner
 
     def get(self, assistant_id: str, *, lock: bool = False) -> Assistant:
@@ -92,6 +93,7 @@ class Assistants:
         self._crons.delete_all(self._owner, {"assistant_id": assistant_id})
 
     def _add_version(self, assistant: Assistant) -> None:
+        self._check_room()
         version = AssistantVersion(
             owner=self._owner,
             id=f"{assistant.id}/{assistant.version}",
@@ -100,3 +102,12 @@ class Assistants:
             **assistant.settings(),
         )
         self._versions.add(version)
+
+    def _check_room(self) -> None:
+        """Refuse a version past the limit. The one user of a server without `--auth` has none."""
+        if not self._owner:
+            return
+        self._tables.lock(f"assistants of {self._owner}")
+        limit = self._tables.limits.assistant_versions_per_user
+        if self._versions.count(self._owner, {}) >= limit:
+            raise conflict(f"Your assistants have {limit} versions, the limit. Delete an assistant first.")

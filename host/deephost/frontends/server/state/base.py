@@ -91,6 +91,9 @@ class ServerState(ABC):
         """Delete a run that has ended."""
         await self.write(lambda tables: tables.delete_run(run_id))
 
+    async def checkpoint(self) -> None:  # noqa: B027
+        """Empty the write-ahead log, which still holds deleted records. A database server sees to its own."""
+
     async def signal(self) -> Signal:
         """Wait for the next signal.
 

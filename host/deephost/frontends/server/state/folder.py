@@ -10,7 +10,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.logs import EventLogs
 from deephost.frontends.server.state.records import Claim, Frame, Run, Signal
-from deephost.frontends.server.state.sqlite import SqliteTables, open_file, transaction
+from deephost.frontends.server.state.sqlite import SqliteTables, empty_log, open_file, transaction
 from deephost.frontends.server.state.tables import Tables
 
 T = TypeVar("T")
@@ -42,6 +42,9 @@ class FolderState(ServerState):
         for signal in tables.signals:
             self._send(signal)
         return result
+
+    async def checkpoint(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, empty_log, self._db)
 
     def _send(self, signal: Signal) -> None:
         if signal.kind == "queued" and signal.run_id:

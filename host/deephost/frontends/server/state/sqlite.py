@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -104,6 +104,12 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
             yield
     except sqlite3.Error as error:
         raise ApiError(503, "storage_failed", f"The server cannot use its records: {error}.") from None
+
+
+def empty_log(db: sqlite3.Connection) -> None:
+    """Move the write-ahead log into the file, where `secure_delete` has erased what was deleted."""
+    with suppress(sqlite3.Error):  # Nothing is lost, and the next write reports the fault.
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
 class SqliteTables(Tables):

@@ -41,7 +41,7 @@ class Tables(Transaction):
     """
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self.signals: list[Signal] = []
         """To be sent once the transaction is stored."""
 
@@ -95,7 +95,7 @@ class Tables(Transaction):
         thread = self._existing(thread_id)
         thread.ttl_minutes = ttl_minutes or thread.ttl_minutes
         thread.metadata.update(metadata)
-        if len(encode(thread.metadata)) > self._limits.metadata_bytes:
+        if len(encode(thread.metadata)) > self.limits.metadata_bytes:
             raise ApiError(413, "input_too_large", "The thread's metadata would pass the limit of 64 KiB.")
         return self._put_thread(thread)
 
@@ -224,7 +224,7 @@ class Tables(Transaction):
         thread = self._existing(run.thread_id)
         earlier = self.active_runs(run.thread_id)
         strategy = run.multitask_strategy
-        limits = self._limits
+        limits = self.limits
         if thread.agent not in (None, run.graph_id):
             raise conflict(f"The thread belongs to the agent {thread.agent!r}. Start another thread.")
         if earlier and strategy == "reject":
@@ -259,8 +259,9 @@ class Tables(Transaction):
             spending = SpendingTable(self).get(owner)
             if spending.usd_left == 0:
                 raise spending.refusal()
-        limit = self._limits.queued_runs_for(owner)
+        limit = self.limits.queued_runs_for(owner)
         if limit:
+            self.lock(f"queue of {owner}")
             condition, values = self._matching(ThreadQuery(owner, {}))
             is_theirs = f"(SELECT {condition} FROM @threads t WHERE t.thread_id = q.thread_id)"
             if self.value(f"SELECT count(*) FROM @queue q WHERE {is_theirs}", *values) - replaced >= limit:
@@ -284,8 +285,8 @@ class Tables(Transaction):
         if cron.thread_id and self._existing(cron.thread_id).owner != cron.owner:
             raise not_found("thread", cron.thread_id)
         crons = self.records(Cron)
-        if crons.count(cron.owner, {}) >= self._limits.crons_per_user:
-            raise conflict(f"You have {self._limits.crons_per_user} crons, the limit. Delete one first.")
+        if crons.count(cron.owner, {}) >= self.limits.crons_per_user:
+            raise conflict(f"You have {self.limits.crons_per_user} crons, the limit. Delete one first.")
         crons.add(cron)
         self.signals.append(Signal("due", CRONS))
 
