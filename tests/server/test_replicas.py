@@ -270,6 +270,17 @@ async def until_readiness_is(fleet, status):
                 await asyncio.sleep(0.05)
 
 
+async def test_a_frozen_database_makes_the_replicas_unready(fleet):
+    fleet.cluster.send(signal.SIGSTOP)
+    try:
+        await until_readiness_is(fleet, 503)
+        async with fleet.http() as http:
+            assert (await http.get("/ok")).status_code == 200
+    finally:
+        fleet.cluster.send(signal.SIGCONT)
+    await until_readiness_is(fleet, 200)
+
+
 async def test_work_resumes_when_the_database_is_back(fleet):
     async with fleet.client() as client, fleet.http() as http:
         thread = await new_thread(client)

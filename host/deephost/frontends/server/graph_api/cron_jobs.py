@@ -61,7 +61,7 @@ async def _fire(service: Service, cron: Cron) -> CronFailure | None:
     if cron.end_time is not None and time.time() > cron.end_time + _GRACE_SECONDS:
         return CronFailure(error="timeout", message="It could not fire before its end_time.")
     try:
-        user = await service.scheduler.find_user(cron.owner, cron.personal)
+        user = await service.scheduler.users.find(cron.owner, cron.personal)
         prepared = await prepare_cron_run(service, user or User.model_construct(id=cron.owner), cron)
         # If the user is not known here, such a run waits in the queue for a server that knows them.
         prepared.run_input.personal = cron.personal or bool(user and user.is_personal)
@@ -119,7 +119,7 @@ def _unchanged(leased: Cron, tables: Tables) -> Cron | None:
 
 async def keep_cron_users(service: Service) -> None:
     """Keep the `env` and `context` of known users in memory for as long as they have a cron that will fire."""
-    users = service.scheduler.users
+    users = service.scheduler.users.recent
     personal = [user.id for user in users.users.values() if user.is_personal]
     kept = users.kept
 

@@ -33,6 +33,7 @@ from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.deletion import Deleter
 from deephost.frontends.server.workers.execution import Execution
 from deephost.frontends.server.workers.fair_queue import FairQueue
+from deephost.frontends.server.workers.run_users import RunUsers
 from deephost.frontends.server.workers.stream_encoders import final_frames
 
 logger = logging.getLogger("deephost.server")
@@ -83,16 +84,12 @@ class Scheduler:
         self._state = state
         self._agents = agents
         self._limits = limits
-        self.users = recent_users
         self._workers: dict[str, _Worker] = {}
         self._idle: dict[str, _Worker] = {}
         self._waiting = FairQueue()
         """Threads that have work, and wait for a host to be free."""
-        self._users: dict[str, User] = {}
-        """By the id of a queued run."""
-        self._parked: dict[str, dict[str, str]] = {}
-        """By owner, the thread of each run that was queued before a restart, and needs that user's `env`."""
         self.budgets = Budgets(state)
+        self.users = RunUsers(recent_users, self.budgets)
         self.deleter = Deleter(state, agents, self._stop_deleted)
         self.stopping = False
 
@@ -101,53 +98,20 @@ class Scheduler:
             raise ApiError(503, _STOPPED.error, "The server is stopping, and takes no new run.")
         run_input.personal = user.is_personal
         if run_input.personal:
-            self._users[run.run_id] = user
+            self.users.remember(run.run_id, user)
         try:
             await self._state.add_run(run, run_input)
         except BaseException:
-            self._users.pop(run.run_id, None)
+            self.users.forget(run.run_id)
             raise
 
     @contextmanager
     def track_user(self, user: User) -> Iterator[None]:
         """Remember a user during a request, and wake the runs that were waiting for that user's `env`."""
-        with self.users.visit(user):
-            for run_id, thread_id in self._parked.pop(user.id, {}).items():
-                self._users[run_id] = user
+        with self.users.recent.visit(user):
+            for thread_id in self.users.unpark(user):
                 self._wake(thread_id, user.id)
             yield
-
-    async def _user_of(self, claim: Claim, execution: Execution) -> User | None:
-        """Return the user to run as, or None if the run needs an `env` or `context` that is not in memory."""
-        thread, run, run_input = claim
-        user = self._users.get(run.run_id)
-        needs_more = bool(thread.owner) and run_input.personal
-        if run.not_before or run.cron_id or (needs_more and user is None):
-            try:
-                user = await self.find_user(thread.owner, needs_more) or user
-            except ApiError as api_error:
-                execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
-                return None
-        return user if user or needs_more else User.model_construct(id=thread.owner)
-
-    async def find_user(self, user_id: str, is_personal: bool) -> User | None:
-        """Return the newest that is known of a user who has sent no request for this work. May raise `ApiError`."""
-        user = await self.users.find(user_id)
-        if not (user and user_id and self.users.lookup):
-            return user
-        # A lookup that says less than `--auth` must not bring in the server's keys, or lift a cap.
-        if is_personal and not user.is_personal:
-            message = "--auth gave the run's user `env` or `context`, and --auth-lookup gives neither."
-            raise ApiError(401, "unauthorized", message)
-        if "max_cost_usd_per_day" in user.model_fields_set:
-            await self.budgets.note_cap(user)
-        return user
-
-    def _forget(self, run_id: str) -> None:
-        self._users.pop(run_id, None)
-        for owner, runs in list(self._parked.items()):
-            if runs.pop(run_id, None) and not runs:
-                del self._parked[owner]
 
     def running_conversation(self, thread: Thread) -> Conversation | None:
         """Return the conversation if a turn of it is running here. The store lacks that turn's messages."""
@@ -204,7 +168,7 @@ class Scheduler:
         if signal.kind == "queued":
             self._wake(signal.thread_id, signal.owner)
         elif signal.kind == "ended":
-            self._forget(signal.run_id)
+            self.users.forget(signal.run_id)
         elif worker and signal.kind == "lost":
             self._idle.pop(signal.thread_id, None)
             worker.lose_thread()
@@ -334,13 +298,17 @@ class Scheduler:
         worker.conversation = conversation
         budget = RunBudget(self.budgets, agent, thread.owner)
         worker.execution = Execution(self._state, claim, conversation, budget)
-        user = await self._user_of(claim, worker.execution)
+        try:
+            user = await self.users.user_of(claim)
+        except ApiError as api_error:
+            user = None
+            worker.execution.cancel("interrupt", Failure(error=api_error.code, message=api_error.detail))
         with loopback.acting_as(agent.name, thread, user) as host_user:
             frames = await worker.execution.execute(host_user)
         if frames is None:
             await self._state.release(run)
-            self._parked.setdefault(thread.owner, {})[run.run_id] = thread.thread_id
-            worker.has_work |= thread.owner in self.users.users
+            self.users.park(claim)
+            worker.has_work |= thread.owner in self.users.recent.users
         elif not conversation.is_lost:
             await self._finish(claim, conversation, frames)
             worker.has_work = True
@@ -354,7 +322,7 @@ class Scheduler:
             run.result = next((frame.data for frame in frames if frame.event == RESULT), None)
         if not await self._state.finish(run, waiting, frames):
             return
-        self._forget(run.run_id)
+        self.users.forget(run.run_id)
         metrics.count_run(
             conversation.agent.name,
             run,
