@@ -25,7 +25,7 @@ async def measure(folder, model_url, counts):
     (original,) = (folder / "artifacts").glob("runtime-*")
     figures, stored = {}, 1
     for count in counts:
-        sample, stored = random.Random(0).sample(_copy(original, count - stored), _SAMPLES), count
+        sample, stored = random.Random(0).sample(copy_threads(original, count - stored), _SAMPLES), count
         began = time.perf_counter()
         with servers.deephost(folder, model_url) as server:
             figures[f"{count:,} threads"] = {
@@ -35,7 +35,8 @@ async def measure(folder, model_url, counts):
     return figures
 
 
-def _copy(original, count):
+def copy_threads(original, count):
+    """Copy a runtime's folder for each of `count` new threads, while no server runs. Returns their ids."""
     artifacts, header = original.parent, json.loads((original / "runtime.json").read_text())
     metadata = dict.fromkeys(("graph_id", "assistant_id"), servers.AGENT)
     threads = [Thread(owner="", agent=servers.AGENT, metadata=metadata) for _ in range(count)]

@@ -9,7 +9,11 @@ from pathlib import Path
 import httpx
 import psutil
 
+from benchmarks.server.at_rest import copy_threads
+from deephost.frontends.server.settings import Limits
 from tests.server.support import Server, new_thread, says, scripted
+
+_TEXT = "word " * 10_000
 
 
 async def download(http, method, path, body):
@@ -33,31 +37,50 @@ async def measure(server, name, method, path, body=None, clients=1):
             await asyncio.sleep(0.02)
         sent = sum(await downloads)
     print(
-        f"{name}, {clients} at once: {sent / 1e6:,.0f} MB in {time.monotonic() - started:.1f} s, "
+        f"{name}, {clients} at once: {sent / 1e6:,.1f} MB in {time.monotonic() - started:.1f} s, "
         f"{(peak - before) / 1e6:.0f} MB added, others waited at most {longest * 1000:.0f} ms",
         flush=True,
     )
 
 
-async def fill(server, turns, copies):
-    """Make a thread of 10 MB, and copies of one of 100 KB. Returns the former."""
-    async with server.client() as client, server.http() as http:
-        thread = await new_thread(client)
-        for _ in range(turns):
-            run = await client.runs.create(thread, "agent", input=says("word " * (2_000_000 // turns)))
-            await client.runs.join(thread, run["run_id"])
-        small = await new_thread(client, metadata={"kind": "small"})
-        await client.runs.wait(small, "agent", input=says("word " * 20_000))
-        for number in range(copies):
-            await client.threads.copy(small)
-            (await http.put(f"/threads/{thread}/files/{number}.txt", content=b"x")).raise_for_status()
+async def make_small_thread(server):
+    async with server.client() as client:
+        await client.runs.wait(await new_thread(client), "agent", input=says(_TEXT * 2))
+
+
+async def make_large_thread(client, turns, files):
+    """Make a thread of 10 MB. Its last tenth of turns has the text, as such turns are slow to run."""
+    thread = await new_thread(client)
+    long_turns = max(turns // 10, 1)
+    for text in ["Hi."] * (turns - long_turns) + ["word " * (2_000_000 // long_turns)] * long_turns:
+        async for _ in client.runs.stream(thread, "agent", input=says(text), stream_mode="custom"):
+            pass
+    await client.threads.update_state(thread, {"files": {f"/{number}.txt": "x" for number in range(files)}})
     return thread
 
 
+async def make_records(client, count):
+    for number in range(count):
+        await client.store.put_item(["notes", str(number)], "note", {"text": _TEXT})
+        await client.assistants.create("agent", context={"text": _TEXT})
+    for _ in range(Limits.crons_per_user):
+        await client.crons.create("agent", schedule="0 0 29 2 *", input=says(_TEXT))
+
+
 async def main(folder, arguments):
-    configs = [scripted("agent", ["Done."])]
+    configs = [scripted("agent", ["Done."], runtime={"artifacts": "artifacts"})]
+    started = time.monotonic()
     with Server(folder, configs) as server:
-        thread = await fill(server, arguments.turns, arguments.threads)
+        await make_small_thread(server)
+    (original,) = (folder / "artifacts").glob("runtime-*")
+    copy_threads(original, arguments.items - 2)
+    with Server(folder, configs) as server:
+        async with server.client() as client:
+            thread, _ = await asyncio.gather(
+                make_large_thread(client, arguments.turns, arguments.items),
+                make_records(client, arguments.items),
+            )
+    print(f"Set up in {time.monotonic() - started:.0f} s.", flush=True)
     with Server(folder, configs) as server:  # A new process has no freed memory to use again.
         path = f"/threads/{thread}"
         page = {"limit": 1000}
@@ -69,11 +92,15 @@ async def main(folder, arguments):
         await measure(server, "threads by values", "POST", "/threads/search", page | wanted)
         await measure(server, "runs", "GET", f"{path}/runs?limit=1000")
         await measure(server, "files", "GET", f"{path}/files")
+        await measure(server, "items", "POST", "/store/items/search", page)
+        await measure(server, "namespaces", "POST", "/store/namespaces", page)
+        await measure(server, "assistants", "POST", "/assistants/search", page)
+        await measure(server, "crons", "POST", "/runs/crons/search", page)
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.server.lists", description=__doc__)
 parser.add_argument("--turns", type=int, default=500, help="each has two states")
-parser.add_argument("--threads", type=int, default=1000)
+parser.add_argument("--items", type=int, default=1000, help="threads, files, stored items and assistants")
 parser.add_argument("--clients", type=int, default=8)
 with tempfile.TemporaryDirectory() as scratch:
     asyncio.run(main(Path(scratch), parser.parse_args()))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import uuid
 from contextlib import aclosing
 
 import pytest
@@ -81,6 +82,17 @@ async def test_a_stream_is_filtered_and_goes_on_after_any_event(http, thread, se
     rest = await events_until(http, thread, "completed", channels=channels, since=numbers[4], depth=0)
     expected = [event["event_id"] for event in events[5:] if not event["params"]["namespace"]]
     assert [event["event_id"] for event in rest] == expected
+
+
+async def test_a_subscription_can_come_before_its_thread(http):
+    thread = uuid.uuid4()
+    async with http.stream("POST", f"/threads/{thread}/stream/events", json={"channels": ["values"]}) as early:
+        assert (early.status_code, (await http.get(f"/threads/{thread}")).status_code) == (200, 404)
+        await command(http, thread, "run.start", assistant_id="echo", input=says("Hi."))
+        async for line in early.aiter_lines():
+            if "You said: Hi." in line:
+                return
+    raise AssertionError("The stream ended without the reply.")
 
 
 async def test_a_run_that_another_route_started_is_seen_and_its_cancel_too(client, http, thread, served):

@@ -169,6 +169,24 @@ async def test_a_summarized_message_goes_only_with_all_the_others(fabric, config
     assert (model.requests[-1].inputs, len(result.output.messages)) == (["New."], 2)
 
 
+@pytest.mark.slow
+async def test_a_resumed_step_can_remove_all_messages_after_a_summary(fabric, config, model):
+    config.harness.write_settings(config.harness.read_settings().model_copy(update={"interrupt_on": {"ls": True}}))
+    async with await fabric.start_runtime(config) as runtime:
+        for number in range(6):
+            await runtime.invoke(input=f"Turn {number}. " * 50)
+        assert not (await runtime.compact()).warnings
+        model.will(call("ls", path="/"))
+        (approval,) = (await runtime.invoke(input="Look.")).approvals
+        decisions = {approval.id: {"type": "approve"}}
+        given = [{"role": "remove", "id": "__remove_all__"}, {"role": "user", "content": "Afresh."}]
+        update = read_update(given, runtime.messages).model_copy(update={"then": "continue"})
+        assert (await runtime.stream(decisions=decisions, update=update).result()).status == "succeeded"
+        result = await runtime.invoke(input="New.")
+    assert model.requests[-1].inputs == ["Afresh.", "New."]
+    assert [each["content"] for each in result.output.messages if each["role"] == "human"] == ["Afresh.", "New."]
+
+
 async def test_a_join_gets_those_of_its_modes_that_the_run_has(client, thread):
     run = await client.runs.create(thread, "echo", input=says("Hi."))
     await client.runs.join(thread, run["run_id"])

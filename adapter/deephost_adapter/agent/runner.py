@@ -208,10 +208,10 @@ class TurnRunner:
             values = resume_values(request.decisions, await self._thread.interrupts())
             at_breakpoint = BREAKPOINT in request.decisions
             resume = None if at_breakpoint else self._redactor.conversation(values)
-            graph_input = resume_command(self._thread, update, files, resume)
+            graph_input = await resume_command(self._thread, update, files, resume)
             request.steering[:0] = request.unread
-        elif not starts and request.drops_approvals and await keeps_interrupts(self._thread, update):
-            graph_input = resume_command(self._thread, update, files, None)
+        elif update.goto or (not starts and request.drops_approvals and await keeps_interrupts(self._thread, update)):
+            graph_input = await resume_command(self._thread, update, files, None)
         elif not starts:
             graph_input = None
             due = await update_between_steps(self._thread, update, was_paused=request.drops_approvals)

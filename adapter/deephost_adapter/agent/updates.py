@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMe
 from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
 from langgraph.graph import add_messages
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, Send
 
 from deephost.types.results import Message
 from deephost.types.updates import ALL_MESSAGES, REMOVE, StateUpdate
@@ -48,16 +48,27 @@ async def apply_edits(thread: Thread, update: StateUpdate) -> list[AnyMessage]:
     return others
 
 
-def resume_command(
+async def resume_command(
     thread: Thread, update: StateUpdate, files: dict[str, Any], resume: Any
 ) -> Command[Any] | None:
-    """Return the graph's input that goes on with the step that is paused."""
+    """Return the graph's input that goes on with the step that is paused, and with the nodes in `goto`."""
     values = known_values(thread, update)
     if files:
         values["files"] = {**files, **(values.get("files") or {})}
     if update.edits or update.messages:
-        values["messages"] = to_messages([*update.edits, *update.messages])
-    return Command(resume=resume, update=values or None) if values or resume is not None else None
+        values |= await _message_values(thread, [], update.edits, to_messages(update.messages))
+    if not (values or update.goto) and resume is None:
+        return None
+    goto = [target if isinstance(target, str) else Send(target.node, target.input) for target in update.goto]
+    for target in goto:
+        _check_node(thread, target if isinstance(target, str) else target.node, END)
+    return Command(resume=resume, update=values or None, goto=goto)
+
+
+def _check_node(thread: Thread, name: str | None, *also_known: str | None) -> None:
+    nodes = [node for node in thread.graph.nodes if node != START]
+    if name not in (*nodes, *also_known):
+        raise TurnFailure("config_invalid", f"The graph has no node {name!r:.80}. It has: {', '.join(nodes)}.")
 
 
 async def keeps_interrupts(thread: Thread, update: StateUpdate) -> bool:
@@ -79,9 +90,7 @@ async def update_between_steps(thread: Thread, update: StateUpdate, was_paused: 
 
 async def _apply_update(thread: Thread, update: StateUpdate, unapproved: bool) -> None:
     """Store the whole update. Open calls stay open, unless it adds a message after them."""
-    if update.as_node not in (None, START, END, "__input__", "__copy__", *thread.graph.nodes):
-        nodes = ", ".join(name for name in thread.graph.nodes if name != START)
-        raise TurnFailure("config_invalid", f"The graph has no node {update.as_node!r:.80}. It has: {nodes}.")
+    _check_node(thread, update.as_node, None, START, END, "__input__", "__copy__")
     results, others = _split(thread, update)
     edits = update.edits
     if others and open_calls(thread.history.messages):
@@ -105,17 +114,14 @@ def _split(thread: Thread, update: StateUpdate) -> tuple[list[AnyMessage], list[
 async def _write(
     thread: Thread, edits: list[Message], added: list[AnyMessage], values: dict[str, Any], node: str | None
 ) -> None:
-    if edits:
-        values = {**values, **await _summary_update(thread, edits)}
-    messages = [*await thread.uncommitted_messages(), *to_messages(edits), *added]
+    uncommitted = await thread.uncommitted_messages()
+    messages = [*uncommitted, *to_messages(edits), *added]
+    if messages or not thread.is_users:
+        values = {**values, **await _message_values(thread, uncommitted, edits, added)}
     if node is None and not thread.is_users:
         merge: Any = add_messages  # Its annotations take no list of one kind of message.
         merged = merge(thread.history.messages, messages)
         node = thread.model_node if _ends_in_reply(merged) else START
-    if edits and edits[0]["id"] == ALL_MESSAGES:  # The marker alone removed nothing after a pruning.
-        values = {**values, "messages": Overwrite(added)}
-    elif messages or not thread.is_users:
-        values = {**values, "messages": messages}
     try:
         if node == START and values.keys() - _input_keys(thread):  # The start writes no other key.
             writer = None if thread.is_users else thread.model_node
@@ -125,6 +131,16 @@ async def _write(
     except InvalidUpdateError as error:
         raise TurnFailure("config_invalid", f"The graph refused the update: {error}") from None
     await thread.load()
+
+
+async def _message_values(
+    thread: Thread, uncommitted: list[AnyMessage], edits: list[Message], added: list[AnyMessage]
+) -> dict[str, Any]:
+    """Return the values that edit and add these messages, and keep the summary true."""
+    summary = await _summary_update(thread, edits) if edits else {}
+    if edits and edits[0]["id"] == ALL_MESSAGES:  # A graph's own reducer may not know the marker.
+        return {**summary, "messages": Overwrite(added)}
+    return {**summary, "messages": [*uncommitted, *to_messages(edits), *added]}
 
 
 def _ends_in_reply(messages: Sequence[AnyMessage]) -> bool:

@@ -15,6 +15,13 @@ BREAKPOINT = "breakpoint"
 """The id and the tool of the approval for a pause between nodes. Its `value` lists the next nodes."""
 
 
+class NodeCall(Record):
+    """LangGraph's `Send`: a node to run with an input of its own."""
+
+    node: str
+    input: Any = None
+
+
 class StateUpdate(Record):
     """A change to the graph's state, which a turn makes before its input or its decisions."""
 
@@ -25,6 +32,8 @@ class StateUpdate(Record):
     state: dict[str, Any] = Field(default_factory=dict)
     """For the other keys. Those that the graph lacks are ignored."""
     as_node: str | None = None
+    goto: list[str | NodeCall] = Field(default_factory=list)
+    """Nodes to run besides those that are due."""
     then: Literal["start", "continue", "stop"] = "start"
     """Whether the graph then runs from its start, runs the steps that are due, or does not run."""
     input_id: str | None = None

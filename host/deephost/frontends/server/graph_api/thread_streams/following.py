@@ -11,6 +11,7 @@ from deephost.frontends.server.graph_api.streams import stored_ending
 from deephost.frontends.server.service import Service
 from deephost.frontends.server.state.logs import QUIET_SECONDS
 from deephost.frontends.server.state.records import Frame, Run, Thread
+from deephost.frontends.server.users import User
 
 # A `seq` holds a run's position in its thread, a frame's number, and an event's among those of that frame.
 _RUN_SPAN = 2**32
@@ -57,6 +58,30 @@ async def current_run(service: Service, thread: Thread) -> Run | None:
     return min(wanted, key=lambda run: run.position, default=None)
 
 
+async def follow_new_thread(service: Service, user: User, thread_id: str) -> AsyncGenerator[Batch | None, None]:
+    """Wait until the user has a thread of this id, and follow it from its first run."""
+    watches = service.state.new_runs
+    watch = watches.watch(thread_id)
+    while not watches.ended:
+        changed = watch.next
+        try:
+            thread = await service.thread(user, thread_id)
+        except ApiError:
+            if not await _is_set_soon(changed):
+                yield None
+        else:
+            async for batch in follow_thread(service, thread, 1):
+                yield batch
+            return
+
+
+async def _is_set_soon(event: asyncio.Event) -> bool:
+    """Wait for an event until a heartbeat is due."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), QUIET_SECONDS)
+    return event.is_set()
+
+
 async def follow_thread(service: Service, first: Thread, position: int) -> AsyncGenerator[Batch | None, None]:
     """Yield the frames of each run from a position on, until the thread is deleted or the server stops.
 
@@ -76,11 +101,8 @@ async def follow_thread(service: Service, first: Thread, position: int) -> Async
                     async for batch in _follow_run(service, thread, run):
                         yield batch
             position = max(position, thread.run_count + 1)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(QUIET_SECONDS):
-                await changed.wait()
-                continue
-        yield None
+        if not await _is_set_soon(changed):
+            yield None
 
 
 async def _follow_run(service: Service, thread: Thread, run: Run) -> AsyncGenerator[Batch | None, None]:

@@ -19,6 +19,7 @@ from deephost.frontends.server.graph_api.thread_streams.events import Event, Tra
 from deephost.frontends.server.graph_api.thread_streams.following import (
     FRAME_SPAN,
     current_run,
+    follow_new_thread,
     follow_thread,
     position_of,
     seq_before,
@@ -187,15 +188,20 @@ def _format(run: Run, seq: int, index: int, event: Event) -> bytes:
 @router.post("/threads/{thread_id}/stream/events")
 async def stream_events(request: ApiRequest, thread_id: UUID, wanted: Subscription) -> Response:
     """Stream the events of the thread's current run and of all later ones, or those after `since`."""
-    thread = await request.thread(thread_id)
+    service = request.service
     since = wanted.since or 0
-    position = (
-        await _first_position(request, thread_id, wanted) if wanted.since is None else position_of(since)
-    )
+    if since or await service.state.thread(str(thread_id)):
+        thread = await request.thread(thread_id)
+        position = (
+            await _first_position(request, thread_id, wanted) if wanted.since is None else position_of(since)
+        )
+        batches = follow_thread(service, thread, position)
+    else:  # Clients choose the id, and may subscribe before `run.start` makes the thread.
+        batches = follow_new_thread(service, request.caller, str(thread_id))
 
     async def send() -> AsyncGenerator[bytes, None]:
         translator = None
-        async for batch in follow_thread(request.service, thread, position):
+        async for batch in batches:
             if batch is None:
                 yield HEARTBEAT
                 continue
