@@ -65,6 +65,19 @@ async def test_a_delete_that_got_no_further_than_its_transaction_is_finished(sta
     assert await state.thread(new.thread_id) and await agent.read(new)
 
 
+async def test_a_copy_that_is_cut_short_leaves_no_runtime(state, agent, scheduler, monkeypatch):
+    source = await stored_thread(state, agent)
+    copy = Thread(owner="", agent="echo")
+    monkeypatch.setattr(deletion, "_ADDING_SECONDS", 0)
+    with pytest.raises(SystemExit):
+        async with scheduler.deleter.adding(copy):
+            await agent.fork(source, copy, ANONYMOUS)
+            raise SystemExit
+    assert await remains(state, agent) == (2, 2, 1)
+    await scheduler.deleter.finish_due()
+    assert await remains(state, agent) == (1, 1, 0)
+
+
 @pytest.mark.store("folder")
 async def test_a_delete_that_ended_among_the_files_is_finished(state, agent, scheduler, monkeypatch):
     thread = await stored_thread(state, agent)

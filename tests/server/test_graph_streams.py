@@ -1,8 +1,8 @@
-"""The streams of a user's graph, whose nodes, subgraphs and state only its host knows."""
+"""The streams and the commands of a user's graph, whose nodes, subgraphs and state only its host knows."""
 
 import pytest
 
-from tests.server.support import Server, texts
+from tests.server.support import Server, says, texts
 from tests.server.test_stream_modes import data_of, stream
 
 pytestmark = pytest.mark.slow
@@ -28,8 +28,8 @@ def plan(state):
     return {"stage": "planned " + os.environ["TEST_MODEL_KEY"]}
 
 async def answer(state):
-    if state["messages"][0].content == "Ask.":
-        interrupt("Sure?")
+    if state["messages"][0].content == "Ask." and state["stage"] != "sure":
+        return {**await reply(str(interrupt("Sure?"))), "stage": "answered"}
     return {**await reply("Outer words."), "stage": "answered"}
 
 inner = StateGraph(State).add_node(research).add_edge(START, "research").compile()
@@ -76,3 +76,35 @@ async def test_an_interrupt_is_answered_by_the_id_in_its_task(client, thread):
     (interrupt,) = data_of(parts, "tasks")[-1]["interrupts"]
     values = await client.runs.wait(thread, "agent", command={"resume": {interrupt["id"]: True}})
     assert (interrupt["value"], values["stage"]) == ("Sure?", "answered")
+
+
+@pytest.mark.parametrize(
+    ("stage", "command", "reply"), [("sure", None, "Outer words."), ("unsure", {"resume": "Yes."}, "Yes.")]
+)
+async def test_an_update_at_a_question_runs_no_node(client, thread, stage, command, reply):
+    await client.runs.wait(thread, "agent", input=says("Ask."))
+    assert (await client.threads.get_state(thread))["next"] == ["answer"]
+    await client.threads.update_state(thread, {"stage": stage})
+    state = await client.threads.get_state(thread)
+    assert (state["values"]["stage"], state["next"]) == (stage, ["answer"])
+    assert texts(await client.runs.wait(thread, "agent", command=command))[2:] == [reply]
+
+
+async def test_an_answered_question_is_asked_again_from_its_checkpoint(client, thread):
+    await client.runs.wait(thread, "agent", input=says("Ask."))
+    asked = (await client.threads.get_state(thread))["checkpoint"]
+    await client.runs.wait(thread, "agent", command={"resume": "Yes."})
+    assert "__interrupt__" in await client.runs.wait(thread, "agent", checkpoint=asked)
+    assert texts(await client.runs.wait(thread, "agent", command={"resume": "No."}))[2:] == ["No."]
+
+
+async def test_a_command_goes_to_any_node(client, thread):
+    await client.runs.wait(thread, "agent", input=says("Go."))
+    values = await client.runs.wait(thread, "agent", command={"goto": "answer", "update": says("Again.")})
+    assert texts(values)[3:] == ["Again.", "Outer words."]
+    values = await client.runs.wait(thread, "agent", command={"goto": {"node": "plan", "input": {}}})
+    assert texts(values)[5:] == ["Inner words.", "Outer words."]
+    with pytest.raises(Exception, match="no node 'nowhere'"):
+        await client.runs.wait(thread, "agent", command={"goto": "nowhere"})
+    await client.threads.update_state(thread, {"stage": "mine"}, as_node="plan")
+    assert (await client.threads.get_state(thread))["next"] == ["team"]

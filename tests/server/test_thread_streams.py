@@ -86,7 +86,9 @@ async def test_a_stream_is_filtered_and_goes_on_after_any_event(http, thread, se
 
 async def test_a_subscription_can_come_before_its_thread(http):
     thread = uuid.uuid4()
-    async with http.stream("POST", f"/threads/{thread}/stream/events", json={"channels": ["values"]}) as early:
+    async with http.stream(
+        "POST", f"/threads/{thread}/stream/events", json={"channels": ["values"]}
+    ) as early:
         assert (early.status_code, (await http.get(f"/threads/{thread}")).status_code) == (200, 404)
         await command(http, thread, "run.start", assistant_id="echo", input=says("Hi."))
         async for line in early.aiter_lines():

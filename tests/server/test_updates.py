@@ -9,7 +9,7 @@ from httpx import HTTPStatusError
 from deephost.sdk import read_update
 from tests.server.support import ON_BOTH_STATES, new_thread, says, texts
 from tests.server.test_branches import APPROVE, begin_hanging, say, write, written
-from tests.support.configs import KEY
+from tests.support.configs import KEY, deepagents
 from tests.support.model_server import call, hang
 from tests.support.waiting import until
 
@@ -171,7 +171,7 @@ async def test_a_summarized_message_goes_only_with_all_the_others(fabric, config
 
 @pytest.mark.slow
 async def test_a_resumed_step_can_remove_all_messages_after_a_summary(fabric, config, model):
-    config.harness.write_settings(config.harness.read_settings().model_copy(update={"interrupt_on": {"ls": True}}))
+    config["harness"] = deepagents(interrupt_on={"ls": True})
     async with await fabric.start_runtime(config) as runtime:
         for number in range(6):
             await runtime.invoke(input=f"Turn {number}. " * 50)
@@ -184,7 +184,7 @@ async def test_a_resumed_step_can_remove_all_messages_after_a_summary(fabric, co
         assert (await runtime.stream(decisions=decisions, update=update).result()).status == "succeeded"
         result = await runtime.invoke(input="New.")
     assert model.requests[-1].inputs == ["Afresh.", "New."]
-    assert [each["content"] for each in result.output.messages if each["role"] == "human"] == ["Afresh.", "New."]
+    assert [each["role"] for each in result.output.messages] == ["human", "ai"] * 2
 
 
 async def test_a_join_gets_those_of_its_modes_that_the_run_has(client, thread):

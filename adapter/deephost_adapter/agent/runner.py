@@ -41,6 +41,7 @@ from deephost_adapter.agent.updates import (
     apply_edits,
     keeps_interrupts,
     known_values,
+    removes_waiting_calls,
     resume_command,
     update_between_steps,
 )
@@ -204,13 +205,15 @@ class TurnRunner:
         state_files = self.agent.state_files
         files = await state_files.updates(self._thread, turn) if state_files else {}
         graph_input: Any
-        if request.decisions is not None:
+        if request.decisions is not None and not removes_waiting_calls(self._thread, update):
             values = resume_values(request.decisions, await self._thread.interrupts())
             at_breakpoint = BREAKPOINT in request.decisions
-            resume = None if at_breakpoint else self._redactor.conversation(values)
+            resume = update.answer if at_breakpoint else self._redactor.conversation(values)
             graph_input = await resume_command(self._thread, update, files, resume)
             request.steering[:0] = request.unread
-        elif update.goto or (not starts and request.drops_approvals and await keeps_interrupts(self._thread, update)):
+        elif update.goto or (
+            not starts and request.drops_approvals and await keeps_interrupts(self._thread, update)
+        ):
             graph_input = await resume_command(self._thread, update, files, None)
         elif not starts:
             graph_input = None
@@ -323,6 +326,12 @@ class TurnRunner:
                         current_scope().emit(TodosEvent, todos=self._thread.todos)
                     if "values" in turn.request.graph_modes:
                         forward(turn, "values", (), self._thread.output_state())
+        if turn.approvals and self._thread.is_users:
+            nodes = await self._thread.asking_nodes()
+            turn.approvals[:] = [
+                each.model_copy(update={"node": nodes.get(each.id.partition("-")[0])})
+                for each in turn.approvals
+            ]
         due = await self._thread.next_nodes() if at_breakpoint and not turn.approvals else []
         if due:
             self._ask(turn, breakpoint_approval(due))

@@ -112,6 +112,11 @@ class Thread:
     async def interrupts(self) -> Sequence[Interrupt]:
         return (await self.graph.aget_state(self.config)).interrupts
 
+    async def asking_nodes(self) -> dict[str, str]:
+        """Return the node of each waiting interrupt, by the interrupt's id."""
+        tasks = (await self.graph.aget_state(self.config)).tasks
+        return {interrupt.id: task.name for task in tasks for interrupt in task.interrupts}
+
     async def update(self, values: dict[str, Any]) -> None:
         await self.graph.aupdate_state(self.config, values, as_node=self.model_node)
         await self.load()

@@ -12,7 +12,8 @@ from langgraph.types import Command, Overwrite, Send
 from deephost.types.results import Message
 from deephost.types.updates import ALL_MESSAGES, REMOVE, StateUpdate
 from deephost_adapter.agent.failures import TurnFailure
-from deephost_adapter.agent.history import open_calls
+from deephost_adapter.agent.history import open_calls, since_last_reply
+from deephost_adapter.agent.interrupts import approvals_for
 from deephost_adapter.agent.pruning import PRUNED_KEY, PrunedHistory, pruned_history
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.compat.state import summarized_count, without_summary
@@ -68,13 +69,27 @@ async def resume_command(
 def _check_node(thread: Thread, name: str | None, *also_known: str | None) -> None:
     nodes = [node for node in thread.graph.nodes if node != START]
     if name not in (*nodes, *also_known):
-        raise TurnFailure("config_invalid", f"The graph has no node {name!r:.80}. It has: {', '.join(nodes)}.")
+        raise TurnFailure(
+            "config_invalid", f"The graph has no node {name!r:.80}. It has: {', '.join(nodes)}."
+        )
+
+
+def removes_waiting_calls(thread: Thread, update: StateUpdate) -> bool:
+    """Whether the update removes the reply whose calls wait, so that no decision can make them run."""
+    reply, _ = since_last_reply(thread.history.messages)
+    removed = {edit["id"] for edit in update.edits if edit["role"] == REMOVE}
+    return not thread.is_users and bool(removed & {ALL_MESSAGES, reply.id if reply else None})
 
 
 async def keeps_interrupts(thread: Thread, update: StateUpdate) -> bool:
     """Whether the update leaves an interrupted step valid. That step then runs again, and asks again."""
     changes_calls = (update.edits or update.messages) and open_calls(thread.history.messages)
-    return not (update.as_node or changes_calls) and bool(await thread.interrupts())
+    if update.as_node or changes_calls or removes_waiting_calls(thread, update):
+        return False
+    asked = [approval for interrupt in await thread.interrupts() for approval in approvals_for(interrupt)]
+    if update.then == "stop" and any(approval.is_interrupt for approval in asked):
+        return False  # With other values its node might not ask, and the graph would run on.
+    return bool(asked)
 
 
 async def update_between_steps(thread: Thread, update: StateUpdate, was_paused: bool) -> list[str]:
@@ -83,7 +98,8 @@ async def update_between_steps(thread: Thread, update: StateUpdate, was_paused: 
     only_continues = update == StateUpdate(then="continue")
     if not (only_continues and (thread.is_users or was_paused)):
         await _apply_update(thread, update, unapproved=was_paused)
-    if update.then == "continue" or was_paused or open_calls(thread.history.messages):
+    is_midway = thread.is_users and update.as_node != START and update.as_node in thread.graph.nodes
+    if update.then == "continue" or was_paused or is_midway or open_calls(thread.history.messages):
         return await thread.next_nodes()
     return []
 
@@ -138,7 +154,8 @@ async def _message_values(
 ) -> dict[str, Any]:
     """Return the values that edit and add these messages, and keep the summary true."""
     summary = await _summary_update(thread, edits) if edits else {}
-    if edits and edits[0]["id"] == ALL_MESSAGES:  # A graph's own reducer may not know the marker.
+    if edits and edits[0]["id"] == ALL_MESSAGES:
+        # Unlike the marker, this makes the checkpoint hold the list. Writes with `PRUNED_KEY` are not stored.
         return {**summary, "messages": Overwrite(added)}
     return {**summary, "messages": [*uncommitted, *to_messages(edits), *added]}
 
@@ -157,9 +174,10 @@ async def _summary_update(thread: Thread, edits: list[Message]) -> dict[str, Any
     pruned = pruned_history(state)
     count = summarized_count(state)
     if edits[0]["id"] == ALL_MESSAGES:
-        is_summarized = count or pruned["count"]
-        empty = PrunedHistory(count=0, hid_a_secret=pruned["hid_a_secret"])
-        return {**without_summary(), PRUNED_KEY: empty} if is_summarized else {}
+        if pruned["count"]:
+            empty = PrunedHistory(count=0, hid_a_secret=pruned["hid_a_secret"])
+            return {**without_summary(), PRUNED_KEY: empty}
+        return without_summary() if count else {}
     editable = {message.id for message in thread.history.messages[count:]}
     for edit in edits:
         if edit["id"] not in editable:

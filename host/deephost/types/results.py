@@ -101,6 +101,8 @@ class Approval(Record):
     """The id that the call has in the messages and in its events."""
     value: Any = None
     """What the graph gave to `interrupt()`."""
+    node: str | None = None
+    """The node of your own graph that waits. It is known once the turn has ended."""
 
     @property
     def is_interrupt(self) -> bool:

@@ -34,6 +34,8 @@ class StateUpdate(Record):
     as_node: str | None = None
     goto: list[str | NodeCall] = Field(default_factory=list)
     """Nodes to run besides those that are due."""
+    answer: Any = None
+    """For the next `interrupt()`, when the turn goes on from a breakpoint."""
     then: Literal["start", "continue", "stop"] = "start"
     """Whether the graph then runs from its start, runs the steps that are due, or does not run."""
     input_id: str | None = None

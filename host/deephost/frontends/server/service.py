@@ -75,20 +75,17 @@ class Service:
         )
         copy = Thread(**kept, temporary=temporary)
         agent = self.agents.get(source.agent or "")
-        transcript = await agent.fork(source, copy, user) if agent else None
-        if transcript and transcript.turns:
-            last = transcript.turns[-1]
-            copy.last_turn = last.number
-            copy.interrupt_id = interrupt_id(last.approvals)
-            copy.status = "interrupted" if last.approvals else "idle"
-            if source.pruned:  # Its own next turn may get a number that the source has pruned.
-                copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
-        try:
-            await self.state.add_thread(copy)
-        except Exception:
-            if agent:
-                await agent.remove(copy)
-            raise
+        if agent is None:
+            return await self.state.add_thread(copy)
+        async with self.scheduler.deleter.adding(copy):
+            transcript = await agent.fork(source, copy, user)
+            if transcript and transcript.turns:
+                last = transcript.turns[-1]
+                copy.last_turn = last.number
+                copy.interrupt_id = interrupt_id(last.approvals)
+                copy.status = "interrupted" if last.approvals else "idle"
+                if source.pruned:  # Its own next turn may get a number that the source has pruned.
+                    copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
         return copy
 
     def hide_secrets(self, user: User, value: T) -> T:
@@ -104,6 +101,8 @@ class Service:
         run.kwargs = screen.hide_secrets(run.kwargs)
         run_input.messages = screen_messages(run_input.messages, screen)
         run_input.decisions = screen.hide_secrets(run_input.decisions)
+        run_input.answer = screen.hide_secrets(run_input.answer)
+        run_input.goto = screen.hide_secrets(run_input.goto)
         run_input.state = screen.hide_secrets(run_input.state)
         run_input.context = screen.hide_secrets(run_input.context)
 

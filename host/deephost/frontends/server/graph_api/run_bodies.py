@@ -21,12 +21,25 @@ class GraphInput(BaseModel):
     messages: Any = Field(default_factory=list, examples=[[{"role": "user", "content": "Hello."}]])
 
 
+class Send(Body):
+    where: ClassVar[str] = "command.goto."
+
+    node: str
+    input: Any = None
+
+
 class Command(Body):
     where: ClassVar[str] = "command."
 
     resume: Any = None
     update: Json | list[tuple[str, Any]] | None = None
-    goto: Literal["__end__"] | list[Literal["__end__"]] | None = None
+    goto: str | Send | list[str | Send] = Field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[str | Json]:
+        """Where `goto` leads, other than to the end."""
+        targets = self.goto if isinstance(self.goto, list) else [self.goto]
+        return [each if isinstance(each, str) else each.model_dump() for each in targets if each != "__end__"]
 
 
 class RunConfig(Body):

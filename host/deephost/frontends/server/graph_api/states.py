@@ -208,6 +208,13 @@ class States:
     def pending_approvals_at(self, checkpoint: Checkpoint) -> Sequence[Approval]:
         return pending_approvals_at(self._turns, checkpoint.turn)
 
+    def approvals_before_updates(self, checkpoint: Checkpoint) -> Sequence[Approval]:
+        """Return what waited before the state updates that led to a checkpoint."""
+        turn = self._turns.get(checkpoint.turn)
+        while turn and turn.update and turn.update.then == "stop":
+            turn = self._turns.get(turn.previous)
+        return turn.approvals if turn else ()
+
     def values(self, index: int) -> Json:
         snapshot = self._snapshots[index]
         ended = snapshot.ended
@@ -266,7 +273,7 @@ class States:
         node = None
         if interrupts:
             first = snapshot.approvals[0]
-            node = first.value[0] if first.id == BREAKPOINT and first.value else "tools"
+            node = first.value[0] if first.id == BREAKPOINT and first.value else first.node or "tools"
         elif is_open or failure:
             node = "model"
         task = {

@@ -18,7 +18,7 @@ from deephost.frontends.server.views import Json, calls_among, interrupt_id, que
 from deephost.frontends.server.webhooks import allowed_url
 from deephost.frontends.server.workers.state_files import read_files
 from deephost.sdk import langchain_to_openai
-from deephost.types.updates import Breakpoints
+from deephost.types.updates import BREAKPOINT, Breakpoints
 
 _ID = re.compile("[0-9a-f]{32}")
 
@@ -49,7 +49,8 @@ def _run_input(body: NewRun, agent: Agent) -> RunInput:
     configurable = body.config.configurable
     checkpoint = body.checkpoint.checkpoint_id or body.checkpoint_id or configurable.get("checkpoint_id")
     run_input = RunInput(
-        dismiss=bool(command.goto),
+        dismiss=bool(command.goto and not command.nodes),
+        goto=command.nodes,
         checkpoint=read_checkpoint(str(checkpoint)) if checkpoint else None,
         is_repeat=bool(configurable.get("__pregel_resuming")),
         stream_modes=events_of(body.stream_modes),
@@ -62,12 +63,16 @@ def _run_input(body: NewRun, agent: Agent) -> RunInput:
     add_values(run_input, dict(body.input), agent)
     has_input = bool(run_input.messages or run_input.state)
     has_command = bool(command.goto or command.update) or command.resume is not None
-    if (has_input and has_command) or (command.goto and command.resume is not None):
-        raise invalid("Give either an input or a command, and in that either resume or goto.")
+    if (has_input and has_command) or (run_input.dismiss and command.resume is not None):
+        raise invalid("Give either an input or a command, and in that either resume or goto __end__.")
+    if command.nodes and not agent.config.extensions.graph:
+        raise unsupported(
+            "a command.goto other than __end__", "It could skip the checks of a config's agent."
+        )
     updates = command.update or {}
     for key, value in updates.items() if isinstance(updates, dict) else updates:
         add_values(run_input, {key: value}, agent)
-    if command.goto and updates:
+    if run_input.dismiss and updates:
         run_input.then = "stop"
     elif not has_input and (has_command or checkpoint or "input" not in body.model_fields_set):
         run_input.then = "continue"
@@ -95,10 +100,18 @@ async def _waiting_interrupt(service: Service, thread: Thread, run_input: RunInp
 async def _add_answers(service: Service, thread: Thread, run_input: RunInput, resume: Any) -> None:
     """Add a decision for all that waits in a graph. `resume` is one answer, or answers by interrupt id."""
     states = await States.read(service, thread, attachments=False, branches=True)
-    approvals = states.pending_approvals_at(run_input.checkpoint or Checkpoint(thread.last_turn or 0))
+    checkpoint = run_input.checkpoint or Checkpoint(thread.last_turn or 0)
+    approvals = states.pending_approvals_at(checkpoint)
     waiting = [interrupt["id"] for interrupt in serialize_interrupts(approvals)]
     if not waiting:
         raise conflict("The thread has no interrupt to resume.")
+    if approvals[0].id == BREAKPOINT and isinstance(resume, dict):
+        # An update has turned a question into this pause, and its id still counts.
+        asked = [
+            question_id(each) for each in states.approvals_before_updates(checkpoint) if each.is_interrupt
+        ]
+        if len(asked) == 1 and list(resume) == asked:
+            resume = {waiting[0]: resume[asked[0]]}
     # As in LangGraph, a mapping whose keys all look like ids is never an answer itself.
     by_id = (
         isinstance(resume, dict) and resume and all(key in waiting or _ID.fullmatch(key) for key in resume)
@@ -109,7 +122,10 @@ async def _add_answers(service: Service, thread: Thread, run_input: RunInput, re
     if len(answers) != len(waiting):
         raise invalid(f"command.resume needs an answer under each of these ids: {', '.join(waiting)}.")
     calls_id = interrupt_id(calls_among(approvals))
-    if calls_id:
+    if calls_id and approvals[0].id == BREAKPOINT and not _has_decisions(answers[calls_id]):
+        run_input.decisions = [{"type": "approve"}]
+        run_input.answer = answers[calls_id]
+    elif calls_id:
         _add_decisions(run_input, answers[calls_id], calls_id)
     decisions = run_input.decisions or []
     for index, approval in enumerate(approvals):
@@ -117,6 +133,10 @@ async def _add_answers(service: Service, thread: Thread, run_input: RunInput, re
             decisions.insert(index, {"type": "respond", "value": answers[question_id(approval)]})
     run_input.decisions = decisions
     run_input.interrupt_id = interrupt_id(approvals)
+
+
+def _has_decisions(resume: Any) -> bool:
+    return isinstance(resume, dict) and "decisions" in resume
 
 
 def _add_decisions(run_input: RunInput, resume: Any, waiting: str | None) -> None:

@@ -182,6 +182,8 @@ class RunInput(BaseModel):
     then: Literal["start", "continue", "stop"] = "start"
     """What the graph does once it has the messages and the values. See `StateUpdate`."""
     as_node: str | None = None
+    goto: list[str | dict[str, Any]] = Field(default_factory=list)
+    answer: Any = None
     is_repeat: bool = False
     """A calling graph has resumed, and sends its node's input again."""
     breakpoints: Breakpoints | None = None

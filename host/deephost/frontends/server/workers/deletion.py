@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 
 from deephost import FabricError
 from deephost.frontends.server.agents import Agent
-from deephost.frontends.server.errors import ApiError
+from deephost.frontends.server.errors import ApiError, conflict
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.deletions import Deletion
 from deephost.frontends.server.state.records import Thread
@@ -19,6 +20,8 @@ _BATCH = 16
 _RETRY_SECONDS = 60
 """Longer than a runtime takes to start, or to be freed by the end of its lease."""
 _UNSERVED_SECONDS = 3600
+_ADDING_SECONDS = 3600
+"""Longer than a runtime takes to copy."""
 
 
 class Deleter:
@@ -30,6 +33,28 @@ class Deleter:
         self._state = state
         self._agents = agents
         self._stop_worker = stop_worker
+
+    @asynccontextmanager
+    async def adding(self, thread: Thread) -> AsyncIterator[None]:
+        """Store a thread once the block has made its runtime. After an error or a crash, that is removed."""
+        assert thread.agent
+        due_at = time.time() + _ADDING_SECONDS
+        deletion = Deletion(
+            owner="", id=thread.runtime_name, due_at=due_at, thread_id=thread.thread_id, agent=thread.agent
+        )
+
+        def add(tables: Tables) -> None:
+            if not tables.records(Deletion).delete("", deletion.id) or time.time() >= due_at:
+                raise conflict("The thread took too long to make.")
+            tables.add_thread(thread)
+
+        await self._state.write(lambda tables: tables.records(Deletion).add(deletion))
+        try:
+            yield
+        except Exception:
+            await self.finish(deletion)
+            raise
+        await self._state.write(add)
 
     async def begin(self, thread: Thread) -> Deletion | None:
         """Delete a thread's records. From here on, no crash can keep its runtime from following."""

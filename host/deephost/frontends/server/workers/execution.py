@@ -267,7 +267,7 @@ class Execution:
         if to_turn != conversation.last_turn:
             await self._rewind(user, to_turn)
         by_id = {approval.id: decision for approval, decision in zip(waiting, decisions, strict=True)}
-        has_update = run_input.messages or run_input.state
+        has_update = run_input.messages or run_input.state or run_input.goto or run_input.answer is not None
         update = plan_update(run_input, conversation.stored_messages) if has_update else None
         return await self._run_turn(await conversation.open(user), user, None, by_id, update)
 

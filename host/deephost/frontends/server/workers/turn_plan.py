@@ -30,7 +30,7 @@ class TurnPlan(NamedTuple):
 
 async def plan_turn(conversation: Conversation, run_input: RunInput) -> TurnPlan:
     checkpoint = run_input.checkpoint or Checkpoint(conversation.last_turn)
-    is_empty = not (run_input.messages or run_input.state or run_input.as_node)
+    is_empty = not (run_input.messages or run_input.state or run_input.as_node or run_input.goto)
     only_goes_on = is_empty and run_input.then == "continue"
     if checkpoint == Checkpoint(conversation.last_turn) and not (only_goes_on or run_input.is_repeat):
         return _plan_input(conversation, run_input, checkpoint.turn, conversation.stored_messages)
@@ -60,8 +60,8 @@ async def plan_turn(conversation: Conversation, run_input: RunInput) -> TurnPlan
 
 def plan_update(run_input: RunInput, stored: Sequence[Json]) -> StateUpdate:
     """Return all of a run's messages and values as an update to these messages."""
-    fields = {"state": run_input.state, "as_node": run_input.as_node, "then": run_input.then}
-    return read_update(run_input.messages, stored).model_copy(update=fields)
+    fields = run_input.model_dump(include={"state", "as_node", "goto", "answer", "then"})
+    return StateUpdate.from_mapping({**read_update(run_input.messages, stored), **fields})
 
 
 def _plan_input(
@@ -108,9 +108,9 @@ async def _messages_given_to(conversation: Conversation, turn: StoredTurn) -> li
 
 
 def _is_unfinished(turn: StoredTurn) -> bool:
-    """Whether a step may be due that needs nobody's answer."""
+    """Whether a step may be due that needs nobody's approval. A node that asked a question asks again."""
     if turn.approvals:
-        return turn.approvals[0].id == BREAKPOINT
+        return all(each.id == BREAKPOINT or each.is_interrupt for each in turn.approvals)
     return turn.status != "succeeded" or bool(turn.update and turn.update.then == "stop")
 
 

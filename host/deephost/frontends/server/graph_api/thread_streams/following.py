@@ -58,7 +58,9 @@ async def current_run(service: Service, thread: Thread) -> Run | None:
     return min(wanted, key=lambda run: run.position, default=None)
 
 
-async def follow_new_thread(service: Service, user: User, thread_id: str) -> AsyncGenerator[Batch | None, None]:
+async def follow_new_thread(
+    service: Service, user: User, thread_id: str
+) -> AsyncGenerator[Batch | None, None]:
     """Wait until the user has a thread of this id, and follow it from its first run."""
     watches = service.state.new_runs
     watch = watches.watch(thread_id)

@@ -12,6 +12,7 @@ from deephost.frontends.server.graph_api.streams import HEARTBEAT, format_event
 from deephost.frontends.server.graph_api.thread_streams.following import (
     Batch,
     current_run,
+    follow_new_thread,
     follow_thread,
     position_of,
 )
@@ -53,17 +54,21 @@ async def join_thread(
     last_event_id: Annotated[str | None, Header(pattern=r"^(-1?|[0-9]{1,16})$")] = None,
 ) -> Response:
     """Stream the run that is going on and all later ones, or what follows `Last-Event-ID`. With `-`, all."""
-    thread = await request.thread(thread_id)
+    service = request.service
     modes = stream_mode or stream_modes or ["run_modes"]
     since = int(last_event_id) if last_event_id and last_event_id.isdigit() else 0
-    if last_event_id:
-        position = position_of(since)
+    if not (since or await service.state.thread(str(thread_id))):
+        batches = follow_new_thread(service, request.caller, str(thread_id))
+    elif last_event_id:
+        batches = follow_thread(service, await request.thread(thread_id), position_of(since))
     else:
-        current = await current_run(request.service, thread)
+        thread = await request.thread(thread_id)
+        current = await current_run(service, thread)
         position = current.position if current and current.is_active else thread.run_count + 1
+        batches = follow_thread(service, thread, position)
 
     async def send() -> AsyncGenerator[bytes, None]:
-        async for batch in follow_thread(request.service, thread, position):
+        async for batch in batches:
             frames = await _frames(request, batch, modes) if batch else []
             text = b"".join(format_event(*frame, seq) for seq, frame in frames if seq > since)
             if text or batch is None:
