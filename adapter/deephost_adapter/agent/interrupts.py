@@ -13,6 +13,15 @@ from deephost_adapter.agent.history import since_last_reply
 from deephost_adapter.agent.values import as_json
 from deephost_config.harness import MAIN_AGENT
 
+OWN_APPROVAL = "deephost_approval"
+"""A key in the value of each interrupt that deephost's approvals raise."""
+
+
+def is_question(interrupt: Interrupt) -> bool:
+    """Whether the graph's own code asks something other than to approve calls."""
+    is_own = isinstance(interrupt.value, dict) and OWN_APPROVAL in interrupt.value
+    return not is_own and approvals_for(interrupt)[0].is_interrupt
+
 
 def breakpoint_approval(next_nodes: list[str]) -> Approval:
     return Approval(

@@ -13,7 +13,7 @@ from deephost.types.results import Message
 from deephost.types.updates import ALL_MESSAGES, REMOVE, StateUpdate
 from deephost_adapter.agent.failures import TurnFailure
 from deephost_adapter.agent.history import open_calls, since_last_reply
-from deephost_adapter.agent.interrupts import approvals_for
+from deephost_adapter.agent.interrupts import is_question
 from deephost_adapter.agent.pruning import PRUNED_KEY, PrunedHistory, pruned_history
 from deephost_adapter.agent.thread import Thread
 from deephost_adapter.compat.state import summarized_count, without_summary
@@ -86,10 +86,10 @@ async def keeps_interrupts(thread: Thread, update: StateUpdate) -> bool:
     changes_calls = (update.edits or update.messages) and open_calls(thread.history.messages)
     if update.as_node or changes_calls or removes_waiting_calls(thread, update):
         return False
-    asked = [approval for interrupt in await thread.interrupts() for approval in approvals_for(interrupt)]
-    if update.then == "stop" and any(approval.is_interrupt for approval in asked):
+    waiting = await thread.interrupts()
+    if update.then == "stop" and thread.is_users and any(map(is_question, waiting)):
         return False  # With other values its node might not ask, and the graph would run on.
-    return bool(asked)
+    return bool(waiting)
 
 
 async def update_between_steps(thread: Thread, update: StateUpdate, was_paused: bool) -> list[str]:

@@ -20,6 +20,7 @@ from langgraph.types import interrupt
 from deephost.process.wire import Decision
 from deephost.types.events import ApprovalEvent
 from deephost.types.results import Approval
+from deephost_adapter.agent.interrupts import OWN_APPROVAL
 from deephost_adapter.agent.turn import current_scope
 from deephost_adapter.compat.state import interrupt_id
 from deephost_adapter.environments.permissions import PathRules
@@ -99,7 +100,7 @@ class Approvals(AgentMiddleware[Any, Any, Any]):
         if rule is None and approval_id not in (scope.turn.request.decisions or ()):
             return None
         try:
-            return Decision.model_validate(interrupt({"tool": call["name"]}))
+            return Decision.model_validate(interrupt({"tool": call["name"], OWN_APPROVAL: True}))
         except GraphInterrupt:
             assert rule is not None
             approval = Approval(
