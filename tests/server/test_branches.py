@@ -50,6 +50,7 @@ async def test_a_tab_that_is_behind_starts_a_branch_and_the_old_one_comes_back(c
     served.will("one", write("two.md"), "two", write("three.md"), "three", write("four.md"), "four", "five")
     first, _, third = [await say(client, thread, text) for text in "123"]
     old_history = await client.threads.get_history(thread)
+    del old_history[0]["values"]["files"]  # Only the present state has them.
     events = await events_of(client.runs.stream(thread, "agent", input=says("4"), checkpoint=first))
     (rewind,) = events["rewind"]
     assert (rewind["undone_turns"], rewind["restored"]) == ([2, 3], ["three.md", "two.md"])

@@ -21,7 +21,7 @@ from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import CancelAction, Claim, Failure, Frame, newest_paths
 from deephost.frontends.server.users import User
 from deephost.frontends.server.views import Json, interrupt_id
-from deephost.frontends.server.workers.budgets import Budgets, RunBudget
+from deephost.frontends.server.workers.budgets import RunBudget
 from deephost.frontends.server.workers.conversation import Conversation
 from deephost.frontends.server.workers.graph_encoder import GraphEncoder
 from deephost.frontends.server.workers.openai_encoder import OpenAIEncoder
@@ -61,13 +61,13 @@ class Execution:
     """One attempt at a claimed run. It applies the input, publishes events, and handles cancellation."""
 
     def __init__(
-        self, state: ServerState, claim: Claim, conversation: Conversation, budget: RunBudget | None = None
+        self, state: ServerState, claim: Claim, conversation: Conversation, budget: RunBudget
     ) -> None:
         self.run = claim.run
         self._run_input = claim.run_input
         self._state = state
         self._conversation = conversation
-        self._budget = budget or RunBudget(Budgets(state), conversation.agent, claim.thread.owner)
+        self._budget = budget
         conversation.thread = claim.thread
         self._encoder: StreamEncoder
         self._graph_modes: list[GraphMode] = []
