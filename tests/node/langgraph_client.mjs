@@ -79,6 +79,13 @@ const scenarios = {
     return { refused, runs: await client.runs.list(thread, { select: ["status"] }) };
   },
 
+  async batch() {
+    const payload = { assistantId: "echo", input: says("Hello."), onCompletion: "keep" };
+    const [run] = await client.runs.createBatch([payload]);
+    await client.runs.join(run.thread_id, run.run_id);
+    return texts((await client.threads.get(run.thread_id)).values);
+  },
+
   async find() {
     await client.runs.wait(thread, "echo", { input: says("Hello.") });
     await client.threads.update(thread, { metadata: { title: "A greeting" } });

@@ -53,6 +53,10 @@ def test_a_busy_thread_rejects_a_run_and_is_cancelled(seen_in, served):
     assert seen_in("cancel") == {"refused": 409, "runs": [{"status": "interrupted"}]}
 
 
+def test_a_batch_keeps_its_options(seen_in):
+    assert seen_in("batch") == ["Hello.", "You said: Hello."]
+
+
 def test_threads_and_assistants_are_found(seen_in):
     found = ["A greeting", "Hello.", "You said: Hello."]
     assert seen_in("find") == {"found": found, "assistant": "echo", "left": 0}

@@ -1,10 +1,11 @@
 """The routes that start or cancel many runs at once."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from fastapi import APIRouter, Response
-from pydantic import Field
+from pydantic import Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import conflict, invalid, not_found
@@ -21,6 +22,12 @@ router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
 class BatchRun(NewRun):
     thread_id: UUID | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_camel_case(cls, data: Any) -> Any:
+        """The JavaScript SDK sends a batch's options as its caller spelled them."""
+        return {to_snake(name): value for name, value in data.items()} if isinstance(data, dict) else data
 
 
 class RunSelection(Body):

@@ -174,7 +174,7 @@ async def get_thread(request: ApiRequest, thread_id: UUID, include: Literal["ttl
     if include and seconds:
         expires_at = timestamp(thread.updated_at + seconds)
         shown["ttl"] = {"strategy": "delete", "ttl_minutes": seconds / 60, "expires_at": expires_at}
-    return json_response(shown)
+    return await json_object(shown)
 
 
 @router.patch("/threads/{thread_id}")
