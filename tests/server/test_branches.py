@@ -50,7 +50,7 @@ async def test_a_tab_that_is_behind_starts_a_branch_and_the_old_one_comes_back(c
     served.will("one", write("two.md"), "two", write("three.md"), "three", write("four.md"), "four", "five")
     first, _, third = [await say(client, thread, text) for text in "123"]
     old_history = await client.threads.get_history(thread)
-    del old_history[0]["values"]["files"]  # Only the present state has them.
+    old_files = old_history[0]["values"].pop("files")  # Only the present state has them.
     events = await events_of(client.runs.stream(thread, "agent", input=says("4"), checkpoint=first))
     (rewind,) = events["rewind"]
     assert (rewind["undone_turns"], rewind["restored"]) == ([2, 3], ["three.md", "two.md"])
@@ -69,7 +69,9 @@ async def test_a_tab_that_is_behind_starts_a_branch_and_the_old_one_comes_back(c
     assert [(each["undone_turns"], each["redone_turns"]) for each in events["custom"]] == [([4], [2, 3])]
     assert await written(http, thread) == ["three.md", "two.md"]
     state = await client.threads.get_state(thread)
-    assert (state["values"], state["parent_checkpoint"]) == (old_history[0]["values"], third)
+    assert state["values"] == {**old_history[0]["values"], "files": old_files}
+    assert state["parent_checkpoint"] == third
+    del end["values"]["files"]
     assert await client.threads.get_history(thread, limit=2) == [state, end]
     assert await client.threads.get_history(thread, limit=1, before=state["checkpoint"]) == [end]
     await say(client, thread, "5", checkpoint=state["checkpoint"])
