@@ -77,6 +77,8 @@ async def test_a_deadline_keeps_the_streamed_text(fabric, project, model):
         assert (await runtime.invoke(input="On.")).output.response == "echo: On."
         model.will(Reply("Slow down.", status=429))
         assert (await runtime.invoke(input="More.")).error.code == "model_rate_limited"
+        model.will(Reply("No such model.", status=404))
+        assert "the graph's code" in (await runtime.invoke(input="Again.")).error.message
 
 
 async def test_state_context_configurable_custom_events_and_interrupts(fabric, project):

@@ -368,7 +368,9 @@ class TurnRunner:
         if self.agent.graph_for and isinstance(error, Exception) and meter.last_failure:
             failure, model = meter.last_failure
             if failure is error:  # The graph's own model client raised it.
-                error = classify(error, self._start.plan.config.main_role, model, self._redactor)
+                config = self._start.plan.config
+                in_code = model not in config.models.values()
+                error = classify(error, config.main_role, model, self._redactor, in_code=in_code)
         return Done(status="failed", error=self._error_info(error))
 
     async def _save(self, done: Done, turn: RunningTurn) -> None:

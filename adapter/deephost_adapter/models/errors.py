@@ -93,8 +93,13 @@ def is_bad_call(error: Exception) -> bool:
     return bool(_BAD_CALL.search(f"{error} {getattr(error, 'body', '')}"))
 
 
-def classify(error: Exception, role: str, config: ModelConfig, redactor: Redactor) -> ModelFailure:
-    """Convert a client's error to a `ModelFailure` with a code, a redacted message and advice."""
+def classify(
+    error: Exception, role: str, config: ModelConfig, redactor: Redactor, *, in_code: bool = False
+) -> ModelFailure:
+    """Convert a client's error to a `ModelFailure` with a code, a redacted message and advice.
+
+    `in_code` says that a graph's own code made the model, and not the config.
+    """
     refused = error if isinstance(error, RefusedRequest) else None
     error = refused.error if refused else error
     status = status_of(error)
@@ -108,15 +113,18 @@ def classify(error: Exception, role: str, config: ModelConfig, redactor: Redacto
         if config.key_variable
         else f"Set models.{role}.api_key_env."
     )
+    settings_advice = f"Check models.{role}."
+    if in_code:
+        key_advice = settings_advice = "Check how the graph's code makes that model."
     what, advice = {
         "context_overflow": ("cannot fit the input", OVERFLOW_ADVICE),
         "model_auth": ("refused the credentials", key_advice),
         "model_quota": ("has no quota or credit left", "Check the account's plan and billing."),
         "model_refused": ("refused the input for its content", "Ask in another way."),
         "model_rate_limited": ("is rate limited", "Try again later."),
-        "model_rejected": ("rejected the request", f"Check models.{role}."),
+        "model_rejected": ("rejected the request", settings_advice),
         "model_unavailable": ("is unavailable", "Check that it is up, and try again."),
-        "model_output_invalid": ("gave no readable reply", f"Check models.{role}."),
+        "model_output_invalid": ("gave no readable reply", settings_advice),
     }[code]
     message = f"{describe_model(config)} {what} ({text[:1000]}). {advice}"
     if code == "context_overflow":
