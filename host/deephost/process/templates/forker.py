@@ -12,7 +12,6 @@ from functools import partial
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
-from deephost.process.templates.immortal import make_objects_immortal
 from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
@@ -89,7 +88,6 @@ class Forker:
 
     def _fork_spare(self) -> None:
         if self._pages is None:
-            make_objects_immortal()
             self._pages = HostPages(load_adapter().rehearse)
         lifeline, their_lifeline = socket.socketpair()
         channel, their_channel = socket.socketpair()
