@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 from textwrap import dedent
 
 import psutil
@@ -95,6 +96,32 @@ async def test_a_file_that_a_library_reads_on_import_is_read_again_after_an_edit
 
 
 @forked
+async def test_a_library_that_looks_for_a_dotenv_file_finds_a_new_one(fabric, graph, library, workspace):
+    library("import dotenv; dotenv.load_dotenv()")
+    arguments = graph("os.environ.get('COLOUR')")
+    for _ in range(2):  # The library may be too new to be trusted.
+        assert (await facts_of(fabric, arguments))["value"] is None
+    (workspace / ".env").write_text("COLOUR=red")
+    assert (await facts_of(fabric, arguments))["value"] == "red"
+
+
+@forked
+async def test_a_runtime_outlives_its_template_and_leaves_no_orphan(fabric, graph, library):
+    arguments = graph()
+    async with fabric.start_runtime(**arguments) as runtime:
+        result = await runtime.invoke(input="hi")
+        keeper = psutil.Process(result.metadata["host_pid"]).parent()
+        importer = keeper.parent()
+        common = importer.parent().parent()
+        for user in range(4):
+            await facts_of(fabric, arguments, env={"USER_NUMBER": str(user)})
+        await until(lambda: not importer.is_running())
+        assert keeper.ppid() == common.pid
+        assert (await runtime.invoke(input="hi")).status == "succeeded"
+    await until(lambda: not keeper.is_running())
+
+
+@forked
 async def test_each_user_has_a_template_of_their_own(fabric, graph, library):
     arguments = graph("heavy.KEY[-3:]")
     assert (await facts_of(fabric, arguments, env={"LIBRARY_KEY": "the-key-of-ann"}))["value"] == "ann"
@@ -116,8 +143,10 @@ async def test_each_user_has_a_template_of_their_own(fabric, graph, library):
         "import sqlite3; DB = sqlite3.connect('cache.db'); DB.execute('CREATE TABLE IF NOT EXISTS a (b)')",
         "import subprocess; CHILD = subprocess.Popen(['sleep', '60'])",
         "from langgraph.prebuilt import ToolNode; TOOLS = ToolNode([])",
+        "import mmap; BUFFER = mmap.mmap(-1, 100)",
+        "import tempfile; SCRATCH = tempfile.mkdtemp(dir='.')",
     ],
-    ids=["thread", "connection", "process", "agent"],
+    ids=["thread", "connection", "process", "agent", "shared memory", "temporary folder"],
 )
 async def test_a_library_that_starts_something_is_imported_by_each_host(fabric, graph, library, code):
     library(code)
@@ -139,6 +168,16 @@ async def test_hosts_draw_different_numbers_from_numpy(fabric, graph, library):
     drawn = [await facts_of(fabric, arguments) for _ in range(3)]
     assert all(facts["shared"] for facts in drawn)
     assert len({facts["value"] for facts in drawn}) == 3
+
+
+@forked
+async def test_a_librarys_own_generator_gets_a_new_seed_unless_it_was_given_one(fabric, graph, library):
+    library("from random import Random; FREE, FIXED, LATER = Random(), Random(1), Random(); LATER.seed(1)")
+    arguments = graph("[each.random() for each in (heavy.FREE, heavy.FIXED, heavy.LATER)]")
+    drawn = [await facts_of(fabric, arguments) for _ in range(3)]
+    assert all(facts["shared"] for facts in drawn)
+    assert len({facts["value"][0] for facts in drawn}) == 3
+    assert {number for facts in drawn for number in facts["value"][1:]} == {random.Random(1).random()}
 
 
 @forked

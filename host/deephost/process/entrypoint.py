@@ -11,7 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 from deephost.process.child import GRAPH_REQUEST
-from deephost.process.keeper import run_and_exit, run_keeper
+from deephost.process.keeper import adopt_orphans, run_and_exit, run_keeper
 from deephost.process.templates.forker import REQUEST_SIZE, Forker
 from deephost.process.templates.graph_template import run_graph_template
 from deephost.process.templates.peer_auth import peer_pid
@@ -40,6 +40,7 @@ def _serve_caller(control: socket.socket) -> NoReturn:
         words = request.decode().split()
         forker.load([word for word in words if word != GRAPH_REQUEST])
         if GRAPH_REQUEST in words:
+            adopt_orphans()  # Keepers outlive a graph's template, and a container's process 1 may reap none.
             forker.fork_child(partial(run_graph_template, *sockets))
             for descriptor in sockets:
                 os.close(descriptor)

@@ -73,8 +73,7 @@ def run_keeper(
         output, host_output = os.pipe()
         to_host, from_keeper = socket.socketpair()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if _prctl:
-            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
         host = os.fork()
     except OSError as error:
         return _report(lifeline, status=None, log=str(error))
@@ -130,6 +129,11 @@ def _redactor_of(launch: Launch) -> Redactor:
 def _report(lifeline: socket.socket, **fields: object) -> None:
     with suppress(OSError):
         lifeline.sendall(json.dumps(fields).encode() + b"\n")
+
+
+def adopt_orphans() -> None:
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def die_with_parent() -> None:

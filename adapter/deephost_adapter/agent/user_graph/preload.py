@@ -2,9 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from random import Random
+from typing import Any
 
 from deephost.resolve.extensions.rewritable import is_library, locations_of
 from deephost_adapter.agent.startup import silence_langsmith
@@ -15,15 +18,16 @@ def import_libraries(names: Sequence[str]) -> None:
     """Import modules and their members in order, up to the first that is not an installed library's."""
     silence_langsmith()
     tool_nodes = track_tool_nodes()
-    for name in names:
-        package = name.partition(".")[0]
-        spec = find_spec(package)
-        if not spec or not all(map(is_library, locations_of(spec))):
-            break
-        _import(name)
+    with _unseeded_generators() as generators:
+        for name in names:
+            package = name.partition(".")[0]
+            spec = find_spec(package)
+            if not spec or not all(map(is_library, locations_of(spec))):
+                break
+            _import(name)
     if tool_nodes:
         raise RuntimeError("A library has compiled an agent, and only a host can put its guards on that.")
-    os.register_at_fork(after_in_child=_seed_again)
+    os.register_at_fork(after_in_child=lambda: _seed_again(generators))
 
 
 def _import(name: str) -> None:
@@ -33,8 +37,30 @@ def _import(name: str) -> None:
         import_module(name)
 
 
-def _seed_again() -> None:
+@contextmanager
+def _unseeded_generators() -> Iterator[Iterable[Random]]:
+    """Collect each `random.Random` whose seed the block leaves to the system."""
+    generators: dict[int, Random] = {}
+    seed = Random.seed
+
+    def recording_seed(self: Random, a: Any = None, version: int = 2) -> None:
+        seed(self, a, version)
+        if a is None:
+            generators[id(self)] = self
+        else:
+            generators.pop(id(self), None)
+
+    Random.seed = recording_seed  # type: ignore[method-assign]
+    try:
+        yield generators.values()
+    finally:
+        Random.seed = seed  # type: ignore[method-assign]
+
+
+def _seed_again(generators: Iterable[Random]) -> None:
     """Python gives `random` a new seed in a fork. These would give every host the same numbers."""
+    for generator in list(generators):
+        generator.seed()
     for module in ("numpy.random", "torch"):
         if module in sys.modules:
             sys.modules[module].seed()

@@ -87,13 +87,16 @@ def _import(preload: Preload) -> LoadedCode:
     set_variables(dict(preload.environ))
     os.chdir(preload.folder)
     process = psutil.Process()
-    descriptors = process.num_fds()
+    descriptors, mappings = process.num_fds(), _shared_mappings()
     code = LoadedCode(None)
     signal.alarm(_IMPORT_SECONDS)
     try:
         with code.loading() as files, _recording(files), _only_libraries(), ThreadPoolExecutor(1) as thread:
             thread.submit(load_adapter().import_libraries, preload.names).result()
+            files.update(_dotenv_files())
         if process.children() or process.num_fds() > descriptors or _has_threads():
+            _give_up()
+        if _shared_mappings() > mappings:
             _give_up()
     except BaseException:
         _give_up()
@@ -107,6 +110,17 @@ def _give_up() -> NoReturn:
         with suppress(psutil.Error):
             child.kill()
     os._exit(_UNSHAREABLE)
+
+
+def _dotenv_files() -> list[bytes]:
+    """List where `load_dotenv()` looks. It opens no file that is missing, so none would be recorded."""
+    folder = Path.cwd()
+    return [os.fsencode(each / ".env") for each in (folder, *folder.parents)]
+
+
+def _shared_mappings() -> int:
+    """Count the memory in which one fork would see what another writes."""
+    return Path("/proc/self/maps").read_bytes().count(b" rw-s ")
 
 
 def _has_threads() -> bool:
@@ -126,7 +140,10 @@ def _has_threads() -> bool:
 
 @contextmanager
 def _recording(files: set[bytes]) -> Iterator[None]:
-    """Add the files that libraries open outside their own folders, such as a `.env`."""
+    """Add the files that libraries open outside their own folders, such as a `.env`.
+
+    Gives up if they keep a temporary file or folder, which each host must have to itself.
+    """
     is_on = True
 
     def record(event: str, arguments: tuple[object, ...]) -> None:
@@ -134,11 +151,16 @@ def _recording(files: set[bytes]) -> Iterator[None]:
             path = os.fsdecode(os.path.abspath(arguments[0]))
             if not path.endswith(".pyc") and not path.startswith(("/proc/", "/sys/", "/dev/")):
                 opened.add(path)
+        elif is_on and event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
+            temporary.add(str(arguments[0]))
 
     opened: set[str] = set()
+    temporary: set[str] = set()
     sys.addaudithook(record)
     yield
     is_on = False
+    if any(map(os.path.exists, temporary)):
+        _give_up()
     files.update(os.fsencode(path) for path in opened if not is_library(path))
 
 
