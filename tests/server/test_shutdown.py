@@ -109,3 +109,29 @@ async def test_a_run_joins_its_requests_trace(tmp_path):
                 await client.runs.wait(None, "echo", input=says("Hi."))
         assert {each.trace_id for each in receiver.spans} == {trace}
         assert span in {each.parent_id for each in receiver.spans}
+
+
+CANCELS_EACH_TURN = """
+import asyncio
+from deephost import Runtime
+
+def stream(self, *arguments, stream=Runtime.stream, **options):
+    asyncio.get_running_loop().call_later(0.5, lambda: asyncio.create_task(self.cancel()))
+    return stream(self, *arguments, **options)
+
+Runtime.stream = stream
+
+def who(request):
+    return "ann"
+"""
+
+
+async def test_a_turn_that_another_cut_short_is_no_success(tmp_path, model):
+    """A replica that has lost a thread cancels its turn, and the next gets that result for its idempotency key."""
+    (tmp_path / "hook.py").write_text(CANCELS_EACH_TURN)
+    model.will(hang())
+    with Server(tmp_path, [agent_on(model)], "--auth", "hook:who") as server:
+        async with server.client() as client:
+            thread = await new_thread(client)
+            values = await client.runs.wait(thread, "agent", input=says("Hi."), raise_error=False)
+    assert values["__error__"]["error"] == "host_crashed"

@@ -121,6 +121,9 @@ class Execution:
                 outcome = await self._recover(started, user)
             elif user:
                 outcome = await self._apply_input(user)
+            # A replica that lost the thread may have begun the turn even after this one had looked for it.
+            if outcome and outcome.status in ("cancelled", "running") and not run.cancel:
+                self._fail("host_crashed", _INTERRUPTED)
             is_failed_update = run.is_update and outcome is not None and outcome.status == "failed"
             if (run.cancel == "rollback" or is_failed_update) and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
@@ -217,8 +220,6 @@ class Execution:
 
     async def _recover(self, started: StoredTurn, user: User | None) -> StoredTurn:
         """Take the outcome of a turn that an earlier attempt started. It is never run again."""
-        if started.status in ("cancelled", "running") and not self.run.cancel:
-            self._fail("host_crashed", _INTERRUPTED)
         if user:
             with suppress(FabricError):  # A host recovers the turn's messages, now or at the next run.
                 await self._conversation.open(user)
