@@ -46,6 +46,8 @@ async def test_a_method_is_routed(http, part, name):
     given = {each: ARGUMENTS.get(each.name, UNKNOWN) for each in required}
     positional = [value for each, value in given.items() if each.kind is each.POSITIONAL_ONLY]
     named = {each.name: value for each, value in given.items() if each.kind is not each.POSITIONAL_ONLY}
+    if (part, name) == ("threads", "join_stream"):
+        named["last_event_id"] = "1"  # Without one, it waits for the thread to be made.
     with suppress(httpx.HTTPStatusError):
         result = method(*positional, **named)
         if inspect.isawaitable(result):
