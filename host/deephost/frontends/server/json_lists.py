@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
-from contextlib import aclosing
 from typing import Any
 
 from starlette.responses import Response
 
 from deephost.frontends.server.errors import encode
-from deephost.frontends.server.service import StreamResponse
+from deephost.frontends.server.service import StreamResponse, starting_with
 
 _CHUNK_BYTES = 1 << 20
 _DEPTH = 3
@@ -33,14 +32,7 @@ async def _respond(rest: AsyncGenerator[bytes, None]) -> Response:
     if len(first) < _CHUNK_BYTES:
         await rest.aclose()
         return Response(first, media_type=_JSON)
-
-    async def chunks() -> AsyncGenerator[bytes, None]:
-        async with aclosing(rest):
-            yield first
-            async for chunk in rest:
-                yield chunk
-
-    return StreamResponse(chunks(), _JSON, {})
+    return StreamResponse(starting_with(first, rest), _JSON, {})
 
 
 async def _chunks(pieces: Iterator[bytes]) -> AsyncGenerator[bytes, None]:

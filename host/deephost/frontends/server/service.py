@@ -197,6 +197,14 @@ async def run_until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]
     return not unfinished
 
 
+async def starting_with(first: T, rest: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+    """Yield an item that was read ahead, and then the rest."""
+    async with aclosing(rest):
+        yield first
+        async for item in rest:
+            yield item
+
+
 class StreamResponse(Response):
     """A streamed response that, unlike Starlette's, notices a disconnect while there is nothing to send."""
 

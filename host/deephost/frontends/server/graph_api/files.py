@@ -3,8 +3,6 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import IO
 from urllib.parse import quote
 from uuid import UUID
@@ -16,7 +14,7 @@ from deephost import FabricError
 from deephost.frontends.server.agents import WAIT_FOR_RUNTIME_SECONDS, Agent, fabric
 from deephost.frontends.server.errors import ApiError, conflict, invalid, not_found
 from deephost.frontends.server.json_lists import json_list
-from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
+from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute, starting_with
 from deephost.frontends.server.state.records import Thread
 from deephost.sdk import check_upload_path, download_from_stored
 
@@ -82,14 +80,7 @@ async def get_file(request: ApiRequest, thread_id: UUID, path: str) -> Response:
     agent, name = await _readable(request, thread_id)
     rest = download_from_stored(agent.plan_for(request.caller), name, path)
     first = await anext(rest)  # Before the response begins, so that an error gets its status.
-
-    async def chunks() -> AsyncGenerator[bytes, None]:
-        async with aclosing(rest):
-            yield first
-            async for chunk in rest:
-                yield chunk
-
-    return StreamResponse(chunks(), _BINARY, _download_headers(path.rpartition("/")[2]))
+    return StreamResponse(starting_with(first, rest), _BINARY, _download_headers(path.rpartition("/")[2]))
 
 
 @router.put("/threads/{thread_id}/files/{path:path}", status_code=204)

@@ -12,7 +12,7 @@ from fastapi import Response
 
 from deephost.frontends.server.errors import ApiError, encode, json_response
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, no_retry
-from deephost.frontends.server.service import ApiRequest, StreamResponse, run_until_disconnect
+from deephost.frontends.server.service import ApiRequest, StreamResponse, run_until_disconnect, starting_with
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Failure, Run
 from deephost.frontends.server.views import Json
@@ -104,14 +104,7 @@ async def relay(
         raise api_error
     if isinstance(output, Answer) and not stream:
         return json_response(form.whole(output), headers=dict(headers))
-    return stream_response(form, _starting_with(output, outputs), headers, abandon)
-
-
-async def _starting_with(first: Output | None, rest: Outputs) -> Outputs:
-    async with aclosing(rest):
-        yield first
-        async for output in rest:
-            yield output
+    return stream_response(form, starting_with(output, outputs), headers, abandon)
 
 
 def stream_response(
