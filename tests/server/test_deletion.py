@@ -8,7 +8,7 @@ from deephost.frontends.server.settings import Limits, Settings
 from deephost.frontends.server.state.deletions import Deletion
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.state import PostgresState
-from deephost.frontends.server.state.records import Run, RunInput, Thread
+from deephost.frontends.server.state.records import Run, RunInput, Submission, Thread
 from deephost.frontends.server.users import ANONYMOUS, RecentUsers
 from deephost.frontends.server.workers import deletion
 from deephost.frontends.server.workers.scheduler import Scheduler
@@ -93,7 +93,7 @@ async def test_a_runtime_that_a_dying_worker_makes_after_the_delete_goes_too(
     state, agent, scheduler, monkeypatch
 ):
     thread = await state.add_thread(Thread(owner=""))
-    await state.add_run(Run(thread_id=thread.thread_id, assistant_id="echo"), RunInput())
+    await state.add_runs([Submission(Run(thread_id=thread.thread_id, assistant_id="echo"), RunInput())])
     await scheduler.delete(thread)
     await agent.upload(thread, ANONYMOUS, {"private.txt": b"private"})
     assert await remains(state, agent) == (1, 1, 1)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import uuid
@@ -299,6 +300,42 @@ async def test_users_take_turns_at_a_scarce_host(tmp_path, store_settings):
             for client, started in ((a, runs), (b, others)):
                 assert not any([await failure_of(client, *each) for each in started])
     assert "".join(request.last for request in model.requests) == "ababaaa"
+
+
+@pytest.mark.slow
+async def test_a_thread_that_another_replica_has_run_costs_its_user_no_turn(tmp_path, cluster, monkeypatch):
+    async def waiting_on(server):
+        async with server.http(**SCRAPER) as http:
+            return int(re.search(r"waiting_threads (\d+)", (await http.get("/metrics")).text)[1])
+
+    monkeypatch.setenv("DEEPHOST_METRICS_KEY", METRICS_KEY)
+    folders = [tmp_path / name for name in "12"]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "hook.py").write_text(HOOK)
+    store = cluster.url(cluster.create_database())
+    flags = ("--auth", "hook:who", "--max-hosts", "1")
+    held = [hang("Done.") for _ in range(7)]
+    with ModelServer() as model, Replicas(folders, store, [agent_on(model)], *flags) as replicas:
+        model.will(*held)
+        async with replicas.client(**{"x-user": "a"}) as a, replicas.client(**{"x-user": "b"}) as b:
+            for count, server in enumerate(replicas.servers, 1):
+                async with server.client(**{"x-user": "a"}) as direct:
+                    await start(direct, "a")
+                await until(lambda count=count: len(model.requests) == count, 30)
+            for client, text in [(a, "a")] * 3 + [(b, "b")] * 2:
+                await start(client, text)
+            for server in replicas.servers:
+                while await waiting_on(server) < 5:
+                    await asyncio.sleep(0.1)
+            # The first replica gives its host to b and then to a. The second still has b's first thread in line.
+            for count, number in enumerate((0, 2, 1), 3):
+                held[number].gate.set()
+                await until(lambda count=count: len(model.requests) == count, 30)
+            order = "".join(request.last for request in model.requests)
+            for reply in held:
+                reply.gate.set()
+    assert order == "aabab"
 
 
 @pytest.mark.slow

@@ -12,7 +12,14 @@ import pytest
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.folder import FolderState
-from deephost.frontends.server.state.records import DuplicateRequest, RequestKey, Run, RunInput, Thread
+from deephost.frontends.server.state.records import (
+    DuplicateRequest,
+    RequestKey,
+    Run,
+    RunInput,
+    Submission,
+    Thread,
+)
 from tests.server.support import ON_BOTH_STATES, Server, scripted
 from tests.server.test_owned_records import RELEASED
 from tests.support.model_server import Reply, call, hang
@@ -129,10 +136,10 @@ async def test_a_file_from_before_keys_takes_them_and_a_refused_run_leaves_its_k
     thread = await state.add_thread(Thread(owner=""))
     order = RunInput(request_key=RequestKey(key="k", fingerprint="f", must_be_new=True))
     with pytest.raises(ApiError, match="no thread"):
-        await state.add_run(Run(thread_id="absent", assistant_id="a"), order)
-    await state.add_run(Run(thread_id=thread.thread_id, assistant_id="a"), order)
+        await state.add_runs([Submission(Run(thread_id="absent", assistant_id="a"), order)])
+    await state.add_runs([Submission(Run(thread_id=thread.thread_id, assistant_id="a"), order)])
     with pytest.raises(DuplicateRequest):
-        await state.add_run(Run(thread_id=thread.thread_id, assistant_id="a"), order)
+        await state.add_runs([Submission(Run(thread_id=thread.thread_id, assistant_id="a"), order)])
     await state.close()
 
 

@@ -9,7 +9,7 @@ from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.assistants import Assistant, Assistants
 from deephost.frontends.server.state.folder import FolderState
 from deephost.frontends.server.state.postgres.state import PostgresState
-from deephost.frontends.server.state.records import Frame, Run, RunInput, Thread, ThreadQuery
+from deephost.frontends.server.state.records import Frame, Run, RunInput, Submission, Thread, ThreadQuery
 from deephost.frontends.server.users import RecentUsers
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.postgres.database import database_at
@@ -31,7 +31,9 @@ async def state(store_settings, tmp_path):
 
 async def new_run(state, thread_id=None):
     run = Run(thread_id=thread_id or (await state.add_thread(Thread(owner=""))).thread_id, assistant_id="a")
-    await state.add_run(run, RunInput(messages=[{"role": "user", "content": "for no one's eyes"}]))
+    await state.add_runs(
+        [Submission(run, RunInput(messages=[{"role": "user", "content": "for no one's eyes"}]))]
+    )
     return run
 
 

@@ -64,6 +64,24 @@ async def test_an_update_waits_for_the_running_turn(client, thread, served):
     assert (texts(values), values["todos"]) == (["1", "One.", "Note."], todos)
 
 
+@ON_BOTH_STATES
+async def test_an_update_is_on_no_page_of_runs_and_is_made_if_its_client_leaves(client, thread, served):
+    async def page(**arguments):
+        return [run["run_id"] for run in await client.runs.list(thread, **arguments)]
+
+    first = await begin_hanging(client, thread, served, input=says("1"))
+    before = (await client.threads.get(thread))["updated_at"]
+    update = asyncio.create_task(client.threads.update_state(thread, says("Note.")))
+    while (await client.threads.get(thread))["updated_at"] == before:
+        await asyncio.sleep(0.01)
+    update.cancel()
+    last = (await client.runs.create(thread, "agent", input=says("2")))["run_id"]
+    pages = [await page(limit=2), await page(limit=1, offset=1), await page(offset=2)]
+    await client.runs.cancel(thread, first)
+    assert texts(await client.runs.join(thread, last))[-3:] == ["Note.", "2", "Unplanned."]
+    assert pages == [[last, first], [first], []]
+
+
 async def test_an_update_keeps_an_approval_and_a_refused_one_changes_nothing(client, http, thread, served):
     served.will(call("delete", file_path="/seed.txt"), "Gone.")
     await say(client, thread, "1")
@@ -109,6 +127,18 @@ async def test_a_copy_has_the_files_and_the_interrupt_and_goes_its_own_way(clien
 
 
 @ON_BOTH_STATES
+async def test_a_thread_is_not_copied_with_the_files_of_an_unfinished_run(client, http, thread, served):
+    await client.runs.create(thread, "agent", input=says("Later."), after_seconds=3600)
+    running = await begin_hanging(client, thread, served, write("half.md"), input=says("1"))
+    with pytest.raises(HTTPStatusError, match="Copy it when"):
+        await client.threads.copy(thread)
+    await client.runs.cancel(thread, running, wait=True)
+    copy = await client.threads.copy(thread)  # A run that waits for its time is not in the way.
+    assert (texts(copy["values"])[0], await written(http, copy["thread_id"])) == ("1", ["half.md"])
+    await client.threads.delete(thread)
+
+
+@ON_BOTH_STATES
 async def test_threads_are_found_by_values_and_pruned(client, thread):
     word = uuid.uuid4().hex
     other = await new_thread(client)
@@ -150,6 +180,37 @@ async def test_runs_are_started_and_cancelled_together(client, thread, served):
     await client.runs.cancel_many(thread_id=thread, run_ids=[running])
     await client.runs.join(thread, running)
     assert await statuses() == ["interrupted"] * 3
+
+
+@ON_BOTH_STATES
+async def test_a_refused_batch_starts_nothing_and_cancels_nothing(client, thread, served):
+    running = await begin_hanging(client, thread, served, input=says("1"))
+    other = await new_thread(client)
+    threads = await client.threads.count()
+    batch = [
+        {"thread_id": other, "input": says("2")},
+        {"thread_id": thread, "input": says("3"), "multitask_strategy": "interrupt"},
+        *[{"input": says("4"), "on_completion": "keep"}] * 20,
+        {"thread_id": thread, "input": says("5"), "multitask_strategy": "reject"},
+    ]
+    with pytest.raises(HTTPStatusError, match="busy"):
+        await client.runs.create_batch([{**each, "assistant_id": "agent"} for each in batch])
+    assert [(run["run_id"], run["status"]) for run in await client.runs.list(thread)] == [
+        (running, "running")
+    ]
+    assert (await client.runs.list(other), await client.threads.count()) == ([], threads)
+    assert len(served.requests) == 1
+    await client.runs.cancel(thread, running, wait=True)
+
+
+@pytest.mark.slow
+async def test_batches_that_name_threads_in_other_orders_do_not_deadlock(replicas):
+    async with replicas.client() as client:
+        threads = [await new_thread(client) for _ in range(10)]
+        batch = [{"thread_id": each, "assistant_id": "echo", "after_seconds": 3600} for each in threads]
+        started = await asyncio.gather(*map(client.runs.create_batch, [batch, batch[::-1]] * 3))
+        assert [[run["thread_id"] for run in runs] for runs in started] == [threads, threads[::-1]] * 3
+        await client.threads.prune(threads)
 
 
 @pytest.mark.slow

@@ -14,11 +14,15 @@ _STATUS_OF_CODE = {
     "daily_cost_exceeded": 402,
     "input_too_large": 413,
     "mcp_sign_in_required": 403,
+    "not_found": 404,
     "runtime_not_found": 404,
     "file_not_found": 404,
     "approval_pending": 409,
     "cancelled": 409,
     "runtime_locked": 409,
+    "conflict": 409,
+    "request_invalid": 422,
+    "not_supported": 422,
     "model_rate_limited": 429,
     "storage_failed": 503,
     "runtime_stopped": 503,
@@ -43,7 +47,7 @@ class ApiError(HTTPException):
 
     @classmethod
     def of(cls, code: str, message: str) -> "ApiError":
-        """Make the error for one of the SDK's error codes."""
+        """Make the error for the code of an SDK's error, or of a run's failure."""
         return cls(_STATUS_OF_CODE.get(code, 502), code, message)
 
     def response(self, path: str) -> Response:

@@ -14,18 +14,21 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from deephost.frontends.server.agents import Agent
-from deephost.frontends.server.errors import ApiError, invalid, not_found, unsupported
+from deephost.frontends.server.errors import ApiError, conflict, invalid, not_found, unsupported
 from deephost.frontends.server.graph_descriptions import GraphDescriptions
 from deephost.frontends.server.inputs import screen_messages
 from deephost.frontends.server.settings import Limits
 from deephost.frontends.server.state.base import ServerState
-from deephost.frontends.server.state.records import Run, RunInput, Thread
+from deephost.frontends.server.state.records import Run, RunInput, Submission, Thread
 from deephost.frontends.server.users import ANONYMOUS, User
 from deephost.frontends.server.views import interrupt_id
 from deephost.frontends.server.workers.scheduler import Scheduler
 from deephost.sdk import ItemUnion
 
 T = TypeVar("T")
+
+HEARTBEAT = b": waiting\n\n"
+"""A comment that keeps a quiet stream of server-sent events open."""
 
 
 def owned(thread: Thread | None, thread_id: object, user: User) -> Thread:
@@ -69,7 +72,11 @@ class Service:
         return owned(await self.state.thread(str(thread_id)), thread_id, user)
 
     async def copy_thread(self, user: User, source: Thread, *, temporary: bool = False) -> Thread:
-        """Store a thread with this one's metadata, its branch up to the last finished turn, and its files."""
+        """Store a thread with this one's metadata, its current branch and its files.
+
+        The files are copied as they are, so a run that is under way or that begins meanwhile is a conflict.
+        """
+        await self._require_unchanged(source)
         kept = source.model_dump(
             include={"owner", "agent", "has_uploads", "files", "metadata", "ttl_minutes"}
         )
@@ -79,6 +86,7 @@ class Service:
             return await self.state.add_thread(copy)
         async with self.scheduler.deleter.adding(copy):
             transcript = await agent.fork(source, copy, user)
+            await self._require_unchanged(source)
             if transcript and transcript.turns:
                 last = transcript.turns[-1]
                 copy.last_turn = last.number
@@ -87,6 +95,14 @@ class Service:
                 if source.pruned:  # Its own next turn may get a number that the source has pruned.
                     copy.pruned = (source.pruned[0], min(source.pruned[1], last.number))
         return copy
+
+    async def _require_unchanged(self, thread: Thread) -> None:
+        """Raise if a run has changed a thread since it was read, or is about to. A delayed run may wait."""
+        active = await self.state.read(lambda tables: tables.active_runs(thread.thread_id))
+        now = await self.state.thread(thread.thread_id)
+        is_same = now and (now.run_count, now.last_turn) == (thread.run_count, thread.last_turn)
+        if not is_same or any(run.position for run in active):
+            raise conflict("A run is changing the thread. Copy it when that has ended.")
 
     def hide_secrets(self, user: User, value: T) -> T:
         """Hide the user's secrets and every agent's, in a value that belongs to no one agent."""
@@ -106,19 +122,19 @@ class Service:
         run_input.state = screen.hide_secrets(run_input.state)
         run_input.context = screen.hide_secrets(run_input.context)
 
-    async def submit(
-        self, user: User, run: Run, run_input: RunInput, new_thread: Thread | None = None
-    ) -> None:
-        """Redact a run's input and queue the run. A `new_thread` is kept only if the run is accepted."""
-        self.redact(user, run, run_input)
-        if new_thread:
-            new_thread.metadata = self.hide_secrets(user, new_thread.metadata)
-            await self.state.add_thread(new_thread)
+    async def submit(self, user: User, submissions: Sequence[Submission]) -> None:
+        """Redact the runs' inputs and queue the runs: all of them, or none."""
+        for run, run_input, _ in submissions:
+            self.redact(user, run, run_input)
+        new_threads = [each.new_thread for each in submissions if each.new_thread]
         try:
-            await self.scheduler.submit(run, run_input, user)
+            for thread in new_threads:
+                thread.metadata = self.hide_secrets(user, thread.metadata)
+                await self.state.add_thread(thread)
+            await self.scheduler.submit(submissions, user)
         except Exception:
-            if new_thread:
-                await self.state.delete_thread(new_thread.thread_id)
+            for thread in new_threads:
+                await self.state.delete_thread(thread.thread_id)
             raise
 
 
@@ -149,11 +165,14 @@ class ApiRequest(Request):
         return await self.service.thread(self.caller, thread_id)
 
     async def submit(self, run: Run, run_input: RunInput, new_thread: Thread | None = None) -> None:
-        """Queue a run for the caller, as part of the request's trace."""
-        run_input.trace = {
-            name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers
-        }
-        await self.service.submit(self.caller, run, run_input, new_thread)
+        await self.submit_all([Submission(run, run_input, new_thread)])
+
+    async def submit_all(self, submissions: Sequence[Submission]) -> None:
+        """Queue runs for the caller, as part of the request's trace."""
+        trace = {name: self.headers[name] for name in ("traceparent", "tracestate") if name in self.headers}
+        for each in submissions:
+            each.run_input.trace = trace
+        await self.service.submit(self.caller, submissions)
 
     def canceller(self, run: Run) -> Callable[[], Awaitable[None]]:
         return lambda: self.service.state.cancel_run(run.thread_id, run.run_id, "interrupt")

@@ -15,7 +15,7 @@ from deephost.frontends.server.graph_api.runs import serialize_run
 from deephost.frontends.server.graph_api.submission import prepare_run
 from deephost.frontends.server.json_lists import json_list
 from deephost.frontends.server.service import ApiRequest, StrictRoute
-from deephost.frontends.server.state.records import CancelAction, Run
+from deephost.frontends.server.state.records import CancelAction, Submission
 
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
@@ -40,18 +40,13 @@ class RunSelection(Body):
 async def create_batch(
     request: ApiRequest, bodies: Annotated[list[BatchRun], Field(min_length=1, max_length=MAX_PAGE)]
 ) -> Response:
-    """Queue all of the runs. If one is refused, those before it are rolled back."""
-    service = request.service
-    prepared = [await prepare_run(service, request.caller, body.thread_id, body) for body in bodies]
-    queued: list[Run] = []
-    try:
-        for body, (thread, run, run_input) in zip(bodies, prepared, strict=True):
-            await request.submit(run, run_input, None if body.thread_id else thread)
-            queued.append(run)
-    except Exception:
-        await _cancel(request, queued, "rollback")
-        raise
-    return await json_list(map(serialize_run, queued))
+    """Queue all of the runs, or none if one is refused."""
+    submissions = []
+    for body in bodies:
+        thread, run, run_input = await prepare_run(request.service, request.caller, body.thread_id, body)
+        submissions.append(Submission(run, run_input, None if body.thread_id else thread))
+    await request.submit_all(submissions)
+    return await json_list(serialize_run(each.run) for each in submissions)
 
 
 @router.post("/runs/cancel", status_code=204)
@@ -73,13 +68,8 @@ async def cancel_runs(
             raise not_found("run", run_id)
         if action == "rollback":
             raise conflict(f"The run {run_id} has ended. To undo it, run from an earlier checkpoint.")
-    await _cancel(
-        request, [run for run in runs if run.run_id in named or body.status in ("all", run.status)], action
-    )
+    chosen = [run for run in runs if run.run_id in named or body.status in ("all", run.status)]
+    # The newest first, so that none starts in the place of one that has just ended.
+    for run in sorted(chosen, key=lambda run: run.created_at, reverse=True):
+        await state.cancel_run(run.thread_id, run.run_id, action)
     return Response(status_code=204)
-
-
-async def _cancel(request: ApiRequest, runs: list[Run], action: CancelAction) -> None:
-    """Cancel the newest first, so that none starts in the place of one that has just ended."""
-    for run in sorted(runs, key=lambda run: run.created_at, reverse=True):
-        await request.service.state.cancel_run(run.thread_id, run.run_id, action)

@@ -12,6 +12,7 @@ from deephost.frontends.server.views import Json
 
 MAX_PAGE = 1000
 MAX_OFFSET = 2**31
+MAX_TTL_MINUTES = 100 * 365 * 24 * 60
 _EVENTS_OF_MODE = {
     **{
         mode: [mode]

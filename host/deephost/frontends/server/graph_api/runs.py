@@ -21,27 +21,11 @@ from deephost.frontends.server.views import Json
 router = APIRouter(route_class=StrictRoute, tags=["Runs"])
 
 _RUN = "/threads/{thread_id}/runs/{run_id}"
-_HIDDEN = {
-    "position",
-    "files",
-    "attempt",
-    "cancel",
-    "failure",
-    "turn",
-    "rolled_back_turn",
-    "deleted_runtime",
-    "is_update",
-    "not_before",
-    "cron_id",
-    "webhook",
-    "response",
-    "ending",
-}
 
 
 def serialize_run(run: Run) -> Json:
     times = {"created_at": timestamp(run.created_at), "updated_at": timestamp(run.updated_at)}
-    return {**run.model_dump(exclude=_HIDDEN), **times, "error": run.failure}
+    return {**run.shown(), "rewind": run.rewind, **times}
 
 
 def _headers(run: Run, rejoin: str | None = None) -> dict[str, str]:
@@ -141,10 +125,22 @@ async def list_runs(
     status: RunStatus | None = None,
     select: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
-    runs = await request.service.state.runs(
-        (await request.thread(thread_id)).thread_id, status, limit, offset
-    )
-    return await json_list(selected(serialize_run(run), _names(select)) for run in runs if not run.is_update)
+    thread = await request.thread(thread_id)
+    runs = await _newest_runs(request, thread, status, offset + limit)
+    return await json_list(selected(serialize_run(run), _names(select)) for run in runs[offset:])
+
+
+async def _newest_runs(
+    request: ApiRequest, thread: Thread, status: RunStatus | None, count: int
+) -> list[Run]:
+    """Return up to `count` of a thread's runs, without its updates."""
+    limit = count
+    while True:
+        stored = await request.service.state.runs(thread.thread_id, status, limit, 0)
+        runs = [run for run in stored if not run.is_update]
+        if len(runs) >= count or len(stored) < limit:
+            return runs[:count]
+        limit *= 2
 
 
 def _names(values: list[str] | None) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, invalid
-from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset
+from deephost.frontends.server.graph_api.bodies import MAX_TTL_MINUTES, Limit, Metadata, Offset
 from deephost.frontends.server.graph_api.states import timestamp
 from deephost.frontends.server.json_lists import json_object
 from deephost.frontends.server.service import ApiRequest, StrictRoute
@@ -17,8 +17,6 @@ from deephost.sdk import check_filter
 from deephost.types.items import Get, Item, ItemTooLarge, ListNamespaces, Put, Quota, Search
 
 router = APIRouter(route_class=StrictRoute, tags=["Store"])
-
-_MAX_TTL_MINUTES = 100 * 365 * 24 * 60
 
 
 def _check_label(label: str) -> str:
@@ -40,7 +38,7 @@ class NewItem(Body):
     namespace: Annotated[Labels, Field(min_length=1)]
     key: Annotated[str, Field(max_length=4096)]
     value: Json
-    ttl: Annotated[float, Field(gt=0, le=_MAX_TTL_MINUTES)] | None = None
+    ttl: Annotated[float, Field(gt=0, le=MAX_TTL_MINUTES)] | None = None
     """In minutes."""
     index: bool | list[str] | None = None
     """There are no embeddings, so this changes nothing."""

@@ -5,12 +5,11 @@ from collections.abc import AsyncGenerator, Collection
 from deephost import FabricError
 from deephost.frontends.server.errors import ApiError, encode
 from deephost.frontends.server.graph_api.states import States
-from deephost.frontends.server.service import Service
+from deephost.frontends.server.service import HEARTBEAT, Service
 from deephost.frontends.server.state.records import RESULT, Failure, Frame, Run, Thread
 from deephost.frontends.server.workers.stream_encoders import final_frames
 
 _ALWAYS_SENT = ("metadata", "rewind", "error", "end")
-HEARTBEAT = b": waiting\n\n"
 
 
 def format_event(event: str, data: bytes, number: int | None) -> bytes:

@@ -6,17 +6,22 @@ from uuid import UUID
 from pydantic import Field
 
 from deephost.frontends.server.bodies import Body
-from deephost.frontends.server.graph_api.bodies import MAX_PAGE, CheckpointName, Limit, Metadata, Offset
+from deephost.frontends.server.graph_api.bodies import (
+    MAX_PAGE,
+    MAX_TTL_MINUTES,
+    CheckpointName,
+    Limit,
+    Metadata,
+    Offset,
+)
 from deephost.frontends.server.graph_api.run_bodies import Command
 from deephost.frontends.server.state.records import SortKey, ThreadStatus
-
-_CENTURY_MINUTES = 100 * 365 * 24 * 60
 
 
 class Ttl(Body):
     where: ClassVar[str] = "ttl."
 
-    ttl: float | None = Field(default=None, gt=0, le=_CENTURY_MINUTES)
+    ttl: float | None = Field(default=None, gt=0, le=MAX_TTL_MINUTES)
     """In minutes."""
     strategy: Literal["delete"] = "delete"
 

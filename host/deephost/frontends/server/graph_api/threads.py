@@ -96,7 +96,7 @@ def _prepare_steps(request: ApiRequest, thread: Thread, body: NewThread) -> list
 
 @router.post("/threads/{thread_id}/copy")
 async def copy_thread(request: ApiRequest, thread_id: UUID) -> Response:
-    """Make a thread with this one's metadata, its current branch up to the last finished turn, and its files."""
+    """Make a thread with this one's metadata, its current branch and its files. No run may be under way."""
     copy = await request.service.copy_thread(request.caller, await request.thread(thread_id))
     return await json_object(await _serialize(request, copy))
 

@@ -8,8 +8,6 @@ from deephost.frontends.server.graph_api.submission import add_values
 from deephost.frontends.server.service import ApiRequest
 from deephost.frontends.server.state.records import Checkpoint, Run, RunInput, Thread
 
-_STATUS_OF_CODE = {"not_found": 404, "conflict": 409, "request_invalid": 422, "not_supported": 422}
-
 
 def prepare_update(
     request: ApiRequest, thread: Thread, values: Any, as_node: str | None, checkpoint_id: str | None = None
@@ -38,12 +36,7 @@ async def apply_update(request: ApiRequest, run: Run, run_input: RunInput) -> Ch
         raise ApiError(503, "server_stopping", "The server is stopping. The update stays queued.")
     await state.delete_run(run.thread_id, run.run_id)
     if ended.failure:
-        code, message = ended.failure.error, ended.failure.message
-        raise (
-            ApiError(_STATUS_OF_CODE[code], code, message)
-            if code in _STATUS_OF_CODE
-            else ApiError.of(code, message)
-        )
+        raise ApiError.of(ended.failure.error, ended.failure.message)
     if ended.cancel or ended.turn is None:
         raise conflict("The update was cancelled.")
     return Checkpoint(ended.turn)

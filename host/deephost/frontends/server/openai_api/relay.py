@@ -12,7 +12,13 @@ from fastapi import Response
 
 from deephost.frontends.server.errors import ApiError, encode, json_response
 from deephost.frontends.server.idempotency import already_run, has_idempotency_key, no_retry
-from deephost.frontends.server.service import ApiRequest, StreamResponse, run_until_disconnect, starting_with
+from deephost.frontends.server.service import (
+    HEARTBEAT,
+    ApiRequest,
+    StreamResponse,
+    run_until_disconnect,
+    starting_with,
+)
 from deephost.frontends.server.state.base import ServerState
 from deephost.frontends.server.state.records import Failure, Run
 from deephost.frontends.server.views import Json
@@ -126,7 +132,7 @@ def stream_response(
 
 def _events_for(form: Format, output: Output | None) -> Iterable[bytes]:
     if output is None:
-        return [b": waiting\n\n"]
+        return [HEARTBEAT]
     if isinstance(output, Answer):
         return form.on_answer(output)
     if isinstance(output, Failure):

@@ -38,17 +38,9 @@ def answer_of(run: Run) -> Answer:
 
 
 async def temporary_copy(request: ApiRequest, thread: Thread, previous: Run) -> Thread:
-    """Copy a thread for a response that goes on from `previous` and must leave no trace.
-
-    A copy gets the files as they are now, so the thread must stay at `previous` while it is made.
-    """
-    service = request.service
+    """Copy a thread for a response that goes on from `previous` and must leave no trace."""
     if thread.status != "busy" and thread.last_turn == previous.turn:
-        copy = await service.copy_thread(request.caller, thread, temporary=True)
-        after = await service.state.thread(thread.thread_id)
-        if after and after.run_count == thread.run_count:
-            return copy
-        await service.scheduler.delete(copy)
+        return await request.service.copy_thread(request.caller, thread, temporary=True)
     message = "With store=False, a response can go on only from its thread's latest. To branch, store it."
     raise no_retry(conflict(message))
 
@@ -87,4 +79,5 @@ async def delete_response(request: ApiRequest, thread: Thread, run: Run) -> None
 
 def _needs_thread(run: Run) -> bool:
     """Whether a run is a LangGraph client's, or a response that can still be continued."""
-    return run.is_active or run.response is None or isinstance(run.ending, Answer)
+    is_graph_run = run.response is None and not run.is_update
+    return run.is_active or is_graph_run or isinstance(run.ending, Answer)

@@ -10,10 +10,10 @@ from deephost.frontends.server.state.records import (
     Claim,
     Frame,
     Run,
-    RunInput,
     RunStatus,
     Signal,
     SortKey,
+    Submission,
     Thread,
     ThreadQuery,
 )
@@ -69,12 +69,12 @@ class ServerState(ABC):
         """Delete a thread with its runs, and signal `lost`."""
         await self.write(lambda tables: tables.delete_thread(thread_id))
 
-    async def add_run(self, run: Run, run_input: RunInput) -> None:
-        """Queue a run under its strategy and the limits, bind the thread to the agent, and signal `queued`.
+    async def add_runs(self, submissions: Sequence[Submission]) -> None:
+        """Queue each run under its strategy and the limits, bind its thread to the agent, and signal `queued`.
 
-        Raises `DuplicateRequest`, and changes nothing, if the request's key must be new and is not.
+        If one is refused, nothing changes. Raises `DuplicateRequest` if a request's key must be new and is not.
         """
-        await self.write(lambda tables: tables.add_run(run, run_input))
+        await self.write(lambda tables: tables.add_runs(submissions))
 
     async def run(self, thread_id: str, run_id: str) -> Run | None:
         return await self.read(lambda tables: tables.run(thread_id, run_id))

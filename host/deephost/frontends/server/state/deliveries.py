@@ -15,16 +15,6 @@ from deephost.frontends.server.state.records import Run
 WEBHOOKS = "webhooks"
 """The name of the job that delivers them."""
 _MAX_VALUES_BYTES = MIB
-_RUN_FIELDS = {
-    "run_id",
-    "thread_id",
-    "assistant_id",
-    "graph_id",
-    "status",
-    "metadata",
-    "kwargs",
-    "multitask_strategy",
-}
 
 
 class Delivery(OwnedRecord):
@@ -44,11 +34,10 @@ class Delivery(OwnedRecord):
         """Make the delivery for a run that has just ended."""
         now = time.time()
         body = {
-            **run.model_dump(include=_RUN_FIELDS),
+            **run.shown(),
             "user_id": owner or None,
             "created_at": datetime.fromtimestamp(run.created_at, UTC),
             "updated_at": datetime.fromtimestamp(now, UTC),
-            "error": run.failure,
             **_bounded(run.result or b"null"),
         }
         receiver = hashlib.sha256(encode([owner, urlsplit(url).netloc.lower()])).hexdigest()

@@ -91,6 +91,18 @@ class Failure(BaseModel):
     message: str
 
 
+_SHOWN_RUN_FIELDS = {
+    "run_id",
+    "thread_id",
+    "assistant_id",
+    "graph_id",
+    "status",
+    "metadata",
+    "kwargs",
+    "multitask_strategy",
+}
+
+
 class Run(BaseModel):
     run_id: str = Field(default_factory=new_uuid)
     thread_id: str
@@ -104,7 +116,7 @@ class Run(BaseModel):
     position: int = 0
     """Its place in the thread's stream, from 1. A delayed run has none until it starts."""
     is_update: bool = False
-    """It only updates the state. If it fails it is undone, and it is deleted once it has been answered."""
+    """It only updates the state. If it fails it is undone. It is never listed, and its request deletes it."""
     attempt: int = 0
     """How often it was claimed. Above 1, a server that has died may have begun its turn."""
     cancel: CancelAction | None = None
@@ -139,6 +151,10 @@ class Run(BaseModel):
             self.graph_id = self.assistant_id
             self.assistant_id = built_in_assistant_id(self.graph_id)
         return self
+
+    def shown(self) -> dict[str, Any]:
+        """Return the fields that clients and webhooks both get."""
+        return {**self.model_dump(include=_SHOWN_RUN_FIELDS), "error": self.failure}
 
     @property
     def is_stored_response(self) -> bool:
@@ -207,6 +223,15 @@ class RunInput(BaseModel):
     @property
     def calls_model(self) -> bool:
         return not self.dismiss and self.then != "stop"
+
+
+class Submission(NamedTuple):
+    """A run that is to be queued."""
+
+    run: Run
+    run_input: RunInput
+    new_thread: Thread | None = None
+    """Its thread, if that is to be kept only if the run is accepted."""
 
 
 class Claim(NamedTuple):

@@ -1,6 +1,7 @@
 """The operations on runs and their queue, in SQL that both SQLite and Postgres take. All of them block."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from deephost.frontends.server.errors import ApiError, conflict
@@ -15,6 +16,7 @@ from deephost.frontends.server.state.records import (
     RunInput,
     RunStatus,
     Signal,
+    Submission,
     Thread,
     ThreadQuery,
     newest_paths,
@@ -92,6 +94,13 @@ class Tables(ThreadTables):
         ((fingerprint, thread_id, run_id),) = self.rows(sql, request.key)
         if request.must_be_new and run_id != run.run_id:
             raise DuplicateRequest(fingerprint, thread_id, run_id)
+
+    def add_runs(self, submissions: Sequence[Submission]) -> None:
+        if len(submissions) > 1:  # Locks that are taken in one order cannot deadlock.
+            for thread_id in sorted({each.run.thread_id for each in submissions}):
+                self._locked(thread_id)
+        for each in submissions:
+            self.add_run(each.run, each.run_input)
 
     def add_run(self, run: Run, run_input: RunInput) -> None:
         if run_input.request_key:

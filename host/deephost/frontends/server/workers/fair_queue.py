@@ -26,12 +26,12 @@ class FairQueue:
     def pop(self, busy: Counter[str]) -> tuple[str, str]:
         """Remove the next thread, and return it with its owner."""
         owner = self.next_owner(busy)
-        threads = self._threads.pop(owner)
+        threads = self._threads[owner]
         thread_id = next(iter(threads))
         del threads[thread_id]
         self._waiting.remove(thread_id)
-        if threads:
-            self._threads[owner] = threads
+        if not threads:
+            del self._threads[owner]
         return thread_id, owner
 
     def send_to_back(self, owner: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from deephost import Runtime
@@ -21,9 +21,8 @@ from deephost.frontends.server.state.records import (
     Failure,
     Frame,
     NotThreadOwner,
-    Run,
-    RunInput,
     Signal,
+    Submission,
     Thread,
 )
 from deephost.frontends.server.users import RecentUsers, User
@@ -93,16 +92,18 @@ class Scheduler:
         self.deleter = Deleter(state, agents, self._stop_deleted)
         self.stopping = False
 
-    async def submit(self, run: Run, run_input: RunInput, user: User) -> None:
+    async def submit(self, submissions: Sequence[Submission], user: User) -> None:
         if self.stopping:
             raise ApiError(503, _STOPPED.error, "The server is stopping, and takes no new run.")
-        run_input.personal = user.is_personal
-        if run_input.personal:
-            self.users.remember(run.run_id, user)
+        for run, run_input, _ in submissions:
+            run_input.personal = user.is_personal
+            if run_input.personal:
+                self.users.remember(run.run_id, user)
         try:
-            await self._state.add_run(run, run_input)
+            await self._state.add_runs(submissions)
         except BaseException:
-            self.users.forget(run.run_id)
+            for each in submissions:
+                self.users.forget(each.run.run_id)
             raise
 
     @contextmanager
@@ -251,7 +252,10 @@ class Scheduler:
                 del self._workers[worker.thread_id]
                 if worker.has_work:
                     self._waiting.add(worker.thread_id, worker.owner)
-                self._waiting.send_to_back(worker.owner)
+                if (
+                    worker.has_run or worker.has_work
+                ):  # Else the run was cancelled, or another replica had it.
+                    self._waiting.send_to_back(worker.owner)
                 self._start_waiting()
 
     async def _close(self, conversation: Conversation) -> None:

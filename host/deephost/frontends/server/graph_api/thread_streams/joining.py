@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Response
 
 from deephost.frontends.server.errors import encode
 from deephost.frontends.server.graph_api.states import States
-from deephost.frontends.server.graph_api.streams import HEARTBEAT, format_event
+from deephost.frontends.server.graph_api.streams import format_event
 from deephost.frontends.server.graph_api.thread_streams.following import (
     Batch,
     current_run,
@@ -16,7 +16,7 @@ from deephost.frontends.server.graph_api.thread_streams.following import (
     follow_thread,
     position_of,
 )
-from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
+from deephost.frontends.server.service import HEARTBEAT, ApiRequest, StreamResponse, StrictRoute
 from deephost.frontends.server.state.records import RESULT, Checkpoint, Frame
 
 router = APIRouter(route_class=StrictRoute, tags=["Threads"])

@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, conflict, encode, json_response
 from deephost.frontends.server.graph_api.run_bodies import NewRun
-from deephost.frontends.server.graph_api.streams import HEARTBEAT, format_event
+from deephost.frontends.server.graph_api.streams import format_event
 from deephost.frontends.server.graph_api.submission import prepare_run
 from deephost.frontends.server.graph_api.thread_streams.events import Event, Translator
 from deephost.frontends.server.graph_api.thread_streams.following import (
@@ -24,7 +24,7 @@ from deephost.frontends.server.graph_api.thread_streams.following import (
     position_of,
     seq_before,
 )
-from deephost.frontends.server.service import ApiRequest, StreamResponse, StrictRoute
+from deephost.frontends.server.service import HEARTBEAT, ApiRequest, StreamResponse, StrictRoute
 from deephost.frontends.server.state.records import Run, Strategy
 from deephost.frontends.server.views import Json
 from deephost.frontends.server.workers.graph_encoder import BRIEF

@@ -20,7 +20,7 @@ from deephost.frontends.server.state.postgres.connection import (
 from deephost.frontends.server.state.postgres.events import Readers, Writer
 from deephost.frontends.server.state.postgres.placement import Placement, QueueHead
 from deephost.frontends.server.state.postgres.tables import PostgresTables
-from deephost.frontends.server.state.records import Claim, Frame, Run, RunInput, Signal
+from deephost.frontends.server.state.records import Claim, Frame, Run, Signal, Submission
 from deephost.postgres.backoff import redial_delays
 from deephost.postgres.database import Database
 
@@ -191,10 +191,11 @@ class PostgresState(ServerState):
         tables.rows("DELETE FROM @replicas WHERE lease_until < clock_timestamp() - interval '1 day'")
         return tables.abandoned_threads(time.time() - _ABANDONED_SECONDS)
 
-    async def add_run(self, run: Run, run_input: RunInput) -> None:
-        await super().add_run(run, run_input)
-        if run_input.personal:
-            self._personal[run.run_id] = run.thread_id
+    async def add_runs(self, submissions: Sequence[Submission]) -> None:
+        await super().add_runs(submissions)
+        for run, run_input, _ in submissions:
+            if run_input.personal:
+                self._personal[run.run_id] = run.thread_id
 
     async def claim(self, thread_id: str) -> Claim | None:
         was_held = thread_id in self._held
