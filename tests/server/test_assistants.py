@@ -280,6 +280,20 @@ async def test_a_graphs_function_is_drawn_for_the_assistants_settings(ann):
         assert town in (await RemoteGraph(own_id, client=ann).aget_graph()).nodes
 
 
+@pytest.mark.slow
+async def test_an_edit_to_a_graph_shows_in_its_schemas(tmp_path):
+    async def has_field(name):
+        return name in (await client.assistants.get_schemas("nested"))["context_schema"]["properties"]
+
+    (tmp_path / "own.py").write_text(CODE)
+    with Server(tmp_path, [AGENTS[1]]) as server:
+        async with server.client() as client, asyncio.timeout(30):
+            assert await has_field("town")
+            (tmp_path / "own.py").write_text(CODE.replace("    town: str", "    village: str"))
+            while not await has_field("village"):
+                await asyncio.sleep(0.1)
+
+
 async def test_a_client_and_every_agent_share_the_users_items(ann, bob):
     await ann.store.put_item(["notes"], "from-client", {"key": KEY})
     for graph in ("tooled", "nested"):

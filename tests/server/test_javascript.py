@@ -1,25 +1,16 @@
 """LangGraph's JavaScript SDK, which the web UIs are built on."""
 
-import json
-import subprocess
-
 import pytest
 
 from tests.support.model_server import call, hang
-from tests.support.node import NODE_FOLDER, node_package
+from tests.support.node import node_scenarios
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def seen_in(server):
-    node_package("@langchain/langgraph-sdk")
-
-    def run(scenario):
-        command = ["node", NODE_FOLDER / "langgraph_client.mjs", server.url, scenario]
-        return json.loads(subprocess.check_output(command))
-
-    return run
+    return node_scenarios("langgraph_client.mjs", "@langchain/langgraph-sdk", server.url)
 
 
 def test_a_stream_can_be_rejoined_after_any_event(seen_in, served):

@@ -9,6 +9,8 @@ import subprocess
 import uuid
 from contextlib import ExitStack, closing
 
+import openai
+import psycopg
 import pytest
 from langgraph_sdk.errors import APIStatusError
 from prometheus_client.parser import text_string_to_metric_families
@@ -149,6 +151,23 @@ async def test_a_cap_stops_the_run_that_passes_it_and_outlasts_the_thread(site, 
         await run(bob)  # The reply that passes the cap is still given.
         await run(raised)
         assert await refusal(start(raised)) == (402, "daily_cost_exceeded")
+
+
+async def test_a_cap_stops_a_response_and_refuses_the_next_in_every_form(site, model):
+    model.will("One.")
+    model.otherwise = LOOK
+    headers = {"x-user": "rae", "x-cap": "2.5"}
+    async with openai.AsyncOpenAI(
+        base_url=f"{site.servers[0].url}/v1", api_key="none", http_client=site.front.http(**headers)
+    ) as rae:
+        first = await rae.responses.create(model="agent", input="Go")
+        after = {"previous_response_id": first.id}
+        for more in (after, {}, {"stream": True}, {"background": True}, {"store": False}, after):
+            with pytest.raises(openai.APIStatusError) as refused:
+                await rae.responses.create(model="agent", input="Go", **more)
+            assert (refused.value.status_code, refused.value.code) == (402, "daily_cost_exceeded")
+    async with site.client("rae") as client:
+        assert (len(model.requests), await client.threads.count()) == (3, 1)
 
 
 async def test_a_cap_holds_across_threads_and_for_runs_that_were_queued_before(site, model):
@@ -378,4 +397,36 @@ async def test_a_server_that_is_killed_during_a_delete_finishes_it_when_it_is_ba
     with Server(tmp_path, agents) as server:
         await until(lambda: not remains.exists())
         async with server.client() as client:
+            assert await client.threads.count() == 0
+
+
+@pytest.mark.slow
+async def test_a_replica_finishes_the_delete_of_one_that_was_killed(tmp_path, cluster):
+    def count(table):
+        return cluster.query(f"SELECT count(*) FROM deephost_{table}", (), database)[0][0]
+
+    folders = [tmp_path / name for name in "12"]
+    for folder in folders:
+        folder.mkdir()
+    database = cluster.create_database()
+    with Replicas(folders, cluster.url(database), [scripted("agent")]) as replicas:
+        killed, other = replicas.servers
+        async with killed.client() as client:
+            thread = await new_thread(client)
+            await client.runs.wait(thread, "agent", input={**says("Go"), "files": {"a.md": "Private."}})
+            with psycopg.connect(cluster.url(database)) as blocker:  # The runtime's removal waits for it.
+                blocker.execute("LOCK deephost_files")
+                deleting = asyncio.create_task(client.threads.delete(thread))
+                await until(lambda: not count("threads"))
+                killed.process.kill()
+                await asyncio.gather(deleting, return_exceptions=True)
+                assert count("runtimes") == 1
+
+        def is_finished():
+            # The dead replica's timer may have taken the deletion for a minute.
+            cluster.query("UPDATE deephost_records SET due_at = 0 RETURNING 1", (), database)
+            return not any(map(count, ("runtimes", "files", "records")))
+
+        await until(is_finished, 60)
+        async with other.client() as client:
             assert await client.threads.count() == 0

@@ -1,12 +1,9 @@
 """Both of LangGraph's React hooks, rendered by React: `@langchain/react`, and the older one of the SDK."""
 
-import json
-import subprocess
-
 import pytest
 
 from tests.support.model_server import Reply, call, hang
-from tests.support.node import NODE_FOLDER, node_package
+from tests.support.node import node_scenarios
 
 pytestmark = pytest.mark.slow
 
@@ -20,13 +17,7 @@ DELEGATES = [
 
 @pytest.fixture
 def shown_in(server):
-    node_package("@langchain/react")
-
-    def run(scenario):
-        command = ["node", NODE_FOLDER / "react_hooks.mjs", server.url, scenario]
-        return json.loads(subprocess.check_output(command))
-
-    return run
+    return node_scenarios("react_hooks.mjs", "@langchain/react", server.url)
 
 
 def talk(*inputs):

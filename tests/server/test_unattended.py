@@ -49,7 +49,9 @@ def reached(request, shared_model, tmp_path_factory):
             started = Server(folders[0], agents, *FLAGS)
         else:
             cluster = request.getfixturevalue("cluster")
-            started = Replicas(folders, cluster.url(cluster.create_database()), agents, *FLAGS)
+            database = cluster.create_database()
+            started = Replicas(folders, cluster.url(database), agents, *FLAGS)
+            started.database = database
     with started:
         yield started
     assert TOKEN not in "".join(log.read_text() for folder in folders for log in folder.glob("*.log"))
@@ -138,6 +140,46 @@ async def test_no_metadata_keeps_a_users_key(client, user):
     await client.http.post("/v1/responses", json={"model": "echo", "input": "Hi.", "metadata": {"a": key}})
     stored = [await client.threads.search(), await client.runs.list(thread_id), await client.crons.search()]
     assert key not in json.dumps(stored) and json.dumps(stored).count("[redacted]") == 7
+
+
+@pytest.mark.slow
+async def test_a_cron_refuses_a_secret_in_its_context(client, user):
+    cron = await client.crons.create("echo", schedule=YEARLY, context={"town": "Oslo"})
+    for secret in ({"crm_api_key": "c8Hq2LmZ7xW4vR9t"}, {"note": f"the-own-key-of-{user}"}):
+        for given in ({"context": secret}, {"config": {"configurable": secret}}):
+            with pytest.raises(UnprocessableEntityError, match="looks like a secret"):
+                await client.crons.create("echo", schedule=YEARLY, **given)
+            with pytest.raises(UnprocessableEntityError, match="looks like a secret"):
+                await client.crons.update(cron["cron_id"], **given)
+    assert [each["payload"] for each in await client.crons.search()] == [cron["payload"]]
+
+
+@pytest.mark.slow
+async def test_a_webhooks_url_is_stored_only_while_it_is_needed(reached, client, thread, receiver, request):
+    def is_stored():
+        if isinstance(reached, Server):
+            files = reached.folder.rglob("*")
+            return any(token.encode() in each.read_bytes() for each in files if each.is_file())
+        cluster = request.getfixturevalue("cluster")
+        tables = cluster.query(
+            "SELECT tablename FROM pg_tables WHERE schemaname = 'public'", (), reached.database
+        )
+        rows = [cluster.query(f"SELECT t::text FROM {name} t", (), reached.database) for (name,) in tables]
+        return token in str(rows)
+
+    token = f"{TOKEN}-{uuid.uuid4().hex}"
+    url = f"{receiver.origin}/?token={token}"
+    receiver.statuses = [500]
+    stream = client.runs.stream(
+        thread, "echo", input=says("Hi."), stream_mode=["debug", "values"], webhook=url
+    )
+    shown = [[part.data async for part in stream], await client.runs.list(thread)]
+    cron = await client.crons.create("echo", schedule=YEARLY, webhook=url)
+    assert is_stored()
+    await client.crons.delete(cron["cron_id"])
+    await until(lambda: len(receiver.calls) == 2)
+    assert token not in str([shown, await client.threads.get(thread), receiver.bodies(f"/?token={token}")])
+    await until(lambda: not is_stored(), 30)
 
 
 async def test_a_copy_of_a_thread_keeps_its_ttl(client):

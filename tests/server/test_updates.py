@@ -1,7 +1,9 @@
 """Updating, copying, pruning and searching threads, and batches of runs."""
 
 import asyncio
+import sqlite3
 import uuid
+from contextlib import closing
 
 import pytest
 from httpx import HTTPStatusError
@@ -80,6 +82,23 @@ async def test_an_update_is_on_no_page_of_runs_and_is_made_if_its_client_leaves(
     await client.runs.cancel(thread, first)
     assert texts(await client.runs.join(thread, last))[-3:] == ["Note.", "2", "Unplanned."]
     assert pages == [[last, first], [first], []]
+
+
+@pytest.mark.slow
+async def test_no_run_is_kept_for_an_update_whose_client_has_left(server, client, thread, served):
+    def stored_runs():
+        (path,) = server.folder.rglob("state.sqlite")
+        with closing(sqlite3.connect(path)) as db:
+            return db.execute("SELECT count(*) FROM runs WHERE thread_id = ?", [thread]).fetchone()[0]
+
+    running = await begin_hanging(client, thread, served, input=says("1"))
+    async with server.client() as leaving:
+        update = asyncio.create_task(leaving.threads.update_state(thread, says("Note.")))
+        await until(lambda: stored_runs() == 2)
+        update.cancel()
+    await client.runs.cancel(thread, running)
+    await until(lambda: stored_runs() == 1)
+    assert texts(await values_of(client, thread))[-1] == "Note."
 
 
 async def test_an_update_keeps_an_approval_and_a_refused_one_changes_nothing(client, http, thread, served):

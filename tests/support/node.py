@@ -1,5 +1,7 @@
 """The programs of tests/node/package.json, which `make test-slow` installs."""
 
+import json
+import subprocess
 from pathlib import Path
 
 from tests.support.programs import skip_except_in_ci
@@ -16,3 +18,9 @@ def node_package(name):
 
 def node_program(name):
     return str(node_package(f".bin/{name}"))
+
+
+def node_scenarios(script, package, url):
+    """Return a function that runs one of a script's scenarios against a server, and gives what it saw."""
+    node_package(package)
+    return lambda name: json.loads(subprocess.check_output(["node", NODE_FOLDER / script, url, name]))

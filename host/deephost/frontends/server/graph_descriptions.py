@@ -12,7 +12,8 @@ from deephost.sdk import describe_graph
 from deephost.types.graphs import GraphDescription
 from deephost.types.served import SERVED_RUN, ServedRun
 
-_MAX_CACHED = 128
+_CACHE_SECONDS = 2
+"""Enough for the requests of one page of a client. Any file can shape a graph, so none is watched."""
 
 
 class GraphDescriptions:
@@ -32,9 +33,9 @@ class GraphDescriptions:
             description = self._cache.get(for_all) or self._cache.get(for_one)
             if description is None:
                 description = await _describe(agent, assistant, user, xray)
-                self._cache[for_one if description.depends_on_run else for_all] = description
-                if len(self._cache) > _MAX_CACHED:
-                    del self._cache[next(iter(self._cache))]
+                key = for_one if description.depends_on_run else for_all
+                self._cache[key] = description
+                asyncio.get_running_loop().call_later(_CACHE_SECONDS, self._cache.pop, key)
         return description
 
 

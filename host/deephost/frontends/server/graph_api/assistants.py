@@ -24,6 +24,7 @@ from deephost.frontends.server.state.assistants import Assistant, Assistants, As
 from deephost.frontends.server.state.records import ThreadQuery, contains
 from deephost.frontends.server.state.tables import Tables
 from deephost.frontends.server.views import Json
+from deephost.sdk import InputScreen
 
 router = APIRouter(route_class=StrictRoute, tags=["Assistants"])
 
@@ -69,10 +70,15 @@ async def _check(request: ApiRequest, graph_id: str, change: AssistantChange) ->
         if change.context.get(name, value) != value:
             raise invalid(f"context and config.configurable differ in {name!r:.60}. Give only one of them.")
     screen = request.agent(graph_id, "graph").screen_for(request.caller)
-    for field, value in change.model_dump(include=set(AssistantChange.model_fields)).items():
+    await refuse_secrets(screen, "assistant", change.model_dump(include=set(AssistantChange.model_fields)))
+
+
+async def refuse_secrets(screen: InputScreen, kind: str, settings: Json) -> None:
+    """Refuse a secret in settings that would be stored for good. Hiding it would break the runs that need it."""
+    for field, value in settings.items():
         if await asyncio.to_thread(screen.holds_secret, value):
             raise invalid(
-                f"The assistant's {field} holds what looks like a secret, so nothing was stored. "
+                f"The {kind}'s {field} holds what looks like a secret, so nothing was stored. "
                 "Give that in each run's context, or from the server's --auth function."
             )
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from deephost.frontends.server.assistants import find_assistant, find_built_in
 from deephost.frontends.server.bodies import Body
 from deephost.frontends.server.errors import ApiError, conflict, encode, invalid, json_response, not_found
+from deephost.frontends.server.graph_api.assistants import refuse_secrets
 from deephost.frontends.server.graph_api.bodies import Limit, Metadata, Offset, selected
 from deephost.frontends.server.graph_api.cron_jobs import prepare_cron_run
 from deephost.frontends.server.graph_api.run_bodies import GraphInput, RunConfig
@@ -134,8 +135,9 @@ async def _revised(request: ApiRequest, cron: Cron, body: CronUpdate) -> dict[st
             "messages": prepared.run_input.messages,
         }  # With files redacted.
     screen = agent.screen_for(user)
-    for name in payload.keys() & {"input", "config", "context"}:
-        payload[name] = screen.hide_secrets(payload[name])
+    await refuse_secrets(screen, "cron", body.model_dump(include={"config", "context"}))
+    if "input" in payload:
+        payload["input"] = screen.hide_secrets(payload["input"])
     return {**changes, "metadata": screen.hide_secrets(changes["metadata"]), "payload": payload}
 
 
