@@ -9,7 +9,7 @@ import pytest
 from httpx import HTTPStatusError
 
 from deephost.sdk import read_update
-from tests.server.support import ON_BOTH_STATES, new_thread, says, texts
+from tests.server.support import ON_BOTH_STATES, Server, agent_on, new_thread, says, texts
 from tests.server.test_branches import APPROVE, begin_hanging, say, write, written
 from tests.support.configs import KEY, deepagents
 from tests.support.model_server import call, hang
@@ -99,6 +99,30 @@ async def test_no_run_is_kept_for_an_update_whose_client_has_left(server, client
     await client.runs.cancel(thread, running)
     await until(lambda: stored_runs() == 1)
     assert texts(await values_of(client, thread))[-1] == "Note."
+
+
+@pytest.mark.slow
+async def test_an_update_that_outlives_its_server_is_not_listed_and_keeps_no_thread(tmp_path, model):
+    model.will(hang())
+    with Server(tmp_path, [agent_on(model)]) as server:
+        async with server.client() as client:
+            response = await client.http.post("/v1/responses", json={"input": "1", "background": True})
+            await until(lambda: model.requests)
+            (before,) = await client.threads.search(select=["thread_id", "updated_at"])
+            thread = before["thread_id"]
+            update = asyncio.create_task(client.threads.update_state(thread, says("Note.")))
+            while (await client.threads.get(thread))["updated_at"] == before["updated_at"]:
+                await asyncio.sleep(0.01)
+            server.process.kill()
+            await asyncio.gather(update, return_exceptions=True)
+    with Server(tmp_path, [agent_on(model)]) as server:
+        async with server.client() as client:
+            while (await client.threads.get(thread))["status"] == "busy":
+                await asyncio.sleep(0.05)
+            assert texts(await values_of(client, thread))[-1] == "Note."
+            assert len(await client.runs.list(thread, limit=1)) == 1
+            await client.http.delete(f"/v1/responses/{response['id']}")
+            assert await client.threads.count() == 0
 
 
 async def test_an_update_keeps_an_approval_and_a_refused_one_changes_nothing(client, http, thread, served):
