@@ -20,6 +20,22 @@ for _ in range(2):
 print(flush=True)
 sys.stdin.read()
 """
+PACKING = """
+from functools import partial
+from deephost.process.host import Host, load_adapter
+from deephost.process.templates.hot_code import note_functions, pack_hot_code
+
+adapter = load_adapter()
+adapter.warm_up(["langchain_openai"])
+from deephost_adapter.compat.openai_replies import ReplyParserMixin
+
+functions = Host.serve, ReplyParserMixin._astream, Host._steer
+before = [function.__code__ for function in functions]
+note_functions()
+pack_hot_code(partial(adapter.rehearse, is_thorough=True))
+assert [function.__code__ for function in functions] == before
+assert [function.__code__ is code for function, code in zip(functions, before)] == [False, False, True]
+"""
 
 
 async def spare_of(template):
@@ -76,3 +92,7 @@ async def test_a_spare_dies_with_its_caller(tmp_path):
         family = [template, spare.parent(), spare]
         caller.kill()
     await until(lambda: not any(is_running(process.pid) for process in family))
+
+
+def test_a_rehearsal_moves_the_code_that_it_runs_and_changes_none():
+    subprocess.run([sys.executable, "-c", PACKING], check=True)

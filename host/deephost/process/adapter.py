@@ -109,8 +109,11 @@ class Adapter(Protocol):
     def import_libraries(self, names: Sequence[str]) -> None:
         """Import a graph's libraries in its template. Raises if hosts must import them themselves."""
 
-    def rehearse(self, watched: AbstractContextManager[None]) -> None:
-        """Start an agent and run a plain turn, with no config or key. What a host would do is inside `watched`."""
+    def rehearse(self, watched: AbstractContextManager[None], *, is_thorough: bool = False) -> None:
+        """Start an agent and run a plain turn, with no config or key. What a host would do is inside `watched`.
+
+        A thorough rehearsal also streams a turn that calls a tool.
+        """
 
     def open_agent(
         self, start: Start, sink: Sink, redactor: Redactor

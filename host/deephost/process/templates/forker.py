@@ -12,6 +12,7 @@ from functools import partial
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
+from deephost.process.templates.hot_code import note_functions, pack_hot_code
 from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
@@ -66,6 +67,7 @@ class Forker:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         sys.stdout.flush()
+        note_functions()
         # A collection in a host would write to every shared object, and so copy its page.
         gc.freeze()
 
@@ -88,7 +90,10 @@ class Forker:
 
     def _fork_spare(self) -> None:
         if self._pages is None:
-            self._pages = HostPages(load_adapter().rehearse)
+            rehearse = load_adapter().rehearse
+            pack_hot_code(partial(rehearse, is_thorough=True))
+            gc.freeze()
+            self._pages = HostPages(rehearse)
         lifeline, their_lifeline = socket.socketpair()
         channel, their_channel = socket.socketpair()
         self._spare = [lifeline, channel]

@@ -7,13 +7,13 @@ are about half of the time to its first answer.
 import ctypes
 import mmap
 import os
-import signal
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 
-from deephost.process.keeper import run_and_exit
+from deephost.process.templates.rehearsal import Rehearse, Report, observe
 
 _MADV_POPULATE_WRITE = 23  # Before Linux 5.14 it fails, and pages are copied at first use.
 _EXCLUSIVE = 1 << 56  # In /proc/PID/pagemap: no other process maps the page.
@@ -23,25 +23,10 @@ _ENTRY_SIZE = 8
 class HostPages:
     """The pages that a rehearsal wrote to. There are none if it failed."""
 
-    def __init__(self, rehearse: Callable[[AbstractContextManager[None]], None]) -> None:
-        """Run `rehearse` in a forked child with no variables. Only what it does inside its argument counts."""
+    def __init__(self, rehearse: Rehearse) -> None:
         self._madvise = ctypes.CDLL(None).madvise
         self._madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-        mappings = list(_writable_mappings())
-        reading, writing = os.pipe()
-
-        def in_child() -> None:
-            os.environ.clear()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            rehearse(_watching(mappings, writing))
-
-        with open(reading, "rb") as pipe:
-            try:
-                if os.fork() == 0:
-                    run_and_exit(in_child)
-            finally:
-                os.close(writing)
-            self._starts_and_lengths = array("Q", pipe.read())
+        self._starts_and_lengths = observe(rehearse, partial(_watching, list(_writable_mappings())))
 
     def copy(self) -> None:
         """Make this process's own copies of the pages. Their content does not change."""
@@ -60,7 +45,7 @@ def _writable_mappings() -> Iterator[range]:
 
 
 @contextmanager
-def _watching(mappings: list[range], descriptor: int) -> Iterator[None]:
+def _watching(mappings: list[range], report: Report) -> Iterator[None]:
     """Report the pages that the block writes to. They are those that an idle fork no longer shares."""
     reading, writing = os.pipe()
     idle = os.fork()
@@ -70,13 +55,13 @@ def _watching(mappings: list[range], descriptor: int) -> Iterator[None]:
         os._exit(0)
     try:
         yield
-        _report_private_pages(mappings, descriptor)
+        report(_private_pages(mappings))
     finally:
         os.close(writing)
         os.waitpid(idle, 0)
 
 
-def _report_private_pages(mappings: list[range], descriptor: int) -> None:
+def _private_pages(mappings: list[range]) -> "array[int]":
     pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
     tables = [os.pread(pagemap, len(pages) * _ENTRY_SIZE, pages.start * _ENTRY_SIZE) for pages in mappings]
     found = array("Q")
@@ -87,5 +72,4 @@ def _report_private_pages(mappings: list[range], descriptor: int) -> None:
             if is_private:
                 found.extend((start, length))
             start += length
-    with open(descriptor, "wb", closefd=False) as pipe:
-        pipe.write(found)
+    return found
