@@ -96,7 +96,8 @@ async def _run_turns(folder: Path, model: dict[str, Any], turns: Sequence[wire.T
     start = wire.Start(plan=RunPlan.of(config, folder), folder=folder, runtime_id=_NAME, thread_id=_NAME)
     to_host, to_caller = map(Channel, socket.socketpair())
     with closing(to_host), closing(to_caller):
-        for request in (start, *turns):
+        requests: list[wire.Request] = [start, *turns]
+        for request in requests:
             to_host.send(wire.encode(request))
         async with asyncio.timeout(30), asyncio.TaskGroup() as tasks:
             with watched:

@@ -16,6 +16,7 @@ from deephost_adapter.models.errors import EmptyReply
 from deephost_adapter.models.replies.chat_completion import ChatReply
 
 _RAW = "raw_chunk"
+_EMPTY = AIMessageChunk(content="")
 
 
 class ReplyParserMixin(BaseChatOpenAI):
@@ -48,7 +49,7 @@ class ReplyParserMixin(BaseChatOpenAI):
     ) -> ChatGenerationChunk:
         """Pass the raw chunk on to `_astream`, which parses it together with the earlier ones."""
         return ChatGenerationChunk(
-            message=AIMessageChunk(content=""),
+            message=_EMPTY,
             generation_info={**(base_generation_info or {}), _RAW: chunk.get("chunk", chunk)},
         )
 

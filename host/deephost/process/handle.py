@@ -47,17 +47,21 @@ class Exit:
 class HostProcess:
     """A running host. The channel leads to the host, and the lifeline to its keeper."""
 
-    def __init__(self, lifeline: socket.socket, channel: socket.socket, child: Child | None) -> None:
+    def __init__(
+        self, lifeline: socket.socket, channel: socket.socket, child: Child | None, redactor: Redactor
+    ) -> None:
         self._lifeline = Channel(lifeline)
         self._channel = Channel(channel)
         self._child = child
         self._exit: Exit | None = None
         self.pid = 0
-        self.redactor = Redactor()
+        self.redactor = redactor
 
     @classmethod
-    async def launch(cls, plan: RunPlan, features: Sequence[str], folder: Path | None) -> Self:
-        """Start a host with the runtime's own environment, in the caller's current folder.
+    async def launch(
+        cls, plan: RunPlan, features: Sequence[str], folder: Path | None, request: wire.Request
+    ) -> Self:
+        """Start a host with the runtime's own environment, in the caller's current folder, and send it `request`.
 
         `folder` is the runtime's. A host that only inspects a config has none.
         """
@@ -76,13 +80,14 @@ class HostProcess:
         tries = (True, True, False, False) if start_method() == "resident" else (False, False)
         for may_share in tries:
             try:
-                host = await asyncio.to_thread(cls._connect, plan, features, may_share)
+                host = await asyncio.to_thread(cls._connect, plan, features, workspace, may_share)
             except OSError as error:
                 raise error_for(
                     "host_start_failed", f"A host process could not be started: {error}"
                 ) from None
             try:
                 host._lifeline.send(json.dumps(launch).encode())
+                host.send(request)
                 # Compile the decoder now, while the host starts.
                 wire.decode_reply(wire.encode(wire.Alive()))
                 report = json.loads(await host._lifeline.receive(BOOT_SECONDS))
@@ -93,13 +98,14 @@ class HostProcess:
                 raise
             if "pid" in report:
                 host.pid = report["pid"]
-                host.redactor = await asyncio.to_thread(redactor_for, plan, workspace)
                 return host
             host.abandon()
         raise error_for("host_start_failed", f"A host process could not be started: {report['log'].strip()}")
 
     @classmethod
-    def _connect(cls, plan: RunPlan, features: Sequence[str], may_share: bool) -> Self:
+    def _connect(
+        cls, plan: RunPlan, features: Sequence[str], workspace: Path | None, may_share: bool
+    ) -> Self:
         names = tuple(leading_imports(plan))
         preload = Preload(names, tuple(sorted(plan.environ.items())), str(plan.base_dir)) if names else None
         lifeline, their_lifeline = map(close_after_fork, socket.socketpair())
@@ -109,7 +115,7 @@ class HostProcess:
                 child = start_keeper(
                     plan.workspace, features, preload, [their_lifeline, their_channel], may_share=may_share
                 )
-                return cls(lifeline, channel, child)
+                return cls(lifeline, channel, child, redactor_for(plan, workspace))
             except BaseException:
                 lifeline.close()
                 channel.close()

@@ -32,9 +32,9 @@ async def describe_graph(
             thread_id=new_id("thread"),
             user=user,
         )
-        host = await HostProcess.launch(plan, features_of(plan), None)
+        question = wire.Describe(start=start, turn=turn, xray=xray)
+        host = await HostProcess.launch(plan, features_of(plan), None, question)
         try:
-            host.send(wire.Describe(start=start, turn=turn, xray=xray))
             reply = await await_reply(host, start_seconds(plan), [])
         finally:
             await host.stop(2)

@@ -98,9 +98,9 @@ def _check_store(plan: RunPlan, live: bool) -> DoctorCheck | None:
 
 
 async def _inspect(plan: RunPlan, live: bool, functions: list[ToolSpec]) -> wire.Inspected:
-    host = await HostProcess.launch(plan, features_of(plan), None)
+    request = wire.Inspect(plan=plan, live=live, functions=functions)
+    host = await HostProcess.launch(plan, features_of(plan), None, request)
     try:
-        host.send(wire.Inspect(plan=plan, live=live, functions=functions))
         reply = await await_reply(host, start_seconds(plan), [])
         assert isinstance(reply, wire.Inspected)
         return reply

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
+from itertools import takewhile
+from types import ModuleType
 from typing import Any, cast
 
 from langgraph.graph import StateGraph
@@ -37,6 +39,7 @@ class GraphSource:
     def __init__(self, plan: RunPlan) -> None:
         self.reference = plan.config.extensions.graph or ""
         self._plan = plan
+        self._last_earlier_module = next(reversed(sys.modules))
         os.chdir(plan.base_dir)  # As under `langgraph dev`: projects open their files by relative paths.
         # In a thread, as a module may call `asyncio.run` while it is imported.
         with self._reporting("could not be imported"), ThreadPoolExecutor(1) as thread:
@@ -147,7 +150,7 @@ class GraphSource:
         """List the data classes and enums of the user's own modules, which a checkpoint may hold."""
         package = graph_module(self._plan).partition(".")[0]
         classes: list[type] = []
-        for name, module in list(sys.modules.items()):
+        for name, module in self._candidate_modules(package):
             members = getattr(module, "__dict__", {})
             file = members.get("__file__")
             top = name.partition(".")[0]
@@ -156,6 +159,14 @@ class GraphSource:
                     value for value in members.values() if _is_data_class(value) and value.__module__ == name
                 ]
         return classes
+
+    def _candidate_modules(self, package: str) -> list[tuple[str, ModuleType]]:
+        """List the modules that may be the user's. A look at each of the template's would copy its pages."""
+        file = getattr(sys.modules.get(package), "__file__", None)
+        if file is None or is_library(file):  # The template may have imported parts of it.
+            return list(sys.modules.items())
+        names = takewhile(self._last_earlier_module.__ne__, reversed(sys.modules))
+        return [(name, sys.modules[name]) for name in list(names)]
 
 
 def _is_data_class(value: Any) -> bool:

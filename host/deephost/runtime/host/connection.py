@@ -62,10 +62,9 @@ class HostConnection:
         """Launch a host and wait until it is ready. It sends only the last messages; the rest come from the
         journal.
         """
-        host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder)
+        host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder, start)
         history = list(conversation.journal.history)
         try:
-            host.send(start)
             ready = await await_reply(host, start_seconds(start.plan), history)
             assert isinstance(ready, wire.Ready)
         except BaseException:
