@@ -39,6 +39,7 @@ from deephost.runtime.messages.response_items import next_input, read_items, ref
 from deephost.runtime.messages.responses import ResponseBuilder
 from deephost.runtime.messages.updates import read_update
 from deephost.runtime.runtime import Runtime
+from deephost.runtime.storage.catalog import read_stored
 from deephost.runtime.storage.text_files import read_text_files
 from deephost.runtime.storage.transfers import download_from_stored, upload_to_stored
 from deephost.runtime.storage.uploads import Uploads, check_upload_path
@@ -92,6 +93,7 @@ __all__ = [
     "read_items",
     "read_part",
     "read_prompt_file",
+    "read_stored",
     "read_subagent_file",
     "read_text_files",
     "read_update",

@@ -7,6 +7,7 @@ import pytest
 from deephost.store.folder import journal_file
 from deephost.store.journal import Receipt
 from deephost.store.protocol import NewRuntime
+from deephost.types.record import parse_frozen
 from tests.store.support import add_turns, next_entry, raised, rewind_line, texts
 
 pytestmark = pytest.mark.store("folder")
@@ -28,6 +29,21 @@ def test_a_resume_and_a_turn_decode_no_old_line(store, long, monkeypatch):
     assert runtime.journal.with_key("new") is None
     runtime.release()
     assert (decoded, runtime.journal.history[:-2]) == ([], long.journal.history)
+
+
+def test_a_resume_knows_the_ids_of_old_calls_without_parsing_their_messages(store, monkeypatch):
+    runtime = store.create(NewRuntime("agent"))
+    calling = {"role": "ai", "tool_calls": [{"id": "old", "args": {}}]}
+    runtime.append(next_entry(runtime, "", messages=[calling]), sync=False)
+    add_turns(runtime, *map(str, range(120)))
+    runtime.release()
+    parsed = []
+    monkeypatch.setattr(
+        "deephost.store.journal.parse_frozen", lambda texts: parsed.extend(texts) or parse_frozen(texts)
+    )
+    (resumed := store.own(runtime.runtime_id)).release()
+    assert (resumed.journal.call_ids, len(parsed)) == (["old"], 2)
+    assert resumed.journal.history == runtime.journal.history
 
 
 def test_messages_from_a_snapshot_are_read_only_throughout(store, long):

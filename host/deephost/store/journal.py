@@ -21,10 +21,13 @@ from pydantic import (
 from deephost.store.recordings import RecordingSum
 from deephost.types.content import UserMessage
 from deephost.types.errors import error_for
-from deephost.types.record import Record, freeze
+from deephost.types.record import Record, freeze, parse_frozen
 from deephost.types.recording import Recording
 from deephost.types.results import Message, RunUsage
 from deephost.types.stored import Cursor, StoredTurn
+
+_PARSED_AT_ONCE = 100
+"""Few enough messages to stay in the processor's cache, and to let other threads run between."""
 
 
 class ApprovalSite(Record):
@@ -135,7 +138,7 @@ def _numbers_only_in(entries: list[Entry], others: list[Entry]) -> list[int]:
 
 
 def _call_ids_in(messages: Iterable[Message]) -> set[str]:
-    return {call["id"] for message in messages for call in message.get("tool_calls", ())}
+    return {call["id"] for message in messages for call in message.get("tool_calls", ()) if "id" in call}
 
 
 def encode_line(line: Line) -> bytes:
@@ -168,8 +171,8 @@ class Snapshot(BaseModel):
     last_used_at: float
     number_of_key: dict[str, int]
     recording: Recording
-    undone_call_ids: set[str] = set()
-    history: SkipValidation[list[Message]]
+    call_ids: set[str]
+    history: SkipValidation[list[Message]] = []
 
 
 class Journal:
@@ -178,7 +181,6 @@ class Journal:
     def __init__(self) -> None:
         self.next_number = 1
         self.turn_count = 0
-        self.history: list[Message] = []
         self.usage = RunUsage()
         """The total of all turns, undone ones included."""
         self.recordings = RecordingSum()
@@ -186,7 +188,10 @@ class Journal:
         self.unfinished_rewind: Rewind | None = None
         self.unfinished_route: Route | None = None
         self._lost: set[int] = set()
-        self._undone_call_ids: set[str] = set()
+        self._history: list[Any] = []
+        self._unparsed = 0
+        """How many of its first messages are still a snapshot's JSON text."""
+        self._call_ids: set[str] = set()
         self._number_of_key: dict[str, int] = {}
         self._parents: dict[int, Entry | None] = {}
         self._entries: dict[int, Entry] = {}
@@ -195,18 +200,24 @@ class Journal:
         self._lock = threading.RLock()  # A read may replay, while another thread appends.
 
     @classmethod
-    def from_snapshot(cls, snapshot: Snapshot, lines: Callable[[], Iterable[Line]]) -> Self:
-        """Restore a journal. `lines` gives the lines that the snapshot covers, replayed only when needed."""
+    def from_snapshot(
+        cls, snapshot: Snapshot, messages: list[bytes], lines: Callable[[], Iterable[Line]]
+    ) -> Self:
+        """Restore a journal, with its history as JSON texts, and the `lines` that the snapshot covers.
+
+        Each is read only when needed.
+        """
         journal = cls()
         last = snapshot.last
         journal.next_number = snapshot.next_number
         journal.turn_count = snapshot.turn_count
         journal.usage = snapshot.usage
         journal.last_used_at = snapshot.last_used_at
-        journal.history = list(map(freeze, snapshot.history))
+        journal._history = messages
+        journal._unparsed = len(messages)
         journal.recordings.add(snapshot.recording)
-        journal._undone_call_ids = snapshot.undone_call_ids
-        last = last.model_copy(update={"messages": journal.history[last.keep :]})
+        journal._call_ids = snapshot.call_ids
+        last = last.model_copy(update={"messages": journal._parsed_from(last.keep)[last.keep :]})
         journal._entries = {last.number: last}
         journal._kept = [last]
         journal._number_of_key = snapshot.number_of_key
@@ -224,7 +235,7 @@ class Journal:
             last_used_at=self.last_used_at,
             number_of_key=self._number_of_key,
             recording=self.recordings.total,
-            undone_call_ids=self._undone_call_ids,
+            call_ids=self._call_ids,
             history=self.history,
         )
 
@@ -240,6 +251,19 @@ class Journal:
             self._parents = earlier._parents | self._parents
             self._lost = earlier._lost
             self._skipped_lines = None
+
+    def _parsed_from(self, start: int) -> list[Any]:
+        """Return the history, having parsed its messages from `start` on."""
+        with self._lock:
+            while start < self._unparsed:
+                piece = slice(max(start, self._unparsed - _PARSED_AT_ONCE), self._unparsed)
+                self._history[piece] = parse_frozen(self._history[piece])
+                self._unparsed = piece.start
+            return self._history
+
+    @property
+    def history(self) -> list[Message]:
+        return self._parsed_from(0)
 
     @property
     def entries(self) -> dict[int, Entry]:
@@ -279,7 +303,7 @@ class Journal:
     @property
     def call_ids(self) -> list[str]:
         """The ids of the tool calls of every branch. None may be used again."""
-        return list(self._undone_call_ids | _call_ids_in(self.history))
+        return list(self._call_ids)
 
     def with_key(self, key: str) -> Entry | None:
         return self.entries[self._number_of_key[key]] if key in self._number_of_key else None
@@ -319,17 +343,18 @@ class Journal:
         if isinstance(line, Rewind):
             return line.to_turn == 0 or line.to_turn in self.entries
         is_next = line.number >= self.next_number and line.previous == self.last_number
-        return (is_next or line.number == self.last_number) and line.keep <= len(self.history)
+        return (is_next or line.number == self.last_number) and line.keep <= len(self._history)
 
     def preview(self, line: Line) -> Self:
         """Return a copy with `line` applied, without the recordings."""
         with self._lock:
             trial = copy.copy(self)
-            trial.history = list(self.history)
+            trial._history = list(self._history)
             trial._kept = list(self._kept)
             trial._entries = dict(self._entries)
             trial._parents = dict(self._parents)
         trial._number_of_key = {}
+        trial._call_ids = set()
         trial.recordings = RecordingSum()
         trial.apply(line)
         return trial
@@ -346,18 +371,18 @@ class Journal:
         self.unfinished_route = None if line.finished else route
         if not line.saved:
             self._lost = self._lost.union(route.undone)
-        left = (message for entry in route.leaving for message in entry.messages)
-        self._undone_call_ids = self._undone_call_ids | _call_ids_in(left)
         self._kept = [*route.shared, *route.entering]
         self._entries.update((entry.number, entry) for entry in self._kept)
         self.turn_count = len(self._kept) - (0 in self._entries)
-        self.history = self.history_at(line.to_turn)
+        self._history = self.history_at(line.to_turn)
+        self._unparsed = 0
         self.recordings = RecordingSum(entry.recording for entry in self.kept)
         self.unfinished_rewind = None if line.finished else line
         self.last_used_at = max(self.last_used_at, line.at)
 
     def _apply_entry(self, line: Entry) -> None:
-        self.history[line.keep :] = map(freeze, line.messages)
+        self._parsed_from(line.keep)[line.keep :] = map(freeze, line.messages)
+        self._call_ids |= _call_ids_in(line.messages)
         earlier = self._kept.pop() if line.number in self._entries else None
         if not earlier:
             self._parents[line.number] = self.last
@@ -365,7 +390,7 @@ class Journal:
             self.next_number = line.number + 1
             self.turn_count = self.turn_count + 1
         keep = min(line.keep, earlier.keep) if earlier else line.keep
-        whole: dict[str, Any] = {"keep": keep, "messages": self.history[keep:]}
+        whole: dict[str, Any] = {"keep": keep, "messages": self._parsed_from(keep)[keep:]}
         if earlier:
             whole["input"] = earlier.input  # Only a turn's first line holds it.
         if earlier and earlier.recording:

@@ -20,6 +20,7 @@ from deephost.sdk import (
     id_for,
     make_plan,
     memory_path,
+    read_stored,
     upload_to_stored,
 )
 
@@ -34,6 +35,8 @@ class Agent:
 
     def __init__(self, config: FabricConfig, settings: Settings) -> None:
         plan = fabric.plan(config)
+        self._first_plan = plan
+        """Good only for finding the store, which cannot move while the server runs."""
         self.name = plan.agent_name
         self.description = config.metadata.description
         self.base_dir = plan.base_dir
@@ -98,7 +101,7 @@ class Agent:
     async def read(self, thread: Thread) -> Transcript | None:
         """Read a thread's stored conversation. Returns None before its first turn."""
         try:
-            return await fabric.read_runtime(self.config, name=thread.runtime_name, measure=False)
+            return await read_stored(self._first_plan, None, thread.runtime_name, measure=False)
         except FabricError as error:
             if error.code != "runtime_not_found":
                 raise

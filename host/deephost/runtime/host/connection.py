@@ -63,8 +63,9 @@ class HostConnection:
         journal.
         """
         host = await HostProcess.launch(start.plan, features_of(start.plan), start.folder, start)
-        history = list(conversation.journal.history)
         try:
+            # A resumed journal parses its messages at first use: now, while the host starts.
+            history = await finish_in_thread(lambda: list(conversation.journal.history))
             ready = await await_reply(host, start_seconds(start.plan), history)
             assert isinstance(ready, wire.Ready)
         except BaseException:

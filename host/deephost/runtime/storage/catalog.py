@@ -51,8 +51,7 @@ class StoredRuntimes:
 
         Without `measure`, `info.size_bytes` is 0, which spares a look at every file of its own workspace.
         """
-        plan = make_plan(config, base_dir)
-        return await _on_stored(plan, runtime_id, name, lambda store, id: store.read(id, measure=measure))
+        return await read_stored(make_plan(config, base_dir), runtime_id, name, measure=measure)
 
     async def read_patch(
         self,
@@ -132,6 +131,13 @@ class StoredRuntimes:
     ) -> None:
         """Delete a stored runtime, by its id or its name. Raises `runtime_locked` if it is open."""
         await _on_stored(make_plan(config, base_dir), runtime_id, name, lambda store, id: store.remove(id))
+
+
+async def read_stored(
+    plan: RunPlan, runtime_id: str | None, name: str | None, *, measure: bool
+) -> Transcript:
+    """`Fabric.read_runtime`, for a caller that has the plan."""
+    return await _on_stored(plan, runtime_id, name, lambda store, id: store.read(id, measure=measure))
 
 
 async def _on_stored(

@@ -13,7 +13,6 @@ from pydantic_core import from_json, to_json
 
 from deephost.store.journal import Journal, Line, Snapshot, decode_line, encode_line
 from deephost.store.workdir.runtime_folder import RuntimeFolder
-from deephost.types.record import parse_frozen
 
 JOURNAL_FILE = "turns.jsonl"
 _SNAPSHOT_FILE = "snapshot"
@@ -40,10 +39,10 @@ class JournalFile:
             checksum = _checksum_of(_start_of(folder / JOURNAL_FILE, size))
             if _checksum_of(body, checksum) != of_all:
                 return
-            snapshot = Snapshot(**from_json(fields), history=parse_frozen(messages))
+            snapshot = Snapshot(**from_json(fields))
         except (OSError, ValueError):
             return
-        self.journal = Journal.from_snapshot(snapshot, partial(_first_lines, folder, line_count))
+        self.journal = Journal.from_snapshot(snapshot, messages, partial(_first_lines, folder, line_count))
         self._size = size
         self._checksum = checksum
         self._line_count = self._snapshot_line_count = line_count
