@@ -64,3 +64,12 @@ async def test_an_agent_whose_permissions_hide_files_shows_none(tmp_path):
             values = await client.runs.wait(thread, "agent", input=says("Write."))
             assert values["messages"][2]["status"] == "success"
             assert contents(values) == contents((await client.threads.get_state(thread))["values"]) == {}
+
+
+async def test_a_file_that_the_agent_deletes_leaves_the_values_of_that_run(client, thread, served):
+    write = call("write_file", file_path="/a.md", content="Draft.")
+    served.will(write, "Done.", call("delete", file_path="/a.md"), "Gone.")
+    assert contents(await client.runs.wait(thread, "agent", input=says("Write."))) == {"/a.md": "Draft."}
+    await client.runs.wait(thread, "agent", input=says("Delete it."))
+    values = await client.runs.wait(thread, "agent", command={"resume": {"decisions": [{"type": "approve"}]}})
+    assert (values["messages"][-2]["status"], contents(values)) == ("success", {})

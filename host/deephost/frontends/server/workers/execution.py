@@ -127,8 +127,8 @@ class Execution:
             is_failed_update = run.is_update and outcome is not None and outcome.status == "failed"
             if (run.cancel == "rollback" or is_failed_update) and not conversation.thread.temporary:
                 await self._roll_back(user, turn_before)
-            await self._note_changed_files(outcome)
-            if run.files or run.rewind:
+            has_changed_files = await self._note_changed_files(outcome)
+            if has_changed_files or run.files or run.rewind:
                 await self._show_files(user)
             if outcome and outcome.error and outcome.status == "failed":
                 run.failure = run.failure or self._budget.explain(outcome.error)
@@ -160,16 +160,19 @@ class Execution:
             paths = newest_paths(self.run.files, conversation.thread.files)
             conversation.files = await read_shown_files(conversation.agent, conversation.thread, user, paths)
 
-    async def _note_changed_files(self, outcome: RunResult | StoredTurn | None) -> None:
+    async def _note_changed_files(self, outcome: RunResult | StoredTurn | None) -> bool:
+        """Add the files that a turn wrote to the run's. Returns whether it wrote or deleted any."""
         runtime = self._conversation.runtime
         if outcome is None or runtime is None or self.run.cancel == "rollback":
-            return
+            return False
         artifacts = outcome.artifacts if isinstance(outcome, StoredTurn) else outcome.artifacts.artifacts
-        if any(artifact.kind == "patch" for artifact in artifacts):
+        has_patch = any(artifact.kind == "patch" for artifact in artifacts)
+        if has_patch:
             with suppress(FabricError):
                 patch = await runtime.patch(turn=self._conversation.last_turn)
                 written = (path for path, status in patch.files.items() if status != "D")
                 self.run.files = newest_paths(written, self.run.files)
+        return has_patch
 
     def _fail(self, code: str, message: str) -> None:
         self.run.failure = self.run.failure or Failure(error=code, message=message)
