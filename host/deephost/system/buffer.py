@@ -25,9 +25,10 @@ class BoundedBuffer(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return (self._items[number][0] for number in range(self.first, self.end))
 
-    def append(self, item: T) -> int:
-        """Add an item, and return its size."""
-        size = self._size_of(item)
+    def append(self, item: T, size: int | None = None) -> int:
+        """Add an item, and return its size. That is worked out unless it is given."""
+        if size is None:
+            size = self._size_of(item)
         self._items[self.end] = (item, size)
         self.end += 1
         self.size += size

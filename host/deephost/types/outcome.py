@@ -27,4 +27,5 @@ class TurnOutcome(BaseModel):
 
 def outcome_fields(outcome: TurnOutcome, target: type[BaseModel] = TurnOutcome) -> dict[str, Any]:
     """The fields of an outcome that `target` has too."""
-    return {name: getattr(outcome, name) for name in TurnOutcome.model_fields if name in target.model_fields}
+    wanted = target.model_fields
+    return {name: getattr(outcome, name) for name in TurnOutcome.model_fields if name in wanted}

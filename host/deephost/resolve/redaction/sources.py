@@ -54,7 +54,7 @@ def find_secrets(plan: RunPlan) -> dict[str, Secret]:
             secrets = secrets_of(
                 source, value, has_secret_name=has_secret_name, is_declared=source in declared
             )
-            found = found | secrets if source in declared else secrets | found
+            found = {**found, **secrets} if source in declared else {**secrets, **found}
     for name in withheld_variables(plan.config):
         key = plan.environ.get(name, "").strip()
         if len(key) >= MIN_SECRET_LENGTH:

@@ -36,9 +36,10 @@ _LINE_BREAK = re.compile(r"[\r\n]+|(?:\\[rn])+")
 _GENERIC_WORDS = {"key", "keys", "tokens", "secrets", "auth", "pass", "pwd", "pat", "salt", "cookie"}
 
 
+@lru_cache(maxsize=1024)  # Each start, and each read of a file, asks about the whole config.
 def secrets_of(
     name: str, value: str, *, has_secret_name: bool, is_declared: bool = False
-) -> dict[str, Secret]:
+) -> Mapping[str, Secret]:
     """Return the texts to hide for a value that the config passes on."""
     found: dict[str, Secret] = {}
     if is_declared and len(value) >= MIN_DECLARED_LENGTH:

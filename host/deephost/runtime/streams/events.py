@@ -33,15 +33,16 @@ class EventBuffer:
         self._ended = False
         self._waiting: list[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = []
 
-    def put(self, event: StreamEvent) -> None:
+    def put(self, event: StreamEvent, size: int | None = None) -> None:
         with self._lock:
             full = self._events.size > _MAX_UNREAD_BYTES
             if self._ended or (full and self._dropping):
                 return
             self._dropping = full
             if full:
-                event = _gap_warning(event, "they were not read in time")
-            self._events.append(event)
+                self._events.append(_gap_warning(event, "they were not read in time"))
+            else:
+                self._events.append(event, size)
             self._wake()
 
     async def get(self) -> StreamEvent | None:
@@ -83,10 +84,10 @@ class TurnEvents:
     def publish(self, event: StreamEvent) -> None:
         with self._lock:
             self.first_seq = self.first_seq or event.seq
-            self._kept.append(event)
+            size = self._kept.append(event)
             self._last_dropped = self._kept.trim(_MAX_KEPT_BYTES) or self._last_dropped
             for reader in self._readers:
-                reader.put(event)
+                reader.put(event, size)
 
     def end(self) -> None:
         with self._lock:

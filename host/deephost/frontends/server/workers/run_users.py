@@ -2,7 +2,7 @@
 
 from deephost.frontends.server.errors import ApiError
 from deephost.frontends.server.state.records import Claim
-from deephost.frontends.server.users import RecentUsers, User
+from deephost.frontends.server.users import ANONYMOUS, RecentUsers, User
 from deephost.frontends.server.workers.budgets import Budgets
 
 
@@ -40,7 +40,7 @@ class RunUsers:
         needs_more = bool(thread.owner) and run_input.personal
         if run.not_before or run.cron_id or (needs_more and user is None):
             user = await self.find(thread.owner, needs_more) or user
-        return user if user or needs_more else User.model_construct(id=thread.owner)
+        return user if user or needs_more else ANONYMOUS.model_copy(update={"id": thread.owner})
 
     async def find(self, user_id: str, is_personal: bool) -> User | None:
         """Return the newest that is known of a user who has sent no request for this work. May raise `ApiError`."""
