@@ -45,4 +45,4 @@ def _serve_caller(control: socket.socket) -> NoReturn:
             for descriptor in sockets:
                 os.close(descriptor)
         else:
-            forker.fork(sockets)
+            forker.fork(sockets, control)

@@ -2,9 +2,11 @@
 
 import gc
 import os
+import select
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +18,7 @@ from deephost.process.templates.hot_code import note_functions, pack_hot_code
 from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
+_MAX_PAUSE_SECONDS = 0.1
 
 
 class Forker:
@@ -34,7 +37,7 @@ class Forker:
         """
         self._run_keeper = partial(run_keeper, has_variables=has_variables)
         self._close_inherited = close_inherited
-        self._requests = 0
+        self._last_request: float | None = None
         self._spare: list[socket.socket] = []
         self._pages: HostPages | None = None
         self._caller = caller
@@ -75,17 +78,23 @@ class Forker:
         if os.getppid() != self._caller:
             os._exit(0)
 
-    def fork(self, sockets: Sequence[int]) -> None:
-        """Give a caller's lifeline and channel to the spare or to a new keeper, and close them here."""
+    def fork(self, sockets: Sequence[int], requests: socket.socket) -> None:
+        """Give a caller's lifeline and channel to the spare or to a new keeper, and close them here.
+
+        Then make the next spare. `requests` is where the next request will come.
+        """
         spare = self._spare
         self._spare = []
         if not (spare and _hand_over(spare, sockets)):
             self.fork_child(partial(self._run_keeper, sockets[0], sockets[1]))
         for descriptor in sockets:
             os.close(descriptor)
-        self._requests += 1
-        if self._requests > 1:  # Many programs need only one host.
+        previous, self._last_request = self._last_request, time.monotonic()
+        if previous is not None:  # Many programs need only one host.
+            # The new host's first turn needs the CPU more, unless requests come in quick succession.
+            pause = min((self._last_request - previous) / 4, _MAX_PAUSE_SECONDS)
             with suppress(OSError):
+                wait_until_readable(requests, pause)
                 self._fork_spare()
 
     def _fork_spare(self) -> None:
@@ -117,6 +126,12 @@ class Forker:
             self._drop_spare()
             gc.enable()
             run_and_exit(function)
+
+
+def wait_until_readable(sock: socket.socket, seconds: float | None = None) -> None:
+    poll = select.poll()  # Inherited descriptors keep their numbers, which may be too high for `select`.
+    poll.register(sock, select.POLLIN)
+    poll.poll(None if seconds is None else seconds * 1000)
 
 
 def _hand_over(spare: Sequence[socket.socket], sockets: Sequence[int]) -> bool:

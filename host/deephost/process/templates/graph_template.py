@@ -7,7 +7,6 @@ whose variables are all the same. It never imports the user's code.
 import gc
 import json
 import os
-import select
 import signal
 import socket
 import sys
@@ -23,7 +22,7 @@ import psutil
 from deephost.process.child import Preload
 from deephost.process.host import load_adapter
 from deephost.process.keeper import die_with_parent, run_and_exit, set_variables
-from deephost.process.templates.forker import REQUEST_SIZE, Forker
+from deephost.process.templates.forker import REQUEST_SIZE, Forker, wait_until_readable
 from deephost.process.templates.freshness import LoadedCode
 from deephost.resolve.extensions.rewritable import OWN_PACKAGES, is_library, locations_of
 
@@ -59,7 +58,7 @@ def _serve_one(control: socket.socket, forker: Forker) -> None:
     request, sockets, _, _ = socket.recv_fds(control, REQUEST_SIZE, 2)
     if not request:
         os._exit(0)
-    forker.fork(sockets)
+    forker.fork(sockets, control)
 
 
 def _serve_with_libraries(control: socket.socket, preload_fd: int) -> NoReturn:
@@ -70,11 +69,9 @@ def _serve_with_libraries(control: socket.socket, preload_fd: int) -> NoReturn:
     code = _import(preload)
     forker = Forker(None, control.close, has_variables=True)
     forker.settle()
-    requests = select.poll()
-    requests.register(control, select.POLLIN)
     while True:
         _serve_one(control, forker)
-        requests.poll()
+        wait_until_readable(control)
         if code.is_stale():
             os._exit(_STALE)
 

@@ -18,7 +18,7 @@ def observe(rehearse: Rehearse, observer: Callable[[Report], AbstractContextMana
     reading, writing = os.pipe()
 
     def report(numbers: "array[int]") -> None:
-        with open(writing, "wb", closefd=False) as pipe:
+        with open(writing, "wb") as pipe:
             pipe.write(numbers)
 
     def in_child() -> None:

@@ -81,7 +81,7 @@ class ResidentServer:
         if not self._forker.loaded.issuperset(features):
             with self._code.loading():
                 self._forker.load(features)
-        self._forker.fork(sockets)
+        self._forker.fork(sockets, self._listener)
 
     def _close(self) -> None:
         self._listener.close()
