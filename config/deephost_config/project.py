@@ -48,6 +48,8 @@ class Location(NamedTuple):
 
 
 class _Graph(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     path: str
     description: str | None = None
 
@@ -59,7 +61,7 @@ def _as_graph(entry: object) -> object:
 class Project(BaseModel):
     """The keys of `langgraph.json` that deephost applies. `model_extra` has the others."""
 
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, defer_build=True)
 
     graphs: dict[str, Annotated[_Graph, BeforeValidator(_as_graph)]] = Field(min_length=1)
     dependencies: list[str] = Field(default_factory=list)

@@ -23,7 +23,7 @@ sys.stdin.read()
 PACKING = """
 from functools import partial
 from deephost.process.host import Host, load_adapter
-from deephost.process.templates.hot_code import note_functions, pack_hot_code
+from deephost.process.templates.hot_code import pack_hot_code
 
 adapter = load_adapter()
 adapter.warm_up(["langchain_openai"])
@@ -31,7 +31,6 @@ from deephost_adapter.compat.openai_replies import ReplyParserMixin
 
 functions = Host.serve, ReplyParserMixin._astream, Host._steer
 before = [function.__code__ for function in functions]
-note_functions()
 pack_hot_code(partial(adapter.rehearse, is_thorough=True))
 assert [function.__code__ for function in functions] == before
 assert [function.__code__ is code for function, code in zip(functions, before)] == [False, False, True]

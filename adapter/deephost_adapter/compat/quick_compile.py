@@ -9,6 +9,7 @@ from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import deepagents
 from langchain_core.tools import BaseTool
 
 from deephost_adapter.compat.built_in_tools import built_in_key
@@ -26,6 +27,11 @@ def compile_quickly() -> None:
 def _untraced(traceable: Function) -> Function:
     """Leave out the LangSmith span around each middleware. A host sends LangSmith nothing."""
     return lambda **options: lambda function: function
+
+
+def _plain_version(version: Function) -> Function:
+    """Deep Agents reads every installed package's metadata, only to mark an editable install for LangSmith."""
+    return lambda: deepagents.__version__
 
 
 def _cached_by_schema(private_fields: Function) -> Function:
@@ -59,6 +65,7 @@ def _cached_bytecode(dis: ModuleType) -> Any:
 PATCHES: tuple[tuple[str, str, Callable[[Any], Any]], ...] = (
     ("langgraph.pregel._utils", "dis", _cached_bytecode),
     ("langchain.agents.factory", "traceable", _untraced),
+    ("deepagents.graph", "_lc_version", _plain_version),
     ("deepagents.graph", "private_state_field_names", _cached_by_schema),
     ("langgraph.prebuilt.tool_node", "_get_all_injected_args", _cached_for_built_in_tools),
 )

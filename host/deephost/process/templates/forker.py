@@ -14,7 +14,7 @@ from functools import partial
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
-from deephost.process.templates.hot_code import note_functions, pack_hot_code
+from deephost.process.templates.hot_code import pack_hot_code
 from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
@@ -70,7 +70,6 @@ class Forker:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
         sys.stdout.flush()
-        note_functions()
         # A collection in a host would write to every shared object, and so copy its page.
         gc.freeze()
 

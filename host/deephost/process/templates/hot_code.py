@@ -4,25 +4,21 @@ A call writes to its code object, so a host copies each page that holds one. As 
 code is spread over seven, between functions that never run.
 """
 
+import builtins
 import gc
 import sys
 import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from deephost.process.templates.rehearsal import Rehearse, Report, observe
 
-_functions: list[FunctionType] = []
 _originals: list[object] = []
 """Kept, since new objects would fill the gaps that freeing them leaves all over the heap."""
-
-
-def note_functions() -> None:
-    """List the functions made since the last `gc.freeze`. After a fork, the search would copy every page."""
-    _functions.extend([each for each in gc.get_objects() if type(each) is FunctionType])
 
 
 def pack_hot_code(rehearse: Rehearse) -> None:
@@ -39,15 +35,24 @@ def pack_hot_code(rehearse: Rehearse) -> None:
                 return value
         return copies[id(value)]
 
-    for index in observe(rehearse, _reporting_calls):
-        function = _functions[index]
+    functions = _all_functions()
+    for index in observe(rehearse, partial(_reporting_calls, functions)):
+        function = functions[index]
         _originals.append(function.__code__)
         function.__code__ = copy(function.__code__)
 
 
+def _all_functions() -> list[FunctionType]:
+    """Find the functions by their link to the builtins. Listing all objects would write to every page."""
+    gc.unfreeze()
+    found = gc.get_referrers(vars(builtins))
+    gc.freeze()
+    return [each for each in found if type(each) is FunctionType]
+
+
 @contextmanager
-def _reporting_calls(report: Report) -> Iterator[None]:
-    """Report where in `_functions` those are that the block calls."""
+def _reporting_calls(functions: list[FunctionType], report: Report) -> Iterator[None]:
+    """Report where in `functions` those are that the block calls."""
     called: set[int] = set()
 
     def note(frame: FrameType, event: str, argument: object) -> None:
@@ -57,4 +62,4 @@ def _reporting_calls(report: Report) -> Iterator[None]:
     sys.settrace(note)
     yield
     sys.settrace(None)
-    report(array("Q", (index for index, each in enumerate(_functions) if id(each.__code__) in called)))
+    report(array("Q", (index for index, each in enumerate(functions) if id(each.__code__) in called)))

@@ -252,9 +252,8 @@ class Scheduler:
                 del self._workers[worker.thread_id]
                 if worker.has_work:
                     self._waiting.add(worker.thread_id, worker.owner)
-                if (
-                    worker.has_run or worker.has_work
-                ):  # Else the run was cancelled, or another replica had it.
+                # With neither, the run was cancelled, or another replica had it.
+                if worker.has_run or worker.has_work:
                     self._waiting.send_to_back(worker.owner)
                 self._start_waiting()
 
