@@ -16,7 +16,7 @@ from statistics import median
 from benchmarks import chart
 from benchmarks.sides import PACKAGES, ROOT, compile_bytecode, install_nemo, measure, model_server, resident
 
-ROUNDS = 2
+ROUNDS = 3
 FIRST_RUN_ROUNDS = 7  # A process gives only one sample of its first run.
 MEASURES = {
     "run": ("Fabric.run, after the process's first", "ms"),
@@ -72,7 +72,7 @@ def graph(url):
     for _ in range(5):
         configs.append(measure("deephost", url, "starts", 0, 7))
         graphs.append(measure("deephost", url, "starts", 1, 7))
-    for title, index in (("first", 0), ("second", 1), ("seventh", 6)):
+    for title, index in (("first", 0), ("second", 1), ("third", 2), ("seventh", 6)):
         base, other = ([seconds[index] for seconds in side] for side in (configs, graphs))
         against(f"The start of its {title} runtime, against that of a config's agent", base, other)
 

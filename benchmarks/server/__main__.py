@@ -54,7 +54,7 @@ PARTS = ["turn", "busy", "rest"]
 parser = argparse.ArgumentParser(prog="python -m benchmarks.server", description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--turns", type=int, default=10, help="of each conversation")
-parser.add_argument("--threads", type=int, default=10, help="whose turns are timed one at a time")
+parser.add_argument("--threads", type=int, default=20, help="whose turns are timed one at a time")
 parser.add_argument("--busy", type=int, default=50, help="threads that run at once")
 parser.add_argument("--at-rest", type=int, default=10_000, help="stored threads, at least 30")
 parser.add_argument("--venv", type=Path, default=ROOT / ".venv-aegra")

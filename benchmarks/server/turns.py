@@ -55,7 +55,8 @@ async def one_at_a_time(servers, threads, turns):
             talks = {name: await Conversation.start(client) for name, client in clients.items()}
             for number in range(turns):
                 for name, talk in talks.items():
-                    await asyncio.sleep(0.05)  # What the other server does after its answer is over.
+                    # Let the other server finish what follows its answer, such as making a spare host.
+                    await asyncio.sleep(0.25 if number < 2 else 0.05)
                     (later if number else first)[name].append(await talk.turn())
     return first, later
 
