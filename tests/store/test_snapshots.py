@@ -33,7 +33,7 @@ def test_a_resume_and_a_turn_decode_no_old_line(store, long, monkeypatch):
 
 def test_a_resume_knows_the_ids_of_old_calls_without_parsing_their_messages(store, monkeypatch):
     runtime = store.create(NewRuntime("agent"))
-    calling = {"role": "ai", "tool_calls": [{"id": "old", "args": {}}]}
+    calling = {"role": "ai", "tool_calls": [{"id": "old", "args": {}}, {"id": None, "args": {}}]}
     runtime.append(next_entry(runtime, "", messages=[calling]), sync=False)
     add_turns(runtime, *map(str, range(120)))
     runtime.release()

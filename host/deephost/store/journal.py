@@ -138,7 +138,7 @@ def _numbers_only_in(entries: list[Entry], others: list[Entry]) -> list[int]:
 
 
 def _call_ids_in(messages: Iterable[Message]) -> set[str]:
-    return {call["id"] for message in messages for call in message.get("tool_calls", ()) if "id" in call}
+    return {call["id"] for message in messages for call in message.get("tool_calls", ()) if call.get("id")}
 
 
 def encode_line(line: Line) -> bytes:
