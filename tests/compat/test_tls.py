@@ -7,6 +7,7 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from deephost_adapter.compat.tls import make_contexts_ahead
+from deephost_adapter.models.clients.openai_compatible import _tls_context
 
 
 @pytest.fixture
@@ -38,3 +39,23 @@ def test_a_model_client_takes_the_ready_contexts_and_a_later_one_gets_its_own(ma
 def test_a_runtime_with_other_certificates_gets_those(made, monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "second.pem"))
     assert httpcore2.default_ssl_context().get_ca_certs() != made[0].get_ca_certs()
+
+
+def test_a_certificate_file_that_was_replaced_is_read_again(made, tmp_path):
+    before = _tls_context()
+    (tmp_path / "second.pem").replace(tmp_path / "first.pem")
+    assert httpcore2.default_ssl_context().get_ca_certs() != made[0].get_ca_certs()
+    assert _tls_context().get_ca_certs() != before.get_ca_certs()
+
+
+def test_a_library_that_changes_how_contexts_are_made_is_obeyed(made, monkeypatch):
+    own = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: own)
+    assert httpcore2.default_ssl_context() is own
+
+
+def test_a_missing_certificate_file_fails_the_client_and_not_the_template(made, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    make_contexts_ahead()
+    with pytest.raises(FileNotFoundError):
+        httpcore2.default_ssl_context()

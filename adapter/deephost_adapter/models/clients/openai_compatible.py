@@ -10,6 +10,7 @@ import certifi
 import openai
 from langchain_openai import ChatOpenAI
 
+from deephost.process.templates.freshness import file_stamp
 from deephost_adapter.compat.openai_replies import ReplyParserMixin
 from deephost_adapter.compat.openai_requests import RequestBuilderMixin
 from deephost_adapter.compat.profiles import has_profile
@@ -36,19 +37,23 @@ def choose_api(chat: RequestBuilderMixin, config: ModelConfig) -> Api:
     return api
 
 
+def _tls_context() -> ssl.SSLContext:
+    folder = os.environ.get("SSL_CERT_DIR") or None
+    file = os.environ.get("SSL_CERT_FILE") or (None if folder else certifi.where())
+    return _load_certificates(file, folder, file and file_stamp(file))
+
+
 @cache
-def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+def _load_certificates(file: str | None, folder: str | None, version: object) -> ssl.SSLContext:
     """Return a cached TLS context. Certificates are slow to load, so the template loads them once."""
-    return ssl.create_default_context(cafile=file or (None if folder else certifi.where()), capath=folder)
+    return ssl.create_default_context(cafile=file, capath=folder)
 
 
 async def open_chat(config: ModelConfig, key: str | None, stack: AsyncExitStack) -> OpenAIStyleChat:
     """Build the chat model and its HTTP clients, which `stack` closes."""
     arguments = common_arguments(config)
     options: dict[str, Any] = {
-        "verify": _tls_context(
-            os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
-        ),
+        "verify": _tls_context(),
         "proxy": arguments.pop("openai_proxy", None) or os.environ.get("OPENAI_PROXY") or None,
     }
 

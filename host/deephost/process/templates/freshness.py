@@ -38,12 +38,12 @@ class LoadedCode:
         return (
             self._changed_while_loading
             or self._packages != _packages()
-            or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+            or any(file_stamp(path) != stamp for path, stamp in self._stamps.items())
         )
 
     def _record_files(self, files: set[bytes], started_ns: int) -> None:
         for path in files - self._stamps.keys():
-            stamp = _stamp(path)
+            stamp = file_stamp(path)
             self._stamps[path] = stamp
             # A file that changed during loading may have been read before or after the change.
             if stamp and started_ns - _CLOCK_TICK_NS <= stamp[0] <= time.time_ns():
@@ -67,7 +67,7 @@ def _data_files(package: str) -> Iterator[str]:
                 yield entry.path
 
 
-def _stamp(path: bytes) -> _Stamp:
+def file_stamp(path: str | bytes) -> _Stamp:
     """Identify a file's version. It uses ctime, which unlike mtime cannot be set back."""
     try:
         stat = os.stat(path)
