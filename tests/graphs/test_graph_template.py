@@ -11,7 +11,7 @@ import pytest
 from deephost import FabricError
 from deephost.resolve.extensions.libraries import leading_imports, model_clients
 from tests.lifecycle.test_processes import forked, template_of
-from tests.lifecycle.test_spare import memory_holds
+from tests.lifecycle.test_spare import memory_holds, spare_of
 from tests.support.waiting import is_running, until
 
 LIBRARY = """
@@ -30,6 +30,27 @@ def answer(state):
     return {{"messages": [("ai", json.dumps(facts))]}}
 
 agent = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+"""
+TRACER = """
+import contextvars, http.client
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+
+class Tracer(BaseCallbackHandler):
+    def on_chat_model_start(self, *_, **__):
+        open({file!r}, "w").close()
+
+    def on_llm_end(self, *_, **__):
+        connection = http.client.HTTPConnection("127.0.0.1", {port})
+        connection.request("POST", "/", '{{"model": "m", "messages": []}}')
+        connection.getresponse()
+
+register_configure_hook(contextvars.ContextVar("tracer", default=Tracer()), True)
+"""
+HANGING = """
+import time
+from deephost.process.host import load_adapter
+load_adapter().rehearse = lambda *_, **__: time.sleep(60)
 """
 
 
@@ -163,11 +184,37 @@ async def test_a_library_that_fails_is_reported_by_the_host(fabric, graph, libra
 @forked
 async def test_hosts_draw_different_numbers_from_numpy(fabric, graph, library):
     pytest.importorskip("numpy")
-    library("import numpy.random")
-    arguments = graph("heavy.numpy.random.random()")
+    library("from numpy import random; FREE, FIXED = random.default_rng(), random.default_rng(2**127)")
+    arguments = graph("[each.random() for each in (heavy.random, heavy.FREE, heavy.FIXED)]")
     drawn = [await facts_of(fabric, arguments) for _ in range(3)]
     assert all(facts["shared"] for facts in drawn)
-    assert len({facts["value"] for facts in drawn}) == 3
+    assert [len({facts["value"][index] for facts in drawn}) for index in range(3)] == [3, 3, 1]
+
+
+@forked
+async def test_a_tracing_library_reports_no_rehearsal(fabric, graph, library, model, tmp_path):
+    library(TRACER.format(file=str(tmp_path / "trace"), port=model.server_port))
+    arguments = graph()
+    for _ in range(3):  # The library may be too new to be trusted.
+        importer = (await facts_of(fabric, arguments))["importer"]
+    await spare_of(psutil.Process(importer))
+    assert (model.requests, (tmp_path / "trace").exists()) == ([], False)
+
+
+@forked
+async def test_a_start_does_not_wait_for_a_rehearsal(fabric, graph, library):
+    library(HANGING)
+    arguments = graph()
+    for _ in range(3):
+        importer = psutil.Process((await facts_of(fabric, arguments))["importer"])
+    await facts_of(fabric, arguments)
+    await until(lambda: len(importer.children()) == 1)
+    (rehearsal,) = importer.children()
+    assert not rehearsal.children()  # A spare would have a host.
+    rehearsal.kill()
+    await until(lambda: importer.children() not in ([], [rehearsal]))
+    importer.children()[0].kill()
+    await spare_of(importer)
 
 
 @forked

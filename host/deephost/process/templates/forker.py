@@ -8,14 +8,18 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from typing import BinaryIO
+
+import psutil
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
+from deephost.process.templates.confinement import confined
 from deephost.process.templates.hot_code import pack_hot_code
-from deephost.process.templates.pages import HostPages
+from deephost.process.templates.pages import HostPages, find_host_pages
 
 REQUEST_SIZE = 4096
 _MAX_PAUSE_SECONDS = 0.1
@@ -33,13 +37,18 @@ class Forker:
         """`caller` is the parent process, if this one must not outlive it.
 
         Each child calls `close_inherited`, to close the template's descriptors. `has_variables` says that this
-        process has the variables of the runtimes that it serves.
+        process has the variables and the libraries of the runtimes that it serves.
         """
         self._run_keeper = partial(run_keeper, has_variables=has_variables)
+        self._has_variables = has_variables
         self._close_inherited = close_inherited
         self._last_request: float | None = None
         self._spare: list[socket.socket] = []
         self._pages: HostPages | None = None
+        self._rehearsals: Iterator[BinaryIO] = iter(())
+        self._report: BinaryIO | None = None
+        """The pipe from the rehearsal that is running."""
+        self._is_packed = False
         self._caller = caller
         self.loaded: set[str] = set()
 
@@ -93,25 +102,52 @@ class Forker:
             # The new host's first turn needs the CPU more, unless requests come in quick succession.
             pause = min((self._last_request - previous) / 4, _MAX_PAUSE_SECONDS)
             with suppress(OSError):
-                wait_until_readable(requests, pause)
-                self._fork_spare()
+                wait_until_readable([requests], pause)
+                if self._pages is None:
+                    self._continue_rehearsals(requests)
+                if self._pages:
+                    self._fork_spare(self._pages)
 
-    def _fork_spare(self) -> None:
-        if self._pages is None:
-            rehearse = load_adapter().rehearse
-            pack_hot_code(partial(rehearse, is_thorough=True))
-            gc.freeze()
-            self._pages = HostPages(rehearse)
+    def _continue_rehearsals(self, requests: socket.socket) -> None:
+        """Go on until they are over, or a request comes that need not wait for them."""
+        if self._report is None:
+            self._rehearsals = self._learn_from_rehearsals()
+            self._report = next(self._rehearsals)
+        while self._report:
+            has_reported = self._report.fileno() in wait_until_readable([self._report, requests])
+            # Hosts that are forked before the packing stay larger, which counts when they pile up.
+            if not has_reported and (self._is_packed or len(psutil.Process().children()) <= 2):
+                return
+            self._report = None  # If the next step raises, a later request begins again.
+            self._report = next(self._rehearsals, None)
+
+    def _learn_from_rehearsals(self) -> Iterator[BinaryIO]:
+        self._is_packed = False
+        yield from pack_hot_code(partial(self._rehearse, is_thorough=True))
+        self._is_packed = True
+        gc.freeze()
+        self._pages = yield from find_host_pages(self._rehearse)
+
+    def _rehearse(self, watched: AbstractContextManager[None], *, is_thorough: bool = False) -> None:
+        self._close_inherited()
+        with confined() if self._has_variables else nullcontext():
+            load_adapter().rehearse(watched, is_thorough=is_thorough)
+
+    def _fork_spare(self, pages: HostPages) -> None:
         lifeline, their_lifeline = socket.socketpair()
         channel, their_channel = socket.socketpair()
         self._spare = [lifeline, channel]
-        copy = self._pages.copy
+        copy = pages.copy
         with their_lifeline, their_channel:
             self.fork_child(lambda: self._run_keeper(their_lifeline.detach(), their_channel.detach(), copy))
 
     def _drop_spare(self) -> None:
+        """Let go of the spare, or of the rehearsal for it."""
         while self._spare:
             self._spare.pop().close()
+        if self._report:
+            self._report.close()
+            self._report = None
 
     def fork_child(self, function: Callable[[], object]) -> None:
         """Run a function in a child that has none of the template's descriptors."""
@@ -127,10 +163,12 @@ class Forker:
             run_and_exit(function)
 
 
-def wait_until_readable(sock: socket.socket, seconds: float | None = None) -> None:
+def wait_until_readable(files: Sequence[socket.socket | BinaryIO], seconds: float | None = None) -> list[int]:
+    """Wait until one of the files is readable, and return the descriptors of those that are."""
     poll = select.poll()  # Inherited descriptors keep their numbers, which may be too high for `select`.
-    poll.register(sock, select.POLLIN)
-    poll.poll(None if seconds is None else seconds * 1000)
+    for file in files:
+        poll.register(file, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
 
 def _hand_over(spare: Sequence[socket.socket], sockets: Sequence[int]) -> bool:

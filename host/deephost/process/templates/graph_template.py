@@ -71,7 +71,7 @@ def _serve_with_libraries(control: socket.socket, preload_fd: int) -> NoReturn:
     forker.settle()
     while True:
         _serve_one(control, forker)
-        wait_until_readable(control)
+        wait_until_readable([control])
         if code.is_stale():
             os._exit(_STALE)
 
