@@ -269,5 +269,9 @@ def test_only_imports_that_nothing_before_them_can_affect_run_ahead(
 
 def test_the_template_loads_the_model_clients_that_a_graph_names(fabric, graph, workspace):
     arguments = graph()
-    (workspace / "agent.py").write_text("import langchain_ollama\nMODEL = 'openai:gpt-5'")
-    assert model_clients(fabric.plan(**arguments)) == {"langchain_ollama", "langchain_openai"}
+    (workspace / "agent.py").write_text("import langchain_ollama\nMODELS = 'openai:a', 'anthropic/b'")
+    assert model_clients(fabric.plan(**arguments)) == {
+        "langchain_anthropic",
+        "langchain_ollama",
+        "langchain_openai",
+    }

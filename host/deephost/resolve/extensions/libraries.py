@@ -23,12 +23,12 @@ _CHANGES_VARIABLES = re.compile(rb"dotenv|putenv|environ\[[^]]*\]\s*=(?!=)|envir
 
 
 def model_clients(plan: RunPlan) -> set[str]:
-    """Return the model clients that the graph's files name, as `langchain_openai` or as in "openai:gpt-5"."""
+    """Return the model clients that the graph's files name, as in `langchain_openai`, "openai:a" or "openai/a"."""
     sources = b""
     for file in own_files(plan).values():
         with suppress(OSError):
             sources += file.read_bytes()
-    named = {word.decode() for word in re.findall(rb"\blangchain_\w+|(?<=[\"'])\w+(?=:\w)", sources)}
+    named = {word.decode() for word in re.findall(rb"\blangchain_\w+|(?<=[\"'])\w+(?=[:/]\w)", sources)}
     modules = {name: provider.module for name, provider in PROVIDERS.items()}
     return {module for name, module in modules.items() if named & {name, module}}
 
