@@ -212,8 +212,8 @@ async def test_a_start_does_not_wait_for_a_rehearsal(fabric, graph, library):
     (rehearsal,) = importer.children()
     assert not rehearsal.children()  # A spare would have a host.
     rehearsal.kill()
-    await until(lambda: importer.children() not in ([], [rehearsal]))
-    importer.children()[0].kill()
+    (second,) = await until(lambda: set(importer.children()) - {rehearsal})
+    second.kill()
     await spare_of(importer)
 
 
