@@ -255,3 +255,29 @@ async def test_doctor_says_what_a_graph_gets(fabric, project):
     assert report.status == "pass", report
     assert "tools policy" in checks["extensions.graph.gets"]
     assert "takes no `backend`" in checks["extensions.graph.lacks"]
+
+
+@pytest.mark.slow
+async def test_state_comes_back_typed_from_a_package_that_was_loaded_as_a_plugin(
+    fabric, config, tmp_path, monkeypatch
+):
+    files = {
+        "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n",
+        "own-1.dist-info/entry_points.txt": "[deepagents.harness_profiles]\nown = own:register\n",
+        "own/__init__.py": "import enum\nColour = enum.Enum('Colour', 'RED')\ndef register(): pass",
+        "own/graph.py": (
+            "from langgraph.graph import START, MessagesState, StateGraph\n"
+            "from own import Colour\n"
+            "class State(MessagesState): colour: object\n"
+            "def paint(state): return {'messages': [('ai', str(state.get('colour')))], 'colour': Colour.RED}\n"
+            "def agent(model): return StateGraph(State).add_node(paint).add_edge(START, 'paint')"
+        ),
+    }
+    for name, text in files.items():
+        (tmp_path / "editable" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "editable" / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "editable")
+    config["extensions"] = {"graph": "own.graph:agent"}
+    for expected in ("None", "Colour.RED"):
+        async with fabric.start_runtime(config, name="painter") as runtime:
+            assert (await runtime.invoke(input="Go.")).output.response == expected

@@ -40,6 +40,7 @@ class GraphSource:
         self.reference = plan.config.extensions.graph or ""
         self._plan = plan
         self._last_earlier_module = next(reversed(sys.modules))
+        self._was_imported = graph_module(plan).partition(".")[0] in sys.modules
         os.chdir(plan.base_dir)  # As under `langgraph dev`: projects open their files by relative paths.
         # In a thread, as a module may call `asyncio.run` while it is imported.
         with self._reporting("could not be imported"), ThreadPoolExecutor(1) as thread:
@@ -163,7 +164,8 @@ class GraphSource:
     def _candidate_modules(self, package: str) -> list[tuple[str, ModuleType]]:
         """List the modules that may be the user's. A look at each of the template's would copy its pages."""
         file = getattr(sys.modules.get(package), "__file__", None)
-        if file is None or is_library(file):  # The template may have imported parts of it.
+        # The template, or the loading of a profile plugin, may have imported parts of it.
+        if file is None or is_library(file) or self._was_imported:
             return list(sys.modules.items())
         names = takewhile(self._last_earlier_module.__ne__, reversed(sys.modules))
         return [(name, sys.modules[name]) for name in list(names)]
