@@ -47,11 +47,6 @@ class Tracer(BaseCallbackHandler):
 
 register_configure_hook(contextvars.ContextVar("tracer", default=Tracer()), True)
 """
-HANGING = """
-import time
-from deephost.process.host import load_adapter
-load_adapter().rehearse = lambda *_, **__: time.sleep(60)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -199,22 +194,6 @@ async def test_a_tracing_library_reports_no_rehearsal(fabric, graph, library, mo
         importer = (await facts_of(fabric, arguments))["importer"]
     await spare_of(psutil.Process(importer))
     assert (model.requests, (tmp_path / "trace").exists()) == ([], False)
-
-
-@forked
-async def test_a_start_does_not_wait_for_a_rehearsal(fabric, graph, library):
-    library(HANGING)
-    arguments = graph()
-    for _ in range(3):
-        importer = psutil.Process((await facts_of(fabric, arguments))["importer"])
-    await facts_of(fabric, arguments)
-    await until(lambda: len(importer.children()) == 1)
-    (rehearsal,) = importer.children()
-    assert not rehearsal.children()  # A spare would have a host.
-    rehearsal.kill()
-    (second,) = await until(lambda: set(importer.children()) - {rehearsal})
-    second.kill()
-    await spare_of(importer)
 
 
 @forked

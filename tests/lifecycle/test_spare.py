@@ -21,8 +21,8 @@ print(flush=True)
 sys.stdin.read()
 """
 PACKING = """
+from functools import partial
 from deephost.process.host import Host, load_adapter
-from deephost.process.templates.confinement import confined
 from deephost.process.templates.hot_code import pack_hot_code
 
 adapter = load_adapter()
@@ -31,12 +31,7 @@ from deephost_adapter.compat.openai_replies import ReplyParserMixin
 
 functions = Host.serve, ReplyParserMixin._astream, Host._steer
 before = [function.__code__ for function in functions]
-
-def rehearse(watched):
-    with confined():
-        adapter.rehearse(watched, is_thorough=True)
-
-list(pack_hot_code(rehearse))
+pack_hot_code(partial(adapter.rehearse, is_thorough=True))
 assert [function.__code__ for function in functions] == before
 assert [function.__code__ is code for function, code in zip(functions, before)] == [False, False, True]
 """

@@ -19,6 +19,7 @@ from deephost.types.content import UserMessage
 from deephost.types.reports import DoctorCheck, RunPlan
 from deephost.types.results import ArtifactRef
 from deephost.types.served import SERVED_RUN, ServedRun
+from deephost_adapter.agent.user_graph.modules import mark_template_modules
 from deephost_adapter.compat.lazy_types import load_feature
 from deephost_adapter.models.profiles import plugins_installed
 from deephost_config.root import FabricConfig
@@ -44,6 +45,7 @@ def warm_up(features: Sequence[str]) -> None:
     # Many hosts need these, and the dummy turns do not.
     for model in (wire.Alive, wire.GateRequest, wire.Verdict, ArtifactRef, DoctorCheck):
         model.model_rebuild()
+    mark_template_modules()
 
 
 def rehearse(watched: Watch, *, is_thorough: bool = False) -> None:

@@ -41,7 +41,8 @@ def _serve_caller(control: socket.socket) -> NoReturn:
         forker.load([word for word in words if word != GRAPH_REQUEST])
         if GRAPH_REQUEST in words:
             adopt_orphans()  # Keepers outlive a graph's template, and a container's process 1 may reap none.
-            forker.fork_child(partial(run_graph_template, *sockets))
+            control_fd, preload_fd = sockets
+            forker.fork_child(partial(run_graph_template, control_fd, preload_fd, forker.rehearse()))
             for descriptor in sockets:
                 os.close(descriptor)
         else:

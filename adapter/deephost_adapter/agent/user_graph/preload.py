@@ -13,6 +13,7 @@ from typing import Any
 
 from deephost.resolve.extensions.rewritable import is_library, locations_of
 from deephost_adapter.agent.startup import silence_langsmith
+from deephost_adapter.agent.user_graph.modules import mark_template_modules
 from deephost_adapter.compat.tool_nodes import track_tool_nodes
 
 
@@ -29,6 +30,7 @@ def import_libraries(names: Sequence[str]) -> None:
             _import(name)
     if tool_nodes:
         raise RuntimeError("A library has compiled an agent, and only a host can put its guards on that.")
+    mark_template_modules()
     bit_generators = _unseeded_bit_generators(entropy)
     os.register_at_fork(after_in_child=lambda: _seed_again(generators, bit_generators))
 

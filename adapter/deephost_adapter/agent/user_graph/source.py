@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
-from itertools import takewhile
-from types import ModuleType
 from typing import Any, cast
 
 from langgraph.graph import StateGraph
@@ -24,6 +22,7 @@ from deephost.resolve.extensions.rewritable import OWN_PACKAGES, RewritableCode,
 from deephost.system.event_loop import in_own_thread
 from deephost.types.errors import error_for
 from deephost.types.reports import RunPlan
+from deephost_adapter.agent.user_graph.modules import modules_of_host
 from deephost_adapter.compat.stack import Graph
 from deephost_config.errors import FabricError
 
@@ -39,8 +38,8 @@ class GraphSource:
     def __init__(self, plan: RunPlan) -> None:
         self.reference = plan.config.extensions.graph or ""
         self._plan = plan
-        self._last_earlier_module = next(reversed(sys.modules))
-        self._was_imported = graph_module(plan).partition(".")[0] in sys.modules
+        self._package = graph_module(plan).partition(".")[0]
+        self._is_preloaded = self._package in sys.modules
         os.chdir(plan.base_dir)  # As under `langgraph dev`: projects open their files by relative paths.
         # In a thread, as a module may call `asyncio.run` while it is imported.
         with self._reporting("could not be imported"), ThreadPoolExecutor(1) as thread:
@@ -149,26 +148,18 @@ class GraphSource:
 
     def data_classes(self) -> list[type]:
         """List the data classes and enums of the user's own modules, which a checkpoint may hold."""
-        package = graph_module(self._plan).partition(".")[0]
         classes: list[type] = []
-        for name, module in self._candidate_modules(package):
-            members = getattr(module, "__dict__", {})
+        for name in list(sys.modules) if self._is_preloaded else modules_of_host():
+            members = getattr(sys.modules.get(name), "__dict__", {})
             file = members.get("__file__")
             top = name.partition(".")[0]
-            if isinstance(file, str) and top not in OWN_PACKAGES and (top == package or not is_library(file)):
+            if not isinstance(file, str) or top in OWN_PACKAGES:
+                continue
+            if top == self._package or not is_library(file):
                 classes += [
                     value for value in members.values() if _is_data_class(value) and value.__module__ == name
                 ]
         return classes
-
-    def _candidate_modules(self, package: str) -> list[tuple[str, ModuleType]]:
-        """List the modules that may be the user's. A look at each of the template's would copy its pages."""
-        file = getattr(sys.modules.get(package), "__file__", None)
-        # The template, or the loading of a profile plugin, may have imported parts of it.
-        if file is None or is_library(file) or self._was_imported:
-            return list(sys.modules.items())
-        names = takewhile(self._last_earlier_module.__ne__, reversed(sys.modules))
-        return [(name, sys.modules[name]) for name in list(names)]
 
 
 def _is_data_class(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """A template's work: import and warm the libraries once, then fork a keeper for each host."""
 
 import gc
+import math
 import os
 import select
 import signal
@@ -8,18 +9,14 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import BinaryIO
-
-import psutil
 
 from deephost.process.host import load_adapter
 from deephost.process.keeper import run_and_exit, run_keeper
-from deephost.process.templates.confinement import confined
 from deephost.process.templates.hot_code import pack_hot_code
-from deephost.process.templates.pages import HostPages, find_host_pages
+from deephost.process.templates.pages import HostPages
 
 REQUEST_SIZE = 4096
 _MAX_PAUSE_SECONDS = 0.1
@@ -32,23 +29,23 @@ class Forker:
     """
 
     def __init__(
-        self, caller: int | None, close_inherited: Callable[[], None], *, has_variables: bool = False
+        self,
+        caller: int | None,
+        close_inherited: Callable[[], None],
+        pages: HostPages | None = None,
+        *,
+        has_variables: bool = False,
     ) -> None:
         """`caller` is the parent process, if this one must not outlive it.
 
-        Each child calls `close_inherited`, to close the template's descriptors. `has_variables` says that this
-        process has the variables and the libraries of the runtimes that it serves.
+        Each child calls `close_inherited`, to close the template's descriptors. `pages` come from a parent
+        template that has rehearsed. `has_variables` says that this process has the variables of its runtimes.
         """
         self._run_keeper = partial(run_keeper, has_variables=has_variables)
-        self._has_variables = has_variables
         self._close_inherited = close_inherited
-        self._last_request: float | None = None
+        self._last_request = -math.inf
         self._spare: list[socket.socket] = []
-        self._pages: HostPages | None = None
-        self._rehearsals: Iterator[BinaryIO] = iter(())
-        self._report: BinaryIO | None = None
-        """The pipe from the rehearsal that is running."""
-        self._is_packed = False
+        self._pages = pages
         self._caller = caller
         self.loaded: set[str] = set()
 
@@ -98,56 +95,33 @@ class Forker:
         for descriptor in sockets:
             os.close(descriptor)
         previous, self._last_request = self._last_request, time.monotonic()
-        if previous is not None:  # Many programs need only one host.
+        if self._pages or previous > -math.inf:  # Many programs need one host, and so no rehearsal.
             # The new host's first turn needs the CPU more, unless requests come in quick succession.
             pause = min((self._last_request - previous) / 4, _MAX_PAUSE_SECONDS)
             with suppress(OSError):
-                wait_until_readable([requests], pause)
-                if self._pages is None:
-                    self._continue_rehearsals(requests)
-                if self._pages:
-                    self._fork_spare(self._pages)
+                wait_until_readable(requests, pause)
+                self._fork_spare()
 
-    def _continue_rehearsals(self, requests: socket.socket) -> None:
-        """Go on until they are over, or a request comes that need not wait for them."""
-        if self._report is None:
-            self._rehearsals = self._learn_from_rehearsals()
-            self._report = next(self._rehearsals)
-        while self._report:
-            has_reported = self._report.fileno() in wait_until_readable([self._report, requests])
-            # Hosts that are forked before the packing stay larger, which counts when they pile up.
-            if not has_reported and (self._is_packed or len(psutil.Process().children()) <= 2):
-                return
-            self._report = None  # If the next step raises, a later request begins again.
-            self._report = next(self._rehearsals, None)
+    def rehearse(self) -> HostPages:
+        """Pack the code that hosts run, and return the pages that they still copy. The work is done once."""
+        if self._pages is None:
+            rehearse = load_adapter().rehearse
+            pack_hot_code(partial(rehearse, is_thorough=True))
+            gc.freeze()
+            self._pages = HostPages(rehearse)
+        return self._pages
 
-    def _learn_from_rehearsals(self) -> Iterator[BinaryIO]:
-        self._is_packed = False
-        yield from pack_hot_code(partial(self._rehearse, is_thorough=True))
-        self._is_packed = True
-        gc.freeze()
-        self._pages = yield from find_host_pages(self._rehearse)
-
-    def _rehearse(self, watched: AbstractContextManager[None], *, is_thorough: bool = False) -> None:
-        self._close_inherited()
-        with confined() if self._has_variables else nullcontext():
-            load_adapter().rehearse(watched, is_thorough=is_thorough)
-
-    def _fork_spare(self, pages: HostPages) -> None:
+    def _fork_spare(self) -> None:
+        copy = self.rehearse().copy
         lifeline, their_lifeline = socket.socketpair()
         channel, their_channel = socket.socketpair()
         self._spare = [lifeline, channel]
-        copy = pages.copy
         with their_lifeline, their_channel:
             self.fork_child(lambda: self._run_keeper(their_lifeline.detach(), their_channel.detach(), copy))
 
     def _drop_spare(self) -> None:
-        """Let go of the spare, or of the rehearsal for it."""
         while self._spare:
             self._spare.pop().close()
-        if self._report:
-            self._report.close()
-            self._report = None
 
     def fork_child(self, function: Callable[[], object]) -> None:
         """Run a function in a child that has none of the template's descriptors."""
@@ -163,12 +137,10 @@ class Forker:
             run_and_exit(function)
 
 
-def wait_until_readable(files: Sequence[socket.socket | BinaryIO], seconds: float | None = None) -> list[int]:
-    """Wait until one of the files is readable, and return the descriptors of those that are."""
+def wait_until_readable(sock: socket.socket, seconds: float | None = None) -> None:
     poll = select.poll()  # Inherited descriptors keep their numbers, which may be too high for `select`.
-    for file in files:
-        poll.register(file, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
+    poll.register(sock, select.POLLIN)
+    poll.poll(None if seconds is None else seconds * 1000)
 
 
 def _hand_over(spare: Sequence[socket.socket], sockets: Sequence[int]) -> bool:

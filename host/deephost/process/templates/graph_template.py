@@ -24,6 +24,7 @@ from deephost.process.host import load_adapter
 from deephost.process.keeper import die_with_parent, run_and_exit, set_variables
 from deephost.process.templates.forker import REQUEST_SIZE, Forker, wait_until_readable
 from deephost.process.templates.freshness import LoadedCode
+from deephost.process.templates.pages import HostPages
 from deephost.resolve.extensions.rewritable import OWN_PACKAGES, is_library, locations_of
 
 _IMPORT_SECONDS = 90
@@ -31,10 +32,11 @@ _STALE = 75
 _UNSHAREABLE = 76
 
 
-def run_graph_template(control_fd: int, preload_fd: int) -> NoReturn:
+def run_graph_template(control_fd: int, preload_fd: int, pages: HostPages) -> NoReturn:
     """Serve the caller from a child that has the libraries, and from a new one whenever they have changed.
 
-    If they cannot be shared, serve it from this process, whose hosts each import them.
+    If they cannot be shared, serve it from this process, whose hosts each import them. It runs no
+    rehearsal of its own to learn `pages`, as a library that traces LangChain would report the dummy turns.
     """
     die_with_parent()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -45,10 +47,10 @@ def run_graph_template(control_fd: int, preload_fd: int) -> NoReturn:
     while status == _STALE:
         child = os.fork()
         if child == 0:
-            run_and_exit(lambda: _serve_with_libraries(control, preload_fd))
+            run_and_exit(lambda: _serve_with_libraries(control, preload_fd, pages))
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(preload_fd)
-    forker = Forker(None, control.close)
+    forker = Forker(None, control.close, pages)
     forker.settle()
     while True:
         _serve_one(control, forker)
@@ -61,17 +63,17 @@ def _serve_one(control: socket.socket, forker: Forker) -> None:
     forker.fork(sockets, control)
 
 
-def _serve_with_libraries(control: socket.socket, preload_fd: int) -> NoReturn:
+def _serve_with_libraries(control: socket.socket, preload_fd: int, pages: HostPages) -> NoReturn:
     die_with_parent()
     with open(preload_fd, "rb") as file:
         file.seek(0)
         preload = Preload(*json.load(file))
     code = _import(preload)
-    forker = Forker(None, control.close, has_variables=True)
+    forker = Forker(None, control.close, pages, has_variables=True)
     forker.settle()
     while True:
         _serve_one(control, forker)
-        wait_until_readable([control])
+        wait_until_readable(control)
         if code.is_stale():
             os._exit(_STALE)
 

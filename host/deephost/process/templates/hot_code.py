@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import CodeType, FrameType, FunctionType
-from typing import Any, BinaryIO
+from typing import Any
 
 from deephost.process.templates.rehearsal import Rehearse, Report, observe
 
@@ -21,8 +21,8 @@ _originals: list[object] = []
 """Kept, since new objects would fill the gaps that freeing them leaves all over the heap."""
 
 
-def pack_hot_code(rehearse: Rehearse) -> Iterator[BinaryIO]:
-    """Give each function that `rehearse` calls a copy of its code. The copies lie side by side. Yields as `observe`."""
+def pack_hot_code(rehearse: Rehearse) -> None:
+    """Give each function that `rehearse` calls a copy of its code. The copies lie side by side."""
     copies: dict[int, Any] = {}
 
     def copy(value: Any) -> Any:
@@ -36,7 +36,7 @@ def pack_hot_code(rehearse: Rehearse) -> Iterator[BinaryIO]:
         return copies[id(value)]
 
     functions = _all_functions()
-    for index in (yield from observe(rehearse, partial(_reporting_calls, functions))):
+    for index in observe(rehearse, partial(_reporting_calls, functions)):
         function = functions[index]
         _originals.append(function.__code__)
         function.__code__ = copy(function.__code__)

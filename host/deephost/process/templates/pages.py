@@ -8,11 +8,10 @@ import ctypes
 import mmap
 import os
 from array import array
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
-from typing import BinaryIO
 
 from deephost.process.templates.rehearsal import Rehearse, Report, observe
 
@@ -24,21 +23,16 @@ _ENTRY_SIZE = 8
 class HostPages:
     """The pages that a rehearsal wrote to. There are none if it failed."""
 
-    def __init__(self, starts_and_lengths: "array[int]") -> None:
+    def __init__(self, rehearse: Rehearse) -> None:
         self._madvise = ctypes.CDLL(None).madvise
         self._madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-        self._starts_and_lengths = starts_and_lengths
+        self._starts_and_lengths = observe(rehearse, partial(_watching, list(_writable_mappings())))
 
     def copy(self) -> None:
         """Make this process's own copies of the pages. Their content does not change."""
         numbers = iter(self._starts_and_lengths)
         for start, length in zip(numbers, numbers, strict=False):
             self._madvise(start, length, _MADV_POPULATE_WRITE)
-
-
-def find_host_pages(rehearse: Rehearse) -> Generator[BinaryIO, None, HostPages]:
-    """Return the pages that `rehearse` writes to. Yields as `observe`."""
-    return HostPages((yield from observe(rehearse, partial(_watching, list(_writable_mappings())))))
 
 
 def _writable_mappings() -> Iterator[range]:
