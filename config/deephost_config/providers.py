@@ -196,6 +196,12 @@ def provider_named(name: str) -> Provider:
     return PROVIDERS.get(name) or Provider()
 
 
+def default_role(name: str) -> Mapping[str, str]:
+    """Return the usual settings of a provider's role, such as the variable that holds its key."""
+    role = provider_named(name).default_role
+    return {"api_key_env": f"{name.upper().replace('-', '_')}_API_KEY"} if role is None else role
+
+
 def _host(provider: Provider, url: str | None) -> str:
     """Return the endpoint's host name. Without a URL, OpenAI's client calls OpenAI."""
     if url:

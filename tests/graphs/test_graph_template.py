@@ -254,3 +254,19 @@ def test_the_template_loads_the_model_clients_that_a_graph_names(fabric, graph, 
         "langchain_ollama",
         "langchain_openai",
     }
+
+
+@pytest.mark.parametrize(
+    ("agent", "expected"),
+    [
+        ("import langchain_core\nMODEL = os.environ['MODEL']", {"langchain_anthropic"}),
+        ("MODEL = 'openai:a'", {"langchain_openai"}),
+    ],
+)
+def test_a_graph_that_names_no_model_gets_the_clients_whose_keys_are_set(
+    fabric, graph, workspace, monkeypatch, agent, expected
+):
+    monkeypatch.setattr(os, "environ", {"ANTHROPIC_API_KEY": "a-key", "GROQ_API_KEY": ""})
+    arguments = graph()
+    (workspace / "agent.py").write_text(agent)
+    assert model_clients(fabric.plan(**arguments)) == expected

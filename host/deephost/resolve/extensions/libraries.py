@@ -9,7 +9,7 @@ from pathlib import Path
 from deephost.resolve.extensions.imports import files_of, names_imported_by
 from deephost.resolve.extensions.locations import graph_module, import_folders, own_files
 from deephost.types.reports import RunPlan
-from deephost_config.providers import PROVIDERS
+from deephost_config.providers import PROVIDERS, default_role
 
 _IN_EVERY_TEMPLATE = (
     "deepagents",
@@ -23,14 +23,19 @@ _CHANGES_VARIABLES = re.compile(rb"dotenv|putenv|environ\[[^]]*\]\s*=(?!=)|envir
 
 
 def model_clients(plan: RunPlan) -> set[str]:
-    """Return the model clients that the graph's files name, as in `langchain_openai`, "openai:a" or "openai/a"."""
+    """Return the model clients that the graph's files name, as in `langchain_openai`, "openai:a" or "openai/a".
+
+    If they name none, the model is a default or a setting, so return the clients whose keys are set.
+    """
     sources = b""
     for file in own_files(plan).values():
         with suppress(OSError):
             sources += file.read_bytes()
     named = {word.decode() for word in re.findall(rb"\blangchain_\w+|(?<=[\"'])\w+(?=[:/]\w)", sources)}
-    modules = {name: provider.module for name, provider in PROVIDERS.items()}
-    return {module for name, module in modules.items() if named & {name, module}}
+    modules = {name: provider.module for name, provider in PROVIDERS.items() if provider.real}
+    in_code = [name for name, module in modules.items() if named & {name, module}]
+    with_key = [name for name in modules if plan.environ.get(default_role(name).get("api_key_env", ""))]
+    return {modules[name] for name in in_code or with_key}
 
 
 def leading_imports(plan: RunPlan) -> list[str]:

@@ -20,7 +20,7 @@ def features_of(plan: RunPlan) -> list[str]:
         if (model.api or default_api(model.traits, model.endpoint)) == "responses":
             modules.update(("openai.resources.responses.responses", "openai.types.responses"))
     modules.add(config.sandbox_provider.module)
-    in_code = model_clients(plan) if config.extensions.graph else set()
+    in_code = {"langchain_core", *model_clients(plan)} if config.extensions.graph else set()
     modules.update(in_code)
     if "langchain_openai" in in_code or "langchain_anthropic" in modules:
         modules.add("httpcore2")  # These clients would each load the certificates.

@@ -2,7 +2,7 @@
 
 from deephost import FabricConfigError, ModelConfig
 from deephost.frontends.cli.errors import CommandError
-from deephost_config.providers import provider_named
+from deephost_config.providers import default_role
 
 
 def model_role_from_spec(spec: str, **fields: str) -> dict[str, str]:
@@ -10,10 +10,7 @@ def model_role_from_spec(spec: str, **fields: str) -> dict[str, str]:
     provider, _, name = spec.partition(":")
     if not name or not provider.replace("-", "_").isidentifier():
         raise CommandError(f"--model takes provider:name, such as openai:gpt-5.4-mini, not {spec!r}.")
-    defaults = provider_named(provider).default_role
-    if defaults is None:
-        defaults = {"api_key_env": f"{provider.upper().replace('-', '_')}_API_KEY"}
-    role = {"provider": provider, "model": name, **defaults, **fields}
+    role = {"provider": provider, "model": name, **default_role(provider), **fields}
     try:
         ModelConfig.from_mapping(role)
     except FabricConfigError as error:
