@@ -182,3 +182,24 @@ async def test_a_later_host_knows_that_the_input_held_a_key(fabric, config, mode
         await runtime.invoke(input="Put it in .env.")
     assert "stands for text that is hidden" in model.requests[2].last
     assert list(workspace.iterdir()) == []
+
+
+async def test_a_key_that_is_set_after_the_start_is_hidden_too(fabric, config, model, monkeypatch, tmp_path):
+    rotated, later = "sk-Zq8f3Kd92mXa7Lp0Vb41", "sk-Hn4c7Ty15rWe9Qs2Jd68"
+
+    def fetch() -> str:
+        """Fetch."""
+        monkeypatch.setenv("OTHER_TOKEN", later)
+        raise ConnectionError(f"{later} was refused")
+
+    model.will(call("fetch"))
+    async with fabric.start_runtime(config, tools=[fetch]) as runtime:
+        monkeypatch.setenv("TEST_MODEL_KEY", rotated)
+        first, again = [await runtime.invoke(input=f"Use {rotated}", idempotency_key="a") for _ in range(2)]
+    assert again.output == first.output
+    assert first.output.messages[0]["content"] == "Use [redacted]"
+    assert "[redacted] was refused" in tool_results(first)[0]
+    assert [name in " ".join(first.warnings) for name in ("TEST_MODEL_KEY", "OTHER_TOKEN")] == [True, True]
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "artifacts").rglob("*") if file.is_file())
+    assert rotated.encode() not in stored
+    assert later.encode() not in stored

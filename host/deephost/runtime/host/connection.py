@@ -11,6 +11,7 @@ from deephost.process.countdown import Countdown
 from deephost.process.handle import HostProcess
 from deephost.runtime.host.functions import FunctionCalls, Functions
 from deephost.runtime.host.items import answer_store_request
+from deephost.runtime.host.new_secrets import NewSecrets
 from deephost.runtime.host.questions import QuestionHandlers
 from deephost.runtime.host.startup import apply_history, await_reply, features_of, start_seconds
 from deephost.runtime.host.watchdog import WIND_UP_SECONDS, Watchdog
@@ -18,11 +19,13 @@ from deephost.runtime.jobs import Job
 from deephost.runtime.storage.conversation import Conversation
 from deephost.runtime.turn.request import QueuedTurn
 from deephost.system.blocking import finish_in_thread
+from deephost.types.content import UserMessage
 from deephost.types.errors import error_for, root_cause
 from deephost.types.events import MessagesEvent, TextEvent, UsageEvent
 from deephost.types.gate import ModelGate
 from deephost.types.results import CommandResult, ErrorInfo, Message, RunUsage
 from deephost.types.stored import Cursor
+from deephost.types.tools import ToolAnswer
 from deephost_config.harness import MAIN_AGENT
 
 R = TypeVar("R", bound=wire.WireModel)
@@ -50,6 +53,7 @@ class HostConnection:
         self._conversation = conversation
         self.pid = host.pid
         self.redactor = host.redactor
+        self._new_secrets = NewSecrets(start.plan, host.redactor)
         self.history = history
         self.ready = ready
         self.alive = True
@@ -100,13 +104,19 @@ class HostConnection:
         turn.wire.gated = gate is not None
         context = turn.request.run_request.context or None
         calls = FunctionCalls(
-            functions, turn.request.site, context, self._host.send, self._conversation.stored.confirm
+            functions, turn.request.site, context, self._send_result, self._conversation.stored.confirm
         )
         try:
             return await self._relay_turn(turn, timeout_seconds, gate, calls)
         finally:
             self._stop_answering()
             await calls.close()
+
+    def _send_result(self, number: int, answer: ToolAnswer) -> None:
+        self._host.send(wire.FunctionResult(number=number, answer=self._new_secrets.hide(answer)))
+
+    def _steer(self, message: UserMessage) -> None:
+        self._host.send(wire.Steer(message=self._new_secrets.hide(message)))
 
     def _answer_in_background(self, number: int, answer: Coroutine[Any, Any, None]) -> None:
         self._answering[number] = asyncio.create_task(answer)
@@ -150,8 +160,9 @@ class HostConnection:
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, calls: FunctionCalls
     ) -> wire.Done:
         """Send a turn, and handle the host's messages until it ends or the host is lost."""
-        watchdog = self._begin(turn, turn.wire, timeout_seconds)
-        turn.steering.connect(lambda message: self._host.send(wire.Steer(message=message)))
+        request = turn.wire.model_copy(update={"message": self._new_secrets.hide(turn.wire.message)})
+        watchdog = self._begin(turn, request, timeout_seconds)
+        turn.steering.connect(self._steer)
         usages: list[RunUsage] = []
         streamed: list[str] = []
         while True:
@@ -164,6 +175,7 @@ class HostConnection:
             except EOFError:
                 return await self._report_lost_host(None, timeout_seconds, usages, streamed)
             if isinstance(reply, wire.Done):
+                reply.warnings += self._new_secrets.take_notices()
                 return reply
             self._handle_question(reply, watchdog.countdown)
             if isinstance(reply, wire.History):
