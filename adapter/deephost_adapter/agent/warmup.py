@@ -4,10 +4,11 @@ import asyncio
 import json
 import re
 import socket
+import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +75,18 @@ def _served_turn() -> wire.Turn:
 def _run_dummy_host(turns: Sequence[wire.Turn], over_http: bool, watched: Watch) -> None:
     # A profile plugin may read the environment or start a thread as it loads, so only a host may load one.
     if not plugins_installed():
-        with tempfile.TemporaryDirectory(prefix="deephost-") as folder:
-            asyncio.run(_with_dummy_model(Path(folder), turns, over_http, watched))
+        with _scratch_folder() as folder:
+            asyncio.run(_with_dummy_model(folder, turns, over_http, watched))
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Make a temporary folder that goes even if this process is killed, as it is when its caller exits."""
+    with tempfile.TemporaryDirectory(prefix="deephost-") as folder, ExitStack() as stack:
+        with suppress(OSError):  # Some containers have no shell.
+            remover = ["/bin/sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
+            stack.enter_context(subprocess.Popen(remover, stdin=subprocess.PIPE))
+        yield Path(folder)
 
 
 async def _with_dummy_model(
