@@ -147,7 +147,7 @@ class Worker:
         async with Fabric().start_runtime(
             sandbox_only(config) if work.earlier else config,
             base_dir=self._base_dir,
-            env={GIT_CEILING: str(workspace.parent)},
+            env={GIT_CEILING: str(self._scratch.path)},  # The same for all, so that they share a template.
             gate=self._gate,
         ) as runtime:
             if task.setup:
