@@ -270,3 +270,33 @@ def test_a_graph_that_names_no_model_gets_the_clients_whose_keys_are_set(
     arguments = graph()
     (workspace / "agent.py").write_text(agent)
     assert model_clients(fabric.plan(**arguments)) == expected
+
+
+@pytest.mark.parametrize("before", ["", "os.environ['OLLAMA_HOST'] = 'http://127.0.0.1:2'"])
+async def test_a_model_client_that_reads_variables_on_import_gets_the_runtimes(
+    fabric, graph, library, workspace, before
+):
+    role = {"provider": "ollama", "model": "m", "base_url": "http://127.0.0.1:9", "auth": "none"}
+    await fabric.doctor({"models": {"default": role}}, base_dir=workspace)
+    arguments = graph()
+    address = "[str(ollama.chat.__self__._client.base_url), 'ollama:a']"
+    (workspace / "agent.py").write_text(
+        GRAPH.format(address).replace("import heavy", f"{before}\nimport ollama, heavy")
+    )
+    facts = await facts_of(fabric, arguments, env={"OLLAMA_HOST": "http://127.0.0.1:1"})
+    assert facts["value"][0] == f"http://127.0.0.1:{2 if before else 1}"
+
+
+async def test_langgraph_reads_its_settings_from_the_runtimes_variables(fabric, graph, library):
+    arguments = graph("__import__('langgraph.utils.config').utils.config.ensure_config()['recursion_limit']")
+    env = {"LANGGRAPH_DEFAULT_RECURSION_LIMIT": "77"}
+    assert (await facts_of(fabric, arguments))["value"] != 77
+    assert (await facts_of(fabric, arguments, env=env))["value"] == 77
+
+
+@forked
+async def test_the_tasks_of_a_batch_share_the_import(fabric, graph, library):
+    tasks = [{"id": name, "input": "hi"} for name in "abcd"]
+    results = [result async for result in fabric.batch(**graph(), tasks=tasks, concurrency=1)]
+    facts = [json.loads(result.output.response) for result in results]
+    assert facts[1:] == [{**facts[1], "shared": True}] * 3  # For the first, the library may be too new.

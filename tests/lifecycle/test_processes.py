@@ -4,12 +4,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import psutil
 import pytest
 
 from deephost import Fabric
+from deephost.process.child import Interpreter
 from deephost.runtime.host.startup import features_of
 from tests.support.configs import KEY, deepagents, stdio_server, subagent, tool_results
 from tests.support.model_server import JsonHandler, LoopbackServer, ModelServer, call
@@ -109,6 +111,51 @@ async def test_the_template_is_shared_and_holds_nothing_of_a_runtime(fabric, con
     assert template.net_connections("inet") == []
     await until(lambda: template.num_fds() == 6)  # The standard three, its socket, and two to the spare.
     assert KEY not in template.environ().values()
+
+
+@pytest.mark.parametrize("name", ["LANGGRAPH_POSTGRES_URI", "HOMESERVER_URL", "PYTHON_INDEX_URL"])
+def test_a_template_gets_no_variable_that_holds_a_password(monkeypatch, name):
+    monkeypatch.setenv(name, "https://app:s3cr3t-Pa55w0rd@db/shop")
+    assert name not in dict(Interpreter.like_caller(None, os.environ).environ)
+
+
+def test_the_common_template_gets_every_setting_that_its_libraries_read_on_import():
+    code = """if True:
+        import os, sys
+        from deephost.process.host import load_adapter
+        from deephost.resolve.extensions.libraries import COMMON_CLIENTS
+
+        class Recording(type(os.environ)):
+            def __getitem__(self, name):
+                print(name)
+                return super().__getitem__(name)
+
+        os.environ.__class__ = Recording
+        load_adapter()
+        for name in [*COMMON_CLIENTS, "deephost_adapter.mcp.servers", "opentelemetry.sdk.trace"]:
+            __import__(name)
+        """
+    read = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "LANGGRAPH_DEFAULT_RECURSION_LIMIT" in read
+    passed = dict(Interpreter.like_caller(None, dict.fromkeys(read, "1")).environ)
+    pythons = ("PATH", "HOME", "LANG", "LC_", "PYTHON", "_PYTHON", "PY_SAX", "SSL_CERT_")
+    read_again_on_use = ("AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION", "SSLKEYLOGFILE")
+    unused = ("PSUTIL_DEBUG", "SPHINX_BUILD", "UNIX", "OPENBLAS_", "NVPL_")
+    assert [
+        name for name in read - {*passed} if not name.startswith(pythons + read_again_on_use + unused)
+    ] == []
+
+
+@forked
+async def test_a_program_that_is_killed_during_the_warm_up_leaves_no_folder(config, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    code = f"import deephost; deephost.Fabric().run_sync({config!r}, input='hi')"
+    with subprocess.Popen([sys.executable, "-c", code], env={**os.environ, "TMPDIR": str(scratch)}) as caller:
+        while caller.poll() is None and not any(scratch.glob("deephost-*/*")):
+            time.sleep(0.001)
+        for process in [*psutil.Process(caller.pid).children(), caller]:
+            process.kill()
+    await until(lambda: not any(scratch.glob("deephost-*")))
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,36 +15,20 @@ from typing import NamedTuple
 
 from deephost.process.templates.inheritance import inheritance
 from deephost.resolve.redaction.credentials import looks_secret
+from deephost.resolve.redaction.values import secrets_among
 
 _BOOT = (
     "import gc; gc.disable(); import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
     "from deephost.process.entrypoint import main; main()"
 )
-# Prefixes of the variables that the interpreter or a library reads only at startup. A host gets all other
-# variables after the fork.
-_BOOT_VARIABLES = (
-    "PYTHON",
-    "LD_",
-    "DYLD_",
-    "LANG",
-    "LC_",
-    "SSL_CERT_",
-    "OPENSSL_",
-    "MALLOC_",
-    "COVERAGE_",
-    "TMPDIR",
-    "HOME",
+# A template needs these two kinds of variables from its start. A host gets all others after the fork.
+_READ_BY_PYTHON = re.compile(
+    r"HOME|LANG|LANGUAGE|TMPDIR|PYTHON(?!PATH|INSPECT|STARTUP).*|(LD|DYLD|LC|SSL_CERT|OPENSSL|MALLOC|COVERAGE)_.*"
 )
-_NOT_AT_BOOT = (
-    "PYTHONPATH",
-    "PYTHONINSPECT",
-    "PYTHONSTARTUP",
-    "LANGCHAIN",
-    "LANGSMITH",
-    "LANGFUSE",
-    "HOMEBREW",
+_READ_ON_IMPORT = re.compile(
+    r"LANGGRAPH_(DEFAULT|DELTA|STRICT)_.*|WEBSOCKETS_.*|OPENAI_(API_TYPE|LOG)|ANTHROPIC_LOG|LANGCHAIN_AWS_DEBUG"
+    r"|OTEL_(PYTHON_CONTEXT|SPAN_ATTRIBUTE_COUNT_LIMIT)|PYDANTIC_DISABLE_PLUGINS|DEFER_PYDANTIC_BUILD"
 )
-
 
 GRAPH_REQUEST = "+graph"
 """Among a request's features, it asks for a graph's template in place of a keeper."""
@@ -67,8 +52,11 @@ class Interpreter:
     """The process attributes that a child inherits. They can change, as when a service drops root."""
 
     @classmethod
-    def like_caller(cls, workspace: Path | None) -> "Interpreter":
-        """Describe this process, omitting import paths whose files could shadow a module."""
+    def like_caller(cls, workspace: Path | None, variables: Mapping[str, str]) -> "Interpreter":
+        """Describe this process, omitting import paths whose files could shadow a module.
+
+        The libraries' settings come from `variables`, which are the runtime's.
+        """
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         unsafe = {os.path.realpath(current_folder()), str(workspace)}
         if script and getattr(sys.modules["__main__"], "__spec__", None) is None:
@@ -77,11 +65,10 @@ class Interpreter:
         path = [entry for entry in path if entry not in unsafe or entry in _needed_folders()]
         path += [folder for folder in _needed_folders() if folder not in path]
         environ = [
-            (name, value)
-            for name, value in sorted(os.environ.items())
-            if name.startswith(_BOOT_VARIABLES)
-            and not name.startswith(_NOT_AT_BOOT)
-            and not looks_secret(name)
+            (name, source[name])
+            for source, pattern in ((os.environ, _READ_BY_PYTHON), (variables, _READ_ON_IMPORT))
+            for name in sorted(filter(pattern.fullmatch, source))
+            if not looks_secret(name) and not secrets_among({name: source[name]})
         ]
         return cls(tuple(path), tuple(environ), _inheritance())
 

@@ -12,7 +12,7 @@ from typing import Self
 
 from deephost.process import wire
 from deephost.process.channel import Channel
-from deephost.process.child import Child, Preload, current_folder
+from deephost.process.child import Child, Interpreter, Preload, current_folder
 from deephost.process.templates.launcher import start_keeper, start_method
 from deephost.resolve.extensions.libraries import leading_imports
 from deephost.resolve.redaction.redactor import Redactor
@@ -107,13 +107,15 @@ class HostProcess:
         cls, plan: RunPlan, features: Sequence[str], workspace: Path | None, may_share: bool
     ) -> Self:
         names = tuple(leading_imports(plan))
-        preload = Preload(names, tuple(sorted(plan.environ.items())), str(plan.base_dir)) if names else None
+        folder = str(plan.base_dir) if plan.config.extensions.graph else "/"  # Configs can share a template.
+        preload = Preload(names, tuple(sorted(plan.environ.items())), folder) if names else None
+        interpreter = Interpreter.like_caller(plan.workspace, plan.environ)
         lifeline, their_lifeline = map(close_after_fork, socket.socketpair())
         channel, their_channel = map(close_after_fork, socket.socketpair())
         with their_lifeline, their_channel:
             try:
                 child = start_keeper(
-                    plan.workspace, features, preload, [their_lifeline, their_channel], may_share=may_share
+                    interpreter, features, preload, [their_lifeline, their_channel], may_share=may_share
                 )
                 return cls(lifeline, channel, child, redactor_for(plan, workspace))
             except BaseException:

@@ -1,7 +1,8 @@
 """A graph's template: a fork of the template that has imported the libraries of a user's graph.
 
 A library may read variables as it is imported, so this template has a runtime's own. It serves only runtimes
-whose variables are all the same. It never imports the user's code.
+whose variables are all the same. It never imports the user's code. A config's agent gets one too, if the common
+template may not load its model client.
 """
 
 import gc

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 from deephost.process.child import GRAPH_REQUEST, Child, Interpreter, Preload
 from deephost.process.templates.resident_client import fork_from_resident
@@ -132,7 +131,7 @@ _templates_lock = threading.Lock()
 
 
 def start_keeper(
-    workspace: Path | None,
+    interpreter: Interpreter,
     features: Sequence[str],
     preload: Preload | None,
     sockets: Sequence[socket.socket],
@@ -141,7 +140,6 @@ def start_keeper(
 ) -> Child | None:
     """Start a keeper. Returns its process or its template's, or None for a resident template."""
     method = start_method()
-    interpreter = Interpreter.like_caller(workspace)
     if method == "spawn":
         return Child(interpreter, ["spawn"], [sock.fileno() for sock in sockets])
     if method == "resident" and may_share and fork_from_resident(interpreter, features, sockets):

@@ -1,4 +1,4 @@
-"""Finds the libraries that a user's graph imports, without running any of its code."""
+"""Finds the libraries that a template can import for a runtime, without running any of the user's code."""
 
 import ast
 import re
@@ -19,37 +19,50 @@ _IN_EVERY_TEMPLATE = (
     "pydantic",
     "typing_extensions",
 )
+COMMON_CLIENTS = frozenset(
+    {"langchain_anthropic", "langchain_aws", "langchain_google_genai", "langchain_openai"}
+)
+"""The model clients that the common template may load. Others, such as Ollama's, read a key on import."""
 _CHANGES_VARIABLES = re.compile(rb"dotenv|putenv|environ\[[^]]*\]\s*=(?!=)|environ\.(update|setdefault|pop)")
 
 
 def model_clients(plan: RunPlan) -> set[str]:
-    """Return the model clients that the graph's files name, as in `langchain_openai`, "openai:a" or "openai/a".
+    """Return the modules of the model clients that the config and its graph will likely use."""
+    in_config = {model.traits.module for model in plan.config.models_in_use().values()}
+    if not plan.config.extensions.graph:
+        return in_config
+    return in_config | (_clients_named_in_code(plan) or _clients_with_keys(plan))
 
-    If they name none, the model is a default or a setting, so return the clients whose keys are set.
-    """
+
+def _clients_named_in_code(plan: RunPlan) -> set[str]:
+    """Find the clients that the user's files name, as in `langchain_openai`, "openai:a" or "openai/a"."""
     sources = b""
     for file in own_files(plan).values():
         with suppress(OSError):
             sources += file.read_bytes()
     named = {word.decode() for word in re.findall(rb"\blangchain_\w+|(?<=[\"'])\w+(?=[:/]\w)", sources)}
-    modules = {name: provider.module for name, provider in PROVIDERS.items() if provider.real}
-    in_code = [name for name, module in modules.items() if named & {name, module}]
-    with_key = [name for name in modules if plan.environ.get(default_role(name).get("api_key_env", ""))]
-    return {modules[name] for name in in_code or with_key}
+    return {each.module for name, each in PROVIDERS.items() if each.real and named & {name, each.module}}
+
+
+def _clients_with_keys(plan: RunPlan) -> set[str]:
+    """Guess the client of a model that is a default, or that a setting names."""
+    names = (name for name in PROVIDERS if plan.environ.get(default_role(name).get("api_key_env", "")))
+    return {PROVIDERS[name].module for name in names} & COMMON_CLIENTS
 
 
 def leading_imports(plan: RunPlan) -> list[str]:
-    """List what the graph's code imports from libraries before it does anything that they could notice.
+    """List the libraries that a runtime imports before its code does anything that they could notice.
 
-    Those imports can run ahead of the code. The list is empty if the template has their packages already.
+    Those imports can run ahead of the code. The list is empty if the common template has their packages.
     """
-    if not plan.config.extensions.graph:
-        return []
+    clients = model_clients(plan)
     reader = _Reader(list(map(Path, import_folders(plan))))
     with suppress(_MayAffectImports, OSError, SyntaxError, ValueError):
-        reader.follow(graph_module(plan))
+        if plan.config.extensions.graph:
+            reader.follow(graph_module(plan))
+        reader.found.update(dict.fromkeys(sorted(clients.difference(_IN_EVERY_TEMPLATE, COMMON_CLIENTS))))
     packages = {name.partition(".")[0] for name in reader.found}
-    return list(reader.found) if packages.difference(_IN_EVERY_TEMPLATE, model_clients(plan)) else []
+    return list(reader.found) if packages.difference(_IN_EVERY_TEMPLATE, clients & COMMON_CLIENTS) else []
 
 
 class _MayAffectImports(Exception):

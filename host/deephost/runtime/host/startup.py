@@ -4,7 +4,7 @@ from deephost.process import wire
 from deephost.process.handle import BOOT_SECONDS, HostProcess
 from deephost.resolve.checks.environment import setup_seconds
 from deephost.resolve.checks.telemetry import telemetry_modules
-from deephost.resolve.extensions.libraries import model_clients
+from deephost.resolve.extensions.libraries import COMMON_CLIENTS, model_clients
 from deephost.types.errors import error_for
 from deephost.types.record import freeze
 from deephost.types.reports import RunPlan
@@ -15,14 +15,12 @@ from deephost_config.providers import default_api
 def features_of(plan: RunPlan) -> list[str]:
     """List the modules that the template should have loaded for this config."""
     config = plan.config
-    modules = {model.traits.module for model in config.models_in_use().values()}
+    modules = {"langchain_core", *model_clients(plan) & COMMON_CLIENTS}
     for model in config.models_in_use().values():
         if (model.api or default_api(model.traits, model.endpoint)) == "responses":
             modules.update(("openai.resources.responses.responses", "openai.types.responses"))
     modules.add(config.sandbox_provider.module)
-    in_code = {"langchain_core", *model_clients(plan)} if config.extensions.graph else set()
-    modules.update(in_code)
-    if "langchain_openai" in in_code or "langchain_anthropic" in modules:
+    if "langchain_anthropic" in modules or ("langchain_openai" in modules and config.extensions.graph):
         modules.add("httpcore2")  # These clients would each load the certificates.
     if config.mcp.servers:
         modules.add("deephost_adapter.mcp.servers")
