@@ -1,6 +1,8 @@
 """What counts as a secret, and that hiding one does the user's files no harm."""
 
 import json
+import os
+import signal
 
 import pytest
 
@@ -184,7 +186,9 @@ async def test_a_later_host_knows_that_the_input_held_a_key(fabric, config, mode
     assert list(workspace.iterdir()) == []
 
 
-async def test_a_key_that_is_set_after_the_start_is_hidden_too(fabric, config, model, monkeypatch, tmp_path):
+async def test_a_key_that_is_rotated_while_a_runtime_runs_is_hidden(
+    fabric, config, model, monkeypatch, tmp_path
+):
     rotated, later = "sk-Zq8f3Kd92mXa7Lp0Vb41", "sk-Hn4c7Ty15rWe9Qs2Jd68"
 
     def fetch() -> str:
@@ -196,10 +200,11 @@ async def test_a_key_that_is_set_after_the_start_is_hidden_too(fabric, config, m
     async with fabric.start_runtime(config, tools=[fetch]) as runtime:
         monkeypatch.setenv("TEST_MODEL_KEY", rotated)
         first, again = [await runtime.invoke(input=f"Use {rotated}", idempotency_key="a") for _ in range(2)]
+        os.kill(first.metadata["host_pid"], signal.SIGKILL)
+        assert (await runtime.invoke(input=f"Not {KEY}")).output.messages[-2]["content"] == "Not [redacted]"
     assert again.output == first.output
     assert first.output.messages[0]["content"] == "Use [redacted]"
     assert "[redacted] was refused" in tool_results(first)[0]
     assert [name in " ".join(first.warnings) for name in ("TEST_MODEL_KEY", "OTHER_TOKEN")] == [True, True]
     stored = b"".join(file.read_bytes() for file in (tmp_path / "artifacts").rglob("*") if file.is_file())
-    assert rotated.encode() not in stored
-    assert later.encode() not in stored
+    assert [key for key in (KEY, rotated, later) if key.encode() in stored] == []

@@ -11,8 +11,8 @@ from deephost.process.countdown import Countdown
 from deephost.process.handle import HostProcess
 from deephost.runtime.host.functions import FunctionCalls, Functions
 from deephost.runtime.host.items import answer_store_request
-from deephost.runtime.host.new_secrets import NewSecrets
 from deephost.runtime.host.questions import QuestionHandlers
+from deephost.runtime.host.rotated_secrets import RotatedSecrets
 from deephost.runtime.host.startup import apply_history, await_reply, features_of, start_seconds
 from deephost.runtime.host.watchdog import WIND_UP_SECONDS, Watchdog
 from deephost.runtime.jobs import Job
@@ -53,7 +53,7 @@ class HostConnection:
         self._conversation = conversation
         self.pid = host.pid
         self.redactor = host.redactor
-        self._new_secrets = NewSecrets(start.plan, host.redactor)
+        self._rotated = RotatedSecrets(start.plan, host.redactor, conversation.secrets_seen)
         self.history = history
         self.ready = ready
         self.alive = True
@@ -113,10 +113,10 @@ class HostConnection:
             await calls.close()
 
     def _send_result(self, number: int, answer: ToolAnswer) -> None:
-        self._host.send(wire.FunctionResult(number=number, answer=self._new_secrets.hide(answer)))
+        self._host.send(wire.FunctionResult(number=number, answer=self._rotated.hide(answer)))
 
     def _steer(self, message: UserMessage) -> None:
-        self._host.send(wire.Steer(message=self._new_secrets.hide(message)))
+        self._host.send(wire.Steer(message=self._rotated.hide(message)))
 
     def _answer_in_background(self, number: int, answer: Coroutine[Any, Any, None]) -> None:
         self._answering[number] = asyncio.create_task(answer)
@@ -160,7 +160,7 @@ class HostConnection:
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, calls: FunctionCalls
     ) -> wire.Done:
         """Send a turn, and handle the host's messages until it ends or the host is lost."""
-        request = turn.wire.model_copy(update={"message": self._new_secrets.hide(turn.wire.message)})
+        request = turn.wire.model_copy(update={"message": self._rotated.hide(turn.wire.message)})
         watchdog = self._begin(turn, request, timeout_seconds)
         turn.steering.connect(self._steer)
         usages: list[RunUsage] = []
@@ -175,7 +175,7 @@ class HostConnection:
             except EOFError:
                 return await self._report_lost_host(None, timeout_seconds, usages, streamed)
             if isinstance(reply, wire.Done):
-                reply.warnings += self._new_secrets.take_notices()
+                reply.warnings += self._rotated.take_notices()
                 return reply
             self._handle_question(reply, watchdog.countdown)
             if isinstance(reply, wire.History):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from deephost.process import wire
-from deephost.resolve.redaction.redactor import Redactor
+from deephost.resolve.redaction.redactor import Redactor, Secret
 from deephost.resolve.redaction.sources import redactor_for
 from deephost.runtime.storage import rewinds
 from deephost.runtime.storage.uploads import Uploads, write_uploads
@@ -40,6 +40,8 @@ class Conversation:
         self.stored = stored
         self.host_history: list[Message] | None = None
         """The messages as the latest host reported them. They may be ahead of the journal."""
+        self.secrets_seen: dict[str, Secret] = {}
+        """Those that the caller's variables have held while the runtime was open."""
         self._reported_left_behind: set[tuple[str, str]] = set()
 
     @property

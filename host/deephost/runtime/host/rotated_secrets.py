@@ -1,4 +1,4 @@
-"""Hides the secrets that the caller's variables have gained since a host started, such as a rotated key."""
+"""Hides the caller's secrets that a host was not started with, such as a key that has been rotated."""
 
 import os
 from typing import TypeVar
@@ -11,19 +11,20 @@ from deephost.types.reports import RunPlan
 R = TypeVar("R", bound=Record)
 
 
-class NewSecrets:
+class RotatedSecrets:
     """Takes them out of what the caller sends. The host is not told them, as they may be another user's."""
 
-    def __init__(self, plan: RunPlan, known: Redactor) -> None:
-        """`known` is the caller's redactor for that host, which learns them too."""
+    def __init__(self, plan: RunPlan, of_host: Redactor, seen: dict[str, Secret]) -> None:
+        """The caller's redactor `of_host` learns them too. All hosts of a runtime share `seen`."""
         self._exempt = plan.config.environment.not_secrets
-        self._at_start = set(known.secrets)
-        self._redactor = Redactor()
-        known.add_source(self._find)
+        self._known_to_host = set(of_host.secrets)
+        self._seen = seen
+        self._redactor = Redactor(self._find())
+        of_host.add_source(self._find)
 
     def _find(self, _: str = "") -> dict[str, Secret]:
-        found = secrets_among(os.environ, exempt=self._exempt)
-        return {text: secret for text, secret in found.items() if text not in self._at_start}
+        self._seen |= secrets_among(os.environ, exempt=self._exempt)
+        return {text: secret for text, secret in self._seen.items() if text not in self._known_to_host}
 
     def hide(self, record: R) -> R:
         self._redactor.add(self._find())
