@@ -22,7 +22,7 @@ _IN_EVERY_TEMPLATE = (
 COMMON_CLIENTS = frozenset(
     {"langchain_anthropic", "langchain_aws", "langchain_google_genai", "langchain_openai"}
 )
-"""The model clients that the common template may load. Others, such as Ollama's, read a key on import."""
+"""The model clients that the common template may load. Others may read a key on import, as Ollama's does."""
 _CHANGES_VARIABLES = re.compile(rb"dotenv|putenv|environ\[[^]]*\]\s*=(?!=)|environ\.(update|setdefault|pop)")
 
 
