@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from deephost_adapter.models.profiles import plugins_installed
 from tests.lifecycle.test_processes import forked, template_of
 from tests.support.waiting import is_running, until
 
@@ -38,9 +39,12 @@ assert [function.__code__ is code for function, code in zip(functions, before)] 
 
 
 async def spare_of(template):
+    """The spares of graphs' templates, which earlier tests may have left, are further down the tree."""
+
     def waiting():
-        with suppress(ProcessLookupError):
-            hosts = [each for each in template.children(recursive=True) if os.getsid(each.pid) == each.pid]
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            grandchildren = [each for child in template.children() for each in child.children()]
+            hosts = [each for each in grandchildren if os.getsid(each.pid) == each.pid]
             return hosts[0] if len(hosts) == 1 and is_running(hosts[0].pid) else None
 
     return await until(waiting)
@@ -93,5 +97,6 @@ async def test_a_spare_dies_with_its_caller(tmp_path):
     await until(lambda: not any(is_running(process.pid) for process in family))
 
 
+@pytest.mark.skipif(plugins_installed(), reason="a template runs no rehearsal beside a profile plugin")
 def test_a_rehearsal_moves_the_code_that_it_runs_and_changes_none():
     subprocess.run([sys.executable, "-c", PACKING], check=True)
