@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+import time
 from contextlib import asynccontextmanager
 
 import pytest
 
 from deephost.resolve.plan import make_plan
+from deephost.resolve.protection.activity import file_clock
 from deephost_adapter.environments import EnvironmentSpec, open_environment
 from tests.environments.support import MODEL, using_provider, write
 
@@ -44,6 +46,9 @@ class Project:
             "skills": {"paths": list(skills)},
         }
         write(self.top, {file: json.dumps(config)})
+        # An edit counts as an agent's if a command starts within the same tick of the file clock.
+        while file_clock() <= (self.top / file).stat().st_ctime_ns:
+            time.sleep(0.001)
         return self.top / file
 
     @asynccontextmanager
