@@ -39,7 +39,7 @@ assert [function.__code__ is code for function, code in zip(functions, before)] 
 
 
 async def spare_of(template):
-    """The spares of graphs' templates, which earlier tests may have left, are further down the tree."""
+    """Wait for the template's own spare, and not one of a graph's template that an earlier test left."""
 
     def waiting():
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
