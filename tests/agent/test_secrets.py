@@ -6,12 +6,12 @@ import signal
 
 import pytest
 
-from deephost import FabricConfigError
+from deephost import FabricConfigError, RunRequest
 from deephost.resolve.plan import make_plan
 from deephost.resolve.redaction.redactor import Redactor
 from deephost.resolve.redaction.sources import find_secrets
 from tests.environments.support import MODEL
-from tests.support.configs import KEY, tool_results
+from tests.support.configs import KEY, deepagents, tool_results
 from tests.support.model_server import call
 
 PASSWORD = "s3cr3t-Pa55w0rd"
@@ -186,10 +186,17 @@ async def test_a_later_host_knows_that_the_input_held_a_key(fabric, config, mode
     assert list(workspace.iterdir()) == []
 
 
+ROTATED = "sk-Zq8f3Kd92mXa7Lp0Vb41"
+
+
+def stored_in(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
 async def test_a_key_that_is_rotated_while_a_runtime_runs_is_hidden(
     fabric, config, model, monkeypatch, tmp_path
 ):
-    rotated, later = "sk-Zq8f3Kd92mXa7Lp0Vb41", "sk-Hn4c7Ty15rWe9Qs2Jd68"
+    rotated, later = ROTATED, "sk-Hn4c7Ty15rWe9Qs2Jd68"
 
     def fetch() -> str:
         """Fetch."""
@@ -206,5 +213,28 @@ async def test_a_key_that_is_rotated_while_a_runtime_runs_is_hidden(
     assert first.output.messages[0]["content"] == "Use [redacted]"
     assert "[redacted] was refused" in tool_results(first)[0]
     assert [name in " ".join(first.warnings) for name in ("TEST_MODEL_KEY", "OTHER_TOKEN")] == [True, True]
-    stored = b"".join(file.read_bytes() for file in (tmp_path / "artifacts").rglob("*") if file.is_file())
+    stored = stored_in(tmp_path / "artifacts")
     assert [key for key in (KEY, rotated, later) if key.encode() in stored] == []
+
+
+@pytest.mark.parametrize("place", ["input", "instructions", "decision", "an earlier host's input"])
+async def test_a_rotated_key_is_neither_sent_nor_written_as_the_marker(
+    fabric, config, model, monkeypatch, workspace, tmp_path, place
+):
+    config["harness"] = deepagents(interrupt_on={"ls": True})
+    text = f"Put {ROTATED} in .env."
+    model.will(call("ls", path="/") if place == "decision" else "Noted.", written("/.env", "KEY=[redacted]"))
+    async with fabric.start_runtime(config) as runtime:
+        monkeypatch.setenv("TEST_MODEL_KEY", ROTATED)
+        first = await runtime.invoke(input=text if place == "an earlier host's input" else "go")
+        if place == "decision":
+            await runtime.decide({first.approvals[0].id: {"type": "reject", "message": text}})
+        elif place == "an earlier host's input":
+            os.kill(first.metadata["host_pid"], signal.SIGKILL)
+            await runtime.invoke(input="go")
+        else:
+            await runtime.invoke(request=RunRequest(**{"input": "go", place: text}))
+    assert "Put [redacted] in .env." in json.dumps(model.requests[1].body)
+    assert "stands for text that is hidden" in model.requests[2].last
+    assert list(workspace.iterdir()) == []
+    assert ROTATED.encode() not in stored_in(tmp_path / "artifacts")

@@ -74,9 +74,10 @@ class RunningTurn:
         messages: list[AnyMessage] = []
         for message in user_messages:
             text = self.redactor.conversation.text(message.text)
-            hidden = {}
+            hidden = (
+                {REDACTED_FLAG: True} if self.redactor.conversation.has_hidden and REDACTED in text else {}
+            )
             if text.count(REDACTED) > message.text.count(REDACTED):
-                hidden[REDACTED_FLAG] = True
                 self.warn(f"The input held a secret, which was replaced by {REDACTED}.")
             content = message.model_copy(update={"text": text}).content
             messages.append(HumanMessage(content, id=message.id, response_metadata=hidden))

@@ -230,6 +230,8 @@ class Host:
                     self._steer(request.message)
                 elif request.type == "cancel":
                     self._end_turn("cancelled")
+                elif request.type == "secret_hidden":
+                    self._redactor.conversation.has_hidden = True
                 else:
                     # Created here, so that a cancel that directly follows the request applies to it.
                     self._halt = asyncio.get_running_loop().create_future()

@@ -253,7 +253,7 @@ class StoreResult(WireModel):
 
 
 class Command(WireModel):
-    type: Literal["ping", "cancel", "close_calls", "stop"]
+    type: Literal["ping", "cancel", "close_calls", "secret_hidden", "stop"]
 
 
 class Alive(WireModel):

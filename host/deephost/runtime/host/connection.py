@@ -19,13 +19,11 @@ from deephost.runtime.jobs import Job
 from deephost.runtime.storage.conversation import Conversation
 from deephost.runtime.turn.request import QueuedTurn
 from deephost.system.blocking import finish_in_thread
-from deephost.types.content import UserMessage
 from deephost.types.errors import error_for, root_cause
 from deephost.types.events import MessagesEvent, TextEvent, UsageEvent
 from deephost.types.gate import ModelGate
 from deephost.types.results import CommandResult, ErrorInfo, Message, RunUsage
 from deephost.types.stored import Cursor
-from deephost.types.tools import ToolAnswer
 from deephost_config.harness import MAIN_AGENT
 
 R = TypeVar("R", bound=wire.WireModel)
@@ -53,7 +51,7 @@ class HostConnection:
         self._conversation = conversation
         self.pid = host.pid
         self.redactor = host.redactor
-        self._rotated = RotatedSecrets(start.plan, host.redactor, conversation.secrets_seen)
+        self._rotated = RotatedSecrets(start.plan, host, conversation.secrets_seen)
         self.history = history
         self.ready = ready
         self.alive = True
@@ -112,11 +110,8 @@ class HostConnection:
             self._stop_answering()
             await calls.close()
 
-    def _send_result(self, number: int, answer: ToolAnswer) -> None:
-        self._host.send(wire.FunctionResult(number=number, answer=self._rotated.hide(answer)))
-
-    def _steer(self, message: UserMessage) -> None:
-        self._host.send(wire.Steer(message=self._rotated.hide(message)))
+    def _send_result(self, result: wire.FunctionResult) -> None:
+        self._host.send(self._rotated.hide(result))
 
     def _answer_in_background(self, number: int, answer: Coroutine[Any, Any, None]) -> None:
         self._answering[number] = asyncio.create_task(answer)
@@ -160,9 +155,9 @@ class HostConnection:
         self, turn: QueuedTurn, timeout_seconds: float, gate: ModelGate | None, calls: FunctionCalls
     ) -> wire.Done:
         """Send a turn, and handle the host's messages until it ends or the host is lost."""
-        request = turn.wire.model_copy(update={"message": self._rotated.hide(turn.wire.message)})
-        watchdog = self._begin(turn, request, timeout_seconds)
-        turn.steering.connect(self._steer)
+        hide = self._rotated.hide
+        watchdog = self._begin(turn, hide(turn.wire), timeout_seconds)
+        turn.steering.connect(lambda message: self._host.send(hide(wire.Steer(message=message))))
         usages: list[RunUsage] = []
         streamed: list[str] = []
         while True:

@@ -84,7 +84,7 @@ class FunctionCalls:
         functions: Functions,
         site: CallSite,
         context: object,
-        send: Callable[[int, ToolAnswer], None],
+        send: Callable[[wire.FunctionResult], None],
         confirm_ownership: Callable[[], None],
     ) -> None:
         self._confirm_ownership = confirm_ownership
@@ -121,4 +121,4 @@ class FunctionCalls:
             answer = await self._functions[call.name].call(call.arguments, runtime, self._site.run)
         except (StorageError, RuntimeError) as error:  # The second if no thread could be started.
             answer = failure(f"The function was not run: {error}")
-        self._send(call.number, answer)
+        self._send(wire.FunctionResult(number=call.number, answer=answer))

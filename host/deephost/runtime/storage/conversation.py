@@ -41,7 +41,7 @@ class Conversation:
         self.host_history: list[Message] | None = None
         """The messages as the latest host reported them. They may be ahead of the journal."""
         self.secrets_seen: dict[str, Secret] = {}
-        """Those that the caller's variables have held while the runtime was open."""
+        """The secrets that the caller's variables have held while the runtime was open."""
         self._reported_left_behind: set[tuple[str, str]] = set()
 
     @property
